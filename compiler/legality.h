@@ -1,0 +1,19 @@
+/* Whether a configuration can serve a problem on a device, and what it takes to. */
+#ifndef MX_LEGALITY_H
+#define MX_LEGALITY_H
+
+#include "compiler/config.h"
+#include "runtime/driver.h"
+
+typedef struct {
+    int threads;
+    int shared_bytes;
+    int registers; /* the most that a computing thread may use */
+} mx_resources;
+
+/* MXJIT_BAD_SCHEDULE with the reason, or the resources of one block. The problem is resolved, and
+ * each field of the configuration is within its range. */
+mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,
+                             const mx_config *config, mx_resources *resources);
+
+#endif

@@ -1,0 +1,18 @@
+/* The device handle. */
+#ifndef MX_DEVICE_H
+#define MX_DEVICE_H
+
+#include <stdatomic.h>
+
+#include "runtime/driver.h"
+
+struct mxjit_device {
+    const mx_driver *driver; /* NULL for an offline device */
+    void *self;              /* the driver's state */
+    mx_device_facts facts;
+    char *cache_dir; /* NULL if there is no cache */
+    bool may_compile;
+    _Atomic int64_t compiled;
+};
+
+#endif

@@ -1,0 +1,260 @@
+/* mxjit: block-scaled matrix products, compiled at run time.
+ *
+ * Open a device, plan a problem, repack the weights once, then launch as often as you like.
+ * Planning may compile and takes time. A launch never compiles, allocates or synchronizes, so a
+ * CUDA graph can capture it. Devices and plans may be used from many threads at once.
+ *
+ * A struct that opens with `size` grows at its end from release to release. Set `size` to its
+ * sizeof and leave unused fields zero, which always selects the default:
+ *
+ *     mxjit_problem problem = {.size = sizeof problem, .weights = MXJIT_MXFP4, ...};
+ */
+#ifndef MXJIT_H
+#define MXJIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MXJIT_API __attribute__((visibility("default")))
+
+/* ---- Errors --------------------------------------------------------------------------------- */
+
+typedef enum mxjit_status {
+    MXJIT_OK = 0,
+    MXJIT_INVALID_ARGUMENT = 1, /* the call breaks a rule stated in this header */
+    MXJIT_UNSUPPORTED = 2,      /* a sound request that this device or release cannot serve */
+    MXJIT_NO_DEVICE = 3,
+    MXJIT_NO_KERNEL = 4, /* the kernel is not stored, and compiling is impossible or forbidden */
+    MXJIT_BAD_SCHEDULE = 5,
+    MXJIT_COMPILE_FAILED = 6,
+    MXJIT_DEVICE_FAILED = 7,
+    MXJIT_BAD_FILE = 8,
+    MXJIT_OUT_OF_MEMORY = 9,
+    MXJIT_WRONG_RESULT = 10,
+} mxjit_status;
+
+/* Why this thread's latest failed call failed. Valid until its next call into the library. */
+MXJIT_API const char *mxjit_last_error(void);
+
+MXJIT_API const char *mxjit_version(void);
+
+/* ---- Types ---------------------------------------------------------------------------------- */
+
+typedef enum mxjit_type {
+    MXJIT_NONE = 0,
+    MXJIT_F32 = 1,
+    MXJIT_BF16 = 2,
+    MXJIT_F16 = 3,
+    MXJIT_MXFP4 = 16,
+    MXJIT_NVFP4 = 17,
+    MXJIT_MXFP6_E2M3 = 18,
+    MXJIT_MXFP6_E3M2 = 19,
+    MXJIT_MXFP8_E4M3 = 20,
+    MXJIT_MXFP8_E5M2 = 21,
+} mxjit_type;
+
+/* Names are those of the command line: "bf16", "mxfp4". Unknown ones give MXJIT_NONE and NULL. */
+MXJIT_API mxjit_type mxjit_type_from_name(const char *name);
+MXJIT_API const char *mxjit_type_name(mxjit_type type);
+
+/* Bits in one element, and elements that share a scale by default (0 for a plain float). */
+MXJIT_API int mxjit_type_bits(mxjit_type type);
+MXJIT_API int mxjit_type_block(mxjit_type type);
+
+/* ---- Devices -------------------------------------------------------------------------------- */
+
+typedef struct mxjit_device mxjit_device;
+
+typedef enum mxjit_backend {
+    MXJIT_BACKEND_AUTO = 0, /* a GPU, or MXJIT_NO_DEVICE; never the simulator */
+    MXJIT_BACKEND_CUDA = 1,
+    MXJIT_BACKEND_HIP = 2,
+    MXJIT_BACKEND_SIM = 3,     /* runs the target's kernels on the CPU */
+    MXJIT_BACKEND_OFFLINE = 4, /* answers questions and emits code, but launches nothing */
+} mxjit_backend;
+
+enum {
+    MXJIT_DEVICE_NO_JIT = 1 << 0,   /* use stored kernels only */
+    MXJIT_DEVICE_NO_CACHE = 1 << 1, /* neither read nor write the disk cache */
+};
+
+typedef struct mxjit_device_options {
+    size_t size;
+    mxjit_backend backend;
+    int32_t ordinal;       /* which GPU */
+    const char *target;    /* default: the GPU's own; "sm_90a" where there is no GPU */
+    const char *cache_dir; /* default: $MXJIT_CACHE_DIR, or else mxjit in the XDG cache folder */
+    uint32_t flags;        /* MXJIT_DEVICE_* */
+    int32_t compute_units; /* plan for this many multiprocessors; default: all of them */
+} mxjit_device_options;
+
+typedef struct mxjit_device_info {
+    size_t size;
+    mxjit_backend backend;
+    int32_t compute_units;
+    const char *name;      /* the strings live as long as the device */
+    const char *target;    /* "sm_90a" */
+    const char *cache_dir; /* NULL if there is none */
+    int64_t shared_bytes;  /* shared memory that one block may use */
+    int64_t compiled;      /* kernels compiled for this handle so far */
+} mxjit_device_info;
+
+/* `options` may be NULL. Destroy a device's plans before closing it. */
+MXJIT_API mxjit_status mxjit_device_open(const mxjit_device_options *options,
+                                         mxjit_device **device);
+MXJIT_API void mxjit_device_close(mxjit_device *device);
+MXJIT_API mxjit_status mxjit_device_describe(const mxjit_device *device, mxjit_device_info *info);
+
+/* Device memory, for programs that have no allocator of their own. On a GPU any device pointer
+ * will do instead; the simulator knows only these. Copies return when the data has arrived. */
+MXJIT_API mxjit_status mxjit_alloc(mxjit_device *device, size_t bytes, void **memory);
+MXJIT_API void mxjit_free(mxjit_device *device, void *memory);
+MXJIT_API mxjit_status mxjit_upload(mxjit_device *device, void *to, const void *from, size_t bytes);
+MXJIT_API mxjit_status mxjit_download(mxjit_device *device, void *to, const void *from,
+                                      size_t bytes);
+MXJIT_API mxjit_status mxjit_synchronize(mxjit_device *device, void *stream);
+
+/* ---- Problems and plans --------------------------------------------------------------------- */
+
+typedef struct mxjit_plan mxjit_plan;
+
+typedef enum mxjit_op {
+    MXJIT_GEMM = 0, /* y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N] */
+} mxjit_op;
+
+typedef enum mxjit_global_scale {
+    MXJIT_GLOBAL_SCALE_NONE = 0,
+    MXJIT_GLOBAL_SCALE_TENSOR = 1, /* one f32 multiplier */
+    MXJIT_GLOBAL_SCALE_COLUMN = 2, /* one for each output column */
+} mxjit_global_scale;
+
+enum {
+    /* Rows of x and y may start at any element. Without this flag, rows of x start on 16 bytes
+     * and, if N is even, rows of y on two elements, as those of dense tensors do. */
+    MXJIT_PROBLEM_UNALIGNED = 1 << 0,
+};
+
+typedef struct mxjit_problem {
+    size_t size;
+    mxjit_op op;
+    mxjit_type weights; /* a block-scaled format */
+    int32_t block;      /* 16, 32, 64 or 128; default: the format's own */
+    mxjit_type x;       /* bf16 (default) or f16 */
+    mxjit_type y;       /* bf16, f16 or f32; default: as x */
+    mxjit_type bias;    /* bf16, f16 or f32; default: no bias */
+    mxjit_global_scale global_scale;
+    uint32_t flags; /* MXJIT_PROBLEM_* */
+    int64_t n;
+    int64_t k;     /* a multiple of the block */
+    int64_t min_m; /* the plan serves M = 0 and min_m <= M <= max_m; default: every M. */
+    int64_t max_m; /* A narrow range compiles fewer kernels. */
+} mxjit_problem;
+
+typedef struct mxjit_plan_options {
+    size_t size;
+    const char *schedule;      /* Lua source; default: the built-in schedule */
+    const char *schedule_name; /* what error messages call it, such as its file name */
+} mxjit_plan_options;
+
+/* MXJIT_OK, or the status with which planning would refuse. Compiles nothing. */
+MXJIT_API mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *problem);
+
+/* Finds or compiles every kernel that the problem needs, and loads them. `options` may be NULL.
+ * Destroy a plan only when its launches have finished and no graph holds them. */
+MXJIT_API mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,
+                                         const mxjit_plan_options *options, mxjit_plan **plan);
+MXJIT_API void mxjit_plan_destroy(mxjit_plan *plan);
+
+typedef struct mxjit_kernel_info {
+    size_t size;
+    int64_t min_m; /* the values of M that it serves */
+    int64_t max_m;
+    const char *name;     /* as profilers show it; the strings live as long as the plan */
+    const char *schedule; /* its configuration, as a Lua table */
+    int64_t threads;
+    int64_t shared_bytes;
+} mxjit_kernel_info;
+
+/* The kernels that compute the product, by rising M. */
+MXJIT_API int mxjit_plan_kernel_count(const mxjit_plan *plan);
+MXJIT_API mxjit_status mxjit_plan_kernel(const mxjit_plan *plan, int index,
+                                         mxjit_kernel_info *info);
+
+/* Bytes that the repacked weights take. */
+MXJIT_API size_t mxjit_packed_bytes(const mxjit_plan *plan);
+
+/* Bytes of workspace that are enough for every M up to `m`. Often 0. */
+MXJIT_API size_t mxjit_workspace_bytes(const mxjit_plan *plan, int64_t m);
+
+typedef enum mxjit_code {
+    MXJIT_CODE_LLVM = 0,
+    MXJIT_CODE_ASSEMBLY = 1, /* PTX */
+    MXJIT_CODE_BINARY = 2,   /* a cubin; without a GPU this needs ptxas or nvJitLink */
+} mxjit_code;
+
+/* The code of the main kernel that would serve `m`, in memory that the caller passes to free().
+ * Text is followed by a zero byte, which `bytes` does not count. */
+MXJIT_API mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *problem,
+                                  const mxjit_plan_options *options, int64_t m, mxjit_code kind,
+                                  void **code, size_t *bytes);
+
+/* ---- Launches ------------------------------------------------------------------------------- */
+
+/* Pointers in this section are device pointers. Work goes to `stream` (a CUstream; NULL is the
+ * default stream) in the calling thread's current context. A stride of 0 means dense rows. */
+
+/* Repacked weights. They suit every plan with the same target, format, block, x type, N and K in
+ * this build of the library, and must not be stored. The bytes may be moved; keep `layout`. */
+typedef struct mxjit_weights {
+    void *data;
+    uint64_t layout;
+} mxjit_weights;
+
+typedef struct mxjit_repack_args {
+    size_t size;
+    void *stream;
+    const void *codes; /* [N, K * bits / 8] bytes; element 0 in the lowest bits */
+    int64_t codes_stride;
+    const void *scales; /* [N, K / block] bytes */
+    int64_t scales_stride;
+    void *packed; /* aligned to 16 bytes; 128 is faster */
+    size_t packed_bytes;
+} mxjit_repack_args;
+
+MXJIT_API mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,
+                                    mxjit_weights *weights);
+
+enum {
+    /* No unfinished work on the stream writes the weights, so the kernel may fetch them while
+     * its predecessor still runs. */
+    MXJIT_LAUNCH_CONSTANT_WEIGHTS = 1 << 0,
+    /* Start only when the predecessor has ended: no programmatic dependent launch. */
+    MXJIT_LAUNCH_NO_OVERLAP = 1 << 1,
+};
+
+typedef struct mxjit_gemm_args {
+    size_t size;
+    void *stream;
+    int64_t m;
+    const void *x;
+    int64_t x_stride; /* in elements */
+    mxjit_weights weights;
+    const float *global_scale; /* each of these two is given exactly if the problem has it */
+    const void *bias;
+    void *y;
+    int64_t y_stride; /* in elements */
+    void *workspace;  /* any contents, aligned to 16 bytes; one for each concurrent launch */
+    size_t workspace_bytes;
+    uint64_t flags; /* MXJIT_LAUNCH_* */
+} mxjit_gemm_args;
+
+MXJIT_API mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,32 @@
+/* What libmxjit has and libmxjit_rt lacks. This is the runtime's only door to the compiler. */
+#ifndef MX_JIT_H
+#define MX_JIT_H
+
+#include "runtime/device.h"
+
+/* A resolved problem, and the schedule that picks its kernels. */
+typedef struct {
+    const mxjit_problem *problem;
+    const char *schedule; /* Lua source, or NULL for the built-in one */
+    const char *schedule_name;
+} mx_request;
+
+typedef struct {
+    /* The facts of a target's usual device, for the simulator and for offline work. */
+    mxjit_status (*describe_target)(const char *target, mx_device_facts *facts);
+
+    mxjit_status (*supported)(const mx_device_facts *facts, const mxjit_problem *problem);
+
+    /* Runs the schedule, and takes each kernel from the cache or else compiles and stores it. */
+    mxjit_status (*build)(mxjit_device *device, const mx_request *request, mx_program **program);
+
+    mxjit_status (*emit)(mxjit_device *device, const mx_request *request, int64_t m,
+                         mxjit_code kind, mx_bytes *code);
+
+    const mx_driver *simulator;
+} mx_jit;
+
+/* NULL in libmxjit_rt. */
+extern const mx_jit *const mx_linked_jit;
+
+#endif

@@ -1,0 +1,21 @@
+/* Problems: their defaults, their limits and their names. */
+#ifndef MX_PROBLEM_H
+#define MX_PROBLEM_H
+
+#include "mxjit.h"
+
+/* Within these, row, column and tile numbers fit in 32 bits. Addresses always take 64. */
+#define MX_MAX_M (INT64_C(1) << 24)
+#define MX_MAX_N (INT64_C(1) << 22)
+#define MX_MAX_K (INT64_C(1) << 22)
+#define MX_MAX_OUTPUTS (INT64_C(1) << 37) /* M * N */
+
+enum { MX_PROBLEM_TEXT_BYTES = 192 };
+
+/* Checks a caller's problem, and copies it with every default filled in (min_m is at least 1). */
+mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem);
+
+/* Names all of a resolved problem but its range of M, for keys and for messages. */
+void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);
+
+#endif

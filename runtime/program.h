@@ -1,0 +1,62 @@
+/* Compiled kernels, and programs: the kernels of one problem and which M each serves. */
+#ifndef MX_PROGRAM_H
+#define MX_PROGRAM_H
+
+#include <stddef.h>
+
+#include "runtime/recipe.h"
+
+/* A 128-bit xxHash of everything that shapes a kernel or a program. */
+typedef struct {
+    uint64_t high;
+    uint64_t low;
+} mx_key;
+
+/* Memory from malloc. */
+typedef struct {
+    void *data;
+    size_t size;
+} mx_bytes;
+
+enum {
+    MX_NAME_BYTES = 128,
+    MX_SCHEDULE_BYTES = 320,
+    MX_MAX_KERNELS = 48,
+    MX_MAX_ROUTES = 24,
+    MX_MAX_STEPS = 6,
+};
+
+typedef struct {
+    mx_key key;
+    char name[MX_NAME_BYTES];         /* the entry point's symbol */
+    char schedule[MX_SCHEDULE_BYTES]; /* for people to read */
+    mx_recipe recipe;
+    mx_bytes binary; /* what the driver loads */
+} mx_kernel;
+
+/* Kernels that run one after another, as indices into the program's list. */
+typedef struct {
+    int count;
+    int kernels[MX_MAX_STEPS];
+} mx_steps;
+
+typedef struct {
+    int64_t min_m;
+    int64_t max_m;
+    mx_steps steps;
+} mx_route;
+
+typedef struct {
+    uint64_t layout; /* names the layout of the repacked weights; never 0 */
+    int64_t packed_bytes;
+    mx_steps repack;
+    int route_count;
+    mx_route routes[MX_MAX_ROUTES]; /* by rising M, without gaps */
+    int kernel_count;
+    mx_kernel kernels[MX_MAX_KERNELS];
+} mx_program;
+
+/* Frees the binaries, and the program itself, which came from calloc. Accepts NULL. */
+void mx_program_free(mx_program *program);
+
+#endif

@@ -1,0 +1,94 @@
+/* A launch recipe: how to turn a call's arguments into a grid and kernel parameters.
+ *
+ * The compiler writes it and the runtime follows it, so the runtime knows nothing of tiles or
+ * loops, and a stored kernel outlives the compiler that made it. The numbers in these enums are
+ * stored: append, and never renumber. */
+#ifndef MX_RECIPE_H
+#define MX_RECIPE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What a call supplies. Pointers are integers here, and strides count bytes. */
+typedef enum {
+    MX_IN_M = 0,
+    MX_IN_X = 1,
+    MX_IN_X_STRIDE = 2,
+    MX_IN_Y = 3,
+    MX_IN_Y_STRIDE = 4,
+    MX_IN_PACKED = 5,
+    MX_IN_GLOBAL_SCALE = 6,
+    MX_IN_BIAS = 7,
+    MX_IN_WORKSPACE = 8,
+    MX_IN_CONSTANT_WEIGHTS = 9, /* 0 or 1 */
+    MX_IN_COMPUTE_UNITS = 10,
+    MX_IN_CODES = 11,
+    MX_IN_CODES_STRIDE = 12,
+    MX_IN_SCALES = 13,
+    MX_IN_SCALES_STRIDE = 14,
+    MX_INPUT_COUNT,
+} mx_input;
+
+/* Signed 64-bit arithmetic that wraps. Division rounds down, and by zero it gives zero. */
+typedef enum {
+    MX_TERM_CONSTANT = 0, /* `literal` */
+    MX_TERM_INPUT = 1,    /* the input numbered `literal` */
+    MX_TERM_ADD = 2,
+    MX_TERM_SUB = 3,
+    MX_TERM_MUL = 4,
+    MX_TERM_DIV = 5,
+    MX_TERM_MIN = 6,
+    MX_TERM_MAX = 7,
+    MX_TERM_LESS = 8, /* 0 or 1 */
+    MX_TERM_OP_COUNT,
+} mx_term_op;
+
+/* The index of a term. A term refers only to earlier ones. */
+typedef uint8_t mx_term;
+
+typedef struct {
+    uint8_t op; /* mx_term_op */
+    mx_term left;
+    mx_term right;
+    int64_t literal;
+} mx_term_rule;
+
+enum {
+    MX_MAX_TERMS = 128,
+    MX_MAX_PARAMETERS = 24,
+    MX_MAX_TENSOR_MAPS = 3,
+    MX_MAX_TENSOR_RANK = 3,
+    MX_TENSOR_MAP_BYTES = 128,
+};
+
+/* A tensor for the copy engine, innermost dimension first. Elements outside it read as zero. */
+typedef struct {
+    uint8_t rank;
+    uint8_t element_bytes;
+    uint8_t swizzle_bytes; /* 0, 32, 64 or 128 */
+    mx_term address;
+    mx_term extent[MX_MAX_TENSOR_RANK];
+    mx_term stride[MX_MAX_TENSOR_RANK]; /* in bytes; stride[0] is unused */
+    uint16_t box[MX_MAX_TENSOR_RANK];
+} mx_tensor_map_rule;
+
+/* The kernel takes its tensor maps first, by value, and then 8 bytes for each parameter. */
+typedef struct {
+    int term_count;
+    mx_term_rule terms[MX_MAX_TERMS];
+    int tensor_map_count;
+    mx_tensor_map_rule tensor_maps[MX_MAX_TENSOR_MAPS];
+    int parameter_count;
+    mx_term parameters[MX_MAX_PARAMETERS];
+    mx_term blocks;
+    mx_term workspace_bytes; /* reads only M and the compute units, and never falls as M rises */
+    int threads;
+    int shared_bytes;
+    bool overlaps; /* it waits for its predecessor itself, so it may be started early */
+} mx_recipe;
+
+/* Fills values[0 .. term_count). */
+void mx_recipe_evaluate(const mx_recipe *recipe, const int64_t inputs[MX_INPUT_COUNT],
+                        int64_t values[MX_MAX_TERMS]);
+
+#endif
