@@ -1,0 +1,120 @@
+/* mxjit on the host: converting, quantizing, and checking a product against its reference.
+ *
+ * Nothing here needs a device, and every pointer is a host pointer. Large calls use all the cores
+ * that the process may run on; their results do not depend on how many there are. Structs follow
+ * the rules of mxjit.h, and a stride of 0 means dense rows. docs/numerics.md has the arithmetic.
+ */
+#ifndef MXJIT_HOST_H
+#define MXJIT_HOST_H
+
+#include "mxjit.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Plain floats --------------------------------------------------------------------------- */
+
+/* Converts `count` elements between any two of f32, bf16 and f16, to nearest even. Overflow gives
+ * infinity. The two arrays must not overlap. */
+MXJIT_API mxjit_status mxjit_host_convert(void *to, mxjit_type to_type, const void *from,
+                                          mxjit_type from_type, size_t count);
+
+/* ---- Quantizing ----------------------------------------------------------------------------- */
+
+/* How a power-of-two scale follows from the largest magnitude in its block. */
+typedef enum mxjit_scale_rule {
+    MXJIT_SCALE_EVEN = 0,  /* its exponent, once it is rounded to the element's precision */
+    MXJIT_SCALE_FLOOR = 1, /* its exponent, as the OCP specification has it */
+    MXJIT_SCALE_CEIL = 2,  /* its exponent, rounded up */
+    MXJIT_SCALE_RCEIL = 3, /* the least scale at which it does not saturate */
+} mxjit_scale_rule;
+
+typedef struct mxjit_quantize_args {
+    size_t size;
+    mxjit_type format;           /* a block-scaled format */
+    int32_t block;               /* 16, 32, 64 or 128; default: the format's own */
+    mxjit_scale_rule scale_rule; /* NVFP4 has one rule, and takes only the default */
+    mxjit_type values_type;      /* f32, bf16 or f16 */
+    int64_t rows;
+    int64_t columns; /* a multiple of the block */
+    const void *values;
+    int64_t values_stride;     /* in elements */
+    const float *global_scale; /* NVFP4 only: one positive multiplier; default: 1 */
+    void *codes;               /* [rows, columns * bits / 8] bytes, as mxjit_repack takes them */
+    int64_t codes_stride;
+    void *scales; /* [rows, columns / block] bytes */
+    int64_t scales_stride;
+} mxjit_quantize_args;
+
+/* Makes value = code * scale * global_scale as nearly as it can: codes round to nearest even and
+ * saturate. A block that holds a NaN or an infinity gets the NaN scale. */
+MXJIT_API mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args);
+
+/* The global scale with which the largest finite value gets the largest code and the largest block
+ * scale. It is positive and finite, and 1 for a format that takes none. The last five fields of
+ * `args` are not read, so the same struct can go on to mxjit_host_quantize. */
+MXJIT_API mxjit_status mxjit_host_global_scale(const mxjit_quantize_args *args,
+                                               float *global_scale);
+
+typedef struct mxjit_dequantize_args {
+    size_t size;
+    mxjit_type format;
+    int32_t block;
+    int64_t rows;
+    int64_t columns;
+    const void *codes;
+    int64_t codes_stride;
+    const void *scales;
+    int64_t scales_stride;
+    const float *global_scale; /* one multiplier; default: 1 */
+    mxjit_type values_type;    /* f32, bf16 or f16 */
+    void *values;
+    int64_t values_stride; /* in elements */
+} mxjit_dequantize_args;
+
+/* Writes code * scale * global_scale, rounded once. */
+MXJIT_API mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args);
+
+/* ---- Checking ------------------------------------------------------------------------------- */
+
+/* Host copies of what mxjit_repack and mxjit_gemm were given, and of the y that came back. */
+typedef struct mxjit_check_args {
+    size_t size;
+    int64_t m;
+    const void *x;
+    int64_t x_stride; /* in elements */
+    const void *codes;
+    int64_t codes_stride;
+    const void *scales;
+    int64_t scales_stride;
+    const float *global_scale; /* each of these two is given exactly if the problem has it */
+    const void *bias;
+    const void *y;
+    int64_t y_stride; /* in elements */
+    /* About how many products to spend; default: all M * N * K. With fewer, whole rows and whole
+     * columns are sampled, the first and last always, and so is every element that is not finite.
+     */
+    int64_t budget;
+} mxjit_check_args;
+
+typedef struct mxjit_check_report {
+    size_t size;
+    int64_t checked; /* elements that were compared with the reference */
+    int64_t wrong;
+    double worst; /* the largest error, as a share of its bound: above 1 is wrong */
+    int64_t row;  /* the first wrong element; if there is none, the one with the worst error */
+    int64_t column;
+    double got;
+    double expected;
+} mxjit_check_report;
+
+/* Compares y with an fp64 reference, element by element, within the bound of the numeric contract.
+ * Gives MXJIT_WRONG_RESULT if any is wrong. `report` may be NULL, and is filled in either way. */
+MXJIT_API mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
+                                        mxjit_check_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
