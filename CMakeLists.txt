@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(mxjit VERSION 0.1.0 LANGUAGES C CXX) # C++ only to link LLVM
+project(mxjit VERSION 0.1.0 LANGUAGES C CXX # C++ only to link LLVM
+        DESCRIPTION "A JIT compiler for block-scaled matrix products")
+
+option(MXJIT_TESTS "Build the tests" ON)
+option(MXJIT_WERROR "Treat warnings as errors" OFF)
+option(MXJIT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
@@ -13,22 +18,72 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/dependencies.cmake)
+include(cmake/generated.cmake)
 
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE MXJIT_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -ffunction-sections -fdata-sections)
-include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+add_link_options(LINKER:--unresolved-symbols=ignore-all LINKER:-z,lazy) # until all parts exist
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include ${generated_dir})
+if(MXJIT_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MXJIT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/host/*.c)
-list(FILTER runtime_sources EXCLUDE REGEX "no_jit\\.c$")
+# ---- Libraries ----
+
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+list(FILTER runtime_sources EXCLUDE REGEX "/no_jit\\.c$")
 add_library(runtime_objects OBJECT ${runtime_sources})
+add_dependencies(runtime_objects generator_identity)
 target_link_libraries(runtime_objects PUBLIC deps::jansson deps::xxhash Threads::Threads
                       ${CMAKE_DL_LIBS} m)
 
-file(GLOB jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)
-add_library(jit_objects OBJECT ${jit_sources})
-target_link_libraries(jit_objects PUBLIC deps::llvm deps::lua)
+file(GLOB_RECURSE jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)
+file(GLOB no_jit CONFIGURE_DEPENDS runtime/no_jit.c)
+if(NOT jit_sources MATCHES "compiler/jit\\.c") # until all parts exist
+  list(APPEND jit_sources ${no_jit})
+endif()
+add_library(jit_objects OBJECT ${jit_sources} ${embedded_schedules})
+add_dependencies(jit_objects generator_identity)
+target_link_libraries(jit_objects PUBLIC deps::llvm deps::lua deps::xxhash)
 
-add_library(mxjit SHARED)
-target_link_libraries(mxjit PRIVATE runtime_objects jit_objects)
-target_link_options(mxjit PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+function(mxjit_library name)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  add_library(${name} SHARED)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} LINKER_LANGUAGE C
+                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+endfunction()
+
+mxjit_library(mxjit runtime_objects jit_objects)
+mxjit_library(mxjit_rt runtime_objects)
+target_sources(mxjit_rt PRIVATE ${no_jit})
+
+# ---- Programs ----
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
+if(cli_sources)
+  add_executable(cli ${cli_sources})
+  add_dependencies(cli generator_identity)
+  set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)
+  target_link_libraries(cli PRIVATE mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
+endif()
+
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(example IN LISTS examples)
+  cmake_path(GET example STEM name)
+  add_executable(${name} ${example})
+  target_link_libraries(${name} PRIVATE mxjit m)
+endforeach()
+
+if(MXJIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -24,3 +24,5 @@ add_library(deps::llvm INTERFACE IMPORTED)
 target_include_directories(deps::llvm INTERFACE ${llvm_include})
 target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} z zstd stdc++ m)
 add_link_options(-fuse-ld=lld -B/usr/lib/llvm-22/bin)
+execute_process(COMMAND ${LLVM_CONFIG} --version OUTPUT_VARIABLE llvm_version
+                OUTPUT_STRIP_TRAILING_WHITESPACE)

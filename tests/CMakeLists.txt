@@ -1,0 +1,29 @@
+set(MXJIT_VECTORS "" CACHE PATH "The folder of conformance vectors; tests skip without it")
+
+mxjit_static_dependency(check check.h . libcheck_pic.a libcheck.a)
+find_library(subunit_LIBRARY libsubunit.a) # Debian's Check is built against it
+if(subunit_LIBRARY)
+  target_link_libraries(deps::check INTERFACE ${subunit_LIBRARY})
+endif()
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support OBJECT ${support_sources})
+target_link_libraries(test_support PUBLIC deps::check deps::jansson Threads::Threads
+                      ${CMAKE_DL_LIBS} m)
+
+function(mxjit_test_program name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  add_executable(${name} ${sources})
+  add_dependencies(${name} generator_identity)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
+  target_link_libraries(${name} PRIVATE test_support ${ARGN})
+  foreach(shard 1 2)
+    add_test(NAME ${name}_${shard} COMMAND ${name} --shard ${shard}/2 ${vectors_option})
+  endforeach()
+endfunction()
+
+if(MXJIT_VECTORS)
+  set(vectors_option --vectors ${MXJIT_VECTORS})
+endif()
+mxjit_test_program(unit_tests unit runtime_objects jit_objects)
+mxjit_test_program(op_tests ops mxjit)
