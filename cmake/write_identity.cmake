@@ -2,7 +2,7 @@
 # LLVM_VERSION. Cache keys include the name, so a changed generator never meets a stale kernel.
 cmake_minimum_required(VERSION 3.22)
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/compiler/*.[ch] ${ROOT}/templates/*.[ch]
-     ${ROOT}/schedules/*.lua ${ROOT}/runtime/*.[ch])
+     ${ROOT}/compiler/*.lua ${ROOT}/schedules/*.lua ${ROOT}/runtime/*.[ch])
 # A file counts unless it is known not to matter: host utilities shape neither code nor storage.
 list(FILTER files EXCLUDE REGEX "^runtime/host/")
 list(SORT files)

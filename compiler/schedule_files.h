@@ -1,13 +1,8 @@
-/* The files of schedules/, which the build embeds. */
+/* The Lua files of schedules/ and compiler/, which the build embeds. */
 #ifndef MX_SCHEDULE_FILES_H
 #define MX_SCHEDULE_FILES_H
 
-typedef struct {
-    const char *name; /* without ".lua" */
-    const char *source;
-} mx_schedule_file;
-
-/* Ends with a row whose name is NULL. */
-extern const mx_schedule_file mx_schedule_files[];
+/* The text of the file with this name, less its folder and ".lua". NULL if there is none. */
+const char *mx_schedule_file_source(const char *name);
 
 #endif

@@ -41,9 +41,9 @@ extern test_settings test_options;
 /* Fails the test, with the library's own explanation, unless the call returns `expected`. */
 #define ASSERT_STATUS(call, expected)                                                              \
     do {                                                                                           \
-        mxjit_status returned = (call);                                                            \
-        ck_assert_msg(returned == (expected), "%s gave status %d, not %s: %s", #call,              \
-                      (int)returned, #expected, mxjit_last_error());                               \
+        mxjit_status asserted_status = (call);                                                     \
+        ck_assert_msg(asserted_status == (expected), "%s gave status %d, not %s: %s", #call,       \
+                      (int)asserted_status, #expected, mxjit_last_error());                        \
     } while (0)
 
 #define ASSERT_OK(call) ASSERT_STATUS(call, MXJIT_OK)

@@ -1,0 +1,147 @@
+#include "compiler/schedule.h"
+
+#include <lauxlib.h>
+#include <string.h>
+
+#include "compiler/schedule_files.h"
+#include "compiler/schedule_sandbox.h"
+#include "compiler/schedule_tables.h"
+#include "runtime/arithmetic.h"
+#include "runtime/problem.h"
+#include "runtime/status.h"
+
+/* A schedule is asked once for each bucket of M, and sees the bucket's upper end whatever the
+ * plan's range, so that a narrow plan picks the kernels of a wide one. The last has no end. */
+static const int64_t bucket_ends[] = {8,   16,  32,  48,  64,   96,   128,  192,
+                                      256, 384, 512, 768, 1024, 2048, 4096, 8192};
+_Static_assert(MX_COUNT(bucket_ends) <= MX_MAX_ROUTES, "each bucket may need a route");
+
+static const mx_sandbox_limits limits = {.bytes = 16 << 20, .instructions = 10000000, .seconds = 3};
+
+/* One question to one script. */
+typedef struct {
+    const mx_device_facts *device;
+    const mxjit_problem *problem; /* with the bucket's range of M */
+    int64_t m;
+    bool built_in;
+    mx_config answer;
+} question;
+
+static mxjit_status ask(const mx_script *script, question *asked);
+
+static mxjit_status ask_built_in(question *asked) {
+    mx_script script = {"schedules/default.lua", mx_schedule_file_source("default")};
+    asked->built_in = true;
+    return ask(&script, asked);
+}
+
+/* In a state of its own, which the asking script cannot have changed. */
+static mx_config built_in_answer(lua_State *L, question asked) {
+    if (asked.built_in)
+        mx_sandbox_fail(L, NULL, "the built-in schedule has no default to fall back on");
+    mxjit_status status = ask_built_in(&asked);
+    if (status == MXJIT_OUT_OF_MEMORY)
+        mx_sandbox_out_of_memory(L);
+    if (status != MXJIT_OK)
+        mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
+    return asked.answer;
+}
+
+/* mxjit.default() */
+static int script_default(lua_State *L) {
+    const question *asked = lua_touserdata(L, lua_upvalueindex(1));
+    mx_config config = built_in_answer(L, *asked);
+    mx_push_config(L, &config);
+    return 1;
+}
+
+/* mxjit.check(config) */
+static int script_check(lua_State *L) {
+    const question *asked = lua_touserdata(L, lua_upvalueindex(1));
+    mx_config config;
+    mx_resources resources;
+    if (mx_read_config(L, 1, &config) ||
+        mx_check_config(asked->device, asked->problem, &config, &resources) != MXJIT_OK) {
+        lua_pushnil(L);
+        lua_pushstring(L, mxjit_last_error());
+        return 2;
+    }
+    mx_push_resources(L, &resources);
+    return 1;
+}
+
+static void open_mxjit_library(lua_State *L, question *asked) {
+    static const luaL_Reg functions[] = {{"check", script_check}, {"default", script_default}, {0}};
+    lua_newtable(L);
+    lua_pushlightuserdata(L, asked);
+    luaL_setfuncs(L, functions, 1);
+    lua_setglobal(L, "mxjit");
+}
+
+static void read_answer(lua_State *L, question *asked) {
+    const mx_config_field *out_of_range = mx_read_config(L, -1, &asked->answer);
+    if (out_of_range)
+        mx_sandbox_fail(L, out_of_range->name, "%s", mxjit_last_error());
+    mx_resources resources;
+    if (mx_check_config(asked->device, asked->problem, &asked->answer, &resources) != MXJIT_OK)
+        mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
+}
+
+static void call_schedule(lua_State *L, void *context) {
+    question *asked = context;
+    open_mxjit_library(L, asked);
+    lua_call(L, 0, 1);
+    if (!lua_isfunction(L, -1))
+        mx_sandbox_fail(L, NULL, "a schedule file returns function(problem, device), not %s",
+                        luaL_typename(L, -1));
+    mx_push_problem(L, asked->problem, asked->m);
+    mx_push_device(L, asked->device);
+    lua_call(L, 2, 1);
+    if (lua_isnil(L, -1))
+        asked->answer = built_in_answer(L, *asked);
+    else
+        read_answer(L, asked);
+}
+
+static mxjit_status ask(const mx_script *script, question *asked) {
+    return mx_sandbox_run(script, &limits, call_schedule, asked);
+}
+
+static mxjit_status choose(const mx_request *request, question *asked) {
+    const char *name = request->schedule_name ? request->schedule_name : "schedule";
+    mx_script script = {name, request->schedule};
+    mxjit_status status = script.source ? ask(&script, asked) : ask_built_in(asked);
+    if (status == MXJIT_BAD_SCHEDULE)
+        mx_set_error("%s (for m = %lld)", mxjit_last_error(), (long long)asked->m);
+    return status;
+}
+
+static void append(mx_selection *selection, const mx_choice *choice) {
+    mx_choice *next = &selection->choices[selection->count];
+    if (selection->count && memcmp(&next[-1].config, &choice->config, sizeof(mx_config)) == 0) {
+        next[-1].max_m = choice->max_m;
+        return;
+    }
+    *next = *choice;
+    selection->count++;
+}
+
+mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request *request,
+                                mx_selection *selection) {
+    const mxjit_problem *problem = request->problem;
+    selection->count = 0;
+    for (int i = 0; i < MX_COUNT(bucket_ends); i++) {
+        mxjit_problem bucket = *problem;
+        bucket.min_m = i ? bucket_ends[i - 1] + 1 : 1;
+        bucket.max_m = i + 1 < MX_COUNT(bucket_ends) ? bucket_ends[i] : MX_MAX_M;
+        mx_choice choice = {.min_m = mx_max(bucket.min_m, problem->min_m),
+                            .max_m = mx_min(bucket.max_m, problem->max_m)};
+        if (choice.min_m > choice.max_m)
+            continue;
+        question asked = {.device = device, .problem = &bucket, .m = bucket_ends[i]};
+        MX_TRY(choose(request, &asked));
+        choice.config = asked.answer;
+        append(selection, &choice);
+    }
+    return MXJIT_OK;
+}

@@ -1,0 +1,228 @@
+#include "compiler/schedule_tables.h"
+
+#include <ctype.h>
+#include <lauxlib.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/schedule_sandbox.h"
+#include "runtime/arithmetic.h"
+#include "runtime/status.h"
+
+/* ---- Misspellings --------------------------------------------------------------------------- */
+
+enum { MAX_NAMES = 64, MAX_NAME_LENGTH = 32, MAX_TYPOS = 2 };
+
+typedef struct {
+    int count;
+    const char *names[MAX_NAMES];
+} vocabulary;
+
+static void add_name(vocabulary *known, const char *name) {
+    if (known->count < MAX_NAMES)
+        known->names[known->count++] = name;
+}
+
+/* Levenshtein's distance, without regard to case, between the starts of two names. */
+static int64_t edit_distance(const char *a, const char *b) {
+    int length = (int)strnlen(b, MAX_NAME_LENGTH);
+    int64_t row[MAX_NAME_LENGTH + 1];
+    for (int j = 0; j <= MAX_NAME_LENGTH; j++)
+        row[j] = j;
+    for (int i = 0; a[i] && i < MAX_NAME_LENGTH; i++) {
+        int64_t diagonal = row[0]++;
+        for (int j = 1; j <= length; j++) {
+            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
+            int64_t replaced = diagonal + differ;
+            diagonal = row[j];
+            row[j] = mx_min(replaced, mx_min(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Pushes the known name that is nearest to `given`, as a question, or else all of them. */
+static const char *push_advice(lua_State *L, const char *given, vocabulary *known) {
+    qsort((void *)known->names, (size_t)known->count, sizeof *known->names, compare_names);
+    const char *nearest = NULL;
+    int64_t fewest = mx_min(MAX_TYPOS, (int64_t)strlen(given) / 2) + 1;
+    for (int i = 0; i < known->count; i++) {
+        int64_t typos = edit_distance(given, known->names[i]);
+        if (typos < fewest) {
+            fewest = typos;
+            nearest = known->names[i];
+        }
+    }
+    if (nearest)
+        return lua_pushfstring(L, "did you mean '%s'?", nearest);
+    lua_pushliteral(L, "it has");
+    for (int i = 0; i < known->count; i++) {
+        lua_pushfstring(L, "%s %s", i ? "," : "", known->names[i]);
+        lua_concat(L, 2);
+    }
+    return lua_tostring(L, -1);
+}
+
+static const char *key_name(lua_State *L, int index, const char *table) {
+    if (lua_type(L, index) != LUA_TSTRING)
+        mx_sandbox_fail(L, NULL, "%s has only named fields, and no %s as a key", table,
+                        luaL_typename(L, index));
+    return lua_tostring(L, index);
+}
+
+/* ---- To Lua --------------------------------------------------------------------------------- */
+
+static int refuse_missing_field(lua_State *L) {
+    const char *table = lua_tostring(L, lua_upvalueindex(1));
+    const char *name = key_name(L, 2, table);
+    vocabulary known = {0};
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
+        if (lua_type(L, -2) == LUA_TSTRING)
+            add_name(&known, lua_tostring(L, -2));
+    mx_sandbox_fail(L, NULL, "%s has no field '%s'; %s", table, name, push_advice(L, name, &known));
+}
+
+static void push_strict_table(lua_State *L, const char *name) {
+    lua_newtable(L);
+    lua_newtable(L);
+    lua_pushstring(L, name);
+    lua_pushcclosure(L, refuse_missing_field, 1);
+    lua_setfield(L, -2, "__index");
+    lua_setmetatable(L, -2);
+}
+
+static void set_integer(lua_State *L, const char *field, int64_t value) {
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, field);
+}
+
+static void set_string(lua_State *L, const char *field, const char *value) {
+    lua_pushstring(L, value);
+    lua_setfield(L, -2, field);
+}
+
+void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
+    static const char *const op_names[] = {[MXJIT_GEMM] = "gemm"};
+    push_strict_table(L, "problem");
+    set_string(L, "op", op_names[problem->op]);
+    set_string(L, "weights", mxjit_type_name(problem->weights));
+    set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
+    set_integer(L, "block", problem->block);
+    set_string(L, "x", mxjit_type_name(problem->x));
+    set_string(L, "y", mxjit_type_name(problem->y));
+    set_integer(L, "m", m);
+    set_integer(L, "n", problem->n);
+    set_integer(L, "k", problem->k);
+    lua_pushboolean(L, (problem->flags & MXJIT_PROBLEM_UNALIGNED) != 0);
+    lua_setfield(L, -2, "unaligned");
+}
+
+void mx_push_device(lua_State *L, const mx_device_facts *device) {
+    push_strict_table(L, "device");
+    set_string(L, "name", device->name);
+    set_string(L, "target", device->target);
+    set_integer(L, "compute_units", device->compute_units);
+    set_integer(L, "shared_bytes", device->shared_bytes);
+}
+
+void mx_push_config(lua_State *L, const mx_config *config) {
+    push_strict_table(L, "a configuration");
+    for (int i = 0; i < mx_config_field_count; i++) {
+        const mx_config_field *field = &mx_config_fields[i];
+        int value = mx_config_get(config, field);
+        if (field->choices)
+            set_string(L, field->name, field->choices[value]);
+        else
+            set_integer(L, field->name, value);
+    }
+}
+
+void mx_push_resources(lua_State *L, const mx_resources *resources) {
+    push_strict_table(L, "the result of mxjit.check");
+    set_integer(L, "threads", resources->threads);
+    set_integer(L, "shared_bytes", resources->shared_bytes);
+    set_integer(L, "registers", resources->registers);
+}
+
+/* ---- From Lua ------------------------------------------------------------------------------- */
+
+static bool has_name(const vocabulary *known, const char *name) {
+    for (int i = 0; i < known->count; i++)
+        if (strcmp(known->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void refuse_unknown_fields(lua_State *L, int table) {
+    vocabulary known = {0};
+    for (int i = 0; i < mx_config_field_count; i++)
+        add_name(&known, mx_config_fields[i].name);
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+        const char *name = key_name(L, -2, "a configuration");
+        if (!has_name(&known, name))
+            mx_sandbox_fail(L, name, "a configuration has no field '%s'; %s", name,
+                            push_advice(L, name, &known));
+    }
+}
+
+static void expect_type(lua_State *L, const mx_config_field *field, int type) {
+    if (lua_type(L, -1) != type)
+        mx_sandbox_fail(L, field->name, "%s must be a %s, not a %s", field->name,
+                        lua_typename(L, type), luaL_typename(L, -1));
+}
+
+static int64_t read_choice(lua_State *L, const mx_config_field *field) {
+    expect_type(L, field, LUA_TSTRING);
+    const char *given = lua_tostring(L, -1);
+    vocabulary known = {0};
+    for (int value = field->lowest; value <= field->highest; value++) {
+        if (strcmp(given, field->choices[value]) == 0)
+            return value;
+        add_name(&known, field->choices[value]);
+    }
+    mx_sandbox_fail(L, field->name, "%s has no choice '%s'; %s", field->name, given,
+                    push_advice(L, given, &known));
+}
+
+static int64_t read_integer(lua_State *L, const mx_config_field *field) {
+    expect_type(L, field, LUA_TNUMBER);
+    int whole;
+    int64_t value = lua_tointegerx(L, -1, &whole);
+    if (!whole)
+        mx_sandbox_fail(L, field->name, "%s must be a whole number, not %g", field->name,
+                        lua_tonumber(L, -1));
+    return value;
+}
+
+static int64_t read_field(lua_State *L, int table, const mx_config_field *field) {
+    int64_t value = field->fallback;
+    lua_pushstring(L, field->name);
+    if (lua_rawget(L, table) != LUA_TNIL)
+        value = field->choices ? read_choice(L, field) : read_integer(L, field);
+    else if (value == MX_REQUIRED)
+        mx_sandbox_fail(L, NULL, "the configuration lacks %s, which has no default", field->name);
+    lua_pop(L, 1);
+    return value;
+}
+
+const mx_config_field *mx_read_config(lua_State *L, int index, mx_config *config) {
+    int table = lua_absindex(L, index);
+    if (!lua_istable(L, table))
+        mx_sandbox_fail(L, NULL, "a configuration is a table, not %s", luaL_typename(L, table));
+    refuse_unknown_fields(L, table);
+    for (int i = 0; i < mx_config_field_count; i++) {
+        const mx_config_field *field = &mx_config_fields[i];
+        int64_t value = read_field(L, table, field);
+        if (value < field->lowest || value > field->highest) {
+            mx_set_error("%s is %lld, but must be from %d to %d", field->name, (long long)value,
+                         field->lowest, field->highest);
+            return field;
+        }
+        mx_config_set(config, field, (int)value);
+    }
+    return NULL;
+}
