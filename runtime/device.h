@@ -15,4 +15,7 @@ struct mxjit_device {
     _Atomic int64_t compiled;
 };
 
+/* Refuses NULL and an offline device. */
+mxjit_status mx_device_check_online(const mxjit_device *device);
+
 #endif

@@ -15,6 +15,9 @@ enum { MX_PROBLEM_TEXT_BYTES = 192 };
 /* Checks a caller's problem, and copies it with every default filled in (min_m is at least 1). */
 mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem);
 
+/* Refuses an M outside a resolved problem's range. */
+mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m);
+
 /* Names all of a resolved problem but its range of M, for keys and for messages. */
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);
 

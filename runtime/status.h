@@ -21,4 +21,8 @@ __attribute__((format(printf, 1, 2))) void mx_set_error(const char *format, ...)
             return tried;                                                                          \
     } while (0)
 
+static inline mxjit_status mx_check_given(const char *name, const void *pointer) {
+    return pointer ? MXJIT_OK : MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is a null pointer", name);
+}
+
 #endif

@@ -1,0 +1,195 @@
+/* An entry is one file, FOLDER/KEY.KIND: a header, and then a kernel or a program as serial.c
+ * writes it. Nothing is flushed to the disk, since the checksum catches what a crash leaves. */
+#include "runtime/cache.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "generator_identity.h"
+#include "runtime/serial.h"
+
+enum { ENTRY_VERSION = 1, LARGEST_ENTRY = 256 << 20 };
+
+typedef struct {
+    char magic[8];
+    const char *suffix;
+} entry_kind;
+
+static const entry_kind kernel_entry = {"mxjit-k", "kernel"};
+static const entry_kind program_entry = {"mxjit-p", "program"};
+
+/* Little-endian. It repeats the key, which exposes a file that took another's name. */
+typedef struct {
+    char magic[8];
+    uint64_t version;
+    uint64_t key_high;
+    uint64_t key_low;
+    uint64_t checksum;
+} entry_header;
+
+static entry_header header_for(const entry_kind *kind, mx_key key, mx_bytes body) {
+    entry_header header = {
+        .version = htole64(ENTRY_VERSION),
+        .key_high = htole64(key.high),
+        .key_low = htole64(key.low),
+        .checksum = htole64(XXH3_64bits(body.data, body.size)),
+    };
+    memcpy(header.magic, kind->magic, sizeof header.magic);
+    return header;
+}
+
+static bool entry_path(const char *folder, const entry_kind *kind, mx_key key,
+                       char path[PATH_MAX]) {
+    return folder && snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 ".%s", folder,
+                              key.high, key.low, kind->suffix) < PATH_MAX;
+}
+
+static bool read_all(int file, void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(file, (char *)data + done, size - done));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+static bool write_all(int file, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(file, (const char *)data + done, size - done));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+static bool read_body(int file, const entry_kind *kind, mx_key key, mx_bytes *body) {
+    struct stat about;
+    entry_header found;
+    if (fstat(file, &about) != 0 || about.st_size <= (off_t)sizeof found ||
+        about.st_size > LARGEST_ENTRY || !read_all(file, &found, sizeof found))
+        return false;
+    body->size = (size_t)about.st_size - sizeof found;
+    body->data = malloc(body->size);
+    if (!body->data || !read_all(file, body->data, body->size))
+        return false;
+    entry_header expected = header_for(kind, key, *body);
+    return memcmp(&found, &expected, sizeof found) == 0;
+}
+
+/* The caller frees the body, even after a miss. */
+static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, mx_bytes *body) {
+    char path[PATH_MAX];
+    if (!entry_path(folder, kind, key, path))
+        return false;
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe there must not stall us */
+    if (file < 0)
+        return false;
+    bool found = read_body(file, kind, key, body);
+    close(file);
+    return found;
+}
+
+/* Makes the folders that lead to a file. Opening the file then tells whether that worked. */
+static void make_parents(char *path) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        (void)mkdir(path, 0777);
+        *slash = '/';
+    }
+}
+
+/* The name is random, because processes in different containers may have the same id. Unlike
+ * mkstemp this leaves the permissions to the umask, so that users can share a cache. */
+static int create_draft(const char *path, char draft[PATH_MAX]) {
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != (ssize_t)sizeof unique ||
+        snprintf(draft, PATH_MAX, "%s.%016" PRIx64 ".tmp", path, unique) >= PATH_MAX)
+        return -1;
+    make_parents(draft);
+    return open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+}
+
+static void write_entry(const char *folder, const entry_kind *kind, mx_key key, mx_bytes body) {
+    char path[PATH_MAX];
+    char draft[PATH_MAX];
+    int file = entry_path(folder, kind, key, path) ? create_draft(path, draft) : -1;
+    if (file < 0)
+        return;
+    entry_header header = header_for(kind, key, body);
+    bool written = write_all(file, &header, sizeof header) && write_all(file, body.data, body.size);
+    if (close(file) != 0 || !written || rename(draft, path) != 0)
+        (void)unlink(draft);
+}
+
+static char *join(const char *head, const char *tail) {
+    char *path;
+    return asprintf(&path, "%s%s", head, tail) < 0 ? NULL : path;
+}
+
+char *mx_cache_default_folder(void) {
+    const char *chosen = secure_getenv("MXJIT_CACHE_DIR");
+    if (chosen && chosen[0] != '\0')
+        return strdup(chosen);
+    const char *caches = secure_getenv("XDG_CACHE_HOME");
+    if (caches && caches[0] == '/')
+        return join(caches, "/mxjit");
+    const char *home = secure_getenv("HOME");
+    return home && home[0] == '/' ? join(home, "/.cache/mxjit") : NULL;
+}
+
+mx_key mx_cache_key(const char *description) {
+    XXH128_hash_t parts[] = {
+        XXH3_128bits(MX_GENERATOR_IDENTITY, strlen(MX_GENERATOR_IDENTITY)),
+        XXH3_128bits(description, strlen(description)),
+    };
+    XXH128_hash_t hash = XXH3_128bits(parts, sizeof parts);
+    return (mx_key){.high = hash.high64, .low = hash.low64};
+}
+
+bool mx_cache_load_kernel(const char *folder, mx_key key, mx_kernel *kernel) {
+    mx_bytes body = {0};
+    bool found = read_entry(folder, &kernel_entry, key, &body) &&
+                 mx_kernel_decode(body.data, body.size, kernel);
+    free(body.data);
+    return found;
+}
+
+void mx_cache_store_kernel(const char *folder, const mx_kernel *kernel) {
+    mx_bytes body = {0};
+    if (folder && mx_kernel_encode(kernel, &body))
+        write_entry(folder, &kernel_entry, kernel->key, body);
+    free(body.data);
+}
+
+mx_program *mx_cache_load_program(const char *folder, mx_key key) {
+    mx_bytes body = {0};
+    bool found = read_entry(folder, &program_entry, key, &body);
+    mx_program *program = found ? mx_program_decode(body.data, body.size) : NULL;
+    free(body.data);
+    for (int i = 0; program && i < program->kernel_count; i++) {
+        if (!mx_cache_load_kernel(folder, program->kernels[i].key, &program->kernels[i])) {
+            mx_program_free(program);
+            return NULL;
+        }
+    }
+    return program;
+}
+
+void mx_cache_store_program(const char *folder, mx_key key, const mx_program *program) {
+    mx_bytes body = {0};
+    if (folder && mx_program_encode(program, &body))
+        write_entry(folder, &program_entry, key, body);
+    free(body.data);
+}

@@ -1,0 +1,127 @@
+/* Opening, describing and closing devices. */
+#include "runtime/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cache.h"
+#include "runtime/jit.h"
+#include "runtime/sized.h"
+#include "runtime/status.h"
+
+enum { KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE, MOST_COMPUTE_UNITS = 1 << 16 };
+
+static const char default_target[] = "sm_90a";
+
+static mxjit_status check_options(const mxjit_device_options *options) {
+    if (options->flags & ~(uint32_t)KNOWN_FLAGS)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the device options have unknown flags 0x%x",
+                       options->flags & ~(uint32_t)KNOWN_FLAGS);
+    if (options->ordinal < 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the ordinal is %d, but GPUs count from 0",
+                       options->ordinal);
+    if (options->compute_units < 0 || options->compute_units > MOST_COMPUTE_UNITS)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "compute_units is %d, but must be from 0 to %d",
+                       options->compute_units, MOST_COMPUTE_UNITS);
+    return MXJIT_OK;
+}
+
+static mxjit_status start_driver(mxjit_device *device, const mx_driver *driver, int ordinal) {
+    MX_TRY(driver->open(ordinal, &device->facts, &device->self));
+    device->driver = driver;
+    return MXJIT_OK;
+}
+
+static mxjit_status open_gpu(mxjit_device *device, const mx_driver *driver,
+                             const mxjit_device_options *options) {
+    MX_TRY(start_driver(device, driver, options->ordinal));
+    if (options->target && strcmp(options->target, device->facts.target) != 0)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the target is %s, but GPU %d (%s) runs %s",
+                       options->target, options->ordinal, device->facts.name, device->facts.target);
+    return MXJIT_OK;
+}
+
+static mxjit_status open_without_gpu(mxjit_device *device, const mxjit_device_options *options) {
+    if (!mx_linked_jit)
+        return MX_FAIL(MXJIT_NO_DEVICE, "simulated and offline devices need the compiler, which "
+                                        "is in libmxjit and not in libmxjit_rt");
+    const char *target = options->target ? options->target : default_target;
+    MX_TRY(mx_linked_jit->describe_target(target, &device->facts));
+    if (options->backend == MXJIT_BACKEND_OFFLINE)
+        return MXJIT_OK;
+    return start_driver(device, mx_linked_jit->simulator, options->ordinal);
+}
+
+static mxjit_status open_backend(mxjit_device *device, const mxjit_device_options *options) {
+    switch (options->backend) {
+    case MXJIT_BACKEND_AUTO:
+    case MXJIT_BACKEND_CUDA: return open_gpu(device, &mx_cuda_driver, options);
+    case MXJIT_BACKEND_HIP: return MX_FAIL(MXJIT_NO_DEVICE, "this release has no HIP driver");
+    case MXJIT_BACKEND_SIM:
+    case MXJIT_BACKEND_OFFLINE: return open_without_gpu(device, options);
+    default: return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no back end", (int)options->backend);
+    }
+}
+
+static char *choose_cache_dir(const mxjit_device_options *options) {
+    if (options->flags & MXJIT_DEVICE_NO_CACHE)
+        return NULL;
+    if (options->cache_dir && options->cache_dir[0] != '\0')
+        return strdup(options->cache_dir);
+    return mx_cache_default_folder();
+}
+
+mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device **device) {
+    MX_TRY(mx_check_given("the place for the device", device));
+    *device = NULL;
+    mxjit_device_options chosen = {0};
+    if (options)
+        MX_TRY(MX_SIZED_READ(mxjit_device_options, options, &chosen));
+    MX_TRY(check_options(&chosen));
+
+    mxjit_device *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return MX_OUT_OF_MEMORY();
+    mxjit_status status = open_backend(opened, &chosen);
+    if (status != MXJIT_OK) {
+        mxjit_device_close(opened);
+        return status;
+    }
+    if (chosen.compute_units > 0)
+        opened->facts.compute_units = chosen.compute_units;
+    opened->cache_dir = choose_cache_dir(&chosen);
+    opened->may_compile = mx_linked_jit && !(chosen.flags & MXJIT_DEVICE_NO_JIT);
+    *device = opened;
+    return MXJIT_OK;
+}
+
+void mxjit_device_close(mxjit_device *device) {
+    if (!device)
+        return;
+    if (device->driver)
+        device->driver->close(device->self);
+    free(device->cache_dir);
+    free(device);
+}
+
+mxjit_status mxjit_device_describe(const mxjit_device *device, mxjit_device_info *info) {
+    MX_TRY(mx_check_given("the device", device));
+    mxjit_device_info ours = {
+        .backend = device->driver ? device->driver->backend : MXJIT_BACKEND_OFFLINE,
+        .compute_units = device->facts.compute_units,
+        .name = device->facts.name,
+        .target = device->facts.target,
+        .cache_dir = device->cache_dir,
+        .shared_bytes = device->facts.shared_bytes,
+        .compiled = device->compiled,
+    };
+    return MX_SIZED_WRITE(mxjit_device_info, info, &ours);
+}
+
+mxjit_status mx_device_check_online(const mxjit_device *device) {
+    MX_TRY(mx_check_given("the device", device));
+    if (!device->driver)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "an offline device has no memory and loads no kernels; "
+                                          "open a GPU or the simulator");
+    return MXJIT_OK;
+}

@@ -1,0 +1,99 @@
+/* Making plans, and what they can tell. */
+#include "runtime/plan.h"
+
+#include <stdlib.h>
+
+#include "runtime/arithmetic.h"
+#include "runtime/request.h"
+#include "runtime/sized.h"
+#include "runtime/status.h"
+
+static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
+                              const mxjit_plan_options *options) {
+    mxjit_device *device = plan->device;
+    mx_request request;
+    MX_TRY(mx_request_read(problem, options, &plan->problem, &request));
+    MX_TRY(mx_request_program(device, &request, &plan->program));
+    for (; plan->loaded < plan->program->kernel_count; plan->loaded++)
+        MX_TRY(device->driver->load(device->self, &plan->program->kernels[plan->loaded],
+                                    &plan->functions[plan->loaded]));
+    return MXJIT_OK;
+}
+
+mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,
+                               const mxjit_plan_options *options, mxjit_plan **plan) {
+    MX_TRY(mx_check_given("the place for the plan", plan));
+    *plan = NULL;
+    MX_TRY(mx_device_check_online(device));
+    mxjit_plan *made = calloc(1, sizeof *made);
+    if (!made)
+        return MX_OUT_OF_MEMORY();
+    made->device = device;
+    mxjit_status status = fill_plan(made, problem, options);
+    if (status == MXJIT_OK)
+        *plan = made;
+    else
+        mxjit_plan_destroy(made);
+    return status;
+}
+
+void mxjit_plan_destroy(mxjit_plan *plan) {
+    if (!plan)
+        return;
+    for (int i = 0; i < plan->loaded; i++)
+        plan->device->driver->unload(plan->device->self, plan->functions[i]);
+    mx_program_free(plan->program);
+    free(plan);
+}
+
+int mxjit_plan_kernel_count(const mxjit_plan *plan) {
+    return plan ? plan->program->route_count : 0;
+}
+
+mxjit_status mxjit_plan_kernel(const mxjit_plan *plan, int index, mxjit_kernel_info *info) {
+    MX_TRY(mx_check_given("the plan", plan));
+    const mx_program *program = plan->program;
+    if (index < 0 || index >= program->route_count)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "there is no kernel %d: the plan has %d", index,
+                       program->route_count);
+    const mx_route *route = &program->routes[index];
+    const mx_kernel *kernel = &program->kernels[route->steps.kernels[0]];
+    mxjit_kernel_info ours = {
+        .min_m = route->min_m,
+        .max_m = route->max_m,
+        .name = kernel->name,
+        .schedule = kernel->schedule,
+        .threads = kernel->recipe.threads,
+        .shared_bytes = kernel->recipe.shared_bytes,
+    };
+    return MX_SIZED_WRITE(mxjit_kernel_info, info, &ours);
+}
+
+size_t mxjit_packed_bytes(const mxjit_plan *plan) {
+    return plan ? (size_t)plan->program->packed_bytes : 0;
+}
+
+static int64_t workspace_of(const mxjit_plan *plan, const mx_steps *steps, int64_t m) {
+    int64_t inputs[MX_INPUT_COUNT] = {
+        [MX_IN_M] = m,
+        [MX_IN_COMPUTE_UNITS] = plan->device->facts.compute_units,
+    };
+    int64_t most = 0;
+    for (int i = 0; i < steps->count; i++) {
+        const mx_recipe *recipe = &plan->program->kernels[steps->kernels[i]].recipe;
+        int64_t values[MX_MAX_TERMS];
+        mx_recipe_evaluate(recipe, inputs, values);
+        most = mx_max(most, values[recipe->workspace_bytes]);
+    }
+    return most;
+}
+
+size_t mxjit_workspace_bytes(const mxjit_plan *plan, int64_t m) {
+    int64_t most = 0;
+    for (int i = 0; plan && i < plan->program->route_count; i++) {
+        const mx_route *route = &plan->program->routes[i];
+        if (route->min_m <= m)
+            most = mx_max(most, workspace_of(plan, &route->steps, mx_min(m, route->max_m)));
+    }
+    return (size_t)most;
+}

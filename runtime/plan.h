@@ -1,0 +1,15 @@
+/* The plan handle: a program, loaded onto a device. It never changes, so threads can share it. */
+#ifndef MX_PLAN_H
+#define MX_PLAN_H
+
+#include "runtime/device.h"
+
+struct mxjit_plan {
+    mxjit_device *device;
+    mxjit_problem problem; /* resolved */
+    mx_program *program;
+    int loaded;
+    void *functions[MX_MAX_KERNELS]; /* the driver's handle for each of the program's kernels */
+};
+
+#endif

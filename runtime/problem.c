@@ -1,0 +1,123 @@
+#include "runtime/problem.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "runtime/arithmetic.h"
+#include "runtime/formats.h"
+#include "runtime/sized.h"
+#include "runtime/status.h"
+
+enum { SMALLEST_BLOCK = 16, LARGEST_BLOCK = 128, KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED };
+
+static const char *const global_scale_names[] = {
+    [MXJIT_GLOBAL_SCALE_NONE] = "none",
+    [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
+    [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
+};
+
+static mxjit_status check_type(const char *role, mxjit_type type, bool scaled) {
+    const mx_format *format = mx_format_of(type);
+    const char *kind = scaled ? "a block-scaled format, such as mxfp4" : "a plain float type";
+    if (!format)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the type of %s must be %s, but %d names no type at all", role, kind,
+                       (int)type);
+    if ((format->scale != NULL) != scaled)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of %s must be %s, not %s", role, kind,
+                       format->name);
+    return MXJIT_OK;
+}
+
+static mxjit_status resolve_types(mxjit_problem *problem) {
+    if (problem->x == MXJIT_NONE)
+        problem->x = MXJIT_BF16;
+    if (problem->y == MXJIT_NONE)
+        problem->y = problem->x;
+    MX_TRY(check_type("the weights", problem->weights, true));
+    MX_TRY(check_type("x", problem->x, false));
+    MX_TRY(check_type("y", problem->y, false));
+    if (problem->bias != MXJIT_NONE)
+        MX_TRY(check_type("the bias", problem->bias, false));
+    if (mxjit_type_bits(problem->x) != 16)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of x must have 16 bits, and %s has %d",
+                       mxjit_type_name(problem->x), mxjit_type_bits(problem->x));
+    return MXJIT_OK;
+}
+
+static mxjit_status check_extent(const char *name, int64_t extent, int64_t limit) {
+    if (extent < 1)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is %" PRId64 ", but must be at least 1", name,
+                       extent);
+    if (extent > limit)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s is %" PRId64 ", over the limit of %" PRId64, name,
+                       extent, limit);
+    return MXJIT_OK;
+}
+
+static mxjit_status resolve_shape(mxjit_problem *problem) {
+    if (problem->block == 0)
+        problem->block = mxjit_type_block(problem->weights);
+    if (!mx_is_power_of_two(problem->block) || problem->block < SMALLEST_BLOCK ||
+        problem->block > LARGEST_BLOCK)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the block is %d, but must be 16, 32, 64 or 128",
+                       problem->block);
+    MX_TRY(check_extent("N", problem->n, MX_MAX_N));
+    MX_TRY(check_extent("K", problem->k, MX_MAX_K));
+    if (problem->k % problem->block != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "K is %" PRId64 ", which is not a multiple of the block of %d elements",
+                       problem->k, problem->block);
+    return MXJIT_OK;
+}
+
+static mxjit_status resolve_range(mxjit_problem *problem) {
+    int64_t limit = mx_min(MX_MAX_M, MX_MAX_OUTPUTS / problem->n);
+    if (problem->min_m == 0)
+        problem->min_m = 1;
+    if (problem->max_m == 0)
+        problem->max_m = limit;
+    MX_TRY(check_extent("min_m", problem->min_m, limit));
+    MX_TRY(check_extent("max_m", problem->max_m, limit));
+    if (problem->min_m > problem->max_m)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "min_m is %" PRId64 ", above max_m of %" PRId64,
+                       problem->min_m, problem->max_m);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem) {
+    mxjit_problem copy;
+    MX_TRY(MX_SIZED_READ(mxjit_problem, given, &copy));
+    if (copy.op != MXJIT_GEMM)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no op", (int)copy.op);
+    if (copy.flags & ~(uint32_t)KNOWN_FLAGS)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem has unknown flags 0x%x",
+                       copy.flags & ~(uint32_t)KNOWN_FLAGS);
+    if ((unsigned)copy.global_scale >= (unsigned)MX_COUNT(global_scale_names))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no kind of global scale",
+                       (int)copy.global_scale);
+    MX_TRY(resolve_types(&copy));
+    MX_TRY(resolve_shape(&copy));
+    MX_TRY(resolve_range(&copy));
+    *problem = copy;
+    return MXJIT_OK;
+}
+
+mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
+    if (m < problem->min_m || m > problem->max_m)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "M is %" PRId64 ", outside the problem's range of %" PRId64 " to %" PRId64,
+                       m, problem->min_m, problem->max_m);
+    return MXJIT_OK;
+}
+
+void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
+    (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
+                   "gemm weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
+                   " k=%" PRId64 "%s",
+                   mxjit_type_name(problem->weights), problem->block, mxjit_type_name(problem->x),
+                   mxjit_type_name(problem->y),
+                   problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
+                   global_scale_names[problem->global_scale], problem->n, problem->k,
+                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "");
+}

@@ -1,0 +1,15 @@
+/* From a request to its program or its code: out of the cache, or else from the compiler. */
+#ifndef MX_REQUEST_H
+#define MX_REQUEST_H
+
+#include "runtime/jit.h"
+
+/* Checks a caller's arguments, of which `options` may be NULL. `request` points into `resolved`. */
+mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_options *options,
+                             mxjit_problem *resolved, mx_request *request);
+
+/* The device is not an offline one. */
+mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
+                                mx_program **program);
+
+#endif
