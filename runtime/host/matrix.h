@@ -1,0 +1,35 @@
+/* Checking a caller's description of a matrix, and reading a block-scaled one. */
+#ifndef MX_HOST_MATRIX_H
+#define MX_HOST_MATRIX_H
+
+#include "runtime/host/codec.h"
+
+enum { MX_MAX_BLOCK = 128 };
+
+/* Checks `rows` rows of `width` elements at `data`, and makes a stride of 0 the dense one. */
+mxjit_status mx_resolve_rows(const char *name, const void *data, int64_t rows, int64_t width,
+                             int64_t *stride);
+
+typedef struct {
+    const mx_format *format;
+    int block;
+    int64_t rows;
+    int64_t columns;
+    const uint8_t *codes;
+    int64_t codes_stride;
+    const uint8_t *scales;
+    int64_t scales_stride;
+} mx_scaled_matrix;
+
+/* Checks the format, the block and the extents, and fills in the default block. */
+mxjit_status mx_resolve_scaled_shape(mx_scaled_matrix *matrix);
+
+/* The same, and then the codes and scales with their strides. */
+mxjit_status mx_resolve_scaled_matrix(mx_scaled_matrix *matrix);
+
+/* Writes code * scale, which is exact, for `count` columns from `first` on, `step` apart. Both are
+ * multiples of 16, and `count` is at most MX_MAX_BLOCK. */
+void mx_read_scaled(const mx_scaled_matrix *matrix, const mx_code_values *values, int64_t row,
+                    int64_t first, int count, double *to, int64_t step);
+
+#endif

@@ -1,0 +1,25 @@
+/* The error that the numeric contract (docs/numerics.md) allows in one element of y. */
+#ifndef MX_HOST_TOLERANCE_H
+#define MX_HOST_TOLERANCE_H
+
+#include "runtime/host/floats.h"
+
+/* One element in exact arithmetic. The three sums are those of mx_row_sums. */
+typedef struct {
+    int64_t k;
+    double sum;
+    double magnitude;
+    double runs;
+    double global_scale;
+    double bias;
+} mx_exact_element;
+
+static inline double mx_exact_value(const mx_exact_element *exact) {
+    return exact->global_scale * exact->sum + exact->bias;
+}
+
+/* How far the exact value is from the nearest number that rounds to `got`, as a share of the
+ * bound. Never NaN: a special value is either right, 0, or infinitely wrong. */
+double mx_share_of_bound(const mx_exact_element *exact, const mx_float_type *type, float got);
+
+#endif
