@@ -1,0 +1,87 @@
+/* The fixture of the GEMM tests: a planned product with its buffers, and a check of its result. */
+#ifndef MX_TEST_PRODUCT_H
+#define MX_TEST_PRODUCT_H
+
+#include "mxjit_host.h"
+#include "runtime/arithmetic.h"
+#include "tests/ops/buffer.h"
+#include "tests/support/dice.h"
+
+/* Zero is a default everywhere, but for the weights' format, M, N and K. */
+typedef struct {
+    mxjit_problem problem; /* without a range of M, the plan serves `m` alone */
+    int64_t m;             /* the rows that x and y have */
+    const char *config;    /* a Lua table that serves every M; default: the built-in schedule */
+    int compute_units;
+    uint64_t launch_flags;
+    int x_gap, y_gap, codes_gap, scales_gap; /* elements between rows */
+    int x_offset, y_offset;                  /* elements before the first row */
+    /* No poison follows the buffers, so that a sanitizer sees any overrun. The simulator is one,
+     * and there this is always so. */
+    bool exact_sizes;
+} product_spec;
+
+typedef struct {
+    product_spec spec; /* with the defaults filled in */
+    mxjit_device *device;
+    mxjit_plan *plan;
+    dice dice;
+    buffer x, codes, scales, global_scale, bias, y, packed, workspace;
+    mxjit_weights weights;
+    void *stream;
+} product;
+
+extern const mxjit_type weight_formats[6];
+extern const mxjit_type x_types[2];
+
+/* Small configurations that between them take every route through the kernels. The first
+ * LOOP_COUNT are one for each main loop. */
+enum { DIRECT, SPLIT, THREAD_LOADED, CONFIG_COUNT, LOOP_COUNT = THREAD_LOADED };
+extern const char *const configs[CONFIG_COUNT];
+
+/* The problem of tests that need no special one, so that they share their kernels: square, ragged
+ * against every tile, and planned for every M. */
+product_spec usual_spec(const char *config, int64_t m);
+
+/* The runner's device, opened once for each count of compute units (0: all) and never closed. */
+mxjit_device *shared_device(int compute_units);
+int64_t kernels_compiled(const mxjit_device *device);
+
+mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **plan);
+
+/* Plans, allocates, and draws random inputs into the host's twins. */
+product product_open(product_spec spec);
+product product_open_on(mxjit_device *device, product_spec spec);
+void product_close(product *p);
+
+/* Everything needed to repeat a failure. */
+const char *product_describe(const product *p);
+
+/* These change the host's twins alone. */
+void product_draw_x(product *p);
+void product_draw_weights(product *p);
+void product_set_x(product *p, int64_t row, int64_t k, float value);
+void product_set_code(product *p, int64_t row, int64_t k, unsigned code);
+float product_y(const product *p, int64_t row, int64_t column);
+
+/* Uploads the inputs, and poisons y and the workspace. */
+void product_upload(product *p);
+
+mxjit_repack_args product_repack_args(const product *p);
+mxjit_gemm_args product_gemm_args(const product *p, int64_t m);
+
+/* These two only queue work on the product's stream. */
+void product_repack(product *p);
+void product_launch(const product *p, int64_t m);
+
+/* Asserts that the first `m` rows of the host's y agree with the reference. */
+void product_check(const product *p, int64_t m);
+
+/* Waits, downloads y, checks it, and asserts that nothing else in or around y or the workspace was
+ * written. Returns the digest of y. */
+uint64_t product_verify(product *p, int64_t m);
+
+/* Uploads, repacks, launches and verifies. */
+uint64_t product_run(product *p, int64_t m);
+
+#endif
