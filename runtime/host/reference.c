@@ -22,19 +22,30 @@ void mx_reference_prepare(mx_operands *operands) {
             values->element[code] = NAN;
 }
 
-MX_INLINE void add_run(mx_row_sums *restrict sums, const float *x, float least_normal,
-                       const panel *restrict w, int count) {
+/* A function of its own, so that compilers keep all of `sum` in vector registers. */
+MX_VECTORIZED static void multiply(double *restrict result, const double *restrict x,
+                                   const double (*restrict w)[COLUMNS], int count) {
     double sum[COLUMNS] = {0};
-    double magnitude[COLUMNS] = {0};
-    for (int k = 0; k < count; k++) {
-        double value = x[k];
-        double size = value != 0 && fabs(value) < least_normal ? least_normal : fabs(value);
+    for (int k = 0; k < count; k++)
 #pragma GCC unroll COLUMNS
-        for (int j = 0; j < COLUMNS; j++) {
-            sum[j] += value * w->value[k][j];
-            magnitude[j] += size * w->magnitude[k][j];
-        }
+        for (int j = 0; j < COLUMNS; j++)
+            sum[j] += x[k] * w[k][j];
+    memcpy(result, sum, sizeof sum);
+}
+
+MX_INLINE void add_run(mx_row_sums *restrict sums, const float x[MX_RUN], uint32_t least_normal,
+                       const panel *w, int count) {
+    double x_value[MX_RUN];
+    double x_magnitude[MX_RUN];
+    for (int k = 0; k < MX_RUN; k++) {
+        uint32_t bits = mx_bits_of(x[k]) & MX_F32_MAGNITUDE;
+        x_value[k] = x[k];
+        x_magnitude[k] = mx_float_of(mx_choose(bits - 1 < least_normal, least_normal, bits));
     }
+    double sum[COLUMNS];
+    double magnitude[COLUMNS];
+    multiply(sum, x_value, w->value, count);
+    multiply(magnitude, x_magnitude, w->magnitude, count);
     for (int j = 0; j < COLUMNS; j++) {
         sums->sum[j] += sum[j];
         sums->magnitude[j] += magnitude[j];
@@ -44,7 +55,7 @@ MX_INLINE void add_run(mx_row_sums *restrict sums, const float *x, float least_n
 
 MX_VECTORIZED static void add_runs(const mx_operands *operands, mx_selection tile,
                                    mx_row_sums *sums) {
-    float least_normal = mx_float_of(operands->x_type.codec.least_normal);
+    float x[MX_RUN] = {0};
     panel w = {0};
     for (int64_t first = 0; first < operands->weights.columns; first += MX_RUN) {
         int count = (int)mx_min(MX_RUN, operands->weights.columns - first);
@@ -55,10 +66,9 @@ MX_VECTORIZED static void add_runs(const mx_operands *operands, mx_selection til
             for (int j = 0; j < COLUMNS; j++)
                 w.magnitude[k][j] = fabs(w.value[k][j]);
         for (int i = 0; i < tile.row_count; i++) {
-            float x[MX_RUN];
             mx_read_floats(&operands->x_type, x, operands->x,
                            tile.rows[i] * operands->x_stride + first, count);
-            add_run(&sums[i], x, least_normal, &w, count);
+            add_run(&sums[i], x, operands->x_type.codec.least_normal, &w, count);
         }
     }
 }
