@@ -57,7 +57,7 @@ function(mxjit_library name)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   add_library(${name} SHARED)
   target_link_libraries(${name} PRIVATE ${ARGN})
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} LINKER_LANGUAGE C
                         SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 endfunction()
@@ -82,6 +82,8 @@ foreach(example IN LISTS examples)
   add_executable(${name} ${example})
   target_link_libraries(${name} PRIVATE mxjit m)
 endforeach()
+
+include(cmake/install.cmake)
 
 if(MXJIT_TESTS)
   enable_testing()

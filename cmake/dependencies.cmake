@@ -13,16 +13,34 @@ mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a)
 mxjit_static_dependency(jansson jansson.h . libjansson.a)
 mxjit_static_dependency(xxhash xxhash.h . libxxhash.a)
 
-find_program(LLVM_CONFIG NAMES llvm-config-22 REQUIRED)
-execute_process(COMMAND ${LLVM_CONFIG} --includedir OUTPUT_VARIABLE llvm_include
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
-execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles nvptx native orcjit passes
-                OUTPUT_VARIABLE llvm_libraries OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED DOC "LLVM 22's llvm-config")
+
+function(mxjit_ask_llvm answer)
+  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE output
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${answer} "${output}" PARENT_SCOPE)
+endfunction()
+
+mxjit_ask_llvm(llvm_version --version)
+if(NOT llvm_version MATCHES "^22\\.")
+  message(FATAL_ERROR "mxjit needs LLVM 22, and ${LLVM_CONFIG} is ${llvm_version}. "
+                      "Run ./dev build, or set LLVM_CONFIG.")
+endif()
+mxjit_ask_llvm(llvm_include_dir --includedir)
+mxjit_ask_llvm(llvm_library_dir --libdir)
+mxjit_ask_llvm(llvm_program_dir --bindir)
+
+# By name rather than by path, since the answer is split at spaces.
+mxjit_ask_llvm(llvm_libraries --link-static --libnames nvptx native orcjit passes)
 separate_arguments(llvm_libraries)
 list(FILTER llvm_libraries EXCLUDE REGEX "Polly")
+list(TRANSFORM llvm_libraries PREPEND ${llvm_library_dir}/)
+
 add_library(deps::llvm INTERFACE IMPORTED)
-target_include_directories(deps::llvm INTERFACE ${llvm_include})
+target_include_directories(deps::llvm INTERFACE ${llvm_include_dir})
 target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} z zstd stdc++ m)
-add_link_options(-fuse-ld=lld -B/usr/lib/llvm-22/bin)
-execute_process(COMMAND ${LLVM_CONFIG} --version OUTPUT_VARIABLE llvm_version
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
+
+# lld links LLVM several times faster than the default linker does.
+if(EXISTS ${llvm_program_dir}/ld.lld)
+  add_link_options(-fuse-ld=lld -B${llvm_program_dir})
+endif()

@@ -27,3 +27,14 @@ if(MXJIT_VECTORS)
 endif()
 mxjit_test_program(unit_tests unit runtime_objects jit_objects)
 mxjit_test_program(op_tests ops mxjit)
+
+# These test the files that we ship, which sanitized ones are not.
+if(NOT MXJIT_SANITIZE)
+  mxjit_test_program(binary_tests binaries mxjit_rt)
+  add_dependencies(binary_tests mxjit)
+  file(GLOB shared_llvm ${llvm_library_dir}/libLLVM-22.so)
+  target_include_directories(binary_tests SYSTEM PRIVATE ${llvm_include_dir})
+  target_compile_definitions(binary_tests PRIVATE SHARED_LLVM="${shared_llvm}"
+                             SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
+                             CMAKE="${CMAKE_COMMAND}" CPACK="${CMAKE_CPACK_COMMAND}")
+endif()

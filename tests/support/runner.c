@@ -39,7 +39,6 @@ test_settings test_options = {.backend = MXJIT_BACKEND_SIM, .seed = 1};
 static struct {
     unsigned long shard, shards;
     int no_fork, list, verbose;
-    char **filters; /* ends with NULL */
 } run = {.shard = 1, .shards = 1};
 
 static const test_case *tests[MAX_TESTS];
@@ -64,8 +63,9 @@ void test_register(const test_case *test) {
 static unsigned long read_number(char **text, char last) {
     char *start = *text;
     unsigned long number = strtoul(start, text, 10);
-    if (*text == start || *(*text)++ != last)
+    if (*text == start || **text != last)
         die("not a number: ", start);
+    ++*text;
     return number;
 }
 
@@ -113,14 +113,13 @@ static void read_options(int argc, char **argv) {
     }
     if (run.shard < 1 || run.shard > run.shards)
         die("--shard I/N needs 1 <= I <= N", "");
-    run.filters = argv + optind;
 }
 
-static bool wanted(const char *name) {
-    for (char **filter = run.filters; *filter; filter++)
+static bool wanted(const char *name, char **filters) {
+    for (char **filter = filters; *filter; filter++)
         if (strstr(name, *filter))
             return true;
-    return !*run.filters;
+    return !*filters;
 }
 
 static void name_turn(const test_case *test, int turn, char name[NAME_BYTES]) {
@@ -132,20 +131,21 @@ static void name_turn(const test_case *test, int turn, char name[NAME_BYTES]) {
         (void)snprintf(name, NAME_BYTES, "%.*s.%s[%d]", stem, file, test->name, turn);
 }
 
-static void pick_turns(void) {
+/* `filters` ends with NULL. */
+static void pick_turns(char **filters) {
     unsigned long matches = 0;
     for (int i = 0; i < test_count; i++)
         for (int turn = 0; turn < tests[i]->turns(); turn++) {
             test_turn picked = {.test = tests[i], .turn = turn};
             name_turn(tests[i], turn, picked.name);
-            if (!wanted(picked.name) || matches++ % run.shards != run.shard - 1)
+            if (!wanted(picked.name, filters) || matches++ % run.shards != run.shard - 1)
                 continue;
             if (turn_count == MAX_TURNS)
                 die("too many turns", "");
             turns[turn_count++] = picked;
         }
-    if (matches == 0 && *run.filters)
-        die("no test matches ", *run.filters);
+    if (matches == 0 && *filters)
+        die("no test matches ", *filters);
 }
 
 static void run_turn(int index) {
@@ -195,7 +195,7 @@ static void make_root(void) {
 int main(int argc, char **argv) {
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     read_options(argc, argv);
-    pick_turns();
+    pick_turns(argv + optind);
     if (run.list) {
         for (int i = 0; i < turn_count; i++)
             puts(turns[i].name);
