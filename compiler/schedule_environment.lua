@@ -1,8 +1,10 @@
 -- What a script may use: the part of Lua's library whose results depend on the arguments alone and
 -- whose running time is bounded. Metatables are left out, since finalizers run beyond any limit.
+-- luacheck: globals math string table
 local load_embedded = ...
 local error, next, rawlen, select, type = error, next, rawlen, select, type
-local find, format, gsub, match, rep = string.find, string.format, string.gsub, string.match, string.rep
+local find, gsub, match = string.find, string.gsub, string.match
+local format, rep = string.format, string.rep
 local insert, remove, unpack = table.insert, table.remove, table.unpack
 local globals, setmetatable, tostring = _G, setmetatable, tostring
 
@@ -146,6 +148,6 @@ end
 
 setmetatable(globals, {
     __index = function(_, name)
-        refuse("'" .. tostring(name) .. "' is not defined; a script has no files, clock, output or randomness")
+        refuse(format("'%s' is not defined (and scripts have no files, clock or output)", name))
     end,
 })

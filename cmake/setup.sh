@@ -1,0 +1,112 @@
+# shellcheck shell=bash
+# Finds what ./dev and CI need, and installs what is missing after saying so. What does not come
+# from the distribution goes into .deps/. Sourced from the root of the checkout.
+
+deps=$PWD/.deps
+
+say() { echo "dev: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+apt_get() {
+    local as_root=()
+    if ((EUID != 0)); then
+        have sudo || die "installing needs root, and there is no sudo; as root, run: apt-get $*"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -y -qq "$@" >&2
+}
+
+refresh_package_lists() {
+    # One unreachable source fails the update, though the others may have all that is needed.
+    [[ ${refreshed-} ]] || apt_get update || true
+    refreshed=yes
+}
+
+# Each argument is a Debian package, or PACKAGE:COMMAND if that command will do from anywhere.
+need_packages() {
+    local wanted missing=()
+    for wanted; do
+        [[ $wanted == *:* ]] && have "${wanted#*:}" && continue
+        [[ $(dpkg-query -W -f '${Status}' "${wanted%:*}" 2>/dev/null) == *"ok installed"* ]] ||
+            missing+=("${wanted%:*}")
+    done
+    ((${#missing[@]})) || return 0
+    if ! have apt-get; then
+        say "this is not Debian or Ubuntu; if the next step fails, install the like of: ${missing[*]}"
+        return 0
+    fi
+    say "missing, and about to be installed with apt-get: ${missing[*]}"
+    refresh_package_lists
+    apt_get install --no-install-recommends "${missing[@]}"
+}
+
+# Each argument is NAME==VERSION. They end up in $deps/python.
+need_python_packages() {
+    local wanted installed
+    installed=$("$deps/python/bin/pip" freeze 2>/dev/null) || {
+        python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv ca-certificates
+        python3 -m venv --clear "$deps/python"
+    }
+    for wanted; do
+        grep -qxF "${wanted/-/_}" <<<"${installed//-/_}" && continue
+        say "installing $wanted from PyPI into .deps/python"
+        "$deps/python/bin/pip" install -q --disable-pip-version-check --no-cache-dir "$wanted"
+    done
+}
+
+conda_install() {
+    local prefix=$1 tool
+    shift
+    say "installing $* from conda-forge into ${prefix#"$PWD"/}"
+    rm -rf "$prefix" # what an interrupted attempt left
+    for tool in micromamba mamba conda; do
+        if have $tool; then
+            $tool create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2
+            return
+        fi
+    done
+    need_python_packages py-rattler==0.30.0
+    "$deps/python/bin/python" cmake/conda_install.py "$prefix" "$@"
+}
+
+# Sets LLVM_CONFIG to the first candidate that is LLVM 22 and has its static libraries.
+find_llvm() {
+    local candidate
+    for candidate in "${LLVM_CONFIG-}" llvm-config-22 llvm-config "$deps/llvm/bin/llvm-config"; do
+        if [[ $("$candidate" --version 2>/dev/null) == 22.* ]] &&
+            "$candidate" --link-static --libfiles nvptx &>/dev/null; then
+            LLVM_CONFIG=$(command -v "$candidate")
+            return 0
+        fi
+    done
+    return 1
+}
+
+need_llvm() {
+    find_llvm && return
+    say "LLVM 22 is missing"
+    have apt-get && refresh_package_lists
+    if [[ $(LC_ALL=C apt-cache policy llvm-22-dev 2>/dev/null) == *Candidate:\ [0-9]* ]]; then
+        need_packages llvm-22-dev lld-22
+    else
+        conda_install "$deps/llvm" llvmdev=22 lld=22
+    fi
+    find_llvm || die "found no LLVM 22 with static libraries; set LLVM_CONFIG to its llvm-config"
+}
+
+need_build_tools() {
+    need_packages g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
+        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev check
+    need_llvm
+}
+
+# Puts ptxas on the PATH. Only the tests that inspect cubins need it.
+need_ptxas() {
+    have ptxas && return
+    PATH=$PATH:/usr/local/cuda/bin
+    have ptxas && return
+    need_python_packages nvidia-cuda-nvcc==13.0.88
+    PATH=$PATH:$(dirname "$(find "$deps/python" -name ptxas -print -quit)")
+    have ptxas || die "nvidia-cuda-nvcc brought no ptxas"
+}
