@@ -16,6 +16,8 @@
     X(SHAREDMEM_CARVEOUT_MAX_SHARED, 100)                                                          \
     X(JIT_ERROR_LOG_BUFFER, 5)                                                                     \
     X(JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                          \
+    X(JIT_TARGET, 9)                                                                               \
+    X(COMPUTE_ACCELERATED_TARGET_BASE, 0x10000)                                                    \
     X(JIT_INPUT_PTX, 1)                                                                            \
     X(LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                       \
     X(STREAM_NON_BLOCKING, 1)                                                                      \

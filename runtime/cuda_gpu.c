@@ -51,7 +51,7 @@ static mxjit_status ask(const mx_gpu *gpu, unsigned attribute, int *value) {
     return MX_CUDA(gpu, cuDeviceGetAttribute, value, attribute, gpu->device);
 }
 
-static mxjit_status read_facts(const mx_gpu *gpu, mx_device_facts *facts) {
+static mxjit_status read_facts(mx_gpu *gpu, mx_device_facts *facts) {
     int major;
     int minor;
     MX_TRY(MX_CUDA(gpu, cuDeviceGetName, facts->name, (int)sizeof facts->name - 1, gpu->device));
@@ -61,8 +61,12 @@ static mxjit_status read_facts(const mx_gpu *gpu, mx_device_facts *facts) {
     MX_TRY(
         ask(gpu, MX_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &facts->shared_bytes));
     /* Hopper's own instructions, wgmma among them, belong to the target with the suffix. */
-    (void)snprintf(facts->target, sizeof facts->target, "sm_%d%d%s", major, minor,
-                   major == 9 && minor == 0 ? "a" : "");
+    int capability = 10 * major + minor;
+    bool accelerated = capability == 90;
+    (void)snprintf(facts->target, sizeof facts->target, "sm_%d%s", capability,
+                   accelerated ? "a" : "");
+    gpu->jit_target =
+        (unsigned)capability + (accelerated ? MX_CU_COMPUTE_ACCELERATED_TARGET_BASE : 0);
     return MXJIT_OK;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     mx_cuda_api api;
     CUdevice device;
     CUcontext primary;
+    unsigned jit_target; /* the target, as the assembler names it */
 } mx_gpu;
 
 /* Turns the result of the driver's `function` into a status and a sentence. */

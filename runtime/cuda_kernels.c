@@ -13,6 +13,14 @@ typedef struct {
     CUkernel kernel;
 } loaded_kernel;
 
+static mxjit_status duplicate(const void *data, size_t size, mx_bytes *bytes) {
+    void *copy = malloc(size);
+    if (!copy)
+        return MX_OUT_OF_MEMORY();
+    *bytes = (mx_bytes){memcpy(copy, data, size), size};
+    return MXJIT_OK;
+}
+
 static mxjit_status refuse_assembly(const mx_gpu *gpu, mx_cu_result result, const char *log) {
     if (result == MX_CU_ERROR_UNSUPPORTED_PTX_VERSION)
         return MX_FAIL(MXJIT_UNSUPPORTED,
@@ -33,18 +41,15 @@ static mxjit_status link_cubin(const mx_gpu *gpu, CUlinkState linker, const char
         result = gpu->api.cuLinkComplete(linker, &cubin, &size);
     if (result != MX_CU_SUCCESS)
         return refuse_assembly(gpu, result, log);
-    void *copy = malloc(size);
-    if (!copy)
-        return MX_OUT_OF_MEMORY();
-    *binary = (mx_bytes){memcpy(copy, cubin, size), size};
-    return MXJIT_OK;
+    return duplicate(cubin, size, binary);
 }
 
 static mxjit_status assemble(const mx_gpu *gpu, const char *assembly, mx_bytes *binary) {
     /* The driver writes to the log and to the values for as long as the linker lives. */
     char log[MX_MESSAGE_BYTES] = "";
-    unsigned options[] = {MX_CU_JIT_ERROR_LOG_BUFFER, MX_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    void *values[] = {log, (void *)(sizeof log - 1)};
+    unsigned options[] = {MX_CU_JIT_ERROR_LOG_BUFFER, MX_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                          MX_CU_JIT_TARGET};
+    void *values[] = {log, (void *)(sizeof log - 1), (void *)(uintptr_t)gpu->jit_target};
     CUlinkState linker;
     MX_TRY(MX_CUDA(gpu, cuLinkCreate, MX_COUNT(options), options, values, &linker));
     mxjit_status status = link_cubin(gpu, linker, assembly, log, binary);
@@ -53,6 +58,11 @@ static mxjit_status assemble(const mx_gpu *gpu, const char *assembly, mx_bytes *
 }
 
 mxjit_status mx_cuda_assemble(void *self, const char *assembly, mx_bytes *binary) {
+    /* The linker is the driver's only way to a cubin, but it compiles relocatable code, in which
+     * setmaxnreg is dropped and the warps that count on it spill. Such a kernel stays PTX, which
+     * the loader compiles as a whole program and keeps in the driver's own cache. */
+    if (strstr(assembly, "setmaxnreg"))
+        return duplicate(assembly, strlen(assembly) + 1, binary);
     MX_VISIT(visit);
     MX_TRY(mx_gpu_enter(self, &visit));
     unsigned mode = mx_gpu_relax_capture(self);

@@ -52,7 +52,8 @@ typedef struct {
     mxjit_status (*open)(int ordinal, mx_device_facts *facts, void **self);
     void (*close)(void *self);
 
-    /* Assembly text to a native binary. NULL where the driver has no assembler. */
+    /* Assembly text to what `load` takes: a native binary, or the text again if only the loader
+     * can compile it well. NULL where the driver has no assembler. */
     mxjit_status (*assemble)(void *self, const char *assembly, mx_bytes *binary);
 
     /* After `load`, a launch has nothing left to prepare. */

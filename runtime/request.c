@@ -22,7 +22,7 @@ mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_opti
 }
 
 /* The built-in schedule is part of the generator, whose identity every key has. */
-static mx_key program_key(const mxjit_device *device, const mx_request *request) {
+mx_key mx_request_key(const mxjit_device *device, const mx_request *request) {
     const mx_device_facts *facts = &device->facts;
     mx_key schedule = request->schedule ? mx_cache_key(request->schedule) : (mx_key){0};
     char problem[MX_PROBLEM_TEXT_BYTES];
@@ -56,7 +56,7 @@ static mxjit_status check_compilable(const mxjit_device *device, const mxjit_pro
 
 mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
                                 mx_program **program) {
-    mx_key key = program_key(device, request);
+    mx_key key = mx_request_key(device, request);
     mx_program *found = mx_cache_load_program(device->cache_dir, key);
     if (!found) {
         MX_TRY(check_compilable(device, request->problem));
@@ -68,7 +68,7 @@ mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
 }
 
 static bool is_stored(const mxjit_device *device, const mx_request *request) {
-    mx_program *program = mx_cache_load_program(device->cache_dir, program_key(device, request));
+    mx_program *program = mx_cache_load_program(device->cache_dir, mx_request_key(device, request));
     bool stored = program != NULL;
     mx_program_free(program);
     return stored;

@@ -8,6 +8,9 @@
 mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_options *options,
                              mxjit_problem *resolved, mx_request *request);
 
+/* The key under which the request's program is stored. */
+mx_key mx_request_key(const mxjit_device *device, const mx_request *request);
+
 /* The device is not an offline one. */
 mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
                                 mx_program **program);
