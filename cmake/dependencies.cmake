@@ -13,15 +13,18 @@ mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a)
 mxjit_static_dependency(jansson jansson.h . libjansson.a)
 mxjit_static_dependency(xxhash xxhash.h . libxxhash.a)
 
-# Debian compiles its static Lua for programs, and the way it refers to the standard streams cannot
-# be linked into a library. Scripts never reach them, so our copy refers to compiler/lua_streams.c.
-set(silent_lua ${PROJECT_BINARY_DIR}/liblua_silent.a)
-add_custom_command(OUTPUT ${silent_lua} DEPENDS ${lua_LIBRARY}
-  COMMAND ${CMAKE_OBJCOPY} --redefine-sym stdin=mx_lua_stdin --redefine-sym stdout=mx_lua_stdout
-          --redefine-sym stderr=mx_lua_stderr ${lua_LIBRARY} ${silent_lua} VERBATIM)
-add_custom_target(silent_lua DEPENDS ${silent_lua})
-add_dependencies(deps::lua silent_lua)
-set_target_properties(deps::lua PROPERTIES INTERFACE_LINK_LIBRARIES "${silent_lua};m")
+# Debian compiles these two for programs, and the way they refer to the standard streams cannot be
+# linked into a library. We never let them use one, so our copies refer to placeholders.
+add_library(no_streams STATIC cmake/no_streams.c)
+foreach(name lua jansson)
+  set(copy ${PROJECT_BINARY_DIR}/lib${name}_no_streams.a)
+  add_custom_command(OUTPUT ${copy} DEPENDS ${${name}_LIBRARY}
+    COMMAND ${CMAKE_OBJCOPY} --redefine-sym stdin=mx_no_stdin --redefine-sym stdout=mx_no_stdout
+            --redefine-sym stderr=mx_no_stderr ${${name}_LIBRARY} ${copy} VERBATIM)
+  add_custom_target(${name}_no_streams DEPENDS ${copy})
+  add_dependencies(deps::${name} ${name}_no_streams)
+  set_target_properties(deps::${name} PROPERTIES INTERFACE_LINK_LIBRARIES "${copy};no_streams;m")
+endforeach()
 
 find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED DOC "LLVM 22's llvm-config")
 
