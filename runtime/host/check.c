@@ -168,20 +168,23 @@ static void check_region(checker *job, mx_selection region) {
     mx_parallel_for(tiles, 256 * job->problem.k, check_tile, job);
 }
 
-/* Lists 0 .. count - 1 with `wanted` samples in front, both parts rising. The samples are the two
- * ends and one from each stretch between, at an offset that falls into step with no tile size. */
-static void put_samples_first(int32_t *order, int count, int wanted) {
-    int32_t *rest = order + wanted;
-    int next = 0;
-    for (int i = 0; i < wanted; i++) {
-        int64_t start = (int64_t)i * count / wanted;
-        int64_t length = (i + 1LL) * count / wanted - start;
-        int64_t offset = i == wanted - 1 ? length - 1 : (uint32_t)(i * 0x9e3779b9U) * length >> 32;
-        order[i] = (int32_t)(start + offset);
-        for (; next < order[i]; next++)
-            *rest++ = next;
-        next++;
-    }
+/* The samples are the two ends, and one from each stretch between, at an offset that falls into
+ * step with no tile size. */
+static int64_t sample_position(int64_t sample, int64_t samples, int64_t count) {
+    int64_t start = sample * count / samples;
+    int64_t length = (sample + 1) * count / samples - start;
+    uint32_t golden_fraction = (uint32_t)sample * 0x9e3779b9U;
+    return sample == samples - 1 ? count - 1 : start + (golden_fraction * length >> 32);
+}
+
+/* Lists 0 .. count - 1 with the samples in front, both parts rising. */
+static void put_samples_first(int32_t *order, int count, int samples) {
+    int taken = 0;
+    for (int i = 0; i < count; i++)
+        if (i == sample_position(taken, samples, count))
+            order[taken++] = i;
+        else
+            order[samples + i - taken] = i;
 }
 
 /* Half of the budget goes to whole rows, and half to whole columns. */
@@ -192,13 +195,9 @@ static int sample_count(const checker *job, int64_t count) {
                             : mx_min(mx_max((int64_t)(share / 2 * (double)count), 2), count));
 }
 
-static mxjit_status check_samples(checker *job) {
+static void check_samples(checker *job, int32_t *rows, int32_t *columns) {
     int m = (int)job->args.m;
     int n = (int)job->problem.n;
-    int32_t *rows = malloc(((size_t)m + n) * sizeof *rows);
-    if (!rows)
-        return MX_OUT_OF_MEMORY();
-    int32_t *columns = rows + m;
     int whole_rows = sample_count(job, m);
     int whole_columns = sample_count(job, n);
     put_samples_first(rows, m, whole_rows);
@@ -212,8 +211,18 @@ static mxjit_status check_samples(checker *job) {
     if (!job->report.wrong)
         check_region(job, (mx_selection){other_rows, m - whole_rows, columns + whole_columns,
                                          n - whole_columns});
+}
+
+static mxjit_status check_product(checker *job) {
+    MX_TRY(resolve_operands(job));
+    int32_t *rows = calloc(job->args.m, sizeof *rows);
+    int32_t *columns = calloc(job->problem.n, sizeof *columns);
+    mxjit_status status = rows && columns ? MXJIT_OK : MX_OUT_OF_MEMORY();
+    if (status == MXJIT_OK)
+        check_samples(job, rows, columns);
     free(rows);
-    return MXJIT_OK;
+    free(columns);
+    return status;
 }
 
 mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
@@ -226,10 +235,8 @@ mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_ar
                        job.args.m, MX_MAX_M);
     if (job.args.budget < 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the budget is negative");
-    if (job.args.m > 0) {
-        MX_TRY(resolve_operands(&job));
-        MX_TRY(check_samples(&job));
-    }
+    if (job.args.m > 0)
+        MX_TRY(check_product(&job));
 
     const mxjit_check_report *found = &job.report;
     if (report)

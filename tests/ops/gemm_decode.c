@@ -58,7 +58,7 @@ LOOP_TEST(every_code_is_exact_under_every_scale, TURNS) {
     int count = 1 << mxjit_type_bits(format);
     int spacing = K / count;
     product p = open_turn(_i, count);
-    bool finite[K];
+    bool finite[K] = {0};
     for (int code = 0; code < count; code++)
         finite[code] = is_finite(format, code, 1);
     for (int n = 0; n < N; n++) {
@@ -178,7 +178,7 @@ LOOP_TEST(x_may_hold_any_value, TURNS) {
     product_set_x(&p, 6, 200, -INFINITY);
     /* Large weights lift the sums of subnormals above the contract's absolute term. */
     for (int n = 0; n < 16; n++)
-        memset(buffer_at(&p.scales, n, 0), 170, p.scales.width);
+        memset(buffer_at(&p.scales, n, 0), 150, p.scales.width);
     product_run(&p, 8);
     product_close(&p);
 }
