@@ -70,7 +70,7 @@ target_sources(mxjit_rt PRIVATE ${no_jit})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
 if(cli_sources)
-  add_executable(cli ${cli_sources})
+  add_executable(cli ${cli_sources} runtime/host/parallel.c)
   add_dependencies(cli generator_identity)
   set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)
   target_link_libraries(cli PRIVATE mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)

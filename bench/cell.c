@@ -1,0 +1,40 @@
+/* Planning the cells of a benchmark. */
+#include "bench/cell.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/console.h"
+#include "cli/problem.h"
+#include "runtime/arithmetic.h"
+
+mxjit_problem bench_problem(const bench_cell *cell) {
+    return cli_problem(&(cli_problem_settings){.weights = cell->format,
+                                               .global_scale = CLI_UNSET,
+                                               .m = cell->m,
+                                               .n = cell->n,
+                                               .k = cell->k});
+}
+
+mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char *table,
+                        mxjit_plan **plan) {
+    mxjit_problem problem = bench_problem(cell);
+    if (!table)
+        return mxjit_plan_create(device, &problem, NULL, plan);
+    size_t bytes = strlen(table) + 64;
+    char *source = cli_allocate(bytes, 1);
+    snprintf(source, bytes, "return function() return %s\nend", table);
+    mxjit_plan_options options = {
+        .size = sizeof options, .schedule = source, .schedule_name = "table"};
+    mxjit_status status = mxjit_plan_create(device, &problem, &options, plan);
+    free(source);
+    return status;
+}
+
+int bench_compare_cells(const bench_cell *a, const bench_cell *b) {
+    const int64_t left[] = {a->format, a->n, a->k, a->m}, right[] = {b->format, b->n, b->k, b->m};
+    for (int i = 0; i < MX_COUNT(left); i++)
+        if (left[i] != right[i])
+            return left[i] < right[i] ? -1 : 1;
+    return 0;
+}

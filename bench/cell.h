@@ -1,0 +1,23 @@
+/* Planning the cells of a benchmark. */
+#ifndef BENCH_CELL_H
+#define BENCH_CELL_H
+
+#include <inttypes.h>
+
+#include "bench/bench.h"
+
+/* printf("time of " BENCH_CELL_FORMAT, BENCH_CELL_FIELDS(cell)) */
+#define BENCH_CELL_FORMAT "%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64
+#define BENCH_CELL_FIELDS(cell) mxjit_type_name((cell)->format), (cell)->m, (cell)->n, (cell)->k
+
+/* bf16 x and y, no bias, and a global scale if the format needs one, as checkpoints have. */
+mxjit_problem bench_problem(const bench_cell *cell);
+
+/* `table` is a configuration in Lua, or NULL for the built-in schedule. */
+mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char *table,
+                        mxjit_plan **plan);
+
+/* By format, shape and M, so that neighbours share their weights. */
+int bench_compare_cells(const bench_cell *a, const bench_cell *b);
+
+#endif

@@ -1,0 +1,34 @@
+/* Times in CSV, and how ours compare with those recorded for other libraries. */
+#ifndef BENCH_PEERS_H
+#define BENCH_PEERS_H
+
+#include "bench/cell.h"
+
+#define BENCH_COLUMNS "op,peer,format,m,n,k,us"
+
+typedef struct {
+    char peer[64];
+    bench_cell cell;
+    double microseconds;
+} bench_row;
+
+typedef struct {
+    bench_row *rows; /* for free() */
+    int count;
+} bench_table;
+
+void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
+                   double microseconds);
+
+/* The GEMM rows of real peers: cuBLAS is a reference, and we are not our own peer. A NULL path
+ * gives an empty table. */
+bench_table bench_read_peers(const char *path);
+
+/* The fastest row of the cell, or NULL. */
+const bench_row *bench_fastest(const bench_table *table, const bench_cell *cell);
+
+/* Prints the speedup of each row of `variant` over its best peer, and the geometric means. */
+void bench_compare(FILE *to, const bench_table *ours, const char *variant,
+                   const bench_table *peers);
+
+#endif

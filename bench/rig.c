@@ -1,0 +1,106 @@
+/* The device, data and buffers that all the cells of a benchmark share. */
+#include "bench/rig.h"
+
+#include <stdlib.h>
+
+#include "cli/console.h"
+#include "cli/gemm.h"
+#include "runtime/arithmetic.h"
+
+enum {
+    COLD_BYTES = 300 * 1000 * 1000,
+    MAX_COPIES = 1024,
+    COPY_ALIGNMENT = 1024,
+    POOL_ROW = 4096, /* a multiple of every block */
+    SEED = 1,
+};
+
+bench_rig bench_open_rig(const bench_settings *settings) {
+    bench_rig rig = {.settings = settings, .device = cli_open_device(&settings->device)};
+    if (cli_describe_device(rig.device).backend == MXJIT_BACKEND_SIM && !settings->check_only)
+        cli_fail("the simulator cannot time kernels; --check-only does all the rest");
+    cli_must(BENCH_DRIVER(&rig, create_stream, &rig.stream));
+    return rig;
+}
+
+static void free_quantized(bench_rig *rig) {
+    free(rig->quantized.codes);
+    free(rig->quantized.scales);
+    mxjit_free(rig->device, rig->global_scale);
+}
+
+void bench_close_rig(bench_rig *rig) {
+    free_quantized(rig);
+    free(rig->x_pool);
+    free(rig->w_pool);
+    mxjit_free(rig->device, rig->x);
+    mxjit_free(rig->device, rig->y.data);
+    mxjit_free(rig->device, rig->workspace.data);
+    mxjit_free(rig->device, rig->weights.data);
+    BENCH_DRIVER(rig, destroy_stream, rig->stream);
+    mxjit_device_close(rig->device);
+}
+
+void bench_announce(bench_rig *rig, const bench_cell *cell) {
+    rig->x_count = mx_max(rig->x_count, cell->m * cell->k);
+    rig->w_count = mx_max(rig->w_count, mx_round_up(cell->n * cell->k, POOL_ROW));
+}
+
+void bench_generate(bench_rig *rig) {
+    rig->x_pool = cli_gaussian(MXJIT_BF16, rig->x_count, SEED, CLI_X);
+    rig->w_pool = cli_gaussian(MXJIT_BF16, rig->w_count, SEED, CLI_WEIGHTS);
+    rig->x = cli_upload(rig->device, rig->x_pool, cli_bytes(MXJIT_BF16, rig->x_count));
+}
+
+static void reserve(bench_rig *rig, bench_buffer *buffer, size_t bytes) {
+    if (bytes <= buffer->bytes)
+        return;
+    mxjit_free(rig->device, buffer->data);
+    void *memory;
+    cli_must(mxjit_alloc(rig->device, bytes, &memory));
+    *buffer = (bench_buffer){memory, bytes};
+}
+
+static void quantize_pool(bench_rig *rig, mxjit_type format) {
+    free_quantized(rig);
+    mxjit_problem pool = bench_problem(&(bench_cell){format, 1, rig->w_count / POOL_ROW, POOL_ROW});
+    rig->quantized = cli_quantize(&pool, rig->w_pool);
+    rig->quantized_format = format;
+    rig->global_scale = cli_upload(rig->device, &rig->quantized.global_scale,
+                                   pool.global_scale ? sizeof(float) : 0);
+}
+
+static void load_weights(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan) {
+    size_t bytes = plan ? mxjit_packed_bytes(plan) : cli_bytes(MXJIT_BF16, cell->n * cell->k);
+    int64_t wanted = rig->settings->check_only ? 2 : mx_ceil_div(COLD_BYTES, (int64_t)bytes);
+    if (wanted > MAX_COPIES)
+        cli_note(BENCH_CELL_FORMAT ": weights this small may stay in L2", BENCH_CELL_FIELDS(cell));
+    rig->copies = (int)mx_min(mx_max(wanted, 2), MAX_COPIES);
+    rig->copy_stride = (size_t)mx_round_up((int64_t)bytes, COPY_ALIGNMENT);
+    reserve(rig, &rig->weights, rig->copy_stride * (size_t)rig->copies);
+
+    void *first = rig->weights.data;
+    if (plan) {
+        if (rig->quantized_format != cell->format)
+            quantize_pool(rig, cell->format);
+        mxjit_problem problem = bench_problem(cell);
+        const cli_quantized *pool = &rig->quantized;
+        rig->layout =
+            cli_repack(rig->device, plan, &problem, pool->codes, pool->scales, first).layout;
+    } else {
+        cli_must(mxjit_upload(rig->device, first, rig->w_pool, bytes));
+    }
+    for (int i = 1; i < rig->copies; i++)
+        cli_must(BENCH_DRIVER(rig, copy, rig->stream, bench_weights(rig, i), first, bytes));
+    cli_must(mxjit_synchronize(rig->device, rig->stream)); /* from here on they are constant */
+}
+
+void bench_prepare(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan) {
+    reserve(rig, &rig->y, cli_bytes(MXJIT_BF16, cell->m * cell->n));
+    if (plan)
+        reserve(rig, &rig->workspace, mxjit_workspace_bytes(plan, cell->m));
+    bench_cell weights = {cell->format, 0, cell->n, cell->k};
+    if (bench_compare_cells(&weights, &rig->loaded) != 0)
+        load_weights(rig, cell, plan);
+    rig->loaded = weights;
+}

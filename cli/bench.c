@@ -1,0 +1,159 @@
+/* mxjit bench: its options. The work is in bench/. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench/bench.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+
+enum { MAX_ITEMS = 64, ITEM_BYTES = 64, MAX_REPLAYS = 1000 };
+
+const cli_choice bench_variants[] = {
+    {"mxjit", BENCH_MXJIT}, {"mxjit_no_pdl", BENCH_NO_PDL}, {"cublas", BENCH_CUBLAS}, {0}};
+
+typedef struct {
+    char items[MAX_ITEMS][ITEM_BYTES];
+    int count;
+} list;
+
+typedef struct {
+    bench_settings bench;
+    const char *formats;
+    const char *shapes;
+    const char *ms;
+    const char *variants;
+    bool overheads;
+} bench_flags;
+
+#define FIELD(name) offsetof(bench_flags, name)
+
+static const cli_option grid_options[] = {
+    {"--weights", "FORMAT,...", cli_parse_text, FIELD(formats), .help = "default: mxfp4,nvfp4"},
+    {"--shapes", "NxK,...", cli_parse_text, FIELD(shapes),
+     .help = "default: six layers of Llama 3 8B and 70B"},
+    {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default: 1,16,64,256,1024,4096"},
+    {"--overheads", NULL, cli_parse_flag, FIELD(overheads),
+     .help = "time compiling, planning and launching instead"},
+    {0},
+};
+
+static const cli_option sweep_options[] = {
+    {"--sweep", "FILE", cli_parse_text, FIELD(bench.sweep_path),
+     .help = "time its lines, each `FORMAT M N K {table}`, instead"},
+    {"--timeout", "SECONDS", cli_parse_positive, FIELD(bench.timeout),
+     .help = "after which a line counts as hung; default: 10"},
+    {"--max-crashes", "COUNT", cli_parse_positive, FIELD(bench.max_crashes),
+     .help = "lines that may fault or hang; default: 5"},
+    {0},
+};
+
+static const cli_option method_options[] = {
+    {"--variants", "NAME,...", cli_parse_text, FIELD(variants),
+     .help = "default: mxjit,mxjit_no_pdl,cublas"},
+    {"--replays", "COUNT", cli_parse_positive, FIELD(bench.replays),
+     .help = "the time is their median; default: 9"},
+    {"--check-only", NULL, cli_parse_flag, FIELD(bench.check_only),
+     .help = "do everything but time; the simulator needs this"},
+    {"--peers", "FILE.csv", cli_parse_text, FIELD(bench.peers_path),
+     .help = "print speedups over the best peer recorded there"},
+    {"--output", "FILE.csv", cli_parse_text, FIELD(bench.output_path), .alias = "-o",
+     .help = "default: standard output"},
+    {"--json", NULL, cli_parse_flag, FIELD(bench.json), .help = "report as one JSON object"},
+    {0},
+};
+
+static list split(const char *option, const char *text) {
+    list result = {0};
+    do {
+        size_t length = strcspn(text, ",");
+        if (result.count == MAX_ITEMS || length >= ITEM_BYTES)
+            cli_bad_usage("%s takes at most %d short items", option, MAX_ITEMS);
+        memcpy(result.items[result.count++], text, length);
+        text += length;
+    } while (*text++ == ',');
+    return result;
+}
+
+static bench_cell parse_cell(const char *format, const char *shape, const char *m) {
+    bench_cell cell;
+    cli_parse_format(&(cli_option){.name = "--weights"}, format, &cell.format);
+    cli_parse_positive(&(cli_option){.name = "--m"}, m, &cell.m);
+    char n[ITEM_BYTES] = "";
+    size_t length = strcspn(shape, "x");
+    memcpy(n, shape, length);
+    if (!shape[length] || !cli_read_count(n, &cell.n) ||
+        !cli_read_count(shape + length + 1, &cell.k))
+        cli_bad_usage("--shapes takes shapes such as 6144x4096, not '%s'", shape);
+    return cell;
+}
+
+static void make_grid(bench_flags *flags) {
+    const char *layers = "6144x4096,4096x4096,28672x4096,4096x14336,57344x8192,8192x28672";
+    list formats = split("--weights", flags->formats ? flags->formats : "mxfp4,nvfp4");
+    list shapes = split("--shapes", flags->shapes ? flags->shapes : layers);
+    list ms = split("--m", flags->ms ? flags->ms : "1,16,64,256,1024,4096");
+    bench_settings *bench = &flags->bench;
+    int count = formats.count * shapes.count * ms.count;
+    bench->cells = cli_allocate((size_t)count, sizeof(bench_cell));
+    for (int format = 0; format < formats.count; format++)
+        for (int shape = 0; shape < shapes.count; shape++)
+            for (int m = 0; m < ms.count; m++)
+                bench->cells[bench->cell_count++] =
+                    parse_cell(formats.items[format], shapes.items[shape], ms.items[m]);
+}
+
+static void choose_variants(bench_flags *flags) {
+    list names = split("--variants", flags->variants);
+    for (int i = 0; i < names.count; i++) {
+        int variant;
+        cli_parse_choice(&(cli_option){.name = "--variants", .choices = bench_variants},
+                         names.items[i], &variant);
+        flags->bench.variants[variant] = true;
+    }
+}
+
+static void refuse_conflicts(const bench_flags *flags) {
+    const bench_settings *bench = &flags->bench;
+    if (bench->replays > MAX_REPLAYS)
+        cli_bad_usage("--replays is at most %d", MAX_REPLAYS);
+    if (flags->overheads && (bench->output_path || bench->peers_path))
+        cli_bad_usage("--overheads takes neither --output nor --peers");
+    if (!bench->sweep_path)
+        return;
+    if (flags->formats || flags->shapes || flags->ms || flags->overheads || bench->json)
+        cli_bad_usage("--sweep takes none of --weights, --shapes, --m, --overheads and --json");
+    if (!bench->variants[BENCH_MXJIT] && !bench->variants[BENCH_NO_PDL])
+        cli_bad_usage("--sweep times only the variants mxjit and mxjit_no_pdl");
+}
+
+static int bench(char **arguments) {
+    bench_flags flags = {.bench = {.replays = 9, .timeout = 10, .max_crashes = 5},
+                         .variants = "mxjit,mxjit_no_pdl,cublas"};
+    const cli_group groups[] = {{"Grid", grid_options, &flags},
+                                {"Sweep", sweep_options, &flags},
+                                {"Method and results", method_options, &flags},
+                                {"Device", cli_device_options, &flags.bench.device},
+                                {0}};
+    cli_parse(&cli_bench, groups, arguments);
+    choose_variants(&flags);
+    refuse_conflicts(&flags);
+    if (flags.bench.sweep_path)
+        return bench_sweep(&flags.bench);
+    make_grid(&flags);
+    int status = flags.overheads ? bench_overheads(&flags.bench) : bench_grid(&flags.bench);
+    free(flags.bench.cells);
+    return status;
+}
+
+const cli_command cli_bench = {
+    .name = "bench",
+    .summary = "time kernels beside cuBLAS, or sweep their configurations",
+    .usage = "mxjit bench [OPTIONS]",
+    .details = "Each kernel is checked, and then timed in a graph that calls it back to back over\n"
+               "300 MB of weights. The results are CSV, in microseconds a call.\n\n"
+               "Examples:\n"
+               "  mxjit bench -o h100.csv\n"
+               "  mxjit bench --weights nvfp4 --shapes 4096x4096 --m 1,16 --peers peers.csv\n"
+               "  mxjit bench --sweep candidates.txt --replays 3 -o sweep.csv\n",
+    .main = bench,
+};

@@ -1,0 +1,9 @@
+/* The commands, each in the file of its name. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+extern const cli_command cli_bench, cli_compile, cli_info, cli_run;
+
+#endif

@@ -1,0 +1,76 @@
+/* Choosing a device on the command line, and putting data on it. */
+#include "cli/device.h"
+
+#include "cli/console.h"
+
+static const cli_choice backends[] = {{"auto", MXJIT_BACKEND_AUTO},
+                                      {"cuda", MXJIT_BACKEND_CUDA},
+                                      {"hip", CLI_NOT_SUPPORTED},
+                                      {"sim", MXJIT_BACKEND_SIM},
+                                      {0}};
+
+const cli_choice cli_targets[] = {{"sm_80", CLI_NOT_SUPPORTED},
+                                  {"sm_90a", 0},
+                                  {"sm_100a", CLI_NOT_SUPPORTED},
+                                  {"sm_120a", CLI_NOT_SUPPORTED},
+                                  {"gfx942", CLI_NOT_SUPPORTED},
+                                  {"gfx950", CLI_NOT_SUPPORTED},
+                                  {0}};
+
+#define FIELD(name) offsetof(cli_device_settings, name)
+
+const cli_option cli_device_options[] = {
+    {"--device", NULL, cli_parse_choice, FIELD(backend),
+     .help = "auto (the default) takes a GPU, or else the simulator", .choices = backends},
+    {"--target", NULL, cli_parse_choice_name, FIELD(target),
+     .help = "whose kernels run; default: the GPU's own, or else sm_90a", .choices = cli_targets},
+    {"--cache-dir", "DIR", cli_parse_text, FIELD(cache_dir),
+     .help = "default: $MXJIT_CACHE_DIR, or else ~/.cache/mxjit"},
+    {"--no-cache", NULL, cli_parse_flag, FIELD(no_cache),
+     .help = "neither read nor write the kernel cache"},
+    {"--no-jit", NULL, cli_parse_flag, FIELD(no_jit), .help = "fail rather than compile"},
+    {"--pack", "FILE", .parse = cli_parse_unsupported},
+    {0},
+};
+
+mxjit_device *cli_open_device(const cli_device_settings *settings) {
+    mxjit_device_options options = {
+        .size = sizeof options,
+        .backend = settings->backend,
+        .target = settings->target,
+        .cache_dir = settings->cache_dir,
+        .flags = (settings->no_cache ? MXJIT_DEVICE_NO_CACHE : 0) |
+                 (settings->no_jit ? MXJIT_DEVICE_NO_JIT : 0),
+    };
+    mxjit_device *device;
+    mxjit_status status = mxjit_device_open(&options, &device);
+    if (status == MXJIT_NO_DEVICE && options.backend == MXJIT_BACKEND_AUTO) {
+        cli_note("using the simulator, since there is no GPU (%s)", mxjit_last_error());
+        options.backend = MXJIT_BACKEND_SIM;
+        status = mxjit_device_open(&options, &device);
+    }
+    cli_must(status);
+    return device;
+}
+
+mxjit_device_info cli_describe_device(const mxjit_device *device) {
+    mxjit_device_info info = {.size = sizeof info};
+    cli_must(mxjit_device_describe(device, &info));
+    return info;
+}
+
+const char *cli_backend_name(mxjit_backend backend) {
+    for (const cli_choice *choice = backends; choice->name; choice++)
+        if (choice->value == (int)backend)
+            return choice->name;
+    return "offline";
+}
+
+void *cli_upload(mxjit_device *device, const void *data, size_t bytes) {
+    if (!data || bytes == 0)
+        return NULL;
+    void *memory;
+    cli_must(mxjit_alloc(device, bytes, &memory));
+    cli_must(mxjit_upload(device, memory, data, bytes));
+    return memory;
+}

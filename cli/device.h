@@ -1,0 +1,29 @@
+/* Choosing a device on the command line, and putting data on it. */
+#ifndef CLI_DEVICE_H
+#define CLI_DEVICE_H
+
+#include "cli/options.h"
+
+typedef struct {
+    mxjit_backend backend;
+    const char *target;
+    const char *cache_dir;
+    bool no_cache;
+    bool no_jit;
+} cli_device_settings;
+
+extern const cli_option cli_device_options[];
+extern const cli_choice cli_targets[];
+
+/* Where "auto" finds no GPU, says so and takes the simulator. */
+mxjit_device *cli_open_device(const cli_device_settings *settings);
+
+mxjit_device_info cli_describe_device(const mxjit_device *device);
+
+/* As --device spells it. */
+const char *cli_backend_name(mxjit_backend backend);
+
+/* Device memory for mxjit_free, holding `data`. NULL if there is nothing to hold. */
+void *cli_upload(mxjit_device *device, const void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,164 @@
+/* Parsing options, and describing them for --help. */
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/console.h"
+
+enum { LIST_BYTES = 256, HELP_COLUMN = 28, LAST_TYPE = 255 };
+
+static void append(char list[LIST_BYTES], const char *separator, const char *word) {
+    size_t used = strlen(list);
+    snprintf(list + used, LIST_BYTES - used, "%s%s", used ? separator : "", word);
+}
+
+mxjit_type cli_next_format(mxjit_type previous) {
+    for (int type = (int)previous + 1; type <= LAST_TYPE; type++)
+        if (mxjit_type_name((mxjit_type)type) && mxjit_type_block((mxjit_type)type) > 0)
+            return (mxjit_type)type;
+    return MXJIT_NONE;
+}
+
+static void list_choices(const cli_option *option, const char *separator, char list[LIST_BYTES]) {
+    for (const cli_choice *choice = option->choices; choice->name; choice++)
+        if (choice->value != CLI_NOT_SUPPORTED)
+            append(list, separator, choice->name);
+}
+
+/* ---- Values ---- */
+
+bool cli_read_count(const char *text, int64_t *count) {
+    char *end;
+    errno = 0;
+    *count = strtoll(text, &end, 10);
+    return isdigit((unsigned char)text[0]) && *end == '\0' && errno == 0;
+}
+
+void cli_parse_flag(const cli_option *option, const char *text, void *field) {
+    (void)option, (void)text;
+    *(bool *)field = true;
+}
+
+void cli_parse_text(const cli_option *option, const char *text, void *field) {
+    if (text[0] == '\0')
+        cli_bad_usage("%s needs a value", option->name);
+    *(const char **)field = text;
+}
+
+void cli_parse_count(const cli_option *option, const char *text, void *field) {
+    if (!cli_read_count(text, field))
+        cli_bad_usage("%s takes a whole number, not '%s'", option->name, text);
+}
+
+void cli_parse_positive(const cli_option *option, const char *text, void *field) {
+    if (!cli_read_count(text, field) || *(int64_t *)field == 0)
+        cli_bad_usage("%s takes a positive whole number, not '%s'", option->name, text);
+}
+
+static int find_choice(const cli_option *option, const char *text) {
+    char list[LIST_BYTES] = "";
+    list_choices(option, ", ", list);
+    for (const cli_choice *choice = option->choices; choice->name; choice++) {
+        if (strcmp(choice->name, text) != 0)
+            continue;
+        if (choice->value == CLI_NOT_SUPPORTED)
+            cli_fail("%s %s is not supported; this release has %s", option->name, text, list);
+        return choice->value;
+    }
+    cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
+}
+
+void cli_parse_choice(const cli_option *option, const char *text, void *field) {
+    int value = find_choice(option, text);
+    memcpy(field, &value, sizeof value);
+}
+
+void cli_parse_choice_name(const cli_option *option, const char *text, void *field) {
+    find_choice(option, text);
+    *(const char **)field = text;
+}
+
+void cli_parse_format(const cli_option *option, const char *text, void *field) {
+    char list[LIST_BYTES] = "";
+    for (mxjit_type type = cli_next_format(MXJIT_NONE); type; type = cli_next_format(type)) {
+        if (strcmp(mxjit_type_name(type), text) == 0) {
+            *(mxjit_type *)field = type;
+            return;
+        }
+        append(list, ", ", mxjit_type_name(type));
+    }
+    cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
+}
+
+void cli_parse_unsupported(const cli_option *option, const char *text, void *field) {
+    (void)text, (void)field;
+    cli_fail("%s is not supported in this release", option->name);
+}
+
+/* ---- Help ---- */
+
+static void describe_option(const cli_option *option) {
+    char choices[LIST_BYTES] = "";
+    if (!option->value && option->choices)
+        list_choices(option, "|", choices);
+    int width = printf("  %s%s%s %s", option->alias ? option->alias : "", option->alias ? ", " : "",
+                       option->name, option->value ? option->value : choices);
+    if (width + 2 > HELP_COLUMN) {
+        putchar('\n');
+        width = 0;
+    }
+    printf("%*s%s\n", HELP_COLUMN - width, "", option->help);
+}
+
+static _Noreturn void help(const cli_command *command, const cli_group *groups) {
+    printf("mxjit %s: %s\n\nUsage: %s\n", command->name, command->summary, command->usage);
+    for (const cli_group *group = groups; group->title; group++) {
+        printf("\n%s:\n", group->title);
+        for (const cli_option *option = group->options; option->name; option++)
+            if (option->help)
+                describe_option(option);
+    }
+    printf("\n%s", command->details);
+    cli_flush(stdout, "standard output");
+    exit(CLI_DONE);
+}
+
+/* ---- The command line ---- */
+
+static bool is_called(const char *name, const char *argument) {
+    size_t length = strcspn(argument, "=");
+    return name && strlen(name) == length && strncmp(name, argument, length) == 0;
+}
+
+/* Takes "--flag", "--name value" or "--name=value", and returns how many arguments that was. */
+static int take(const cli_option *option, void *settings, char **arguments) {
+    const char *equals = strchr(arguments[0], '=');
+    bool has_value = option->value || option->choices;
+    if (equals && !has_value)
+        cli_bad_usage("%s takes no value", option->name);
+    bool separate = has_value && !equals;
+    if (separate && (!arguments[1] || strncmp(arguments[1], "--", 2) == 0))
+        cli_bad_usage("%s needs a value", arguments[0]);
+    const char *text = equals ? equals + 1 : arguments[separate];
+    option->parse(option, text, (char *)settings + option->offset);
+    return 1 + separate;
+}
+
+static int take_next(const cli_command *command, const cli_group *groups, char **arguments) {
+    for (const cli_group *group = groups; group->title; group++)
+        for (const cli_option *option = group->options; option->name; option++)
+            if (is_called(option->name, arguments[0]) || is_called(option->alias, arguments[0]))
+                return take(option, group->settings, arguments);
+    cli_bad_usage("%s has no option '%s'", command->name, arguments[0]);
+}
+
+void cli_parse(const cli_command *command, const cli_group *groups, char **arguments) {
+    for (char **argument = arguments; *argument; argument++)
+        if (strcmp(*argument, "--help") == 0 || strcmp(*argument, "-h") == 0)
+            help(command, groups);
+    while (*arguments)
+        arguments += take_next(command, groups, arguments);
+}

@@ -1,0 +1,120 @@
+/* Stating a problem on the command line. */
+#include "cli/problem.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/console.h"
+#include "cli/data.h"
+#include "runtime/arithmetic.h"
+
+enum { MAX_SCHEDULE_BYTES = 1 << 20 };
+
+static const cli_choice ops[] = {
+    {"gemm", MXJIT_GEMM}, {"bmm", CLI_NOT_SUPPORTED}, {"moe", CLI_NOT_SUPPORTED}, {0}};
+static const cli_choice acts[] = {{"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {0}};
+static const cli_choice outs[] = {
+    {"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {"f32", MXJIT_F32}, {0}};
+static const cli_choice blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
+static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
+                                           {"tensor", MXJIT_GLOBAL_SCALE_TENSOR},
+                                           {"column", MXJIT_GLOBAL_SCALE_COLUMN},
+                                           {0}};
+
+static void parse_acts(const cli_option *option, const char *text, void *field) {
+    mxjit_type type = mxjit_type_from_name(text);
+    if (type != MXJIT_NONE && mxjit_type_block(type) > 0)
+        cli_fail("--acts %s is not supported; this release has bf16, f16", text);
+    cli_parse_choice(option, text, field);
+}
+
+#define FIELD(name) offsetof(cli_problem_settings, name)
+
+const cli_option cli_problem_options[] = {
+    {"--op", NULL, cli_parse_choice, FIELD(op),
+     .help = "y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N]", .choices = ops},
+    {"--weights", "FORMAT", cli_parse_format, FIELD(weights),
+     .help = "such as mxfp4 or nvfp4; `mxjit info` lists them"},
+    {"--acts", NULL, parse_acts, FIELD(acts), .help = "the type of x; default: bf16",
+     .choices = acts},
+    {"--out", NULL, cli_parse_choice, FIELD(out), .help = "the type of y; default: that of x",
+     .choices = outs},
+    {"--block", NULL, cli_parse_choice, FIELD(block),
+     .help = "weights that share a scale; default: the format's own", .choices = blocks},
+    {"--m", "M", cli_parse_count, FIELD(m), .help = "rows of x and y"},
+    {"--n", "N", cli_parse_positive, FIELD(n), .help = "columns of y"},
+    {"--k", "K", cli_parse_positive, FIELD(k), .help = "columns of x; a multiple of the block"},
+    {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
+    {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
+     .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
+    {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
+     .help = "pick kernels with this script, not the built-in one"},
+    {"--scale-rule", "RULE", .parse = cli_parse_unsupported},
+    {"--activation", "NAME", .parse = cli_parse_unsupported},
+    {"--model", "DIR", .parse = cli_parse_unsupported},
+    {"--layer", "NAME", .parse = cli_parse_unsupported},
+    {0},
+};
+
+void cli_require_weights(const cli_problem_settings *settings) {
+    if (settings->weights == MXJIT_NONE)
+        cli_bad_usage("--weights is missing");
+}
+
+void cli_default_sizes(cli_problem_settings *settings, int64_t m, int64_t n, int64_t k) {
+    settings->m = settings->m == CLI_UNSET ? m : settings->m;
+    settings->n = settings->n == CLI_UNSET ? n : settings->n;
+    settings->k = settings->k == CLI_UNSET ? k : settings->k;
+}
+
+void cli_serve_only(mxjit_problem *problem, int64_t m) {
+    /* Every plan serves M = 0, but a range of 0 would ask for every M. */
+    problem->min_m = problem->max_m = mx_max(m, 1);
+}
+
+mxjit_problem cli_problem(const cli_problem_settings *settings) {
+    mxjit_problem problem = {
+        .size = sizeof problem,
+        .op = settings->op,
+        .weights = settings->weights,
+        .block = settings->block ? settings->block : mxjit_type_block(settings->weights),
+        .x = settings->acts ? settings->acts : MXJIT_BF16,
+        .n = settings->n,
+        .k = settings->k,
+    };
+    problem.y = settings->out ? settings->out : problem.x;
+    problem.bias = settings->bias ? problem.y : MXJIT_NONE;
+    if (settings->global_scale != CLI_UNSET)
+        problem.global_scale = (mxjit_global_scale)settings->global_scale;
+    else if (cli_has_float_scales(settings->weights))
+        problem.global_scale = MXJIT_GLOBAL_SCALE_TENSOR;
+    if (settings->m != CLI_UNSET)
+        cli_serve_only(&problem, settings->m);
+    return problem;
+}
+
+static char *read_schedule(const char *path) {
+    FILE *file = cli_open(path, "r");
+    char *text = cli_allocate(MAX_SCHEDULE_BYTES + 2, 1);
+    size_t bytes = fread(text, 1, MAX_SCHEDULE_BYTES + 1, file);
+    if (ferror(file))
+        cli_fail("cannot read %s: %s", path, strerror(errno));
+    if (bytes > MAX_SCHEDULE_BYTES)
+        cli_fail("%s is too long for a schedule; the limit is %d bytes", path, MAX_SCHEDULE_BYTES);
+    if (strlen(text) != bytes)
+        cli_fail("%s is not Lua source: it holds a zero byte", path);
+    fclose(file);
+    return text;
+}
+
+mxjit_plan_options cli_plan_options(const cli_problem_settings *settings) {
+    const char *path = settings->schedule_path;
+    return (mxjit_plan_options){.size = sizeof(mxjit_plan_options),
+                                .schedule = path ? read_schedule(path) : NULL,
+                                .schedule_name = path};
+}
+
+void cli_free_plan_options(mxjit_plan_options *options) {
+    free((char *)options->schedule);
+}

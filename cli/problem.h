@@ -1,0 +1,39 @@
+/* Stating a problem on the command line. */
+#ifndef CLI_PROBLEM_H
+#define CLI_PROBLEM_H
+
+#include "cli/options.h"
+
+enum { CLI_UNSET = -1 };
+
+typedef struct {
+    mxjit_op op;
+    mxjit_type weights;
+    mxjit_type acts;
+    mxjit_type out;
+    int block;
+    int global_scale; /* mxjit_global_scale, or CLI_UNSET */
+    bool bias;
+    int64_t m, n, k; /* or CLI_UNSET */
+    const char *schedule_path;
+} cli_problem_settings;
+
+#define CLI_NO_PROBLEM {.global_scale = CLI_UNSET, .m = CLI_UNSET, .n = CLI_UNSET, .k = CLI_UNSET}
+
+extern const cli_option cli_problem_options[];
+
+void cli_require_weights(const cli_problem_settings *settings);
+
+/* Fills in the sizes that the user left out. */
+void cli_default_sizes(cli_problem_settings *settings, int64_t m, int64_t n, int64_t k);
+
+/* The problem, with its types and block spelt out. If M is set, it is the only one served. */
+mxjit_problem cli_problem(const cli_problem_settings *settings);
+
+void cli_serve_only(mxjit_problem *problem, int64_t m);
+
+/* Reads the schedule, if there is one. */
+mxjit_plan_options cli_plan_options(const cli_problem_settings *settings);
+void cli_free_plan_options(mxjit_plan_options *options);
+
+#endif

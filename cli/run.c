@@ -1,0 +1,131 @@
+/* mxjit run: computes one product, on random data or on the user's tensors. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/device.h"
+#include "cli/gemm.h"
+
+typedef struct {
+    cli_problem_settings problem;
+    cli_device_settings device;
+    const char *input;
+    const char *output;
+    int64_t seed;
+    bool check;
+    bool json;
+} run_settings;
+
+#define FIELD(name) offsetof(run_settings, name)
+
+static const cli_option options[] = {
+    {"--check", NULL, cli_parse_flag, FIELD(check),
+     .help = "compare every element with the fp64 reference"},
+    {"--input", "FILE", cli_parse_text, FIELD(input),
+     .help = "take tensors, types and sizes from this safetensors file"},
+    {"--output", "FILE", cli_parse_text, FIELD(output), .alias = "-o",
+     .help = "write y to this safetensors file"},
+    {"--seed", "S", cli_parse_count, FIELD(seed), .help = "of the random data; default: 0"},
+    {"--json", NULL, cli_parse_flag, FIELD(json), .help = "report as one JSON object"},
+    {0},
+};
+
+static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
+                       const mxjit_check_report *check) {
+    const mxjit_problem *problem = &gemm->problem;
+    printf("gemm: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64 "\n",
+           mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
+           mxjit_type_name(problem->y), gemm->m, problem->n, problem->k);
+    printf("device: %s (%s); kernels compiled: %" PRId64 "\n", device->name, device->target,
+           device->compiled);
+    if (check)
+        printf("check: %s; %" PRId64 " of %" PRId64
+               " elements are wrong, and the worst error is %.2g of its bound\n",
+               check->wrong ? "FAILED" : "passed", check->wrong, check->checked, check->worst);
+}
+
+static void print_json(const cli_gemm *gemm, const mxjit_device_info *device,
+                       const mxjit_check_report *check) {
+    const mxjit_problem *problem = &gemm->problem;
+    json_t *verdict = NULL;
+    if (check)
+        verdict = json_pack("{s:b, s:I, s:I, s:o}", "passed", check->wrong == 0, "checked",
+                            (json_int_t)check->checked, "wrong", (json_int_t)check->wrong, "worst",
+                            isfinite(check->worst) ? json_real(check->worst) : json_null());
+    json_t *report = json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:I, s:o*}", //
+                               "device", cli_backend_name(device->backend),                //
+                               "target", device->target,                                   //
+                               "compiled", (json_int_t)device->compiled,                   //
+                               "op", "gemm",                                               //
+                               "weights", mxjit_type_name(problem->weights),               //
+                               "acts", mxjit_type_name(problem->x),                        //
+                               "out", mxjit_type_name(problem->y),                         //
+                               "m", (json_int_t)gemm->m,                                   //
+                               "n", (json_int_t)problem->n,                                //
+                               "k", (json_int_t)problem->k,                                //
+                               "check", verdict);
+    cli_print_json(report);
+}
+
+static int run_gemm(const run_settings *settings) {
+    cli_gemm gemm = settings->input ? cli_gemm_from_file(&settings->problem, settings->input)
+                                    : cli_gemm_from_settings(&settings->problem);
+    mxjit_plan_options schedule = cli_plan_options(&settings->problem);
+    mxjit_device *device = cli_open_device(&settings->device);
+    mxjit_plan *plan;
+    cli_must(mxjit_plan_create(device, &gemm.problem, &schedule, &plan));
+    if (!settings->input)
+        cli_gemm_generate(&gemm, settings->seed);
+    cli_gemm_compute(&gemm, device, plan);
+
+    mxjit_check_report check = {.size = sizeof check};
+    mxjit_status verdict = settings->check ? cli_gemm_check(&gemm, &check) : MXJIT_OK;
+    if (verdict == MXJIT_WRONG_RESULT)
+        cli_note("%s", mxjit_last_error());
+    else
+        cli_must(verdict);
+    if (settings->output && verdict == MXJIT_OK)
+        cli_gemm_save(&gemm, settings->output);
+    mxjit_device_info info = cli_describe_device(device);
+    (settings->json ? print_json : print_text)(&gemm, &info, settings->check ? &check : NULL);
+
+    mxjit_plan_destroy(plan);
+    mxjit_device_close(device);
+    cli_free_plan_options(&schedule);
+    cli_gemm_free(&gemm);
+    return verdict == MXJIT_OK ? CLI_DONE : CLI_FAILED;
+}
+
+static int run(char **arguments) {
+    run_settings settings = {.problem = CLI_NO_PROBLEM};
+    const cli_group groups[] = {{"Problem", cli_problem_options, &settings.problem},
+                                {"Data", options, &settings},
+                                {"Device", cli_device_options, &settings.device},
+                                {0}};
+    cli_parse(&cli_run, groups, arguments);
+    cli_require_weights(&settings.problem);
+    if (!settings.input)
+        cli_default_sizes(&settings.problem, 16, 256, 512);
+    else if (!settings.output && !settings.check)
+        cli_bad_usage("--input needs --output or --check, or else the result is thrown away");
+    return run_gemm(&settings);
+}
+
+const cli_command cli_run = {
+    .name = "run",
+    .summary = "compute a product, on random data or on your tensors",
+    .usage = "mxjit run --weights FORMAT [--m M --n N --k K] [--check] [OPTIONS]\n"
+             "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]",
+    .details = "Random data is Gaussian, and its sizes default to M=16 N=256 K=512.\n"
+               "An input file holds:\n"
+               "  x               [M, K]             BF16 or F16\n"
+               "  w               [N, K * bits / 8]  U8, the first element in the lowest bits\n"
+               "  w_scale         [N, K / block]     U8, or the scales' own 8-bit dtype\n"
+               "  w_global_scale  [1] or [N]         F32 multipliers; optional\n"
+               "  bias            [N]                BF16, F16 or F32; optional\n\n"
+               "Examples:\n"
+               "  mxjit run --weights mxfp4 --m 16 --n 4096 --k 4096 --check\n"
+               "  mxjit run --weights nvfp4 --input layer.safetensors --output y.safetensors\n",
+    .main = run,
+};

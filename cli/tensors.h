@@ -1,0 +1,28 @@
+/* Taking tensors from a user's file. Every refusal names the file and the tensor. */
+#ifndef CLI_TENSORS_H
+#define CLI_TENSORS_H
+
+#include "cli/console.h"
+#include "mxjit_files.h"
+
+typedef struct {
+    const char *path;
+    mxjit_safetensors *file;
+} cli_input;
+
+/* `dtypes` lists the acceptable ones, and ends with NULL. */
+mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const char *const *dtypes);
+
+/* Fails with "FILE: tensor 'w' is U8 [8, 16], but " and the rest. */
+CLI_PRINTF(3)
+_Noreturn void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor,
+                                 const char *format, ...);
+
+/* Mentions the tensors that are not in `used`, which ends with NULL: one may be misspelt. */
+void cli_note_unused(const cli_input *input, const char *const *used);
+
+/* Between plain float types and their dtypes. */
+mxjit_type cli_type_of(const mxjit_tensor *tensor);
+const char *cli_dtype_of(mxjit_type type);
+
+#endif
