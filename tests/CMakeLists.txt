@@ -38,3 +38,14 @@ if(NOT MXJIT_SANITIZE)
                              SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
                              CMAKE="${CMAKE_COMMAND}" CPACK="${CMAKE_CPACK_COMMAND}")
 endif()
+
+# A stand-in for NVIDIA's driver, in a folder where nothing finds it by accident.
+add_library(mock_cuda SHARED mock_cuda/mock_cuda.c)
+set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
+add_dependencies(unit_tests mock_cuda)
+
+find_path(cuda_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(cuda_INCLUDE_DIR)
+  target_include_directories(unit_tests SYSTEM PRIVATE ${cuda_INCLUDE_DIR})
+endif()

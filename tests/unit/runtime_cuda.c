@@ -1,0 +1,177 @@
+/* Devices and the CUDA driver, against a mock of libcuda. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "runtime/device.h"
+#include "tests/unit/runtime_fixture.h"
+
+static void assert_open_refused(const mxjit_device_options *options, mxjit_status status,
+                                const char *words) {
+    mxjit_device *device = (mxjit_device *)&status;
+    ASSERT_REFUSED(mxjit_device_open(options, &device), status, words);
+    ck_assert_ptr_null(device);
+}
+
+#define REFUSES(change, status, words)                                                             \
+    (o = mock_options(), (change), assert_open_refused(&o, status, words))
+
+TEST(opening_refuses_by_name) {
+    mock_cuda *mock = mock_start();
+    mxjit_device_options o;
+    REFUSES(o.size = 0, MXJIT_INVALID_ARGUMENT, "sizeof(mxjit_device_options)");
+    REFUSES(o.flags = 12, MXJIT_INVALID_ARGUMENT, "unknown flags 0xc");
+    REFUSES(o.backend = (mxjit_backend)5, MXJIT_INVALID_ARGUMENT, "5 names no back end");
+    REFUSES(o.ordinal = -1, MXJIT_INVALID_ARGUMENT, "ordinal is -1");
+    REFUSES(o.compute_units = -1, MXJIT_INVALID_ARGUMENT, "compute_units is -1");
+    REFUSES(o.ordinal = MOCK_GPUS, MXJIT_NO_DEVICE, "there is no GPU 2");
+    REFUSES(o.backend = MXJIT_BACKEND_HIP, MXJIT_NO_DEVICE, "HIP");
+    REFUSES(o.target = "sm_80", MXJIT_UNSUPPORTED, "(Mock GPU) runs sm_90a");
+    REFUSES(mock->present = false, MXJIT_NO_DEVICE, "does not start");
+    REFUSES(mock->version = 11080, MXJIT_NO_DEVICE, "CUDA 11.8, but mxjit needs CUDA 12.0");
+    mock_stop(mock);
+}
+
+TEST(a_device_describes_itself) {
+    mock_cuda *mock = mock_start();
+    mxjit_device *device;
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_open(NULL, &device));
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    ck_assert_str_eq(info.name, "Mock GPU");
+    ck_assert_str_eq(info.target, "sm_90a");
+    ck_assert(info.backend == MXJIT_BACKEND_CUDA && info.compiled == 0);
+    ck_assert(info.compute_units == 132 && info.shared_bytes == MOCK_SHARED_BYTES);
+    mxjit_device_close(device);
+
+    mock->major = 8;
+    mock->minor = 9;
+    mxjit_device_options options = mock_options();
+    options.flags = MXJIT_DEVICE_NO_CACHE;
+    options.compute_units = 5;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    ck_assert_str_eq(info.target, "sm_89");
+    ck_assert(info.compute_units == 5 && !info.cache_dir);
+    mxjit_device_close(device);
+    mock_stop(mock);
+}
+
+TEST(a_launch_runs_in_the_callers_context) {
+    sample_plan sample = sample_open(sample_problem());
+    mock_cuda *mock = sample.mock;
+    mxjit_gemm_args args = sample_gemm_args(1);
+    ASSERT_OK(mxjit_gemm(sample.plan, &args));
+    ck_assert_ptr_eq(mock->launches[0].context, &mock->primaries[0]);
+
+    struct CUctx_st second = {.device = 0};
+    mock->push(&second);
+    ASSERT_OK(mxjit_gemm(sample.plan, &args));
+    ck_assert_ptr_eq(mock->launches[1].context, &second);
+
+    second.device = 1;
+    ASSERT_REFUSED(mxjit_gemm(sample.plan, &args), MXJIT_INVALID_ARGUMENT, "on another GPU");
+    ASSERT_OK(mxjit_synchronize(sample.device, NULL));
+    CUcontext current;
+    mock->pop(&current);
+    ck_assert_ptr_eq(current, &second);
+
+    mock->failing = "cuLaunchKernelEx";
+    mock->failure = 719;
+    ASSERT_REFUSED(mxjit_gemm(sample.plan, &args), MXJIT_DEVICE_FAILED, "CUDA error 719");
+    sample_close(sample);
+}
+
+enum { THREADS = 4, LAUNCHES_PER_THREAD = 500 };
+
+static void *plan_and_launch(void *shared) {
+    const sample_plan *sample = shared;
+    mxjit_problem problem = sample_problem();
+    mxjit_gemm_args args = sample_gemm_args(200);
+    mxjit_plan *own;
+    if (mxjit_plan_create(sample->device, &problem, NULL, &own) == MXJIT_OK)
+        for (int i = 0; i < LAUNCHES_PER_THREAD; i++)
+            (void)mxjit_gemm(i % 2 ? own : sample->plan, &args);
+    mxjit_plan_destroy(own);
+    return NULL;
+}
+
+TEST(threads_share_a_device_and_a_plan) {
+    sample_plan sample = sample_open(sample_problem());
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, plan_and_launch, &sample), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    ck_assert(sample.mock->launch_count == THREADS * LAUNCHES_PER_THREAD);
+    sample_close(sample);
+}
+
+TEST(memory_round_trips) {
+    sample_plan sample = sample_open(sample_problem());
+    mxjit_device *device = sample.device;
+    void *memory;
+    char text[8];
+    ASSERT_OK(mxjit_alloc(device, sizeof text, &memory));
+    ASSERT_OK(mxjit_upload(device, memory, "abcdefg", sizeof text));
+    ck_assert(!sample.mock->upload_in_flight);
+    ASSERT_OK(device->driver->fill(device->self, NULL, memory, 'x', 2));
+    ASSERT_OK(device->driver->copy(device->self, NULL, (char *)memory + 4, memory, 3));
+    ASSERT_OK(mxjit_download(device, text, memory, sizeof text));
+    ck_assert_str_eq(text, "xxcdxxc");
+    ASSERT_REFUSED(mxjit_upload(device, memory, NULL, 1), MXJIT_INVALID_ARGUMENT, "source");
+    ASSERT_REFUSED(mxjit_download(device, NULL, memory, 1), MXJIT_INVALID_ARGUMENT, "destination");
+    mxjit_free(device, memory);
+
+    ASSERT_OK(mxjit_alloc(device, 0, &memory));
+    ASSERT_OK(mxjit_upload(device, memory, NULL, 0));
+    mxjit_free(device, memory);
+    sample.mock->failing = "cuMemAlloc_v2";
+    sample.mock->failure = MX_CU_ERROR_OUT_OF_MEMORY;
+    ASSERT_REFUSED(mxjit_alloc(device, 99, &memory), MXJIT_OUT_OF_MEMORY, "allocate 99 bytes");
+    sample_close(sample);
+}
+
+TEST(assembling_gives_a_cubin_or_the_log) {
+    sample_plan sample = sample_open(sample_problem());
+    const mx_driver *driver = sample.device->driver;
+    void *self = sample.device->self;
+    sample.mock->capturing = true;
+    mx_bytes binary;
+    ASSERT_OK(driver->assemble(self, ".entry k", &binary));
+    ck_assert(binary.size == sizeof(mock_cubin) && ((mock_cubin *)binary.data)->parameters == 1);
+    ck_assert_uint_eq(sample.mock->jit_target, MX_CU_COMPUTE_ACCELERATED_TARGET_BASE + 90);
+    ck_assert(!sample.mock->capture_spoilt);
+    free(binary.data);
+
+    static const char whole_program[] = ".entry k { setmaxnreg }";
+    ASSERT_OK(driver->assemble(self, whole_program, &binary));
+    ck_assert_uint_eq(binary.size, sizeof whole_program);
+    ck_assert_str_eq(binary.data, whole_program);
+    free(binary.data);
+
+    ASSERT_REFUSED(driver->assemble(self, "rubbish", &binary), MXJIT_COMPILE_FAILED,
+                   "line 1: cannot parse rubbish");
+    sample.mock->failing = "cuLinkAddData_v2";
+    sample.mock->failure = MX_CU_ERROR_UNSUPPORTED_PTX_VERSION;
+    ASSERT_REFUSED(driver->assemble(self, ".entry k", &binary), MXJIT_UNSUPPORTED, "too old");
+    sample_close(sample);
+}
+
+TEST(a_replay_is_timed_by_events) {
+    sample_plan sample = sample_open(sample_problem());
+    const mx_driver *driver = sample.device->driver;
+    void *self = sample.device->self;
+    mxjit_gemm_args args = sample_gemm_args(17);
+    void *graph;
+    ASSERT_OK(driver->create_stream(self, &args.stream));
+    ASSERT_OK(driver->begin_capture(self, args.stream));
+    ASSERT_OK(mxjit_gemm(sample.plan, &args));
+    ASSERT_OK(driver->end_capture(self, args.stream, &graph));
+    double microseconds;
+    ASSERT_OK(driver->replay(self, args.stream, graph, NULL));
+    ASSERT_OK(driver->replay(self, args.stream, graph, &microseconds));
+    ck_assert_double_eq(microseconds, 1000);
+    driver->destroy_graph(self, graph);
+    driver->destroy_stream(self, args.stream);
+    sample_close(sample);
+}
