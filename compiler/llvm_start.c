@@ -1,5 +1,6 @@
 #include "compiler/llvm_start.h"
 
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <pthread.h>
 
@@ -10,6 +11,8 @@ static void register_back_ends(void) {
     LLVMInitializeNVPTXAsmPrinter();
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
+    /* 32-bit pointers into shared memory. This LLVM is ours alone, so its options are too. */
+    LLVMParseCommandLineOptions(2, (const char *const[]){"mxjit", "-nvptx-short-ptr"}, NULL);
 }
 
 void mx_llvm_start(void) {

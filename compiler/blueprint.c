@@ -1,0 +1,171 @@
+#include "compiler/blueprint.h"
+
+#include "compiler/nvidia.h"
+#include "runtime/arithmetic.h"
+#include "runtime/status.h"
+
+#define REQUIRE(condition, ...)                                                                    \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return MX_FAIL(MXJIT_BAD_SCHEDULE, __VA_ARGS__);                                       \
+    } while (0)
+
+/* Registers are granted in steps, and addresses and counters take about this many. */
+enum { REGISTER_STEP = 8, BOOKKEEPING_REGISTERS = 20 };
+
+/* What each thread may have when `warps` warps of every resident block share the unit. */
+static int equal_share(const mx_blueprint *b, int warps) {
+    const mx_target *target = b->target;
+    int64_t per_scheduler = mx_ceil_div((int64_t)warps * b->config.occupancy, target->schedulers);
+    int64_t share = target->registers_per_scheduler_lane / per_scheduler;
+    return (int)mx_min(share / REGISTER_STEP * REGISTER_STEP, target->registers_per_thread);
+}
+
+/* The least that a computing thread needs, with so many chunks packed and so many decoded. */
+static int registers_needed(const mx_blueprint *b, int packed, int decoded) {
+    const mx_packing *p = &b->packing;
+    return b->warp_strips * b->strip_sums + packed * (p->code_words + p->scale_words) +
+           decoded * p->lane_pairs + BOOKKEEPING_REGISTERS;
+}
+
+static mxjit_status check_registers(const mx_blueprint *b, int needed) {
+    int sums = b->warp_strips * b->strip_sums;
+    REQUIRE(sums <= MX_MAX_SUMS, "a thread would hold %d sums, and the limit is %d", sums,
+            MX_MAX_SUMS);
+    REQUIRE(needed <= b->resources.registers,
+            "a thread needs about %d registers, and %d warps at occupancy %d leave it %d", needed,
+            b->config.warps, b->config.occupancy, b->resources.registers);
+    return MXJIT_OK;
+}
+
+static mxjit_status configure_direct(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    REQUIRE(c->tile_k == MX_CHUNK_K, "the direct loop needs tile_k = %d", MX_CHUNK_K);
+    REQUIRE(c->split_k == 1, "the direct loop splits K among its warps, and needs split_k = 1");
+    REQUIRE(c->loader != MX_LOADER_TMA, "the direct loop loads x with its own threads");
+    REQUIRE(c->stages <= MX_MAX_DIRECT_STAGES, "the direct loop has at most %d stages",
+            MX_MAX_DIRECT_STAGES);
+    REQUIRE(c->tile_m <= MX_MAX_DIRECT_TOKENS, "the direct loop needs tile_m <= %d",
+            MX_MAX_DIRECT_TOKENS);
+    c->loader = MX_LOADER_THREADS;
+
+    b->warp_strips = b->tile_strips;
+    int sum_bytes = b->warp_strips * b->strip_sums * b->packing.lanes * 4;
+    b->direct.warp_bytes =
+        (int)mx_round_up(mx_max((int64_t)c->stages * b->x_chunk_bytes, sum_bytes), 1024);
+    b->resources = (mx_resources){
+        .threads = c->warps * b->packing.lanes,
+        .shared_bytes = c->warps * b->direct.warp_bytes,
+        .registers = equal_share(b, c->warps),
+    };
+    return check_registers(b, registers_needed(b, c->stages * b->warp_strips, 0) + b->strip_sums);
+}
+
+/* Where equal shares are tight, the producers fill a warpgroup and give most of theirs away. */
+static void share_registers(mx_blueprint *b, int needed) {
+    enum { COMFORT = 24 };
+    const mx_config *c = &b->config;
+    bool by_threads = c->loader == MX_LOADER_THREADS;
+    b->specialized.x_warps = by_threads ? MX_WARPGROUP_WARPS - 1 : 1;
+    int warps = c->warps + 1 + b->specialized.x_warps;
+    b->resources.registers = equal_share(b, warps);
+
+    int producer = by_threads ? 56 : 32;
+    int all_warps = c->warps + MX_WARPGROUP_WARPS;
+    int pool = equal_share(b, all_warps) * all_warps - producer * MX_WARPGROUP_WARPS;
+    int consumer = (int)mx_min(pool / c->warps, b->target->registers_per_thread);
+    consumer = consumer / REGISTER_STEP * REGISTER_STEP;
+    if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers) {
+        b->specialized.producer_registers = producer;
+        b->resources.registers = consumer;
+        warps = all_warps;
+    }
+    b->resources.threads = warps * b->packing.lanes;
+}
+
+static mxjit_status configure_specialized(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    bool unaligned = b->problem.flags & MXJIT_PROBLEM_UNALIGNED;
+    REQUIRE(b->target->has_copy_engine && b->target->has_warpgroup_mma,
+            "%s cannot run the specialized loop", b->target->name);
+    REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
+            MX_WARPGROUP_WARPS, c->warps);
+    REQUIRE(b->tile_strips % c->warps == 0, "with %d warps tile_n must be a multiple of %d, not %d",
+            c->warps, c->warps * p->mma.rows, c->tile_n);
+    REQUIRE(b->step_chunks <= p->chunks, "tile_k is %d, but K is only %lld", c->tile_k,
+            (long long)b->problem.k);
+    REQUIRE(c->stages >= 2, "the specialized loop needs at least 2 stages");
+    REQUIRE(!unaligned || c->loader != MX_LOADER_TMA, "TMA cannot read unaligned rows of x");
+    if (c->loader == MX_LOADER_AUTO)
+        c->loader = unaligned ? MX_LOADER_THREADS : MX_LOADER_TMA;
+
+    b->warp_strips = b->tile_strips / c->warps;
+    int needed = registers_needed(b, 2, 2);
+    share_registers(b, needed);
+    b->specialized.x_stage_bytes = b->step_chunks * b->x_chunk_bytes;
+    b->specialized.weight_stage_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
+    b->specialized.weights_offset = c->stages * b->specialized.x_stage_bytes;
+    b->specialized.barriers_offset =
+        b->specialized.weights_offset + c->stages * b->specialized.weight_stage_bytes;
+    b->resources.shared_bytes = b->specialized.barriers_offset + 2 * c->stages * NV_BARRIER_BYTES;
+    return check_registers(b, needed);
+}
+
+static mxjit_status check_residency(const mx_device_facts *device, const mx_blueprint *b) {
+    const mx_resources *r = &b->resources;
+    int occupancy = b->config.occupancy;
+    int reserved = b->target->shared_bytes_reserved;
+    int room = (device->shared_bytes + reserved) / occupancy - reserved;
+    REQUIRE(b->warp_strips <= MX_MAX_WARP_STRIPS, "a warp would have %d rows, and the limit is %d",
+            b->warp_strips * b->packing.mma.rows, MX_MAX_WARP_STRIPS * b->packing.mma.rows);
+    REQUIRE(r->threads <= 1024, "a block would have %d threads, and the limit is 1024", r->threads);
+    REQUIRE(r->threads / b->packing.lanes * occupancy <= b->target->warps_per_unit,
+            "%d blocks of %d threads do not fit on one compute unit", occupancy, r->threads);
+    REQUIRE(r->shared_bytes <= room,
+            "a block needs %d bytes of shared memory, and at occupancy %d the device has %d",
+            r->shared_bytes, occupancy, room);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
+                                mx_blueprint *blueprint) {
+    *blueprint = (mx_blueprint){.problem = *problem};
+    MX_TRY(mx_target_find(device->target, &blueprint->target));
+    return mx_packing_plan(blueprint->target, problem, &blueprint->packing);
+}
+
+mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
+                                    mx_blueprint *blueprint) {
+    mx_blueprint *b = blueprint;
+    const mx_mma *mma = &b->packing.mma;
+    REQUIRE(config->tile_m % mma->tokens == 0, "tile_m must be a multiple of %d, not %d",
+            mma->tokens, config->tile_m);
+    REQUIRE(config->tile_n % mma->rows == 0, "tile_n must be a multiple of %d, not %d", mma->rows,
+            config->tile_n);
+    REQUIRE(config->tile_k % MX_CHUNK_K == 0, "tile_k must be a multiple of %d, not %d", MX_CHUNK_K,
+            config->tile_k);
+    REQUIRE(mx_is_power_of_two(config->swizzle), "swizzle must be 32, 64 or 128, not %d",
+            config->swizzle);
+
+    REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
+
+    b->config = *config;
+    b->tile_strips = config->tile_n / mma->rows;
+    b->token_groups = config->tile_m / mma->tokens;
+    b->strip_sums = b->token_groups * mma->sums.elements;
+    b->step_chunks = config->tile_k / MX_CHUNK_K;
+    b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
+    b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
+    MX_TRY(config->loop == MX_LOOP_DIRECT ? configure_direct(b) : configure_specialized(b));
+    return check_residency(device, b);
+}
+
+mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,
+                             const mx_config *config, mx_resources *resources) {
+    mx_blueprint blueprint;
+    MX_TRY(mx_blueprint_start(device, problem, &blueprint));
+    MX_TRY(mx_blueprint_configure(device, config, &blueprint));
+    *resources = blueprint.resources;
+    return MXJIT_OK;
+}

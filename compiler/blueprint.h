@@ -1,0 +1,56 @@
+/* A blueprint: a legal configuration, with everything that follows from it. Templates read it, and
+ * decide nothing that could fail. */
+#ifndef MX_BLUEPRINT_H
+#define MX_BLUEPRINT_H
+
+#include "compiler/legality.h"
+#include "compiler/packing.h"
+
+enum {
+    MX_WARPGROUP_WARPS = 4,
+    MX_X_ROW_BYTES = MX_CHUNK_K * 2, /* one token's share of a chunk */
+    MX_MAX_WARP_STRIPS = 8,
+    MX_MAX_STEP_CHUNKS = 8,
+    MX_MAX_DIRECT_TOKENS = 64,
+    MX_MAX_SUMS = 192,       /* accumulators in one thread */
+    MX_MAX_DIRECT_STAGES = 8 /* they live in registers */
+};
+
+typedef struct {
+    const mx_target *target;
+    mxjit_problem problem;
+    mx_packing packing;
+
+    mx_config config; /* its loader is never MX_LOADER_AUTO */
+    mx_resources resources;
+    int tile_strips;
+    int warp_strips;  /* strips that one warp multiplies */
+    int token_groups; /* matrix instructions side by side in a tile */
+    int strip_sums;   /* accumulators that a thread has for each of its strips */
+    int step_chunks;  /* chunks in one step along K */
+    int steps;
+    int x_chunk_bytes;
+
+    struct {
+        int warp_bytes; /* shared memory: first the warp's x, and then its sums */
+    } direct;
+
+    struct {
+        int x_warps; /* after the consumers comes one warp for the weights, and then these */
+        int producer_registers; /* 0 if the roles keep equal shares */
+        int x_stage_bytes;
+        int weight_stage_bytes;
+        int weights_offset;
+        int barriers_offset;
+    } specialized;
+} mx_blueprint;
+
+/* Fills in the target, the problem and the packing, which are all that a repack needs. */
+mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
+                                mx_blueprint *blueprint);
+
+/* Fills in the rest, or gives MXJIT_BAD_SCHEDULE and the reason. */
+mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
+                                    mx_blueprint *blueprint);
+
+#endif

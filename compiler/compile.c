@@ -1,0 +1,119 @@
+#include "compiler/compile.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "compiler/lower.h"
+#include "runtime/cache.h"
+#include "runtime/problem.h"
+#include "runtime/status.h"
+
+static mx_binary_kind loaded_kind(const mxjit_device *device) {
+    return device->driver ? device->driver->loads : MX_LOADS_NATIVE;
+}
+
+/* All that the repack depends on, so that problems which differ in the rest share one. */
+static mxjit_problem as_the_repack_sees_it(const mxjit_problem *problem) {
+    return (mxjit_problem){.weights = problem->weights,
+                           .block = problem->block,
+                           .x = problem->x,
+                           .y = problem->x,
+                           .n = problem->n,
+                           .k = problem->k};
+}
+
+static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
+    const mxjit_problem *problem = &job->blueprint.problem;
+    mx_kernel *kernel = job->kernel;
+    (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s_%s_n%lld_k%lld", role,
+                   mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
+                   (long long)problem->n, (long long)problem->k);
+
+    char problem_text[MX_PROBLEM_TEXT_BYTES];
+    char description[MX_NAME_BYTES + MX_PROBLEM_TEXT_BYTES + MX_SCHEDULE_BYTES + 64];
+    mx_problem_describe(problem, problem_text);
+    (void)snprintf(description, sizeof description, "kernel %s %d %s %s %s", device->facts.target,
+                   (int)loaded_kind(device), kernel->name, problem_text, kernel->schedule);
+    kernel->key = mx_cache_key(description);
+}
+
+mxjit_status mx_job_open(const mxjit_device *device, const mxjit_problem *problem,
+                         const mx_config *config, mx_kernel *kernel, mx_job *job) {
+    static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
+                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop};
+    *kernel = (mx_kernel){0};
+    job->kernel = kernel;
+    job->emit = config ? loops[config->loop] : mx_emit_repack;
+    mxjit_problem seen = config ? *problem : as_the_repack_sees_it(problem);
+    MX_TRY(mx_blueprint_start(&device->facts, &seen, &job->blueprint));
+
+    char role[32] = "repack";
+    if (config) {
+        MX_TRY(mx_blueprint_configure(&device->facts, config, &job->blueprint));
+        mx_config_describe(&job->blueprint.config, kernel->schedule);
+        (void)snprintf(role, sizeof role, "gemm_%dx%dx%d", config->tile_m, config->tile_n,
+                       config->tile_k);
+    }
+    name_kernel(device, job, role);
+    return MXJIT_OK;
+}
+
+static mxjit_status generate(const mx_job *job, mx_lowered form, mx_bytes *code) {
+    mx_ir ir;
+    mx_ir_open(&ir, job->blueprint.target);
+    job->emit(&ir, &job->blueprint);
+    job->kernel->recipe = ir.recipe;
+    mxjit_status status = mx_ir_finish(&ir, job->kernel->name);
+    if (status == MXJIT_OK)
+        status = mx_lower(&ir, form, code);
+    mx_ir_close(&ir);
+    return status;
+}
+
+static bool driver_accepts(const mxjit_device *device, const mx_job *job, mx_bytes binary) {
+    mx_kernel trial = *job->kernel;
+    trial.binary = binary;
+    void *function = NULL;
+    if (device->driver->load(device->self, &trial, &function) != MXJIT_OK)
+        return false;
+    device->driver->unload(device->self, function);
+    return true;
+}
+
+/* The toolkit goes first, since a driver cannot hand every kernel back as a binary. But it may be
+ * missing, or too old for the code, or too new for the driver. */
+static mxjit_status assemble(const mxjit_device *device, const mx_job *job, const char *assembly,
+                             mx_bytes *binary) {
+    const mx_target *target = job->blueprint.target;
+    mx_bytes from_toolkit = {0};
+    mxjit_status status = target->isa->assemble(target->name, assembly, &from_toolkit);
+    if (!device->driver || !device->driver->assemble ||
+        (status == MXJIT_OK && driver_accepts(device, job, from_toolkit))) {
+        *binary = from_toolkit;
+        return status;
+    }
+    free(from_toolkit.data);
+    return device->driver->assemble(device->self, assembly, binary);
+}
+
+static mxjit_status generate_binary(const mxjit_device *device, const mx_job *job,
+                                    mx_bytes *binary) {
+    mx_bytes assembly;
+    MX_TRY(generate(job, MX_ASSEMBLY, &assembly));
+    mxjit_status status = assemble(device, job, assembly.data, binary);
+    free(assembly.data);
+    return status;
+}
+
+mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_code kind,
+                         mx_bytes *code) {
+    if (kind == MXJIT_CODE_BINARY)
+        return generate_binary(device, job, code);
+    return generate(job, kind == MXJIT_CODE_LLVM ? MX_IR_TEXT : MX_ASSEMBLY, code);
+}
+
+mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
+    if (loaded_kind(device) == MX_LOADS_IR)
+        return generate(job, MX_IR_BITCODE, &job->kernel->binary);
+    return generate_binary(device, job, &job->kernel->binary);
+}

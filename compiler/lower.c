@@ -1,0 +1,99 @@
+#include "compiler/lower.h"
+
+#include <llvm-c/BitWriter.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/status.h"
+
+/* Templates have already unrolled and specialized, so tidying up is all that is left. */
+static const char passes[] =
+    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),early-cse,instcombine<no-verify-fixpoint>,adce,simplifycfg)";
+
+static mxjit_status llvm_failed(const char *stage, char *message) {
+    mxjit_status status = MX_FAIL(MXJIT_COMPILE_FAILED, "LLVM could not %s: %s", stage, message);
+    LLVMDisposeMessage(message);
+    return status;
+}
+
+static mxjit_status copy_out(const char *data, size_t size, mx_bytes *code) {
+    char *copy = malloc(size + 1);
+    if (!copy)
+        return MX_OUT_OF_MEMORY();
+    memcpy(copy, data, size);
+    copy[size] = '\0';
+    *code = (mx_bytes){copy, size};
+    return MXJIT_OK;
+}
+
+static mxjit_status take_buffer(LLVMMemoryBufferRef buffer, mx_bytes *code) {
+    mxjit_status status = copy_out(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), code);
+    LLVMDisposeMemoryBuffer(buffer);
+    return status;
+}
+
+static mxjit_status optimize(mx_ir *ir, LLVMTargetMachineRef machine) {
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMSetModuleDataLayout(ir->module, layout);
+    LLVMDisposeTargetData(layout);
+
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMErrorRef error = LLVMRunPasses(ir->module, passes, machine, options);
+    LLVMDisposePassBuilderOptions(options);
+    if (!error)
+        return MXJIT_OK;
+    char *message = LLVMGetErrorMessage(error);
+    mxjit_status status = MX_FAIL(MXJIT_COMPILE_FAILED, "LLVM could not optimize: %s", message);
+    LLVMDisposeErrorMessage(message);
+    return status;
+}
+
+/* Without a handler, LLVM prints an error in code generation and exits. */
+static void keep_first_error(LLVMDiagnosticInfoRef diagnostic, void *first_error) {
+    char **message = (char **)first_error;
+    if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError && !*message)
+        *message = LLVMGetDiagInfoDescription(diagnostic);
+}
+
+static mxjit_status generate_assembly(mx_ir *ir, LLVMTargetMachineRef machine, mx_bytes *code) {
+    char *message = NULL;
+    LLVMMemoryBufferRef buffer = NULL;
+    LLVMContextSetDiagnosticHandler(ir->context, keep_first_error, (void *)&message);
+    LLVMTargetMachineEmitToMemoryBuffer(machine, ir->module, LLVMAssemblyFile, &message, &buffer);
+    LLVMContextSetDiagnosticHandler(ir->context, NULL, NULL);
+    if (!message)
+        return take_buffer(buffer, code);
+    LLVMDisposeMemoryBuffer(buffer);
+    return llvm_failed("generate code", message);
+}
+
+static mxjit_status write_out(mx_ir *ir, LLVMTargetMachineRef machine, mx_lowered form,
+                              mx_bytes *code) {
+    if (form == MX_ASSEMBLY)
+        return generate_assembly(ir, machine, code);
+    if (form == MX_IR_BITCODE)
+        return take_buffer(LLVMWriteBitcodeToMemoryBuffer(ir->module), code);
+    char *text = LLVMPrintModuleToString(ir->module);
+    mxjit_status status = copy_out(text, strlen(text), code);
+    LLVMDisposeMessage(text);
+    return status;
+}
+
+mxjit_status mx_lower(mx_ir *ir, mx_lowered form, mx_bytes *code) {
+    const mx_target *target = ir->target;
+    LLVMTargetRef back_end = NULL;
+    char *message = NULL;
+    if (LLVMGetTargetFromTriple(target->isa->triple, &back_end, &message))
+        return llvm_failed("find the back end", message);
+    LLVMTargetMachineRef machine =
+        LLVMCreateTargetMachine(back_end, target->isa->triple, target->name, target->features,
+                                LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault);
+    mxjit_status status = optimize(ir, machine);
+    if (status == MXJIT_OK)
+        status = write_out(ir, machine, form, code);
+    LLVMDisposeTargetMachine(machine);
+    return status;
+}

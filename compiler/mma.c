@@ -1,0 +1,90 @@
+#include "compiler/mma.h"
+
+#include "compiler/nvidia.h"
+#include "runtime/arithmetic.h"
+
+/* PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type". Each warp of a wgmma
+ * m64nNk16 holds its 16 rows in the same way, with the sums repeated along N. */
+const mx_mma mx_mma_m16n8k16 = {
+    .rows = 16,
+    .tokens = 8,
+    .depth = 16,
+    .weights = {8, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}, {0, 8}}},
+    .x = {4, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {0, 8}}},
+    .sums = {4, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}}},
+    .multiply = nv_mma_m16n8k16,
+};
+
+/* The rank of a row bit among those of the sums: first the elements' bits, then the lanes'. */
+static int adjacent_row(const mx_fragment *sums, int row) {
+    int rank = 1;
+    for (int i = 0; i < MX_COUNT(sums->element) + MX_COUNT(sums->lane); i++) {
+        int lane_bit = i - MX_COUNT(sums->element);
+        int bit = lane_bit < 0 ? sums->element[i].row : sums->lane[lane_bit].row;
+        if (bit && bit == row)
+            return rank;
+        if (bit)
+            rank *= 2;
+    }
+    return 0;
+}
+
+static void renumber_rows(mx_fragment *fragment, const mx_fragment *sums) {
+    for (int i = 0; i < MX_COUNT(fragment->lane); i++)
+        fragment->lane[i].row = adjacent_row(sums, fragment->lane[i].row);
+    for (int i = 0; i < MX_COUNT(fragment->element); i++)
+        fragment->element[i].row = adjacent_row(sums, fragment->element[i].row);
+}
+
+mx_mma mx_mma_with_adjacent_rows(const mx_mma *mma) {
+    mx_mma renumbered = *mma;
+    renumber_rows(&renumbered.weights, &mma->sums);
+    renumber_rows(&renumbered.sums, &mma->sums);
+    return renumbered;
+}
+
+mx_coordinate mx_fragment_offset(const mx_fragment *fragment, int element) {
+    mx_coordinate offset = {0, 0};
+    for (int i = 0; i < MX_COUNT(fragment->element); i++) {
+        if (element >> i & 1) {
+            offset.row ^= fragment->element[i].row;
+            offset.column ^= fragment->element[i].column;
+        }
+    }
+    return offset;
+}
+
+int mx_fragment_rows(const mx_fragment *fragment) {
+    int rows = 1;
+    for (int i = 0; i < MX_COUNT(fragment->element); i++)
+        rows *= fragment->element[i].row ? 2 : 1;
+    return rows;
+}
+
+/* Lane bits that move the same distance move together, in one mask and one shift. */
+static value lane_coordinate(const mx_fragment *fragment, value lane, bool row) {
+    enum { FARTHEST = 8 };
+    value coordinate = VALUE(0);
+    for (int distance = -FARTHEST; distance <= FARTHEST; distance++) {
+        int mask = 0;
+        for (int i = 0; i < MX_COUNT(fragment->lane); i++) {
+            int bits = row ? fragment->lane[i].row : fragment->lane[i].column;
+            if (i + distance >= 0 && (bits >> (i + distance) & 1))
+                mask |= 1 << i;
+        }
+        if (mask) {
+            value bits = band(lane, mask);
+            coordinate =
+                bxor(distance < 0 ? shr(bits, -distance) : shl(bits, distance), coordinate);
+        }
+    }
+    return coordinate;
+}
+
+value mx_fragment_row(const mx_fragment *fragment, value lane) {
+    return lane_coordinate(fragment, lane, true);
+}
+
+value mx_fragment_column(const mx_fragment *fragment, value lane) {
+    return lane_coordinate(fragment, lane, false);
+}

@@ -1,0 +1,321 @@
+#include "compiler/nvidia.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "compiler/ir_module.h"
+#include "compiler/nvidia_assembler.h"
+#include "runtime/arithmetic.h"
+
+#define ARGUMENTS(...) MX_COUNT(((value[]){__VA_ARGS__})), ((value[]){__VA_ARGS__})
+
+static const ir_results no_results = {0};
+static const int64_t all_lanes = 0xFFFFFFFF;
+
+typedef struct {
+    char text[2048];
+    size_t length;
+} line;
+
+__attribute__((format(printf, 2, 3))) static void append(line *l, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(l->text + l->length, sizeof l->text - l->length, format, arguments);
+    va_end(arguments);
+    l->length += strlen(l->text + l->length);
+}
+
+/* "{$first, ...}" */
+static void append_operands(line *l, int first, int count) {
+    for (int i = 0; i < count; i++)
+        append(l, "%s$%d", i ? ", " : "{", first + i);
+    append(l, "}");
+}
+
+/* Constraints for results that share registers with the first arguments. */
+static void append_tied(line *l, char kind, int count) {
+    for (int i = 0; i < count; i++)
+        append(l, "=%c,", kind);
+    for (int i = 0; i < count; i++)
+        append(l, "%d,", i);
+}
+
+static value call(mx_ir *ir, const char *name, ir_type type, int count, const value arguments[]) {
+    value result;
+    ir_intrinsic(ir, name, (ir_results){type, 1, &result}, count, arguments);
+    return result;
+}
+
+static void run(mx_ir *ir, const char *name, int count, const value arguments[]) {
+    ir_intrinsic(ir, name, no_results, count, arguments);
+}
+
+/* LLVM describes some waits as touching no memory, and would move loads above them. */
+static void hold_memory_accesses(mx_ir *ir) {
+    ir_assembly(ir, "", "~{memory}", no_results, 0, NULL);
+}
+
+/* ---- Threads and kernels -------------------------------------------------------------------- */
+
+static value thread_index(mx_ir *ir) {
+    return call(ir, "llvm.nvvm.read.ptx.sreg.tid.x", IR_I32, 0, NULL);
+}
+
+static value block_index(mx_ir *ir) {
+    return call(ir, "llvm.nvvm.read.ptx.sreg.ctaid.x", IR_I32, 0, NULL);
+}
+
+static void sync_block(mx_ir *ir) {
+    run(ir, "llvm.nvvm.barrier.cta.sync.aligned.all", ARGUMENTS(ir_literal(0)));
+}
+
+static void sync_warp(mx_ir *ir) {
+    run(ir, "llvm.nvvm.bar.warp.sync", ARGUMENTS(ir_literal(all_lanes)));
+}
+
+static value broadcast(value v) {
+    return call(v.ir, "llvm.nvvm.shfl.sync.idx.i32", IR_I32,
+                ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
+}
+
+void nv_await_predecessor(mx_ir *ir) {
+    run(ir, "llvm.nvvm.griddepcontrol.wait", 0, NULL);
+    hold_memory_accesses(ir);
+}
+
+void nv_admit_successor(mx_ir *ir) {
+    run(ir, "llvm.nvvm.griddepcontrol.launch.dependents", 0, NULL);
+}
+
+void nv_shrink_registers(mx_ir *ir, int registers) {
+    run(ir, "llvm.nvvm.setmaxnreg.dec.sync.aligned.u32", ARGUMENTS(ir_literal(registers)));
+}
+
+void nv_grow_registers(mx_ir *ir, int registers) {
+    run(ir, "llvm.nvvm.setmaxnreg.inc.sync.aligned.u32", ARGUMENTS(ir_literal(registers)));
+}
+
+static void annotate(mx_ir *ir, LLVMAttributeIndex index, const char *key, const char *text) {
+    LLVMAddAttributeAtIndex(ir->function, index,
+                            LLVMCreateStringAttribute(ir->context, key, (unsigned)strlen(key), text,
+                                                      (unsigned)strlen(text)));
+}
+
+static void annotate_number(mx_ir *ir, const char *key, int number) {
+    line text = {0};
+    append(&text, "%d", number);
+    annotate(ir, LLVMAttributeFunctionIndex, key, text.text);
+}
+
+static unsigned attribute_kind(const char *name) {
+    return LLVMGetEnumAttributeKindForName(name, strlen(name));
+}
+
+static void mark_kernel(mx_ir *ir) {
+    LLVMSetFunctionCallConv(ir->function, LLVMPTXKernelCallConv);
+    annotate_number(ir, "nvvm.maxntid", ir->recipe.threads);
+    annotate_number(ir, "nvvm.minctasm", ir->occupancy);
+    LLVMTypeRef map = LLVMArrayType2(ir_llvm_type(ir, IR_I8), MX_TENSOR_MAP_BYTES);
+    for (unsigned index = 1; index <= (unsigned)ir->recipe.tensor_map_count; index++) {
+        LLVMAddAttributeAtIndex(ir->function, index,
+                                LLVMCreateTypeAttribute(ir->context, attribute_kind("byval"), map));
+        LLVMAddAttributeAtIndex(ir->function, index,
+                                LLVMCreateEnumAttribute(ir->context, attribute_kind("align"), 64));
+        annotate(ir, index, "nvvm.grid_constant", "");
+    }
+}
+
+/* ---- Barriers and copies -------------------------------------------------------------------- */
+
+void nv_barrier_init(value barrier, int arrivals) {
+    run(barrier.ir, "llvm.nvvm.mbarrier.init.shared", ARGUMENTS(barrier, ir_literal(arrivals)));
+}
+
+void nv_barrier_arrive(value barrier) {
+    call(barrier.ir, "llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", IR_I64,
+         ARGUMENTS(barrier, ir_literal(1)));
+}
+
+void nv_barrier_arrive_expecting(value barrier, int bytes) {
+    call(barrier.ir, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", IR_I64,
+         ARGUMENTS(barrier, ir_literal(bytes)));
+}
+
+void nv_barrier_wait(value barrier, value parity) {
+    mx_ir *ir = barrier.ir;
+    const char *try_wait = "llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta";
+    WHILE (ir, negate(call(ir, try_wait, IR_BOOL, ARGUMENTS(barrier, parity)))) {
+    }
+    hold_memory_accesses(ir);
+}
+
+void nv_fence_async_proxy(mx_ir *ir) {
+    run(ir, "llvm.nvvm.fence.proxy.async.shared_cta", 0, NULL);
+}
+
+/* A block's own shared addresses are valid in its cluster's space as they are. */
+static value in_cluster(value shared) {
+    return reinterpret(reinterpret(shared, IR_I32), IR_CLUSTER);
+}
+
+void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once) {
+    /* What createpolicy gives for evict_first and evict_normal, over a fraction of 1. */
+    mx_ir *ir = to.ir;
+    value policy = pick(read_once, ir_constant(ir, IR_I64, 0x12F0000000000000), 0x1000000000000000);
+    value destination = in_cluster(to);
+    run(ir, "llvm.nvvm.cp.async.bulk.global.to.shared.cluster",
+        ARGUMENTS(destination, barrier, from, ir_literal(bytes), ir_constant(ir, IR_I16, 0), policy,
+                  ir_constant(ir, IR_BOOL, false), ir_constant(ir, IR_BOOL, true)));
+}
+
+void nv_bulk_prefetch(value from, value bytes) {
+    mx_ir *ir = from.ir;
+    run(ir, "llvm.nvvm.cp.async.bulk.prefetch.L2",
+        ARGUMENTS(from, bytes, ir_constant(ir, IR_I64, 0), ir_constant(ir, IR_BOOL, false)));
+}
+
+void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier) {
+    mx_ir *ir = to.ir;
+    value arguments[8 + MX_MAX_TENSOR_RANK] = {in_cluster(to), barrier, map};
+    int count = 3;
+    for (int i = 0; i < rank; i++)
+        arguments[count++] = coordinates[i];
+    arguments[count++] = ir_constant(ir, IR_I16, 0); /* no multicast, cache hint or CTA group */
+    arguments[count++] = ir_constant(ir, IR_I64, 0);
+    arguments[count++] = ir_constant(ir, IR_BOOL, false);
+    arguments[count++] = ir_constant(ir, IR_BOOL, false);
+    arguments[count++] = ir_literal(0);
+    line name = {0};
+    append(&name, "llvm.nvvm.cp.async.bulk.tensor.g2s.tile.%dd", rank);
+    run(ir, name.text, count, arguments);
+}
+
+void nv_tensor_map_prefetch(value map) {
+    run(map.ir, "llvm.nvvm.prefetch.tensormap.p0", ARGUMENTS(map));
+}
+
+void nv_async_copy(value to, value from, value valid) {
+    value bytes = pick(valid, 16, 0);
+    run(to.ir, "llvm.nvvm.cp.async.cg.shared.global.16.s", ARGUMENTS(to, from, bytes));
+}
+
+void nv_async_commit(mx_ir *ir) {
+    run(ir, "llvm.nvvm.cp.async.commit.group", 0, NULL);
+}
+
+void nv_async_wait(mx_ir *ir, int pending) {
+    run(ir, "llvm.nvvm.cp.async.wait.group", ARGUMENTS(ir_literal(pending)));
+}
+
+void nv_async_arrive(value barrier) {
+    run(barrier.ir, "llvm.nvvm.cp.async.mbarrier.arrive.noinc.shared", ARGUMENTS(barrier));
+}
+
+/* Not ld.global.nc, which ptxas may move above the wait for the predecessor. */
+static void load_once(value address, int count, value words[]) {
+    line text = {0};
+    line constraints = {0};
+    append(&text, "ld.global.L1::no_allocate");
+    if (count > 1) {
+        append(&text, ".v%d.b32 ", count);
+        append_operands(&text, 0, count);
+    } else {
+        append(&text, ".b32 $0");
+    }
+    append(&text, ", [$%d];", count);
+    for (int i = 0; i < count; i++)
+        append(&constraints, "=r,");
+    append(&constraints, "l");
+    ir_assembly(address.ir, text.text, constraints.text, (ir_results){IR_I32, count, words},
+                ARGUMENTS(address));
+}
+
+/* ---- Matrix instructions -------------------------------------------------------------------- */
+
+void nv_load_matrices(value row, value words[4]) {
+    ir_intrinsic(row.ir, "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16.p3",
+                 (ir_results){IR_I32, 4, words}, ARGUMENTS(row));
+}
+
+void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]) {
+    value arguments[] = {weights[0], weights[1], weights[2], weights[3], x[0],
+                         x[1],       sums[0],    sums[1],    sums[2],    sums[3]};
+    const char *name = "llvm.nvvm.mma.m16n8k16.row.col.bf16";
+    if (pair == IR_F16X2) {
+        name = "llvm.nvvm.mma.m16n8k16.row.col.f32.f32";
+        for (int i = 0; i < 6; i++)
+            arguments[i] = reinterpret(arguments[i], pair);
+    }
+    ir_intrinsic(x[0].ir, name, (ir_results){IR_F32, 4, sums}, MX_COUNT(arguments), arguments);
+}
+
+value nv_wgmma_descriptor(value x, int swizzle) {
+    /* Addresses and strides count 16 bytes. A swizzled K-major layout ignores the leading stride.
+     */
+    uint64_t stride_of_8_rows = 8U * (unsigned)swizzle / 16;
+    uint64_t mode = 8U - (unsigned)__builtin_ctz((unsigned)swizzle); /* 128: 1, 64: 2, 32: 3 */
+    value address = band(shr(reinterpret(x, IR_I32), 4), 0x3FFF);
+    return bor(convert(address, IR_I64), (int64_t)(mode << 62 | stride_of_8_rows << 32 | 1 << 16));
+}
+
+value nv_wgmma_advance(value descriptor, value bytes) {
+    return add(descriptor, quot(bytes, 16));
+}
+
+void nv_wgmma(ir_type pair, int tokens, const value weights[4], value descriptor, value sums[]) {
+    int count = tokens / 2;
+    const char *type = pair == IR_F16X2 ? "f16" : "bf16";
+    line text = {0};
+    append(&text, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s ", tokens, type, type);
+    append_operands(&text, 0, count);
+    append(&text, ", ");
+    append_operands(&text, 2 * count, 4);
+    append(&text, ", $%d, 1, 1, 1, 0;", 2 * count + 4);
+    line constraints = {0};
+    append_tied(&constraints, 'f', count);
+    append(&constraints, "r,r,r,r,l");
+
+    value arguments[IR_MAX_OPERANDS];
+    memcpy(arguments, sums, sizeof(value) * (size_t)count);
+    memcpy(arguments + count, weights, sizeof(value) * 4);
+    arguments[count + 4] = descriptor;
+    ir_assembly(descriptor.ir, text.text, constraints.text, (ir_results){IR_F32, count, sums},
+                count + 5, arguments);
+}
+
+void nv_wgmma_fence(mx_ir *ir) {
+    run(ir, "llvm.nvvm.wgmma.fence.sync.aligned", 0, NULL);
+}
+
+void nv_wgmma_commit(mx_ir *ir) {
+    run(ir, "llvm.nvvm.wgmma.commit_group.sync.aligned", 0, NULL);
+}
+
+void nv_wgmma_wait(mx_ir *ir, int pending) {
+    run(ir, "llvm.nvvm.wgmma.wait_group.sync.aligned", ARGUMENTS(ir_constant(ir, IR_I64, pending)));
+}
+
+void nv_pin(int count, value values[]) {
+    ir_type type = values[0].type;
+    line constraints = {0};
+    append_tied(&constraints, type == IR_F32 ? 'f' : 'r', count);
+    append(&constraints, "~{memory}");
+    ir_assembly(values[0].ir, "", constraints.text, (ir_results){type, count, values}, count,
+                values);
+}
+
+const mx_isa mx_nvidia = {
+    .triple = "nvptx64-nvidia-cuda",
+    .block_scope = "block",
+    .device_scope = "device",
+    .lanes = 32,
+    .mark_kernel = mark_kernel,
+    .assemble = mx_nvidia_assemble,
+    .thread_index = thread_index,
+    .block_index = block_index,
+    .sync_block = sync_block,
+    .sync_warp = sync_warp,
+    .broadcast = broadcast,
+    .load_once = load_once,
+};

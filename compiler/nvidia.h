@@ -1,0 +1,56 @@
+/* NVIDIA's instructions, one function each. The PTX ISA manual has their contracts. */
+#ifndef MX_NVIDIA_H
+#define MX_NVIDIA_H
+
+#include "compiler/targets.h"
+
+extern const mx_isa mx_nvidia;
+
+/* Programmatic dependent launch. */
+void nv_await_predecessor(mx_ir *ir);
+void nv_admit_successor(mx_ir *ir);
+
+/* A warpgroup gives registers up, or takes those given up. */
+void nv_shrink_registers(mx_ir *ir, int registers);
+void nv_grow_registers(mx_ir *ir, int registers);
+
+/* Barriers of 8 bytes in shared memory. */
+enum { NV_BARRIER_BYTES = 8 };
+void nv_barrier_init(value barrier, int arrivals);
+void nv_barrier_arrive(value barrier);
+void nv_barrier_arrive_expecting(value barrier, int bytes);
+void nv_barrier_wait(value barrier, value parity);
+
+/* Lets the copy engine and wgmma see what ordinary instructions wrote to shared memory. */
+void nv_fence_async_proxy(mx_ir *ir);
+
+/* The copy engine. `read_once` marks the lines as the first to leave L2. */
+void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once);
+void nv_bulk_prefetch(value from, value bytes);
+void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier);
+void nv_tensor_map_prefetch(value map);
+
+/* A thread's own asynchronous copy of 16 bytes, which are zeros unless `valid`. */
+void nv_async_copy(value to, value from, value valid);
+void nv_async_commit(mx_ir *ir);
+void nv_async_wait(mx_ir *ir, int pending);
+void nv_async_arrive(value barrier);
+
+/* Four 8 x 8 matrices of 16-bit elements; each lane names one row. */
+void nv_load_matrices(value row, value words[4]);
+
+void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]);
+
+/* Warpgroup products. x is K-major in shared memory, in rows of `swizzle` bytes. */
+value nv_wgmma_descriptor(value x, int swizzle);
+value nv_wgmma_advance(value descriptor, value bytes);
+void nv_wgmma(ir_type pair, int tokens, const value weights[4], value descriptor, value sums[]);
+void nv_wgmma_fence(mx_ir *ir);
+void nv_wgmma_commit(mx_ir *ir);
+void nv_wgmma_wait(mx_ir *ir, int pending);
+
+/* LLVM does not know that wgmma touches its registers late. This makes the values pass through
+ * here, so that what computes them stays above a fence and what reads them stays below a wait. */
+void nv_pin(int count, value values[]);
+
+#endif

@@ -1,0 +1,88 @@
+#include "compiler/packing.h"
+
+#include "runtime/arithmetic.h"
+#include "runtime/status.h"
+
+static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
+    p->panels = (int)mx_ceil_div(problem->n, MX_PANEL_ROWS);
+    p->strips = p->panels * MX_PANEL_ROWS / p->mma.rows;
+    p->chunks = (int)mx_ceil_div(problem->k, MX_CHUNK_K);
+    p->lane_rows = mx_fragment_rows(&p->mma.weights);
+    p->lane_pairs = p->mma.rows * MX_CHUNK_K / p->lanes / 2;
+    p->code_words = p->lane_pairs * 2 * mx_encoding_bits(p->element) / 32;
+    p->scale_span = (int)mx_min(p->block, MX_CHUNK_K * p->lane_rows / 4);
+    p->scale_words = p->lane_rows * (MX_CHUNK_K / p->scale_span) / 4;
+    p->strip_code_bytes = p->lanes * p->code_words * 4;
+    p->strip_scale_bytes = p->mma.rows * MX_CHUNK_K / p->scale_span;
+    p->chunk_bytes = MX_PANEL_ROWS / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
+    p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
+    p->bytes = p->factors_offset + (int64_t)p->panels * MX_PANEL_ROWS * 4;
+}
+
+/* The multiplier for a scale of 2^e is 2^(e + compute bias - element bias). */
+static void plan_window(mx_packing *p) {
+    const mx_encoding *compute = p->compute;
+    int fraction_bits = p->scale->mantissa_bits;
+    p->stored_bit = (int)mx_min(compute->mantissa_bits - fraction_bits, 7);
+    p->implied_bits = 0x7FFFU >> (p->stored_bit + 8) << (p->stored_bit + 8);
+
+    int lowest_field = (int)mx_max(p->implied_bits >> compute->mantissa_bits, 1);
+    int multiplier_is_stored = lowest_field - 2 * compute->bias + p->element->bias;
+    int last_bit_is_kept =
+        mx_smallest_exponent(compute) - mx_smallest_exponent(p->element) + fraction_bits;
+    int multiplier_is_finite = p->element->bias;
+    int product_is_finite =
+        mx_largest_exponent(compute) - mx_largest_exponent(p->element) - (fraction_bits > 0);
+    p->window.lowest = (int)mx_max(multiplier_is_stored, last_bit_is_kept);
+    p->window.highest = (int)mx_min(multiplier_is_finite, product_is_finite);
+}
+
+static void plan_shifts(mx_packing *p) {
+    int fitting_shift = mx_largest_exponent(p->scale) - p->window.highest;
+    p->may_be_wide = mx_smallest_exponent(p->scale) - fitting_shift < p->window.lowest;
+    /* Shifted products must stay where f32 can sum them. Those of a narrow type always do. With a
+     * type as wide as f32, a shift up could overflow, and a shift down gives up the tiniest. */
+    bool products_fit_f32 = 4 * mx_largest_exponent(p->compute) < 127;
+    if (!p->may_be_wide)
+        p->shifts = (mx_exponents){fitting_shift, fitting_shift};
+    else if (products_fit_f32)
+        p->shifts = (mx_exponents){-126, 126};
+    else
+        p->shifts = (mx_exponents){0, 24};
+}
+
+mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
+                             mx_packing *packing) {
+    const mx_format *format = mx_format_of(problem->weights);
+    *packing = (mx_packing){
+        .element = format->element,
+        .scale = format->scale,
+        .compute = mx_format_of(problem->x)->element,
+        .block = problem->block,
+        .mma = mx_mma_with_adjacent_rows(target->mma),
+        .lanes = target->isa->lanes,
+    };
+    const mx_encoding *element = packing->element;
+    int spare_bits = packing->compute->mantissa_bits - element->mantissa_bits;
+    if (spare_bits <= packing->scale->mantissa_bits)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s weights have more precision than %s", format->name,
+                       packing->compute->name);
+
+    unsigned magnitude = (1U << (element->exponent_bits + element->mantissa_bits)) - 1;
+    packing->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
+    plan_layout(packing, problem);
+    plan_window(packing);
+    plan_shifts(packing);
+    return MXJIT_OK;
+}
+
+mx_coordinate mx_pair_offset(const mx_packing *packing, int pair) {
+    const mx_fragment *weights = &packing->mma.weights;
+    mx_coordinate offset = mx_fragment_offset(weights, 2 * pair % weights->elements);
+    offset.column += 2 * pair / weights->elements * packing->mma.depth;
+    return offset;
+}
+
+int mx_scale_slot(const mx_packing *packing, mx_coordinate offset) {
+    return offset.column / packing->scale_span * packing->lane_rows + offset.row;
+}

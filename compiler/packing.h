@@ -1,0 +1,78 @@
+/* The layout of repacked weights, and the arithmetic that decodes them.
+ *
+ * Layout. A strip is the rows of one matrix instruction, a panel is 64 rows, and a chunk is 64 k of
+ * a panel. A panel's chunks follow one another, and after the last panel comes one f32 factor for
+ * each row. In a chunk come the strips' codes, with each lane's own in pieces of 16 bytes, and then
+ * the strips' scale bytes. Padding decodes to zero. None of this depends on a schedule.
+ *
+ * Decoding. Moving a code's bits into a 16-bit float (bit_moves.h) gives its value times a power
+ * of two, subnormals included. One multiplication, by a multiplier of which the repack stores 8
+ * bits, undoes that power and applies the scale. It is exact for scales within a window of
+ * exponents, so the repack shifts each row's scales into the window, and the row's factor shifts
+ * the sums back.
+ *
+ * If a row's scales spread too far for that, its strip is "wide": its factors are negative, its
+ * scale bytes are left as they came, and it takes the exact path (templates/exact.h). A row with a
+ * NaN in it has a NaN for a factor. */
+#ifndef MX_PACKING_H
+#define MX_PACKING_H
+
+#include "compiler/bit_moves.h"
+#include "compiler/targets.h"
+#include "runtime/formats.h"
+
+enum {
+    MX_PANEL_ROWS = 64,
+    MX_CHUNK_K = 64,
+    MX_PIECE_WORDS = 4,
+    MX_MAX_CHUNK_PAIRS = 16, /* one lane's share of a strip's chunk */
+    MX_MAX_CODE_WORDS = 8,
+    MX_MAX_SCALE_WORDS = 2,
+};
+
+typedef struct {
+    int lowest;
+    int highest;
+} mx_exponents;
+
+typedef struct {
+    const mx_encoding *element;
+    const mx_encoding *scale;
+    const mx_encoding *compute;
+    int block;
+    mx_mma mma;
+    int lanes;
+
+    int panels;
+    int strips;     /* in all the panels */
+    int chunks;     /* in one panel */
+    int lane_rows;  /* rows of a strip that one lane holds */
+    int lane_pairs; /* what one lane holds of a strip's chunk: decoded pairs, */
+    int code_words; /* the words that they come from, */
+    int scale_words;
+    int scale_span; /* and the k that one scale byte covers; longer blocks repeat theirs */
+    int strip_code_bytes;
+    int strip_scale_bytes;
+    int chunk_bytes;
+    int64_t factors_offset;
+    int64_t bytes;
+
+    mx_bit_moves moves;
+    int stored_bit;        /* where the stored byte lies in a multiplier */
+    uint32_t implied_bits; /* the multiplier's bits above it */
+    mx_exponents window;   /* scales that decode exactly */
+    mx_exponents shifts;   /* what a row's factor may be */
+    bool may_be_wide;
+} mx_packing;
+
+/* The problem is resolved. MXJIT_UNSUPPORTED if its type of x cannot hold the weights exactly. */
+mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
+                             mx_packing *packing);
+
+/* Where a pair lies, counted from the first that its lane holds of the chunk. */
+mx_coordinate mx_pair_offset(const mx_packing *packing, int pair);
+
+/* Which of the lane's scale bytes belongs to an element at that offset. */
+int mx_scale_slot(const mx_packing *packing, mx_coordinate offset);
+
+#endif

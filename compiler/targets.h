@@ -1,0 +1,53 @@
+/* Targets as rows of facts and hooks. Shared code asks what a target can do, not its name. */
+#ifndef MX_TARGETS_H
+#define MX_TARGETS_H
+
+#include "compiler/mma.h"
+#include "runtime/driver.h"
+
+/* What all the targets of one vendor share. */
+typedef struct {
+    const char *triple;
+    const char *block_scope; /* LLVM's names for the reach of an atomic */
+    const char *device_scope;
+    int lanes;
+
+    /* Makes the finished function a kernel, with the bounds of its launch. */
+    void (*mark_kernel)(mx_ir *ir);
+    /* Assembly text to a binary, with no GPU. */
+    mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
+
+    value (*thread_index)(mx_ir *ir);
+    value (*block_index)(mx_ir *ir);
+    void (*sync_block)(mx_ir *ir);
+    void (*sync_warp)(mx_ir *ir);
+    /* Lane 0's 32-bit value, in every lane. */
+    value (*broadcast)(value v);
+    /* 1, 2 or 4 words that nobody will read again. */
+    void (*load_once)(value address, int count, value words[]);
+} mx_isa;
+
+typedef struct {
+    const char *name;
+    const char *features; /* for LLVM */
+    const mx_isa *isa;
+    const mx_mma *mma;
+
+    bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
+    bool has_warpgroup_mma; /* asynchronous products with x in shared memory */
+    bool overlaps_launches; /* a kernel may start before its predecessor ends */
+
+    /* One compute unit: its registers are split evenly among its schedulers. */
+    int schedulers;
+    int registers_per_scheduler_lane;
+    int registers_per_thread;
+    int warps_per_unit;
+    int shared_bytes_reserved; /* for each resident block, beyond what it asks for */
+
+    mx_device_facts usual_device;
+} mx_target;
+
+/* MXJIT_UNSUPPORTED, with the known names, for any other name. */
+mxjit_status mx_target_find(const char *name, const mx_target **target);
+
+#endif
