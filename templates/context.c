@@ -1,0 +1,60 @@
+#include "templates/context.h"
+
+#include "compiler/nvidia.h"
+
+context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = {
+        .ir = ir,
+        .plan = blueprint,
+        .config = &blueprint->config,
+        .packing = &blueprint->packing,
+        .mma = &blueprint->packing.mma,
+        .isa = blueprint->target->isa,
+        .pair = pair_type(blueprint->problem.x),
+    };
+    c.block = c.isa->block_index(ir);
+    c.thread = c.isa->thread_index(ir);
+    c.lane = rem(c.thread, c.isa->lanes);
+    /* The broadcast tells the assembler that the whole warp agrees on it. */
+    c.warp = c.isa->broadcast(quot(c.thread, c.isa->lanes));
+    return c;
+}
+
+value argument(const context *c, mx_input input, ir_type type) {
+    return parameter(launch_input(c->ir, input), type);
+}
+
+ir_type float_type(mxjit_type type) {
+    switch (type) {
+    case MXJIT_BF16: return IR_BF16;
+    case MXJIT_F16: return IR_F16;
+    default: return IR_F32;
+    }
+}
+
+ir_type pair_type(mxjit_type type) {
+    return float_type(type) == IR_F16 ? IR_F16X2 : IR_BF16X2;
+}
+
+value row_address(value base, value row, value stride) {
+    return add(base, mul(convert(row, IR_I64), stride));
+}
+
+value within(value index, int64_t limit, int64_t granule) {
+    return limit % granule == 0 ? VALUE(true) : lt(index, limit);
+}
+
+void await_predecessor(const context *c) {
+    if (c->plan->target->overlaps_launches)
+        nv_await_predecessor(c->ir);
+}
+
+void begin_overlapped(const context *c) {
+    if (!c->plan->target->overlaps_launches)
+        return;
+    /* Waiting first also keeps the successor, which may take the weights for constant, from
+     * starting before whatever wrote them has ended. */
+    IF (eq(argument(c, MX_IN_CONSTANT_WEIGHTS, IR_I32), 0))
+        nv_await_predecessor(c->ir);
+    nv_admit_successor(c->ir);
+}

@@ -1,0 +1,40 @@
+/* What every part of a kernel knows: its blueprint, and which thread it is. */
+#ifndef MX_CONTEXT_H
+#define MX_CONTEXT_H
+
+#include "compiler/blueprint.h"
+
+typedef struct {
+    mx_ir *ir;
+    const mx_blueprint *plan;
+    const mx_config *config;
+    const mx_packing *packing;
+    const mx_mma *mma;
+    const mx_isa *isa;
+    ir_type pair; /* two elements of x */
+    value block;
+    value thread;
+    value warp;
+    value lane;
+} context;
+
+context context_open(mx_ir *ir, const mx_blueprint *blueprint);
+
+/* A pointer or an integer that the call supplies. */
+value argument(const context *c, mx_input input, ir_type type);
+
+ir_type float_type(mxjit_type type);
+ir_type pair_type(mxjit_type type);
+
+/* A row's address; the product needs 64 bits. */
+value row_address(value base, value row, value stride);
+
+/* Whether index < limit, as a literal `true` where the limit is a multiple of `granule`. */
+value within(value index, int64_t limit, int64_t granule);
+
+/* Begins a kernel that may start early. Unless the weights are constant it waits for its
+ * predecessor here; whoever touches anything else calls await_predecessor first. */
+void begin_overlapped(const context *c);
+void await_predecessor(const context *c);
+
+#endif

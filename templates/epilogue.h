@@ -1,0 +1,28 @@
+/* The epilogue: from a strip's sums to y. */
+#ifndef MX_EPILOGUE_H
+#define MX_EPILOGUE_H
+
+#include "templates/walker.h"
+
+enum { MAX_LANE_ROWS = 4 };
+
+/* What a lane needs to finish its rows of one strip, which are columns of y. */
+typedef struct {
+    value first_row;
+    value factor[MAX_LANE_ROWS];
+    value global_scale[MAX_LANE_ROWS];
+    value bias[MAX_LANE_ROWS];
+} strip_terms;
+
+/* `strip` counts from the tile's first. Load early: nothing waits for these until they are used. */
+strip_terms epilogue_load(const context *c, const tile *t, value strip);
+
+/* Whether the fast decoder's sums for this strip are void. The whole warp agrees. */
+value strip_is_wide(const context *c, const strip_terms *terms);
+
+/* Finishes and stores the sums of `groups` matrix instructions side by side, the first of them at
+ * `first_token`. `sums` has the instructions' fragments one after another. */
+void epilogue_store(const context *c, const tile *t, const strip_terms *terms, value first_token,
+                    int groups, const value sums[]);
+
+#endif

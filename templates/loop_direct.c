@@ -1,0 +1,240 @@
+/* The direct main loop, for small layers and few tokens.
+ *
+ * Nothing is specialized and no two blocks meet. The warps of a block take a tile's chunks in turn,
+ * each with a pipeline of its own: weights go from global memory straight to registers, and x goes
+ * through the warp's own shared memory. At the end the warps add up their sums. */
+#include "compiler/nvidia.h"
+#include "runtime/arithmetic.h"
+#include "templates/chunk.h"
+#include "templates/epilogue.h"
+#include "templates/exact.h"
+#include "templates/templates.h"
+#include "templates/x_loader.h"
+
+enum { MAX_FRAGMENTS = MX_MAX_SUMS / 4 };
+
+typedef struct {
+    variable codes[MX_MAX_CODE_WORDS];
+    variable scales[MX_MAX_SCALE_WORDS];
+} held_chunk;
+
+/* One warp's work on one tile. */
+typedef struct {
+    const context *c;
+    const tile *t;
+    strip_address strips[MX_MAX_WARP_STRIPS];
+    held_chunk weights[MX_MAX_DIRECT_STAGES][MX_MAX_WARP_STRIPS];
+    variable sums[MX_MAX_SUMS]; /* fragment by fragment, numbered as in exact.h */
+} pipeline;
+
+static value warp_memory(const context *c, value warp) {
+    return add(shared_memory(c->ir), mul(warp, c->plan->direct.warp_bytes));
+}
+
+static value x_stage(const context *c, int stage) {
+    return add(warp_memory(c, c->warp), stage * c->plan->x_chunk_bytes);
+}
+
+static void pipeline_open(pipeline *p) {
+    const context *c = p->c;
+    value zero = ir_constant(c->ir, IR_I32, 0);
+    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+        value index = tile_strip(c, p->t, ir_literal(strip));
+        p->strips[strip] = strip_locate(c, p->t->packed, c->packing->chunks, index);
+        for (int stage = 0; stage < c->config->stages; stage++) {
+            for (int i = 0; i < c->packing->code_words; i++)
+                p->weights[stage][strip].codes[i] = declare(zero);
+            for (int i = 0; i < c->packing->scale_words; i++)
+                p->weights[stage][strip].scales[i] = declare(zero);
+        }
+    }
+    for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
+        p->sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
+}
+
+/* The chunk that this warp takes `turns` turns after `first`. */
+static value later_chunk(const context *c, value first, int turns) {
+    return add(first, turns * c->config->warps);
+}
+
+/* Whether one of the warp's first `stages` chunks, or one a whole round after it, exists. */
+static value in_whole_round(const context *c, value chunk_index) {
+    return within(chunk_index, c->packing->chunks, (int64_t)c->config->warps * c->config->stages);
+}
+
+static void fetch_weights(const pipeline *p, int stage, value first, int turns) {
+    const context *c = p->c;
+    value offset = add(convert(mul(first, c->packing->chunk_bytes), IR_I64),
+                       (int64_t)turns * c->config->warps * c->packing->chunk_bytes);
+    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+        chunk packed = chunk_load(c, &p->strips[strip], offset);
+        for (int i = 0; i < c->packing->code_words; i++)
+            set(p->weights[stage][strip].codes[i], packed.codes[i]);
+        for (int i = 0; i < c->packing->scale_words; i++)
+            set(p->weights[stage][strip].scales[i], packed.scales[i]);
+    }
+}
+
+static void fetch_x(const pipeline *p, int stage, value chunk_index) {
+    const context *c = p->c;
+    x_copy_chunk(c, p->t, chunk_index, x_stage(c, stage), c->lane, c->isa->lanes);
+}
+
+/* A chunk of one group of tokens, as the operands of its instructions, one after another. */
+static void read_x(const context *c, int stage, int group, value pairs[]) {
+    enum { MATRIX_ROWS = 8, MATRIX_ROW_BYTES = 16, MATRICES = 4 };
+    value token = add(rem(c->lane, MATRIX_ROWS), group * c->mma->tokens);
+    for (int first = 0; first < MX_X_ROW_BYTES / MATRIX_ROW_BYTES; first += MATRICES) {
+        value k_byte = mul(add(quot(c->lane, MATRIX_ROWS), first), MATRIX_ROW_BYTES);
+        nv_load_matrices(add(x_stage(c, stage), x_offset(c, token, k_byte)), &pairs[first]);
+    }
+}
+
+static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX_MAX_CHUNK_PAIRS]) {
+    const context *c = p->c;
+    const mx_mma *mma = c->mma;
+    chunk packed = {0};
+    for (int i = 0; i < c->packing->code_words; i++)
+        packed.codes[i] = get(p->weights[stage][strip].codes[i]);
+    for (int i = 0; i < c->packing->scale_words; i++)
+        packed.scales[i] = get(p->weights[stage][strip].scales[i]);
+    value weights[MX_MAX_CHUNK_PAIRS];
+    chunk_decode(c, &packed, weights);
+
+    for (int group = 0; group < c->plan->token_groups; group++) {
+        const variable *sums = &p->sums[strip * c->plan->strip_sums + group * mma->sums.elements];
+        value values[MX_MAX_FRAGMENT];
+        for (int i = 0; i < mma->sums.elements; i++)
+            values[i] = get(sums[i]);
+        for (int step = 0; step < MX_CHUNK_K / mma->depth; step++)
+            mma->multiply(c->pair, &weights[step * mma->weights.elements / 2],
+                          &x[group][step * mma->x.elements / 2], values);
+        for (int i = 0; i < mma->sums.elements; i++)
+            set(sums[i], values[i]);
+    }
+}
+
+/* Multiplies the chunk that a stage holds, and refills the stage for the next round. */
+static void take_turn(const pipeline *p, int stage, value round_first) {
+    const context *c = p->c;
+    int stages = c->config->stages;
+    nv_async_wait(c->ir, stages - 1);
+    c->isa->sync_warp(c->ir); /* other lanes copied what this one reads */
+    value x[MX_MAX_DIRECT_TOKENS / 8][MX_MAX_CHUNK_PAIRS];
+    for (int group = 0; group < c->plan->token_groups; group++)
+        read_x(c, stage, group, x[group]);
+    for (int strip = 0; strip < c->plan->warp_strips; strip++)
+        multiply_strip(p, stage, strip, x);
+    c->isa->sync_warp(c->ir); /* and read what it overwrites */
+
+    value refill = later_chunk(c, round_first, stage + stages);
+    bool has_more_rounds = c->packing->chunks > stages * c->config->warps;
+    IF (has_more_rounds ? lt(refill, c->packing->chunks) : VALUE(false)) {
+        fetch_weights(p, stage, round_first, stage + stages);
+        fetch_x(p, stage, refill);
+    }
+    nv_async_commit(c->ir);
+}
+
+/* A fragment's place in the memory of the warp that summed it. */
+static value partial_address(const context *c, value warp, value fragment) {
+    int lane_bytes = c->mma->sums.elements * 4;
+    return add(warp_memory(c, warp), mul(add(mul(fragment, c->isa->lanes), c->lane), lane_bytes));
+}
+
+static int tile_fragments(const context *c) {
+    return c->plan->tile_strips * c->plan->token_groups;
+}
+
+static void share_sums(const pipeline *p) {
+    const context *c = p->c;
+    int elements = c->mma->sums.elements;
+    for (int fragment = 0; fragment < tile_fragments(c); fragment++) {
+        value values[MX_MAX_FRAGMENT];
+        for (int i = 0; i < elements; i++)
+            values[i] = get(p->sums[fragment * elements + i]);
+        store_many(partial_address(c, c->warp, ir_literal(fragment)), elements, values);
+    }
+}
+
+static void finish_fragment(const context *c, const tile *t, const strip_terms *terms,
+                            value fragment) {
+    int elements = c->mma->sums.elements;
+    value sums[MX_MAX_FRAGMENT];
+    for (int warp = 0; warp < c->config->warps; warp++) {
+        value partial[MX_MAX_FRAGMENT];
+        load_many(partial_address(c, ir_literal(warp), fragment), IR_F32, elements, partial);
+        for (int i = 0; i < elements; i++)
+            sums[i] = warp ? add(sums[i], partial[i]) : partial[i];
+    }
+    value first_token = mul(rem(fragment, c->plan->token_groups), c->mma->tokens);
+    epilogue_store(c, t, terms, first_token, 1, sums);
+}
+
+/* The warps take the tile's fragments in turn, as they took its chunks. */
+static int own_fragments(const context *c) {
+    return (int)mx_ceil_div(tile_fragments(c), c->config->warps);
+}
+
+static void finish_tile(const context *c, const tile *t, const strip_terms terms[]) {
+    value any_wide = VALUE(false);
+    for (int i = 0; i < own_fragments(c); i++) {
+        value fragment = add(c->warp, i * c->config->warps);
+        value is_wide = strip_is_wide(c, &terms[i]);
+        IF (band(within(fragment, tile_fragments(c), c->config->warps), negate(is_wide)))
+            finish_fragment(c, t, &terms[i], fragment);
+        any_wide = bor(is_wide, any_wide);
+    }
+    IF (any_wide)
+        exact_fragments(c, t, c->warp, ir_literal(tile_fragments(c)), c->config->warps);
+}
+
+static void compute_tile(const context *c, const tile *t) {
+    int stages = c->config->stages;
+    int round_chunks = stages * c->config->warps;
+    pipeline p = {.c = c, .t = t};
+    pipeline_open(&p);
+    for (int stage = 0; stage < stages; stage++)
+        IF (in_whole_round(c, later_chunk(c, c->warp, stage)))
+            fetch_weights(&p, stage, c->warp, stage);
+    /* Where several tiles share a panel, the first of them asks for it. */
+    IF (band(eq(c->thread, 0),
+             lt(rem(mul(t->first_strip, c->mma->rows), MX_PANEL_ROWS), c->config->tile_n)))
+        tile_prefetch(c, t, ir_literal(round_chunks), ir_literal(c->packing->chunks));
+
+    await_predecessor(c);
+    for (int stage = 0; stage < stages; stage++) {
+        value chunk_index = later_chunk(c, c->warp, stage);
+        IF (in_whole_round(c, chunk_index))
+            fetch_x(&p, stage, chunk_index);
+        nv_async_commit(c->ir);
+    }
+    strip_terms terms[MAX_FRAGMENTS];
+    for (int i = 0; i < own_fragments(c); i++) {
+        value fragment = least(add(c->warp, i * c->config->warps), tile_fragments(c) - 1);
+        terms[i] = epilogue_load(c, t, quot(fragment, c->plan->token_groups));
+    }
+
+    FOR (c->ir, round_first, c->warp, c->packing->chunks, round_chunks) {
+        for (int stage = 0; stage < stages; stage++)
+            IF (in_whole_round(c, later_chunk(c, round_first, stage)))
+                take_turn(&p, stage, round_first);
+    }
+    share_sums(&p);
+    c->isa->sync_block(c->ir);
+    finish_tile(c, t, terms);
+}
+
+void mx_emit_direct_loop(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    walker walk = walker_open(&c);
+    begin_overlapped(&c);
+    tile_cursor tiles = walker_start(&walk);
+    WHILE (ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        compute_tile(&c, &t);
+        IF (has_next_tile(&tiles))
+            c.isa->sync_block(ir); /* the next tile's x overwrites the sums */
+    }
+    launch_over_tiles(&walk, VALUE(0));
+}

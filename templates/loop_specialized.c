@@ -1,0 +1,299 @@
+/* The warp-specialized main loop.
+ *
+ * One lane copies weights, and the x loader's threads copy x, into a ring of stages in shared
+ * memory. Consumer warps decode their own strips in registers and multiply them by the whole tile
+ * of x with wgmma, decoding the next chunk while the last one's products run. Each stage has two
+ * barriers: producers complete `full`, and consumers complete `empty`. */
+#include "compiler/nvidia.h"
+#include "templates/chunk.h"
+#include "templates/epilogue.h"
+#include "templates/exact.h"
+#include "templates/shared_tile.h"
+#include "templates/templates.h"
+#include "templates/x_loader.h"
+
+/* ---- The ring ------------------------------------------------------------------------------- */
+
+typedef struct {
+    value x;
+    value weights;
+    value full;
+    value empty;
+    value lap; /* the parity of the ring's laps so far */
+} stage;
+
+typedef struct {
+    variable index;
+    variable lap;
+} ring_cursor;
+
+static stage stage_at(const context *c, value index) {
+    const mx_blueprint *plan = c->plan;
+    value memory = shared_memory(c->ir);
+    stage s = {0};
+    s.x = add(memory, mul(index, plan->specialized.x_stage_bytes));
+    s.weights = add(add(memory, plan->specialized.weights_offset),
+                    mul(index, plan->specialized.weight_stage_bytes));
+    s.full = add(add(memory, plan->specialized.barriers_offset), mul(index, NV_BARRIER_BYTES));
+    s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
+    return s;
+}
+
+static ring_cursor ring_start(const context *c) {
+    ring_cursor ring;
+    ring.index = declare(ir_constant(c->ir, IR_I32, 0));
+    ring.lap = declare(ir_constant(c->ir, IR_I32, 0));
+    return ring;
+}
+
+static stage next_stage(const context *c, const ring_cursor *ring) {
+    value index = get(ring->index);
+    stage s = stage_at(c, index);
+    s.lap = get(ring->lap);
+    value wraps = eq(index, c->config->stages - 1);
+    set(ring->index, pick(wraps, 0, add(index, 1)));
+    set(ring->lap, bxor(s.lap, wraps));
+    return s;
+}
+
+static stage await_empty_stage(const context *c, const ring_cursor *ring) {
+    stage s = next_stage(c, ring);
+    nv_barrier_wait(s.empty, bxor(s.lap, 1)); /* on the first lap this passes at once */
+    return s;
+}
+
+static stage await_full_stage(const context *c, const ring_cursor *ring) {
+    stage s = next_stage(c, ring);
+    nv_barrier_wait(s.full, s.lap);
+    return s;
+}
+
+/* ---- Producers ------------------------------------------------------------------------------ */
+
+/* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
+ * that it repeats get zeros for x, so no stage ever holds stale weights. */
+static value first_chunk_of(const context *c, value step) {
+    int chunks = c->packing->chunks;
+    int step_chunks = c->plan->step_chunks;
+    value first = mul(step, step_chunks);
+    return chunks % step_chunks ? least(first, chunks - step_chunks) : first;
+}
+
+static value x_chunk_of(const context *c, value step, int index) {
+    value chunk_index = add(first_chunk_of(c, step), index);
+    if (c->packing->chunks % c->plan->step_chunks == 0)
+        return chunk_index;
+    return pick(lt(chunk_index, mul(step, c->plan->step_chunks)), c->packing->chunks, chunk_index);
+}
+
+static void produce_weights(const walker *walk) {
+    const context *c = walk->c;
+    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
+    value read_once = eq(walk->token_tiles, 1);
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            stage s = await_empty_stage(c, &ring);
+            value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
+            nv_barrier_arrive_expecting(s.full, c->plan->specialized.weight_stage_bytes);
+            for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
+                value from = add(tile_panel_address(c, &t, panel), offset);
+                nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
+                             read_once);
+            }
+        }
+    }
+}
+
+/* While the predecessor runs, the weights that will not fit in the ring can come as far as L2. */
+static void prefetch_weights(const walker *walk) {
+    const context *c = walk->c;
+    tile_cursor tiles = walker_start(walk);
+    tile t = next_tile(&tiles);
+    value first = mul(add(t.first_step, c->config->stages), c->plan->step_chunks);
+    value end = least(mul(t.end_step, c->plan->step_chunks), c->packing->chunks);
+    tile_prefetch(c, &t, first, end);
+}
+
+static void produce_x(const walker *walk, const x_loader *loader, value member) {
+    const context *c = walk->c;
+    IF (eq(member, 0))
+        prefetch_weights(walk);
+    await_predecessor(c);
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            value chunk_indices[MX_MAX_STEP_CHUNKS];
+            for (int i = 0; i < c->plan->step_chunks; i++)
+                chunk_indices[i] = x_chunk_of(c, step, i);
+            stage s = await_empty_stage(c, &ring);
+            loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
+        }
+    }
+}
+
+static void produce(const walker *walk, const x_loader *loader) {
+    const context *c = walk->c;
+    int first_thread = c->config->warps * c->isa->lanes;
+    if (c->plan->specialized.producer_registers)
+        nv_shrink_registers(c->ir, c->plan->specialized.producer_registers);
+    IF (eq(c->thread, first_thread))
+        produce_weights(walk);
+    value member = sub(c->thread, first_thread + c->isa->lanes);
+    IF (lt(member, loader->threads))
+        produce_x(walk, loader, member);
+}
+
+/* ---- Consumers ------------------------------------------------------------------------------ */
+
+static value own_strip(const context *c, int index) {
+    return add(mul(c->warp, c->plan->warp_strips), index);
+}
+
+static void read_sums(const context *c, const variable sums[], int strip, value values[]) {
+    for (int i = 0; i < c->plan->strip_sums; i++)
+        values[i] = get(sums[strip * c->plan->strip_sums + i]);
+}
+
+static void write_sums(const context *c, const variable sums[], int strip, const value values[]) {
+    for (int i = 0; i < c->plan->strip_sums; i++)
+        set(sums[strip * c->plan->strip_sums + i], values[i]);
+}
+
+static void pin_sums(const context *c, const variable sums[]) {
+    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+        value values[MX_MAX_SUMS];
+        read_sums(c, sums, strip, values);
+        nv_pin(c->plan->strip_sums, values);
+        write_sums(c, sums, strip, values);
+    }
+}
+
+/* Starts the products of one strip's chunk, as one group. */
+static void start_products(const context *c, const chunk *packed, value x, const variable sums[],
+                           int strip) {
+    value pairs[MX_MAX_CHUNK_PAIRS];
+    chunk_decode(c, packed, pairs);
+    nv_pin(c->packing->lane_pairs, pairs);
+
+    value values[MX_MAX_SUMS];
+    read_sums(c, sums, strip, values);
+    nv_wgmma_fence(c->ir);
+    for (int step = 0; step < MX_CHUNK_K / c->mma->depth; step++) {
+        value offset = x_offset(c, VALUE(0), ir_literal((int64_t)step * c->mma->depth * 2));
+        value descriptor = nv_wgmma_advance(x, offset);
+        nv_wgmma(c->pair, c->config->tile_m, &pairs[step * c->mma->weights.elements / 2],
+                 descriptor, values);
+    }
+    nv_wgmma_commit(c->ir);
+    write_sums(c, sums, strip, values);
+}
+
+static chunk load_unit(const context *c, const stage *s, int unit) {
+    int strips = c->plan->warp_strips;
+    strip_address strip =
+        strip_locate(c, s->weights, c->plan->step_chunks, own_strip(c, unit % strips));
+    return chunk_load(c, &strip, ir_literal((int64_t)(unit / strips) * c->packing->chunk_bytes));
+}
+
+static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
+                          const tile *t, const variable sums[]) {
+    int strips = c->plan->warp_strips;
+    int units = c->plan->step_chunks * strips;
+    value is_leader = eq(c->lane, 0);
+    variable last_empty = declare(shared_memory(c->ir));
+    pin_sums(c, sums);
+    FOR (c->ir, step, t->first_step, t->end_step, 1) {
+        stage s = await_full_stage(c, ring);
+        if (loader->needs_proxy_fence)
+            nv_fence_async_proxy(c->ir);
+        value x = nv_wgmma_descriptor(s.x, c->config->swizzle);
+        chunk next = load_unit(c, &s, 0);
+        for (int unit = 0; unit < units; unit++) {
+            chunk packed = next;
+            if (unit + 1 < units)
+                next = load_unit(c, &s, unit + 1);
+            value x_chunk =
+                nv_wgmma_advance(x, ir_literal((int64_t)(unit / strips) * c->plan->x_chunk_bytes));
+            start_products(c, &packed, x_chunk, sums, unit % strips);
+            /* One group may run on while the next is decoded, unless that would be into the very
+             * registers that it reads. */
+            nv_wgmma_wait(c->ir, units > 1 ? 1 : 0);
+            /* Only now is it sure that nothing still reads the stage before this one. */
+            IF (unit == 0 ? band(is_leader, ne(step, t->first_step)) : VALUE(false))
+                nv_barrier_arrive(get(last_empty));
+        }
+        set(last_empty, s.empty);
+    }
+    nv_wgmma_wait(c->ir, 0);
+    pin_sums(c, sums);
+    IF (is_leader)
+        nv_barrier_arrive(get(last_empty));
+}
+
+static void finish_tile(const context *c, const tile *t, const strip_terms terms[],
+                        const variable sums[]) {
+    value any_wide = VALUE(false);
+    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+        value is_wide = strip_is_wide(c, &terms[strip]);
+        value values[MX_MAX_SUMS];
+        read_sums(c, sums, strip, values);
+        IF (negate(is_wide))
+            epilogue_store(c, t, &terms[strip], VALUE(0), c->plan->token_groups, values);
+        any_wide = bor(is_wide, any_wide);
+    }
+    int fragments = c->plan->warp_strips * c->plan->token_groups;
+    value first = mul(c->warp, fragments);
+    IF (any_wide)
+        exact_fragments(c, t, first, add(first, fragments), 1);
+}
+
+static void consume(const walker *walk, const x_loader *loader) {
+    const context *c = walk->c;
+    if (c->plan->specialized.producer_registers)
+        nv_grow_registers(c->ir, c->plan->resources.registers);
+    await_predecessor(c);
+    shared_tile_prepare(walk);
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        strip_terms terms[MX_MAX_WARP_STRIPS];
+        for (int strip = 0; strip < c->plan->warp_strips; strip++)
+            terms[strip] = epilogue_load(c, &t, own_strip(c, strip));
+        variable sums[MX_MAX_SUMS];
+        for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
+            sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
+
+        multiply_tile(c, loader, &ring, &t, sums);
+        IF (shared_tile_combine(walk, &t, sums))
+            finish_tile(c, &t, terms, sums);
+    }
+}
+
+void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    walker walk = walker_open(&c);
+    x_loader loader = x_loader_open(&c);
+
+    IF (lt(c.thread, c.config->stages)) {
+        stage s = stage_at(&c, c.thread);
+        nv_barrier_init(s.full, 1 + loader.threads);
+        nv_barrier_init(s.empty, c.config->warps);
+        nv_fence_async_proxy(ir);
+    }
+    c.isa->sync_block(ir);
+    begin_overlapped(&c);
+
+    ir_scope role = ir_if(lt(c.warp, c.config->warps));
+    consume(&walk, &loader);
+    ir_else(&role);
+    produce(&walk, &loader);
+    ir_end(&role);
+
+    launch_over_tiles(&walk, shared_tile_workspace(&walk));
+}

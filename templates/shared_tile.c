@@ -1,0 +1,145 @@
+#include "templates/shared_tile.h"
+
+#include "runtime/arithmetic.h"
+
+/* The workspace may hold anything, and clearing it would cost a launch. So a counter is valid only
+ * with this seal above its count, and the last to arrive breaks it. Both halves are NaNs that no
+ * GPU produces; random bytes pass for it once in 2^56. */
+static const int64_t seal = 0x7FA5C3D17F96B200;
+
+enum { COUNT_MASK = 0xFF, COUNTER_BYTES = 8, VECTOR = 4 };
+
+static int thread_sums(const context *c) {
+    return c->plan->warp_strips * c->plan->strip_sums;
+}
+
+static int warp_bytes(const context *c) {
+    return thread_sums(c) * c->isa->lanes * 4;
+}
+
+/* The workspace: a counter for each warp of each shared tile, then a slot for each of its runs. */
+static value counters_bytes(const walker *walk) {
+    return mul(ceil_div(mul(walk->most_blocks, walk->c->config->warps * COUNTER_BYTES), 128), 128);
+}
+
+value shared_tile_workspace(const walker *walk) {
+    const context *c = walk->c;
+    if (c->config->split_k == 1)
+        return VALUE(0);
+    value slots = least(mul(walk->most_blocks, 2), mul(walk->all_tiles, c->config->split_k + 1));
+    return add(counters_bytes(walk), mul(slots, c->config->warps * warp_bytes(c)));
+}
+
+static value counter_address(const context *c, value shared_index) {
+    value index = add(mul(shared_index, c->config->warps), c->warp);
+    return add(argument(c, MX_IN_WORKSPACE, IR_GLOBAL), mul(index, COUNTER_BYTES));
+}
+
+/* Runs and tiles both rise along K, so no two of their meetings have the same sum. */
+static value slot_address(const walker *walk, const tile *t, value run) {
+    const context *c = walk->c;
+    value slots =
+        parameter(add(launch_input(c->ir, MX_IN_WORKSPACE), counters_bytes(walk)), IR_GLOBAL);
+    value index = add(mul(add(run, t->shared_index), c->config->warps), c->warp);
+    return add(row_address(slots, index, ir_literal(warp_bytes(c))), mul(c->lane, 4 * VECTOR));
+}
+
+void shared_tile_prepare(const walker *walk) {
+    const context *c = walk->c;
+    if (c->config->split_k == 1)
+        return;
+    /* A run is shorter than a tile, so it meets at most two. Sealing their counters now hides the
+     * round trip, and a swap that fails means that somebody else has done it. */
+    IF (band(lt(walk->run_begin, walk->run_end), eq(c->lane, 0))) {
+        value counters[2];
+        value found[2];
+        for (int i = 0; i < 2; i++) {
+            value step = i ? sub(walk->run_end, 1) : walk->run_begin;
+            counters[i] = counter_address(c, quot(step, c->plan->steps));
+            found[i] = load_atomic(counters[i], IR_I64);
+        }
+        for (int i = 0; i < 2; i++)
+            IF (ne(band(found[i], ~(int64_t)COUNT_MASK), seal))
+                swap_if_equal(counters[i], found[i], ir_literal(seal));
+    }
+}
+
+/* How many had arrived at the counter before; `arrive` counts this warp in as well. */
+static value count_arrivals(const context *c, value counter, bool arrive) {
+    variable count = declare(ir_constant(c->ir, IR_I32, 0));
+    c->isa->sync_warp(c->ir);
+    IF (eq(c->lane, 0)) {
+        if (arrive)
+            fence(c->ir);
+        value found = arrive ? update_atomic(IR_ADD, counter, ir_constant(c->ir, IR_I64, 1))
+                             : load_atomic(counter, IR_I64);
+        set(count, band(convert(found, IR_I32), COUNT_MASK));
+    }
+    return c->isa->broadcast(get(count));
+}
+
+static void leave_sums(const context *c, value slot, const variable sums[]) {
+    for (int i = 0; i < thread_sums(c); i += VECTOR) {
+        value vector[VECTOR];
+        for (int j = 0; j < VECTOR; j++)
+            vector[j] = get(sums[i + j]);
+        store_many(add(slot, i * c->isa->lanes * 4), VECTOR, vector);
+    }
+}
+
+/* Small tiles read several runs at once, because their time goes to the latency of L2. */
+static void add_runs(const walker *walk, const tile *t, value begin, value last,
+                     const variable sums[]) {
+    const context *c = walk->c;
+    int batch = (int)mx_max(mx_min(mx_min(64 / thread_sums(c), 4), c->config->split_k), 1);
+    FOR (c->ir, first, begin, add(last, 1), batch) {
+        for (int b = 0; b < batch; b++) {
+            value exists = b ? le(add(first, b), last) : VALUE(true);
+            value slot = slot_address(walk, t, pick(exists, add(first, b), last));
+            for (int i = 0; i < thread_sums(c); i += VECTOR) {
+                value vector[VECTOR];
+                load_many(add(slot, i * c->isa->lanes * 4), IR_F32, VECTOR, vector);
+                for (int j = 0; j < VECTOR; j++) {
+                    value sum = get(sums[i + j]);
+                    set(sums[i + j], pick(exists, add(sum, vector[j]), sum));
+                }
+            }
+        }
+    }
+}
+
+value shared_tile_combine(const walker *walk, const tile *t, const variable sums[]) {
+    const context *c = walk->c;
+    if (c->config->split_k == 1)
+        return VALUE(true);
+    variable finishes = declare(ir_constant(c->ir, IR_BOOL, true));
+    IF (t->is_shared) {
+        value first_step = mul(t->shared_index, c->plan->steps);
+        value first_run = quot(first_step, walk->run_steps);
+        value last_run = quot(add(first_step, c->plan->steps - 1), walk->run_steps);
+        value others = sub(last_run, first_run);
+        value is_first = eq(c->block, first_run);
+        value counter = counter_address(c, t->shared_index);
+
+        /* A tile's first steps are the end of their run, so the others have often finished. For
+         * a large tile a look costs less than writing sums that nobody else will read. */
+        set(finishes, VALUE(false));
+        IF (thread_sums(c) >= 64 ? is_first : VALUE(false))
+            set(finishes, eq(count_arrivals(c, counter, false), others));
+        IF (negate(get(finishes))) {
+            leave_sums(c, slot_address(walk, t, c->block), sums);
+            set(finishes, eq(count_arrivals(c, counter, true), others));
+        }
+        IF (get(finishes)) {
+            IF (eq(c->lane, 0)) {
+                fence(c->ir);
+                store_atomic(counter, ir_constant(c->ir, IR_I64, 0));
+            }
+            c->isa->sync_warp(c->ir);
+            for (int i = 0; i < thread_sums(c); i++)
+                set(sums[i], pick(is_first, get(sums[i]), 0));
+            add_runs(walk, t, add(first_run, is_first), last_run, sums);
+        }
+    }
+    return get(finishes);
+}

@@ -1,0 +1,13 @@
+/* The kernels that the compiler can ask for. */
+#ifndef MX_TEMPLATES_H
+#define MX_TEMPLATES_H
+
+#include "compiler/blueprint.h"
+
+typedef void mx_template(mx_ir *ir, const mx_blueprint *blueprint);
+
+mx_template mx_emit_repack;
+mx_template mx_emit_direct_loop;
+mx_template mx_emit_specialized_loop;
+
+#endif

@@ -1,0 +1,63 @@
+/* The tile walker: which tiles a block computes, in which order, and where their operands live.
+ *
+ * Each block has one tile, or blocks persist and take whole tiles in waves. The tiles of a last,
+ * partial wave may be shared: their steps along K are laid end to end and cut into equal runs, one
+ * for each block. With few tiles that is split-K, and with many it is stream-K. */
+#ifndef MX_WALKER_H
+#define MX_WALKER_H
+
+#include "templates/context.h"
+
+typedef struct {
+    value first_token;
+    value tokens; /* those that exist, at most tile_m */
+    value first_strip;
+    value first_step;
+    value end_step;
+    value is_shared;    /* other blocks have the rest of its steps */
+    value shared_index; /* among the shared tiles */
+    value packed;       /* the weights that it multiplies */
+} tile;
+
+typedef struct {
+    const context *c;
+    value token_tiles;
+    value whole_tiles;
+    value run_steps;
+    value run_begin; /* this block's run of the shared tiles' steps */
+    value run_end;
+    /* Host values. */
+    value blocks;
+    value all_tiles;
+    value most_blocks;
+} walker;
+
+/* Each role of a kernel walks the same tiles with a cursor of its own. */
+typedef struct {
+    const walker *walk;
+    variable is_fresh;
+    variable next_whole;
+    variable next_shared_step;
+} tile_cursor;
+
+walker walker_open(const context *c);
+tile_cursor walker_start(const walker *walk);
+value has_next_tile(const tile_cursor *cursor);
+tile next_tile(const tile_cursor *cursor);
+
+/* Sets the kernel's launch: as many blocks as have work. */
+void launch_over_tiles(const walker *walk, value workspace_bytes);
+
+/* The rows of a token, counted from the tile's first. */
+value tile_x_row(const context *c, const tile *t, value token);
+value tile_y_row(const context *c, const tile *t, value token);
+
+/* A strip or panel of the tile. Past the weights' end it is the last one again, whose sums the
+ * epilogue drops. */
+value tile_strip(const context *c, const tile *t, value strip);
+value tile_panel_address(const context *c, const tile *t, int panel);
+
+/* Asks L2 for up to `config.prefetch` k of the tile's weights, from this chunk on. */
+void tile_prefetch(const context *c, const tile *t, value first_chunk, value end_chunk);
+
+#endif

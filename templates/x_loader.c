@@ -1,0 +1,103 @@
+#include "templates/x_loader.h"
+
+#include "compiler/nvidia.h"
+
+enum { PIECE_BYTES = 16, ROW_PIECES = MX_X_ROW_BYTES / PIECE_BYTES, ELEMENT_BYTES = 2 };
+
+value x_offset(const context *c, value token, value k_byte) {
+    int width = c->config->swizzle;
+    value box = mul(quot(k_byte, width), c->config->tile_m * width);
+    value in_box = add(mul(token, width), rem(k_byte, width));
+    value flipped = band(shr(mul(token, width), 3), width - PIECE_BYTES);
+    return add(box, bxor(in_box, flipped));
+}
+
+static bool is_aligned(const context *c) {
+    return !(c->plan->problem.flags & MXJIT_PROBLEM_UNALIGNED);
+}
+
+static void copy_unaligned(value to, value from, value is_real) {
+    value words[PIECE_BYTES / 4];
+    for (int i = 0; i < PIECE_BYTES / 4; i++) {
+        value low = convert(load(add(from, 4 * i), IR_I16), IR_I32);
+        value high = convert(load(add(from, 4 * i + ELEMENT_BYTES), IR_I16), IR_I32);
+        words[i] = pick(is_real, bor(low, shl(high, 16)), 0);
+    }
+    store_many(to, PIECE_BYTES / 4, words);
+}
+
+static void copy_piece(const context *c, const tile *t, value chunk_index, value to, value token,
+                       value k_byte) {
+    value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
+    value in_k = within(row_byte, c->plan->problem.k * ELEMENT_BYTES,
+                        (int64_t)c->config->tile_k * ELEMENT_BYTES);
+    value is_real = band(lt(token, t->tokens), in_k);
+    value from = add(tile_x_row(c, t, least(token, sub(t->tokens, 1))), pick(in_k, row_byte, 0));
+    to = add(to, x_offset(c, token, k_byte));
+    if (is_aligned(c))
+        nv_async_copy(to, from, is_real);
+    else
+        copy_unaligned(to, from, is_real);
+}
+
+void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, value member,
+                  int crew) {
+    enum { WORTH_UNROLLING = 4 };
+    int tile_m = c->config->tile_m;
+    int rows_at_once = crew / ROW_PIECES;
+    value first = quot(member, ROW_PIECES);
+    value k_byte = mul(rem(member, ROW_PIECES), PIECE_BYTES);
+    if (is_aligned(c) && tile_m % rows_at_once == 0 && tile_m / rows_at_once <= WORTH_UNROLLING) {
+        for (int row = 0; row < tile_m; row += rows_at_once)
+            copy_piece(c, t, chunk_index, to, add(first, row), k_byte);
+    } else {
+        FOR (c->ir, token, first, tile_m, rows_at_once)
+            copy_piece(c, t, chunk_index, to, token, k_byte);
+    }
+}
+
+static void fill_by_threads(const x_loader *loader, const tile *t, const value chunk_indices[],
+                            value stage, value barrier, value member) {
+    const context *c = loader->c;
+    for (int i = 0; i < c->plan->step_chunks; i++)
+        x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->plan->x_chunk_bytes), member,
+                     loader->threads);
+    if (is_aligned(c))
+        nv_async_arrive(barrier);
+    else
+        nv_barrier_arrive(barrier);
+}
+
+static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk_indices[],
+                        value stage, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    nv_barrier_arrive_expecting(barrier, c->plan->specialized.x_stage_bytes);
+    for (int i = 0; i < c->plan->step_chunks; i++) {
+        for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
+            value k = add(mul(chunk_indices[i], MX_CHUNK_K), k_byte / ELEMENT_BYTES);
+            value to = add(stage, i * c->plan->x_chunk_bytes + k_byte * c->config->tile_m);
+            nv_tensor_copy(to, loader->map, 2, (value[]){k, t->first_token}, barrier);
+        }
+    }
+}
+
+x_loader x_loader_open(const context *c) {
+    if (c->config->loader == MX_LOADER_THREADS)
+        return (x_loader){.c = c,
+                          .threads = c->plan->specialized.x_warps * c->isa->lanes,
+                          .needs_proxy_fence = true,
+                          .fill = fill_by_threads};
+
+    ir_tensor x = {.rank = 2, .element_bytes = ELEMENT_BYTES, .swizzle_bytes = c->config->swizzle};
+    x.address = launch_input(c->ir, MX_IN_X);
+    x.extent[0] = ir_literal(c->plan->problem.k);
+    x.extent[1] = launch_input(c->ir, MX_IN_M);
+    x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
+    x.box[0] = c->config->swizzle / ELEMENT_BYTES;
+    x.box[1] = c->config->tile_m;
+    value map = tensor_parameter(c->ir, &x);
+    IF (eq(c->thread, 0))
+        nv_tensor_map_prefetch(map);
+    return (x_loader){.c = c, .threads = 1, .map = map, .fill = fill_by_tma};
+}
