@@ -35,8 +35,10 @@ TEST(arguments_reach_the_kernel) {
     const mock_launch *launch = &sample.mock->launches[0];
     ck_assert_int_eq(sample.mock->launch_count, 1);
     ck_assert_ptr_eq(launch->config.stream, args.stream);
-    ck_assert_mem_eq(launch->config.grid, ((unsigned[]){3, 1, 1}), sizeof launch->config.grid);
-    ck_assert_mem_eq(launch->config.block, ((unsigned[]){128, 1, 1}), sizeof launch->config.block);
+    const unsigned *grid = launch->config.grid;
+    const unsigned *block = launch->config.block;
+    ck_assert(grid[0] == 3 && grid[1] == 1 && grid[2] == 1);
+    ck_assert(block[0] == 128 && block[1] == 1 && block[2] == 1);
     ck_assert_int_eq(launch->parameters[MX_IN_M], 3);
     ck_assert_int_eq(launch->parameters[MX_IN_X_STRIDE], INT64_C(1) << 31);
     ck_assert_int_eq(launch->parameters[MX_IN_Y_STRIDE], SAMPLE_N * sizeof(float));

@@ -117,3 +117,50 @@ TEST(planning_leaves_a_capture_valid) {
     ck_assert(sample.mock->capture_spoilt);
     sample_close(sample);
 }
+
+/* Plans on a device of its own, as another process would, and counts what that compiled. */
+static int64_t compiled_by_planning(void) {
+    mxjit_device_options options = mock_options();
+    options.flags = 0;
+    mxjit_problem problem = sample_problem();
+    problem.max_m = 1;
+    mxjit_device *device;
+    mxjit_plan *plan;
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    ASSERT_OK(mxjit_plan_create(device, &problem, NULL, &plan));
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    mxjit_plan_destroy(plan);
+    mxjit_device_close(device);
+    return info.compiled;
+}
+
+TEST(only_what_is_missing_or_damaged_is_compiled) {
+    mock_cuda *mock = mock_start();
+    const char *cache = mock_options().cache_dir;
+    ck_assert_int_ge(compiled_by_planning(), 2);
+    ck_assert_int_eq(compiled_by_planning(), 0);
+    ck_assert_int_eq(test_shell(NULL, "set -- '%s'/*.kernel && truncate -s -1 \"$1\"", cache), 0);
+    ck_assert_int_eq(compiled_by_planning(), 1);
+    ck_assert_int_eq(test_shell(NULL, "rm '%s'/*.program", cache), 0);
+    ck_assert_int_eq(compiled_by_planning(), 0);
+    ck_assert_int_eq(test_shell(NULL, "test -s '%s'/*.program", cache), 0);
+    mock_stop(mock);
+}
+
+TEST(an_offline_device_answers_but_loads_nothing) {
+    mxjit_device_options options = {.size = sizeof options, .backend = MXJIT_BACKEND_OFFLINE};
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    ck_assert_int_eq(info.backend, MXJIT_BACKEND_OFFLINE);
+    ck_assert_str_eq(info.target, "sm_90a");
+    mxjit_problem problem = sample_problem();
+    ASSERT_OK(mxjit_supported(device, &problem));
+    mxjit_plan *plan;
+    void *memory;
+    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_UNSUPPORTED, "offline");
+    ASSERT_REFUSED(mxjit_alloc(device, 1, &memory), MXJIT_UNSUPPORTED, "offline");
+    mxjit_device_close(device);
+}
