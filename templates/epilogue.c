@@ -33,7 +33,7 @@ strip_terms epilogue_load(const context *c, const tile *t, value strip) {
 value strip_is_wide(const context *c, const strip_terms *terms) {
     if (!c->packing->may_be_wide)
         return VALUE(false);
-    return lt(INT32_MAX, reinterpret(terms->factor[0], IR_I32));
+    return lt(INT32_MAX, c->isa->broadcast(reinterpret(terms->factor[0], IR_I32)));
 }
 
 static value finish(const context *c, const strip_terms *terms, int row, value sum) {

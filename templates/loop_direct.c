@@ -98,6 +98,9 @@ static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX
         packed.codes[i] = get(p->weights[stage][strip].codes[i]);
     for (int i = 0; i < c->packing->scale_words; i++)
         packed.scales[i] = get(p->weights[stage][strip].scales[i]);
+    /* Or LLVM decodes every stage at once, and runs out of registers. */
+    nv_pin(c->packing->code_words, packed.codes);
+    nv_pin(c->packing->scale_words, packed.scales);
     value weights[MX_MAX_CHUNK_PAIRS];
     chunk_decode(c, &packed, weights);
 

@@ -272,6 +272,8 @@ static void consume(const walker *walk, const x_loader *loader) {
         multiply_tile(c, loader, &ring, &t, sums);
         IF (shared_tile_combine(walk, &t, sums))
             finish_tile(c, &t, terms, sums);
+        /* Lanes that might stay apart would keep the ring out of the uniform registers. */
+        c->isa->sync_warp(c->ir);
     }
 }
 
@@ -280,10 +282,12 @@ void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     walker walk = walker_open(&c);
     x_loader loader = x_loader_open(&c);
 
-    IF (lt(c.thread, c.config->stages)) {
-        stage s = stage_at(&c, c.thread);
-        nv_barrier_init(s.full, 1 + loader.threads);
-        nv_barrier_init(s.empty, c.config->warps);
+    IF (eq(c.thread, 0)) {
+        for (int index = 0; index < c.config->stages; index++) {
+            stage s = stage_at(&c, ir_literal(index));
+            nv_barrier_init(s.full, 1 + loader.threads);
+            nv_barrier_init(s.empty, c.config->warps);
+        }
         nv_fence_async_proxy(ir);
     }
     c.isa->sync_block(ir);
