@@ -12,16 +12,6 @@ static mx_binary_kind loaded_kind(const mxjit_device *device) {
     return device->driver ? device->driver->loads : MX_LOADS_NATIVE;
 }
 
-/* All that the repack depends on, so that problems which differ in the rest share one. */
-static mxjit_problem as_the_repack_sees_it(const mxjit_problem *problem) {
-    return (mxjit_problem){.weights = problem->weights,
-                           .block = problem->block,
-                           .x = problem->x,
-                           .y = problem->x,
-                           .n = problem->n,
-                           .k = problem->k};
-}
-
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
     const mxjit_problem *problem = &job->blueprint.problem;
     mx_kernel *kernel = job->kernel;
@@ -37,23 +27,22 @@ static void name_kernel(const mxjit_device *device, const mx_job *job, const cha
     kernel->key = mx_cache_key(description);
 }
 
-mxjit_status mx_job_open(const mxjit_device *device, const mxjit_problem *problem,
-                         const mx_config *config, mx_kernel *kernel, mx_job *job) {
-    static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
-                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop};
+mxjit_status mx_job_open(const mxjit_device *device, const mx_order *order, mx_kernel *kernel,
+                         mx_job *job) {
+    const mx_config *config = order->config;
     *kernel = (mx_kernel){0};
     job->kernel = kernel;
-    job->emit = config ? loops[config->loop] : mx_emit_repack;
-    mxjit_problem seen = config ? *problem : as_the_repack_sees_it(problem);
-    MX_TRY(mx_blueprint_start(&device->facts, &seen, &job->blueprint));
-
-    char role[32] = "repack";
-    if (config) {
-        MX_TRY(mx_blueprint_configure(&device->facts, config, &job->blueprint));
-        mx_config_describe(&job->blueprint.config, kernel->schedule);
-        (void)snprintf(role, sizeof role, "gemm_%dx%dx%d", config->tile_m, config->tile_n,
-                       config->tile_k);
+    job->emit = order->emit;
+    MX_TRY(mx_blueprint_start(&device->facts, &order->problem, &job->blueprint));
+    if (!config) {
+        name_kernel(device, job, order->role);
+        return MXJIT_OK;
     }
+    MX_TRY(mx_blueprint_configure(&device->facts, config, &job->blueprint));
+    mx_config_describe(&job->blueprint.config, kernel->schedule);
+    char role[48];
+    (void)snprintf(role, sizeof role, "%s_%dx%dx%d", order->role, config->tile_m, config->tile_n,
+                   config->tile_k);
     name_kernel(device, job, role);
     return MXJIT_OK;
 }

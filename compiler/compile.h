@@ -5,16 +5,23 @@
 #include "runtime/device.h"
 #include "templates/templates.h"
 
-/* A kernel that is yet to be compiled. */
+/* What an op asks for. */
+typedef struct {
+    const char *role; /* in the kernel's name and key, so no two templates share one */
+    mx_template *emit;
+    mxjit_problem problem;
+    const mx_config *config; /* NULL for a kernel that no schedule shapes */
+} mx_order;
+
+/* An order that has been found legal, and is yet to be compiled. */
 typedef struct {
     mx_template *emit;
     mx_blueprint blueprint;
     mx_kernel *kernel; /* has its key, name and schedule; compiling adds the rest */
 } mx_job;
 
-/* A NULL configuration asks for the repack. */
-mxjit_status mx_job_open(const mxjit_device *device, const mxjit_problem *problem,
-                         const mx_config *config, mx_kernel *kernel, mx_job *job);
+mxjit_status mx_job_open(const mxjit_device *device, const mx_order *order, mx_kernel *kernel,
+                         mx_job *job);
 
 /* Code for people, or for another machine. */
 mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_code kind,

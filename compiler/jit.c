@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/compile.h"
+#include "compiler/ops.h"
 #include "compiler/schedule.h"
 #include "runtime/cache.h"
 #include "runtime/status.h"
@@ -34,36 +34,46 @@ static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem 
     return mx_blueprint_start(facts, problem, &blueprint);
 }
 
-/* Adds a kernel to the steps, and to the program unless it is there already. */
-static mxjit_status add_step(mxjit_device *device, const mxjit_problem *problem,
-                             const mx_config *config, mx_program *program, mx_steps *steps,
-                             task tasks[]) {
+/* Finds the order's kernel in the program, or adds it. */
+static mxjit_status place_order(mxjit_device *device, const mx_order *order, mx_program *program,
+                                task tasks[], int *index) {
     int added = program->kernel_count;
+    if (added == MX_MAX_KERNELS)
+        return MX_FAIL(MXJIT_BAD_SCHEDULE, "the schedule needs more than %d kernels", added);
     mx_kernel *kernel = &program->kernels[added];
     tasks[added].device = device;
-    MX_TRY(mx_job_open(device, problem, config, kernel, &tasks[added].job));
-    int index = 0;
-    while (memcmp(&program->kernels[index].key, &kernel->key, sizeof kernel->key) != 0)
-        index++;
-    program->kernel_count += index == added;
-    steps->kernels[steps->count++] = index;
+    MX_TRY(mx_job_open(device, order, kernel, &tasks[added].job));
+    *index = 0;
+    while (memcmp(&program->kernels[*index].key, &kernel->key, sizeof kernel->key) != 0)
+        ++*index;
+    program->kernel_count += *index == added;
+    return MXJIT_OK;
+}
+
+static mxjit_status place_orders(mxjit_device *device, const mx_orders *orders, mx_program *program,
+                                 task tasks[], mx_steps *steps) {
+    steps->count = orders->count;
+    for (int i = 0; i < orders->count; i++)
+        MX_TRY(place_order(device, &orders->orders[i], program, tasks, &steps->kernels[i]));
     return MXJIT_OK;
 }
 
 static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_program *program,
                             task tasks[]) {
-    MX_TRY(add_step(device, request->problem, NULL, program, &program->repack, tasks));
-    const mx_blueprint *repack = &tasks[0].job.blueprint;
-    program->packed_bytes = repack->packing.bytes;
+    const mx_op *op = mx_op_of(request->problem);
+    mx_orders repack = op->repack(request->problem);
+    MX_TRY(place_orders(device, &repack, program, tasks, &program->repack));
+    program->packed_bytes = tasks[0].job.blueprint.packing.bytes;
     program->layout = program->kernels[0].key.low | 1;
 
     mx_selection selection;
     MX_TRY(mx_schedule_select(&device->facts, request, &selection));
-    for (const mx_choice *choice = selection.choices; choice < selection.choices + selection.count;
-         choice++) {
+    for (int i = 0; i < selection.count; i++) {
+        const mx_choice *choice = &selection.choices[i];
         mx_route *route = &program->routes[program->route_count++];
         *route = (mx_route){.min_m = choice->min_m, .max_m = choice->max_m};
-        MX_TRY(add_step(device, request->problem, &choice->config, program, &route->steps, tasks));
+        mx_orders orders = op->route(request->problem, &choice->config);
+        MX_TRY(place_orders(device, &orders, program, tasks, &route->steps));
     }
     return MXJIT_OK;
 }
@@ -128,7 +138,8 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
 
     mx_kernel kernel;
     mx_job job;
-    MX_TRY(mx_job_open(device, &problem, &selection.choices[0].config, &kernel, &job));
+    mx_orders orders = mx_op_of(&problem)->route(&problem, &selection.choices[0].config);
+    MX_TRY(mx_job_open(device, &orders.orders[orders.main], &kernel, &job));
     return mx_job_emit(device, &job, kind, code);
 }
 

@@ -1,0 +1,35 @@
+#include "compiler/ops.h"
+
+mx_order mx_order_repack(const mxjit_problem *problem) {
+    /* Only what the layout depends on, so that problems which differ in the rest share a kernel. */
+    return (mx_order){.role = "repack",
+                      .emit = mx_emit_repack,
+                      .problem = {.weights = problem->weights,
+                                  .block = problem->block,
+                                  .x = problem->x,
+                                  .y = problem->x,
+                                  .n = problem->n,
+                                  .k = problem->k}};
+}
+
+mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config) {
+    static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
+                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop};
+    return (mx_order){
+        .role = role, .emit = loops[config->loop], .problem = *problem, .config = config};
+}
+
+static mx_orders gemm_repack(const mxjit_problem *problem) {
+    return (mx_orders){.count = 1, .orders = {mx_order_repack(problem)}};
+}
+
+static mx_orders gemm_route(const mxjit_problem *problem, const mx_config *config) {
+    return (mx_orders){.count = 1, .orders = {mx_order_product("gemm", problem, config)}};
+}
+
+const mx_op *mx_op_of(const mxjit_problem *problem) {
+    static const mx_op ops[] = {
+        [MXJIT_GEMM] = {gemm_repack, gemm_route},
+    };
+    return &ops[problem->op];
+}
