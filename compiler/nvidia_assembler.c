@@ -83,6 +83,10 @@ mxjit_status mx_nvidia_assemble(const char *target, const char *assembly, mx_byt
     if (mx_tool_find("ptxas", "CUDA_HOME", "/usr/local/cuda", ptxas))
         return mx_tool_run(ptxas, architecture, assembly, strlen(assembly), binary);
 
+    /* nvJitLink compiles relocatable code, which silently loses that instruction, and spills. */
+    if (strstr(assembly, "setmaxnreg"))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "making this kernel's cubin without a GPU takes ptxas, "
+                                          "on PATH or under CUDA_HOME");
     nvjitlink api;
     void *link = NULL;
     if (!find_nvjitlink(&api))
