@@ -1,0 +1,113 @@
+/* Fiber stacks and the switch between them. */
+#include "simulator/fiber.h"
+
+#include <stdint.h>
+#include <sys/mman.h>
+
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define ADDRESS_SANITIZER
+#endif
+#endif
+
+#if defined(ADDRESS_SANITIZER) || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#define START_SWITCH __sanitizer_start_switch_fiber
+#define FINISH_SWITCH __sanitizer_finish_switch_fiber
+#define FORGET_FRAMES __asan_unpoison_memory_region
+#else
+#define START_SWITCH(fake_stack, stack, bytes) ((void)(fake_stack))
+#define FINISH_SWITCH(fake_stack, stack, bytes) ((void)(fake_stack))
+#define FORGET_FRAMES(stack, bytes) ((void)0)
+#endif
+
+enum { GUARD_BYTES = 1 << 16 };
+
+static _Thread_local mx_fiber *entering;
+
+static void run_body(void) {
+    mx_fiber *fiber = entering;
+    FINISH_SWITCH(fiber->fake_stack, &fiber->caller_stack, &fiber->caller_stack_bytes);
+    fiber->body(fiber->argument);
+    for (;;)
+        mx_fiber_suspend(fiber);
+}
+
+#ifdef MX_SIM_X86_FIBERS
+
+/* swapcontext makes a system call, and a matrix instruction switches twice for every lane. */
+void mx_fiber_switch(mx_fiber_context *from, mx_fiber_context *to);
+__asm__(".pushsection .text\n"
+        ".globl mx_fiber_switch\n"
+        ".hidden mx_fiber_switch\n"
+        "mx_fiber_switch:\n"
+        "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
+        "mov %rsp, (%rdi); mov (%rsi), %rsp\n"
+        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
+        "ret\n"
+        ".popsection");
+
+static void make_context(mx_fiber *fiber) {
+    enum { SAVED_REGISTERS = 6, CACHE_LINE = 64, CACHE_SETS = 61 };
+    /* Stacks that all began at the same offset in a page would evict one another. */
+    size_t stagger = (uintptr_t)fiber / sizeof *fiber % CACHE_SETS * CACHE_LINE;
+    uintptr_t *top = (uintptr_t *)(fiber->stack + fiber->stack_bytes - stagger);
+    *--top = 0; /* where run_body would return to */
+    *--top = (uintptr_t)run_body;
+    for (int i = 0; i < SAVED_REGISTERS; i++)
+        *--top = 0;
+    fiber->own = top;
+}
+
+#else
+
+#define mx_fiber_switch swapcontext
+
+static void make_context(mx_fiber *fiber) {
+    getcontext(&fiber->own);
+    fiber->own.uc_stack = (stack_t){.ss_sp = fiber->stack, .ss_size = fiber->stack_bytes};
+    fiber->own.uc_link = NULL;
+    makecontext(&fiber->own, run_body, 0);
+}
+
+#endif
+
+static bool grow_stack(mx_fiber *fiber, size_t wanted) {
+    size_t bytes = GUARD_BYTES;
+    while (bytes < wanted)
+        bytes *= 2;
+    char *mapping = mmap(NULL, GUARD_BYTES + bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (mapping == MAP_FAILED)
+        return false;
+    (void)mprotect(mapping, GUARD_BYTES, PROT_NONE);
+    if (fiber->stack)
+        munmap(fiber->stack - GUARD_BYTES, GUARD_BYTES + fiber->stack_bytes);
+    fiber->stack = mapping + GUARD_BYTES;
+    fiber->stack_bytes = bytes;
+    return true;
+}
+
+bool mx_fiber_prepare(mx_fiber *fiber, size_t stack_bytes, void (*body)(void *), void *argument) {
+    FORGET_FRAMES(fiber->stack, fiber->stack_bytes);
+    if (fiber->stack_bytes < stack_bytes && !grow_stack(fiber, stack_bytes))
+        return false;
+    fiber->body = body;
+    fiber->argument = argument;
+    make_context(fiber);
+    return true;
+}
+
+void mx_fiber_resume(mx_fiber *fiber) {
+    void *fake_stack = NULL;
+    entering = fiber;
+    START_SWITCH(&fake_stack, fiber->stack, fiber->stack_bytes);
+    mx_fiber_switch(&fiber->caller, &fiber->own);
+    FINISH_SWITCH(fake_stack, NULL, NULL);
+}
+
+void mx_fiber_suspend(mx_fiber *fiber) {
+    START_SWITCH(&fiber->fake_stack, fiber->caller_stack, fiber->caller_stack_bytes);
+    mx_fiber_switch(&fiber->own, &fiber->caller);
+    FINISH_SWITCH(fiber->fake_stack, &fiber->caller_stack, &fiber->caller_stack_bytes);
+}

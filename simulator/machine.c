@@ -1,0 +1,69 @@
+/* Finding an instruction's model, and the models that every target shares. */
+#include "simulator/machine.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "simulator/access.h"
+
+static void trap(mx_sim_thread *thread) {
+    mx_sim_fault(thread, "it trapped");
+}
+
+static void set_bytes(mx_sim_thread *thread) {
+    uint64_t bytes = thread->in[2].bits;
+    if (bytes > 0)
+        memset(mx_sim_generic(thread, thread->in[0].bits, bytes, 1, MX_SIM_WRITE),
+               (uint8_t)thread->in[1].bits, bytes);
+}
+
+static void move_bytes(mx_sim_thread *thread) {
+    uint64_t bytes = thread->in[2].bits;
+    if (bytes == 0)
+        return;
+    const void *from = mx_sim_generic(thread, thread->in[1].bits, bytes, 1, MX_SIM_READ);
+    memmove(mx_sim_generic(thread, thread->in[0].bits, bytes, 1, MX_SIM_WRITE), from, bytes);
+}
+
+static const mx_sim_model common_models[] = {
+    {.pattern = "llvm.trap", .run = trap},
+    {.pattern = "llvm.memset.*", .run = set_bytes},
+    {.pattern = "llvm.memcpy.*", .run = move_bytes},
+    {.pattern = "llvm.memmove.*", .run = move_bytes},
+    {0},
+};
+
+static const char *skip_spaces(const char *text) {
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+bool mx_sim_matches(const char *pattern, const char *text) {
+    for (;; pattern++, text++) {
+        pattern = skip_spaces(pattern);
+        text = skip_spaces(text);
+        if (*pattern == '*')
+            return true;
+        if (*pattern != *text)
+            return false;
+        if (*pattern == '\0')
+            return true;
+    }
+}
+
+static const mx_sim_model *search(const mx_sim_model *table, const char *text,
+                                  const mx_sim_site *site) {
+    for (const mx_sim_model *model = table; model->pattern; model++)
+        if (mx_sim_matches(model->pattern, text) && (!model->accepts || model->accepts(text, site)))
+            return model;
+    return NULL;
+}
+
+const mx_sim_model *mx_sim_find_model(const mx_sim_machine *machine, const char *text,
+                                      const mx_sim_site *site) {
+    const mx_sim_model *model = search(common_models, text, site);
+    for (const mx_sim_model *const *table = machine->tables; *table && !model; table++)
+        model = search(*table, text, site);
+    return model;
+}

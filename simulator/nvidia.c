@@ -1,0 +1,155 @@
+/* NVIDIA's machines, and the models of their special registers, shuffles and register budgets. */
+#include "simulator/nvidia.h"
+
+#include <llvm-c/Core.h>
+
+#include "runtime/arithmetic.h"
+
+enum { REGISTER_FILE = 1 << 16, MIN_REGISTERS = 24, MAX_REGISTERS = 256, REGISTER_STEP = 8 };
+
+void mx_ptx_do_nothing(mx_sim_thread *thread) {
+    (void)thread;
+}
+
+void mx_ptx_join_warpgroup(mx_sim_thread *thread, uint64_t operand) {
+    if ((thread->warp->index | (MX_PTX_WARPGROUP - 1)) >= thread->block->warp_count)
+        mx_sim_fault(thread, "%s needs a whole warpgroup", thread->site->model->pattern);
+    uint64_t *history = &mx_ptx_warp_of(thread)->warpgroup_history;
+    *history = (*history ^ (uintptr_t)thread->site) * 0x100000001B3U + operand;
+}
+
+enum { THREAD_INDEX, LANE_INDEX, BLOCK_INDEX, BLOCK_THREADS, GRID_BLOCKS };
+
+static void read_special_register(mx_sim_thread *thread) {
+    const mx_launch *launch = thread->block->grid->launch;
+    const int64_t values[] = {
+        [THREAD_INDEX] = thread->index,       [LANE_INDEX] = thread->lane,
+        [BLOCK_INDEX] = thread->block->index, [BLOCK_THREADS] = launch->threads,
+        [GRID_BLOCKS] = launch->blocks,
+    };
+    thread->out[0].bits = values[thread->site->model->variant];
+}
+
+static void wait_for_predecessor(mx_sim_thread *thread) {
+    thread->follows_predecessor = true;
+}
+
+enum { BY_INDEX, BUTTERFLY };
+
+/* Operands: members, value, lane or lane mask, and (segment mask << 8 | last lane). */
+static void shuffle(mx_sim_thread *thread) {
+    mx_sim_thread *lanes = thread->warp->lanes;
+    for (uint32_t lane = 0; lane < MX_PTX_LANES; lane++) {
+        const mx_sim_value *in = lanes[lane].in;
+        if (in[0].bits != UINT32_MAX)
+            mx_sim_fault(&lanes[lane], "only shuffles of the whole warp are modeled");
+        uint32_t selector = in[2].bits & 31;
+        uint32_t segment = in[3].bits >> 8 & 31;
+        uint32_t last = (lane & segment) | (in[3].bits & 31 & ~segment);
+        uint32_t source = thread->site->model->variant == BUTTERFLY
+                              ? lane ^ selector
+                              : (lane & segment) | (selector & ~segment);
+        lanes[lane].out[0] = lanes[source <= last ? source : lane].in[1];
+    }
+}
+
+enum { DECREASE, INCREASE };
+
+static void set_register_count(mx_sim_thread *thread) {
+    mx_ptx_block *block = mx_ptx_block_of(thread);
+    mx_ptx_warp *warp = mx_ptx_warp_of(thread);
+    int wanted = (int)thread->in[0].bits;
+    int held = warp->registers ? warp->registers : thread->block->grid->kernel->bounds.registers;
+    mx_ptx_join_warpgroup(thread, wanted);
+    if (held == 0)
+        mx_sim_fault(thread, "setmaxnreg needs a kernel that bounds its threads or its registers");
+    if (wanted < MIN_REGISTERS || wanted > MAX_REGISTERS || wanted % REGISTER_STEP != 0 ||
+        (thread->site->model->variant == INCREASE ? wanted < held : wanted > held))
+        mx_sim_fault(thread, "%s cannot go from %d registers to %d", thread->site->model->pattern,
+                     held, wanted);
+    while (block->spare_registers < wanted - held)
+        mx_sim_sleep(thread, &block->register_waiters, "registers that no warp has given up");
+    block->spare_registers -= wanted - held;
+    warp->registers = wanted;
+    mx_sim_wake_all(&block->register_waiters);
+}
+
+static const mx_sim_model thread_models[] = {
+    {"llvm.nvvm.read.ptx.sreg.tid.x", .run = read_special_register, THREAD_INDEX},
+    {"llvm.nvvm.read.ptx.sreg.laneid", .run = read_special_register, LANE_INDEX},
+    {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = read_special_register, BLOCK_INDEX},
+    {"llvm.nvvm.read.ptx.sreg.ntid.x", .run = read_special_register, BLOCK_THREADS},
+    {"llvm.nvvm.read.ptx.sreg.nctaid.x", .run = read_special_register, GRID_BLOCKS},
+    {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle, BY_INDEX},
+    {"llvm.nvvm.shfl.sync.bfly.*", MX_SIM_FULL_WARP, .run = shuffle, BUTTERFLY},
+    {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
+    {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
+    {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},
+    {"llvm.nvvm.griddepcontrol.launch.dependents", .run = mx_ptx_do_nothing},
+    {0},
+};
+
+/* 0 if the kernel has no such attribute. */
+static int read_attribute(LLVMValueRef kernel, const char *name) {
+    LLVMAttributeRef attribute =
+        LLVMGetStringAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, name, strlen(name));
+    unsigned length = 0;
+    return attribute ? (int)strtol(LLVMGetStringAttributeValue(attribute, &length), NULL, 10) : 0;
+}
+
+/* A kernel that uses setmaxnreg starts with as many registers as its bounds allow. */
+static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
+    int threads =
+        (int)mx_max(read_attribute(kernel, "nvvm.maxntid"), read_attribute(kernel, "nvvm.reqntid"));
+    int64_t registers = read_attribute(kernel, "nvvm.maxnreg");
+    if (registers == 0 && threads > 0) {
+        int64_t blocks = mx_max(read_attribute(kernel, "nvvm.minctasm"), 1);
+        int64_t resident = blocks * mx_round_up(threads, MX_PTX_LANES);
+        registers = mx_min(REGISTER_FILE / resident / REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS);
+    }
+    return (mx_sim_bounds){.max_threads = threads, .registers = (int)registers};
+}
+
+static bool advance(mx_sim_block *block) {
+    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block);
+}
+
+static const char *check_exit(mx_sim_block *block) {
+    const mx_ptx_block *state = block->state;
+    for (int i = 0; i < state->signals.count; i++)
+        if (state->signals.items[i].kind != MX_PTX_THREAD_COPIES)
+            return "it exited with a bulk copy in flight";
+    for (int i = 0; i < block->warp_count; i++)
+        if (state->warps[i].warpgroup_history !=
+            state->warps[i - i % MX_PTX_WARPGROUP].warpgroup_history)
+            return "a warpgroup has diverged: its warps ran different wgmma or setmaxnreg";
+    return NULL;
+}
+
+static void clean_up(mx_sim_block *block) {
+    mx_ptx_block *state = block->state;
+    free(state->signals.items);
+    for (int i = 0; i < block->grid->launch->threads; i++)
+        free(state->threads[i].copies.items);
+    for (int i = 0; i < block->warp_count; i++) {
+        free(state->warps[i].products.items);
+        for (int j = 0; j < MX_PTX_ACCUMULATORS; j++)
+            free(state->warps[i].accumulators[j].columns);
+    }
+}
+
+const mx_sim_machine mx_sim_hopper = {
+    .target = "sm_90a",
+    .architecture = "nvptx64-*",
+    .warp_lanes = MX_PTX_LANES,
+    .shared_base = 1024, /* the system keeps the first KiB */
+    .tables =
+        (const mx_sim_model *const[]){thread_models, mx_ptx_barrier_models, mx_ptx_copy_models,
+                                      mx_ptx_mma_models, mx_ptx_wgmma_models, NULL},
+    .read_bounds = read_bounds,
+    .check_launch = mx_ptx_check_tensor_maps,
+    .state_bytes = sizeof(mx_ptx_block),
+    .clean_up = clean_up,
+    .advance = advance,
+    .check_exit = check_exit,
+};
