@@ -24,7 +24,6 @@ add_compile_definitions(_GNU_SOURCE MXJIT_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
-add_link_options(LINKER:--unresolved-symbols=ignore-all LINKER:-z,lazy) # until all parts exist
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include ${generated_dir})
 if(MXJIT_WERROR)
   add_compile_options(-Werror)
@@ -45,10 +44,6 @@ target_link_libraries(runtime_objects PUBLIC deps::jansson deps::xxhash Threads:
                       ${CMAKE_DL_LIBS} m)
 
 file(GLOB_RECURSE jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)
-file(GLOB no_jit CONFIGURE_DEPENDS runtime/no_jit.c)
-if(NOT jit_sources MATCHES "compiler/jit\\.c") # until all parts exist
-  list(APPEND jit_sources ${no_jit})
-endif()
 add_library(jit_objects OBJECT ${jit_sources} ${embedded_schedules})
 add_dependencies(jit_objects generator_identity)
 target_link_libraries(jit_objects PUBLIC deps::llvm deps::lua deps::xxhash)
@@ -57,24 +52,23 @@ function(mxjit_library name)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   add_library(${name} SHARED)
   target_link_libraries(${name} PRIVATE ${ARGN})
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic
+                      LINKER:-z,defs)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} LINKER_LANGUAGE C
                         SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 endfunction()
 
 mxjit_library(mxjit runtime_objects jit_objects)
 mxjit_library(mxjit_rt runtime_objects)
-target_sources(mxjit_rt PRIVATE ${no_jit})
+target_sources(mxjit_rt PRIVATE runtime/no_jit.c)
 
 # ---- Programs ----
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
-if(cli_sources)
-  add_executable(cli ${cli_sources} runtime/host/parallel.c)
-  add_dependencies(cli generator_identity)
-  set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)
-  target_link_libraries(cli PRIVATE mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
-endif()
+add_executable(cli ${cli_sources} runtime/host/parallel.c)
+add_dependencies(cli generator_identity)
+set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)
+target_link_libraries(cli PRIVATE mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(example IN LISTS examples)

@@ -6,11 +6,9 @@ set_target_properties(mxjit_rt PROPERTIES EXPORT_NAME rt)
 install(TARGETS mxjit mxjit_rt EXPORT mxjit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY runtime/include/ TYPE INCLUDE)
 
-if(TARGET cli)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-  install(TARGETS cli)
-endif()
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+install(TARGETS cli)
 
 # find_package(mxjit) gives the targets mxjit::mxjit and mxjit::rt.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/mxjit)
