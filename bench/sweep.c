@@ -94,6 +94,7 @@ static void run_line(worker *self, bench_line *line, const mxjit_plan *plan) {
 static _Noreturn void work(const bench_settings *settings, const bench_lines *sweep) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGALRM, SIG_DFL);
+    setenv("CUDA_CACHE_DISABLE", "1", 0); /* ours is enough, and a sweep would flood the driver's */
     worker self = {.sweep = sweep,
                    .rig = bench_open_rig(settings),
                    .verifier.few_rows = true,

@@ -28,13 +28,19 @@ void bench_free_verifier(bench_verifier *verifier) {
 }
 
 static void turn_to(bench_verifier *verifier, const bench_rig *rig, const bench_cell *cell) {
-    bench_free_verifier(verifier);
+    int64_t rows = verifier->few_rows ? mx_min(cell->m, FEW_ROWS) : cell->m;
+    if (rows * cell->n > verifier->capacity) { /* fresh pages cost more than a download */
+        bench_free_verifier(verifier);
+        verifier->capacity = rows * cell->n;
+        verifier->latest = cli_allocate((size_t)verifier->capacity, sizeof(uint16_t));
+        verifier->accepted = cli_allocate((size_t)verifier->capacity, sizeof(uint16_t));
+    }
     verifier->cell = *cell;
-    verifier->rows = verifier->few_rows ? mx_min(cell->m, FEW_ROWS) : cell->m;
-    verifier->latest = cli_allocate((size_t)(verifier->rows * cell->n), sizeof(uint16_t));
-    verifier->accepted = cli_allocate((size_t)(verifier->rows * cell->n), sizeof(uint16_t));
+    verifier->rows = rows;
+    verifier->has_accepted = false;
     if (!verifier->few_rows)
         return;
+    free(verifier->x);
     verifier->x = cli_allocate((size_t)(verifier->rows * cell->k), sizeof(uint16_t));
     for (int64_t i = 0; i < verifier->rows; i++)
         memcpy(verifier->x + i * cell->k, rig->x_pool + row_of(verifier, i) * cell->k,

@@ -15,6 +15,7 @@ typedef struct {
     uint16_t *x; /* those few rows */
     uint16_t *latest;
     uint16_t *accepted;
+    int64_t capacity; /* of each of the two */
     bool has_accepted;
 } bench_verifier;
 
