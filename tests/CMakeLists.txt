@@ -49,3 +49,8 @@ find_path(cuda_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFI
 if(cuda_INCLUDE_DIR)
   target_include_directories(unit_tests SYSTEM PRIVATE ${cuda_INCLUDE_DIR})
 endif()
+
+# The op tests run the command and the examples, and spoil launches to see their checks fail.
+add_library(sabotage MODULE sabotage/sabotage.c)
+set_target_properties(sabotage PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
+add_dependencies(op_tests sabotage cli linear_layer minimal)
