@@ -77,7 +77,7 @@ static void synchronize_block(mx_sim_thread *thread) {
 enum { MAX_COUNT = (1 << 20) - 1 };
 
 /* The state is kept aside. Shared memory holds this plus its index, so a stray store shows. */
-static const uint64_t mbarrier_mark = 0xBA221E2000000000U;
+static const uint64_t mbarrier_mark = 0xBA221E20BA221E00U;
 
 static void initialize(mx_sim_thread *thread) {
     mx_ptx_block *block = mx_ptx_block_of(thread);
