@@ -20,10 +20,14 @@ static void name_kernel(const mxjit_device *device, const mx_job *job, const cha
                    (long long)problem->n, (long long)problem->k);
 
     char problem_text[MX_PROBLEM_TEXT_BYTES];
-    char description[MX_NAME_BYTES + MX_PROBLEM_TEXT_BYTES + MX_SCHEDULE_BYTES + 64];
+    char bindings[MX_BINDINGS_TEXT_BYTES];
+    char
+        description[MX_NAME_BYTES + sizeof problem_text + MX_SCHEDULE_BYTES + sizeof bindings + 64];
+    mx_bindings_describe(&job->bindings, bindings);
     mx_problem_describe(problem, problem_text);
-    (void)snprintf(description, sizeof description, "kernel %s %d %s %s %s", device->facts.target,
-                   (int)loaded_kind(device), kernel->name, problem_text, kernel->schedule);
+    (void)snprintf(description, sizeof description, "kernel %s %d %s %s %s %s",
+                   device->facts.target, (int)loaded_kind(device), kernel->name, problem_text,
+                   kernel->schedule, bindings);
     kernel->key = mx_cache_key(description);
 }
 
@@ -33,6 +37,7 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_order *order, mx_k
     *kernel = (mx_kernel){0};
     job->kernel = kernel;
     job->emit = order->emit;
+    job->bindings = order->bindings;
     MX_TRY(mx_blueprint_start(&device->facts, &order->problem, &job->blueprint));
     if (!config) {
         name_kernel(device, job, order->role);
@@ -49,7 +54,7 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_order *order, mx_k
 
 static mxjit_status generate(const mx_job *job, mx_lowered form, mx_bytes *code) {
     mx_ir ir;
-    mx_ir_open(&ir, job->blueprint.target);
+    mx_ir_open(&ir, job->blueprint.target, &job->bindings);
     job->emit(&ir, &job->blueprint);
     job->kernel->recipe = ir.recipe;
     mxjit_status status = mx_ir_finish(&ir, job->kernel->name);

@@ -2,6 +2,7 @@
 #ifndef MX_COMPILE_H
 #define MX_COMPILE_H
 
+#include "compiler/bindings.h"
 #include "runtime/device.h"
 #include "templates/templates.h"
 
@@ -11,12 +12,14 @@ typedef struct {
     mx_template *emit;
     mxjit_problem problem;
     const mx_config *config; /* NULL for a kernel that no schedule shapes */
+    mx_bindings bindings;
 } mx_order;
 
 /* An order that has been found legal, and is yet to be compiled. */
 typedef struct {
     mx_template *emit;
     mx_blueprint blueprint;
+    mx_bindings bindings;
     mx_kernel *kernel; /* has its key, name and schedule; compiling adds the rest */
 } mx_job;
 

@@ -231,7 +231,7 @@ void ir_assembly(mx_ir *ir, const char *text, const char *constraints, ir_result
 
 /* ---- The launch ----------------------------------------------------------------------------- */
 
-/* The host value of what the call supplies. */
+/* What the call supplies, or the op has bound in its place: a host value or a literal. */
 value launch_input(mx_ir *ir, mx_input input);
 
 /* Passes a host value to the device, as an integer or a global pointer. */

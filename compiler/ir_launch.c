@@ -27,8 +27,22 @@ static mx_term term_of(mx_ir *ir, value v) {
     return (mx_term)v.number;
 }
 
-value launch_input(mx_ir *ir, mx_input input) {
+static value callers_input(mx_ir *ir, mx_input input) {
     return host_value(ir, (mx_term_rule){.op = MX_TERM_INPUT, .literal = input});
+}
+
+static value amount(mx_ir *ir, mx_amount a) {
+    return a.per_m ? add(mul(callers_input(ir, MX_IN_M), a.per_m), a.fixed) : VALUE(a.fixed);
+}
+
+value launch_input(mx_ir *ir, mx_input input) {
+    const mx_binding *binding = &ir->bindings->inputs[input];
+    if (!binding->is_bound && input == MX_IN_WORKSPACE)
+        return add(callers_input(ir, input), amount(ir, ir->bindings->reserved));
+    if (!binding->is_bound)
+        return callers_input(ir, input);
+    value offset = amount(ir, binding->offset);
+    return binding->has_base ? add(callers_input(ir, binding->base), offset) : offset;
 }
 
 value ir_apply_on_host(mx_ir *ir, ir_operator op, value a, value b) {
@@ -98,7 +112,8 @@ value tensor_parameter(mx_ir *ir, const ir_tensor *tensor) {
 
 void set_launch(mx_ir *ir, const ir_launch *launch) {
     ir->recipe.blocks = term_of(ir, launch->blocks);
-    ir->recipe.workspace_bytes = term_of(ir, launch->workspace_bytes);
+    ir->recipe.workspace_bytes =
+        term_of(ir, add(launch->workspace_bytes, amount(ir, ir->bindings->reserved)));
     ir->recipe.threads = launch->threads;
     ir->recipe.shared_bytes = launch->shared_bytes;
     ir->recipe.overlaps = launch->overlaps;

@@ -5,9 +5,9 @@
 #include "compiler/llvm_start.h"
 #include "runtime/status.h"
 
-void mx_ir_open(mx_ir *ir, const mx_target *target) {
+void mx_ir_open(mx_ir *ir, const mx_target *target, const mx_bindings *bindings) {
     mx_llvm_start();
-    *ir = (mx_ir){.target = target, .context = LLVMContextCreate()};
+    *ir = (mx_ir){.target = target, .bindings = bindings, .context = LLVMContextCreate()};
     ir->module = LLVMModuleCreateWithNameInContext("mxjit", ir->context);
     LLVMSetTarget(ir->module, target->isa->triple);
     LLVMTypeRef draft = LLVMFunctionType(LLVMVoidTypeInContext(ir->context), NULL, 0, false);

@@ -4,6 +4,7 @@
 
 #include <llvm-c/Core.h>
 
+#include "compiler/bindings.h"
 #include "compiler/ir.h"
 #include "compiler/targets.h"
 
@@ -12,6 +13,7 @@ enum { IR_MAX_OPERANDS = 136 };
 
 struct mx_ir {
     const mx_target *target;
+    const mx_bindings *bindings;
     LLVMContextRef context;
     LLVMModuleRef module;
     LLVMValueRef function;
@@ -25,7 +27,7 @@ struct mx_ir {
     const char *failure; /* the first misuse; building goes on, and finishing fails */
 };
 
-void mx_ir_open(mx_ir *ir, const mx_target *target);
+void mx_ir_open(mx_ir *ir, const mx_target *target, const mx_bindings *bindings);
 
 /* Gives the kernel its name and signature, and verifies it. */
 mxjit_status mx_ir_finish(mx_ir *ir, const char *name);

@@ -21,9 +21,9 @@ typedef struct {
 enum {
     MX_NAME_BYTES = 128,
     MX_SCHEDULE_BYTES = 320,
-    MX_MAX_KERNELS = 48,
+    MX_MAX_KERNELS = 64,
     MX_MAX_ROUTES = 24,
-    MX_MAX_STEPS = 6,
+    MX_MAX_STEPS = 8,
 };
 
 typedef struct {
