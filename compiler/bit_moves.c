@@ -6,7 +6,7 @@
 enum { HALF = 16, MAX_WORDS = 3 };
 
 static uint16_t rotate_left(uint16_t bits, int by) {
-    return (uint16_t)(bits << by | bits >> (HALF - by));
+    return (uint16_t)((uint32_t)bits << by | bits >> (HALF - by));
 }
 
 /* The move that fills most of `wanted` from bits still free. Among equals it takes no
