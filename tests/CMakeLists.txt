@@ -19,6 +19,9 @@ function(mxjit_test_program name folder)
   target_link_libraries(${name} PRIVATE test_support ${ARGN})
   foreach(shard 1 2)
     add_test(NAME ${name}_${shard} COMMAND ${name} --shard ${shard}/2 ${vectors_option})
+    # A sanitizer's usual exit status, 1, would pass for a program's own refusal.
+    set_tests_properties(${name}_${shard} PROPERTIES ENVIRONMENT_MODIFICATION
+      "ASAN_OPTIONS=string_prepend:exitcode=99:;UBSAN_OPTIONS=string_prepend:exitcode=99:")
   endforeach()
 endfunction()
 
