@@ -104,7 +104,9 @@ static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
     int64_t registers = read_attribute(kernel, "nvvm.maxnreg");
     if (registers == 0 && threads > 0) {
         int64_t blocks = mx_max(read_attribute(kernel, "nvvm.minctasm"), 1);
-        int64_t resident = blocks * mx_round_up(threads, MX_PTX_LANES);
+        /* Each of the four schedulers has a quarter of the file, and the fullest one decides. */
+        int64_t warps = mx_round_up(blocks * mx_ceil_div(threads, MX_PTX_LANES), 4);
+        int64_t resident = warps * MX_PTX_LANES;
         registers = mx_min(REGISTER_FILE / resident / REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS);
     }
     return (mx_sim_bounds){.max_threads = threads, .registers = (int)registers};
