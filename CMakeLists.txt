@@ -65,10 +65,12 @@ target_sources(mxjit_rt PRIVATE runtime/no_jit.c)
 # ---- Programs ----
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
-add_executable(cli ${cli_sources} runtime/host/parallel.c)
-add_dependencies(cli generator_identity)
+list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
+add_library(cli_parts STATIC ${cli_sources} runtime/host/parallel.c)
+target_link_libraries(cli_parts PUBLIC mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
+add_executable(cli cli/main.c)
 set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)
-target_link_libraries(cli PRIVATE mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(cli PRIVATE cli_parts)
 
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(example IN LISTS examples)

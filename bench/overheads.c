@@ -90,7 +90,7 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
     return remove(path);
 }
 
-int bench_overheads(const bench_settings *given) {
+int bench_overheads(const bench_settings *settings) {
     /* Both caches start empty: the driver's is off, and ours is a new folder. */
     setenv("CUDA_CACHE_DISABLE", "1", 1);
     char folder[PATH_BYTES];
@@ -98,21 +98,22 @@ int bench_overheads(const bench_settings *given) {
     snprintf(folder, sizeof folder, "%s/mxjit-bench-XXXXXX", parent && *parent ? parent : "/tmp");
     if (!mkdtemp(folder))
         cli_fail("cannot make the folder %s: %s", folder, strerror(errno));
-    bench_settings settings = *given;
-    settings.device = (cli_device_settings){
-        .backend = given->device.backend, .target = given->device.target, .cache_dir = folder};
+    bench_settings fresh = *settings;
+    fresh.device = (cli_device_settings){.backend = settings->device.backend,
+                                         .target = settings->device.target,
+                                         .cache_dir = folder};
 
     overhead times[] = {
         {"cold_plan_ms", "cold compile to a loaded kernel", "ms", .per_second = 1e3},
         {"warm_plan_ms", "plan from the cache", "ms", .per_second = 1e3},
         {"launch_us", "host time of a launch", "us", .per_second = 1e6},
     };
-    bench_rig rig = bench_open_rig(&settings);
+    bench_rig rig = bench_open_rig(&fresh);
     time_plans(&rig, true, &times[0]);
     time_plans(&rig, false, &times[1]);
     time_launches(&rig, &times[2]);
     bench_close_rig(&rig);
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    report(&settings, times, 3);
+    report(&fresh, times, 3);
     return CLI_DONE;
 }

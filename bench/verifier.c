@@ -16,7 +16,7 @@ static const int64_t budget = 2000000000; /* products, for a whole y */
 static int64_t row_of(const bench_verifier *verifier, int64_t sample) {
     if (sample == 0)
         return 0;
-    int64_t step = (verifier->cell.m - 1) / (verifier->rows - 1);
+    int64_t step = (verifier->cell.m - 1) / mx_max(verifier->rows - 1, 1);
     return verifier->cell.m - 1 - (verifier->rows - 1 - sample) * (step - (step % 2 == 0));
 }
 

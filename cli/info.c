@@ -86,9 +86,9 @@ static void print_problem(const json_t *problem) {
 
 static void print_text(const json_t *report) {
     printf("mxjit %s\n", text(report, "version"));
-    printf("device: %s (%s), %lld compute units, %lld bytes of shared memory\n",
-           text(report, "name"), text(report, "target"), number(report, "compute_units"),
-           number(report, "shared_bytes"));
+    printf("device: %s, %s (%s), %lld compute units, %lld bytes of shared memory\n",
+           text(report, "device"), text(report, "name"), text(report, "target"),
+           number(report, "compute_units"), number(report, "shared_bytes"));
     printf("cache: %s\nformats:\n", text(report, "cache_dir"));
     const json_t *formats = json_object_get(report, "formats");
     for (size_t i = 0; i < json_array_size(formats); i++) {

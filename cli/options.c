@@ -8,7 +8,9 @@
 
 #include "cli/console.h"
 
-enum { LIST_BYTES = 256, HELP_COLUMN = 28, LAST_TYPE = 255 };
+enum { LIST_BYTES = 256, HELP_COLUMN = 28 };
+
+#define LAST_TYPE 255U
 
 static void append(char list[LIST_BYTES], const char *separator, const char *word) {
     size_t used = strlen(list);
@@ -16,9 +18,10 @@ static void append(char list[LIST_BYTES], const char *separator, const char *wor
 }
 
 mxjit_type cli_next_format(mxjit_type previous) {
-    for (int type = (int)previous + 1; type <= LAST_TYPE; type++)
-        if (mxjit_type_name((mxjit_type)type) && mxjit_type_block((mxjit_type)type) > 0)
-            return (mxjit_type)type;
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the library knows the gaps */
+    for (mxjit_type type = previous + 1; type <= LAST_TYPE; type++)
+        if (mxjit_type_block(type) > 0)
+            return type;
     return MXJIT_NONE;
 }
 

@@ -37,8 +37,8 @@ static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
     printf("gemm: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64 "\n",
            mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
            mxjit_type_name(problem->y), gemm->m, problem->n, problem->k);
-    printf("device: %s (%s); kernels compiled: %" PRId64 "\n", device->name, device->target,
-           device->compiled);
+    printf("device: %s, %s (%s); kernels compiled: %" PRId64 "\n",
+           cli_backend_name(device->backend), device->name, device->target, device->compiled);
     if (check)
         printf("check: %s; %" PRId64 " of %" PRId64
                " elements are wrong, and the worst error is %.2g of its bound\n",

@@ -29,7 +29,7 @@ if(MXJIT_VECTORS)
   set(vectors_option --vectors ${MXJIT_VECTORS})
 endif()
 mxjit_test_program(unit_tests unit runtime_objects jit_objects)
-mxjit_test_program(op_tests ops mxjit)
+mxjit_test_program(op_tests ops mxjit cli_parts)
 
 # These test the files that we ship, which sanitized ones are not.
 if(NOT MXJIT_SANITIZE)
