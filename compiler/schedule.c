@@ -1,6 +1,7 @@
 #include "compiler/schedule.h"
 
 #include <lauxlib.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "compiler/schedule_files.h"
@@ -24,8 +25,16 @@ typedef struct {
     const mxjit_problem *problem; /* with the bucket's range of M */
     int64_t m;
     bool built_in;
-    mx_config answer;
+    mx_ranking *answer;
 } question;
+
+void mx_ranking_add(mx_ranking *ranking, const mx_config *config) {
+    for (int i = 0; i < ranking->count; i++)
+        if (memcmp(&ranking->configs[i], config, sizeof *config) == 0)
+            return;
+    if (ranking->count < ranking->capacity)
+        ranking->configs[ranking->count++] = *config;
+}
 
 static mxjit_status ask(const mx_script *script, question *asked);
 
@@ -36,7 +45,8 @@ static mxjit_status ask_built_in(question *asked) {
 }
 
 /* In a state of its own, which the asking script cannot have changed. */
-static mx_config built_in_answer(lua_State *L, question asked) {
+static void fall_back(lua_State *L, question asked, mx_ranking *answer) {
+    asked.answer = answer;
     if (asked.built_in)
         mx_sandbox_fail(L, NULL, "the built-in schedule has no default to fall back on");
     mxjit_status status = ask_built_in(&asked);
@@ -44,13 +54,13 @@ static mx_config built_in_answer(lua_State *L, question asked) {
         mx_sandbox_out_of_memory(L);
     if (status != MXJIT_OK)
         mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
-    return asked.answer;
 }
 
 /* mxjit.default() */
 static int script_default(lua_State *L) {
     const question *asked = lua_touserdata(L, lua_upvalueindex(1));
-    mx_config config = built_in_answer(L, *asked);
+    mx_config config;
+    fall_back(L, *asked, &(mx_ranking){.configs = &config, .capacity = 1});
     mx_push_config(L, &config);
     return 1;
 }
@@ -78,13 +88,52 @@ static void open_mxjit_library(lua_State *L, question *asked) {
     lua_setglobal(L, "mxjit");
 }
 
-static void read_answer(lua_State *L, question *asked) {
-    const mx_config_field *out_of_range = mx_read_config(L, -1, &asked->answer);
-    if (out_of_range)
-        mx_sandbox_fail(L, out_of_range->name, "%s", mxjit_last_error());
+/* Takes the configuration on top of the stack. If it is illegal, `culprit` may name a field. */
+static bool accept(lua_State *L, const question *asked, const char **culprit) {
+    mx_config config;
     mx_resources resources;
-    if (mx_check_config(asked->device, asked->problem, &asked->answer, &resources) != MXJIT_OK)
-        mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
+    const mx_config_field *out_of_range = mx_read_config(L, -1, &config);
+    *culprit = out_of_range ? out_of_range->name : NULL;
+    if (out_of_range ||
+        mx_check_config(asked->device, asked->problem, &config, &resources) != MXJIT_OK)
+        return false;
+    mx_ranking_add(asked->answer, &config);
+    return true;
+}
+
+static void read_list(lua_State *L, const question *asked) {
+    const mx_ranking *answer = asked->answer;
+    char first_reason[MX_MESSAGE_BYTES] = "";
+    for (int i = 1; answer->count < answer->capacity && lua_rawgeti(L, -1, i) != LUA_TNIL; i++) {
+        const char *culprit;
+        if (!accept(L, asked, &culprit) && i == 1)
+            (void)snprintf(first_reason, sizeof first_reason, "%s", mxjit_last_error());
+        lua_pop(L, 1);
+    }
+    if (answer->count == 0)
+        mx_sandbox_fail(L, NULL, "no configuration in the list is legal; of the first, %s",
+                        first_reason);
+}
+
+static bool is_list(lua_State *L) {
+    if (!lua_istable(L, -1))
+        return false;
+    lua_pushnil(L);
+    if (!lua_next(L, -2))
+        mx_sandbox_fail(L, NULL, "the schedule returned an empty table");
+    bool list = lua_rawgeti(L, -3, 1) == LUA_TTABLE;
+    lua_pop(L, 3);
+    return list;
+}
+
+static void read_answer(lua_State *L, const question *asked) {
+    const char *culprit;
+    if (lua_isnil(L, -1))
+        fall_back(L, *asked, asked->answer);
+    else if (is_list(L))
+        read_list(L, asked);
+    else if (!accept(L, asked, &culprit))
+        mx_sandbox_fail(L, culprit, "%s", mxjit_last_error());
 }
 
 static void call_schedule(lua_State *L, void *context) {
@@ -97,10 +146,7 @@ static void call_schedule(lua_State *L, void *context) {
     mx_push_problem(L, asked->problem, asked->m);
     mx_push_device(L, asked->device);
     lua_call(L, 2, 1);
-    if (lua_isnil(L, -1))
-        asked->answer = built_in_answer(L, *asked);
-    else
-        read_answer(L, asked);
+    read_answer(L, asked);
 }
 
 static mxjit_status ask(const mx_script *script, question *asked) {
@@ -138,9 +184,9 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
                             .max_m = mx_min(bucket.max_m, problem->max_m)};
         if (choice.min_m > choice.max_m)
             continue;
-        question asked = {.device = device, .problem = &bucket, .m = bucket_ends[i]};
+        mx_ranking best = {.configs = &choice.config, .capacity = 1};
+        question asked = {device, &bucket, bucket_ends[i], .answer = &best};
         MX_TRY(choose(request, &asked));
-        choice.config = asked.answer;
         append(selection, &choice);
     }
     return MXJIT_OK;

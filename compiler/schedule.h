@@ -16,6 +16,16 @@ typedef struct {
     mx_choice choices[MX_MAX_ROUTES];
 } mx_selection;
 
+/* Configurations that differ, the best first, in the caller's array. */
+typedef struct {
+    mx_config *configs;
+    int capacity;
+    int count;
+} mx_ranking;
+
+/* Does nothing if the configuration is there already, or if there is no room. */
+void mx_ranking_add(mx_ranking *ranking, const mx_config *config);
+
 /* The choices are legal, rise in M, and cover exactly the problem's range. Neighbours differ. */
 mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request *request,
                                 mx_selection *selection);

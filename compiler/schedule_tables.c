@@ -115,6 +115,7 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     set_string(L, "x", mxjit_type_name(problem->x));
     set_string(L, "y", mxjit_type_name(problem->y));
     set_integer(L, "m", m);
+    set_integer(L, "min_m", problem->min_m);
     set_integer(L, "n", problem->n);
     set_integer(L, "k", problem->k);
     lua_pushboolean(L, (problem->flags & MXJIT_PROBLEM_UNALIGNED) != 0);

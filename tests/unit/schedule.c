@@ -113,7 +113,7 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                        "end\n"
                        "error(table.concat(seen, ' '))";
     ASSERT_REFUSED(select_from(schedule(body), 20, 20), MXJIT_BAD_SCHEDULE,
-                   "block=16 k=2048 m=32 n=4096 op=gemm unaligned=false weight_bits=4 "
+                   "block=16 k=2048 m=32 min_m=17 n=4096 op=gemm unaligned=false weight_bits=4 "
                    "weights=nvfp4 x=f16 y=f32 compute_units=132 name=NVIDIA H100 "
                    "shared_bytes=232448 target=sm_90a (for m = 32)");
 }
@@ -151,6 +151,15 @@ TEST(an_illegal_tile_gets_the_compilers_reason) {
     ASSERT_REFUSED(select_from(schedule(checked), 100, 100), MXJIT_BAD_SCHEDULE, reason);
 }
 
+TEST(the_first_legal_entry_of_a_list_is_chosen) {
+    const char *body = "local function with(field, value)\n"
+                       "  local c = mxjit.default(); c[field] = value; return c\n"
+                       "end\n"
+                       "return {with('tile_n', 17), with('stages', 0), with('group_m', 5), {}}";
+    ASSERT_OK(select_from(schedule(body), 100, 100));
+    assert_choice(0, 100, 100, 5);
+}
+
 TEST(check_turns_down_a_number_out_of_range) {
     const char *body = "local c = mxjit.default(); c.stages = 0\n"
                        "local fits, why = mxjit.check(c)\n"
@@ -180,6 +189,10 @@ static const struct {
     {"c.loop = 1", "my.lua:3: loop must be a string, not a number"},
     {"c.loop = direct", "my.lua:3: 'direct' is not defined"},
     {"c.loop = 'specialised'", "my.lua:3: loop has no choice 'specialised'; did you mean 'speci"},
+    {"c = {}", "my.lua:4: the schedule returned an empty table"},
+    {"c.stages = 0; c = {c, c}",
+     "no configuration in the list is legal; of the first, stages is 0"},
+    {"c.tilem = 8; c = {c}", "my.lua:3: a configuration has no field 'tilem'"},
     {"c = false", "my.lua:4: a configuration is a table, not boolean"},
     {"while true do end", "my.lua:3: the script runs too long"},
     {"c = 'x' while true do c = c .. c end", "my.lua:3: the script needs more than"},
