@@ -149,6 +149,10 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
             config->swizzle);
 
     REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
+    bool one_order = config->loop != MX_LOOP_DIRECT && config->split_k == 1;
+    REQUIRE(one_order || !(b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT),
+            "a batch-invariant problem sums K in one order, which rules out the direct loop and "
+            "split_k above 1");
 
     b->config = *config;
     b->tile_strips = config->tile_n / mma->rows;

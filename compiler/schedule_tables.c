@@ -105,6 +105,11 @@ static void set_string(lua_State *L, const char *field, const char *value) {
     lua_setfield(L, -2, field);
 }
 
+static void set_boolean(lua_State *L, const char *field, bool value) {
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, field);
+}
+
 void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     static const char *const op_names[] = {[MXJIT_GEMM] = "gemm"};
     push_strict_table(L, "problem");
@@ -118,8 +123,8 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     set_integer(L, "min_m", problem->min_m);
     set_integer(L, "n", problem->n);
     set_integer(L, "k", problem->k);
-    lua_pushboolean(L, (problem->flags & MXJIT_PROBLEM_UNALIGNED) != 0);
-    lua_setfield(L, -2, "unaligned");
+    set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);
+    set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
 }
 
 void mx_push_device(lua_State *L, const mx_device_facts *device) {

@@ -8,7 +8,11 @@
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-enum { SMALLEST_BLOCK = 16, LARGEST_BLOCK = 128, KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED };
+enum {
+    SMALLEST_BLOCK = 16,
+    LARGEST_BLOCK = 128,
+    KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT
+};
 
 static const char *const global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_NONE] = "none",
@@ -114,10 +118,11 @@ mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
                    "gemm weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s",
+                   " k=%" PRId64 "%s%s",
                    mxjit_type_name(problem->weights), problem->block, mxjit_type_name(problem->x),
                    mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
                    global_scale_names[problem->global_scale], problem->n, problem->k,
-                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "");
+                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
+                   problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

@@ -136,6 +136,8 @@ enum {
     /* Rows of x and y may start at any element. Without this flag, rows of x start on 16 bytes
      * and, if N is even, rows of y on two elements, as those of dense tensors do. */
     MXJIT_PROBLEM_UNALIGNED = 1 << 0,
+    /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
+    MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
 };
 
 typedef struct mxjit_problem {
