@@ -6,7 +6,7 @@
 #include "tests/unit/simulator_rig.h"
 
 #define SYNC "call void NV.barrier.cta.sync.aligned.all(i32 0)\n"
-#define IF(condition, label, body)                                                                 \
+#define WHEN(condition, label, body)                                                               \
     "br i1 " condition ", label %" label ", label %" label ".end\n" label ":\n" body               \
     "br label %" label ".end\n" label ".end:\n"
 #define AT(type, base, offset) "%at = getelementptr i8, " type " " base ", i32 " offset "\n"
@@ -14,7 +14,7 @@
 #define WRITE_SHARED "store i32 0, SHARED @shared\n"
 
 #define INIT_MBARRIER                                                                              \
-    IF ("%first", "init", "call void NV.mbarrier.init.shared(SHARED %mbarrier, i32 1)\n")          \
+    WHEN("%first", "init", "call void NV.mbarrier.init.shared(SHARED %mbarrier, i32 1)\n")         \
     SYNC
 #define EXPECT(bytes)                                                                              \
     "call i64 NV.mbarrier.arrive.expect.tx.scope.cta.space.cta(SHARED %mbarrier, i32 " bytes ")\n"
@@ -29,7 +29,7 @@
     TO(offset)                                                                                     \
     "call void NV.cp.async.bulk.tensor.g2s.tile.2d(ptr addrspace(7) %to, SHARED %mbarrier, "       \
     "ptr %map, i32 " column ", i32 " row ", i16 0, i64 0, i1 0, i1 0, i32 0)\n"
-#define LOAD(expected, copy) INIT_MBARRIER IF ("%first", "load", EXPECT(expected) copy)
+#define LOAD(expected, copy) INIT_MBARRIER WHEN("%first", "load", EXPECT(expected) copy "")
 #define CP_ASYNC(source, bytes)                                                                    \
     "call void NV.cp.async.cg.shared.global.16.s(SHARED @shared, GLOBAL " source ", i32 " bytes    \
     ")\n"
@@ -80,18 +80,18 @@ static const struct {
     {"thread 0: it divides by zero", 1, "udiv i32 7, ?", "1", "%tid"},
     {"division overflows", 1, "%d = sub i32 %tid, 1\n sdiv i32 ?, %d", "-2147483647",
      "-2147483648"},
-    {"trapped", 1, IF ("?", "trap", "call void @llvm.trap()\n"), "false", "true"},
+    {"trapped", 1, WHEN("?", "trap", "call void @llvm.trap()\n"), "false", "true"},
     {"runaway loop", 1, "br label %loop\n loop: br i1 ?, label %loop, label %end\n end:", "false",
      "%first"},
 
-    {"others at another", 32, IF ("%first", "one", "?") SYNC, "", SHUFFLE},
-    {"needs every lane", 32, IF ("?", "one", SHUFFLE), "true", "%first"},
+    {"others at another", 32, WHEN("%first", "one", "?") SYNC, "", SHUFFLE},
+    {"needs every lane", 32, WHEN("?", "one", SHUFFLE), "true", "%first"},
     {"deadlock: thread", 64,
      "%own = and i32 %warp, ?\n call void NV.barrier.cta.sync.aligned.count(i32 %own, i32 64)", "0",
      "1"},
     {"waits for the mbarrier at offset 4088", 64, LOAD("?", BULK_COPY("0", "64")) AWAIT, "64",
      "80"},
-    {"not initialized", 32, INIT_MBARRIER "?" IF ("%first", "arrive", EXPECT("0")), "",
+    {"not initialized", 32, INIT_MBARRIER "?" WHEN("%first", "arrive", EXPECT("0")), "",
      "store i32 0, SHARED %mbarrier\n" SYNC},
     {"lacks 0 arrivals", 1, LOAD("64", BULK_COPY("0", "64") "?") AWAIT, "", EXPECT("0")},
 
@@ -116,12 +116,12 @@ static const struct {
     {"not aligned to its swizzle", 128, "%d = add i64 " DESCRIPTOR ", ?\n" WGMMA_FENCE WGMMA("%d"),
      "6", "8"},
     {"a warpgroup has diverged", 128,
-     "%some = icmp ult i32 %warp, ?\n" IF ("%some", "fence", WGMMA_FENCE), "4", "3"},
+     "%some = icmp ult i32 %warp, ?\n" WHEN("%some", "fence", WGMMA_FENCE), "4", "3"},
     {"cannot go from 168 registers to 176", 384, SET_REGISTERS("dec", "?"), "160", "176"},
     {"registers that no warp has given up", 384,
-     "%gives = icmp ult i32 %warp, 4\n %takes = xor i1 %gives, 1\n" IF (
-         "%gives", "give", SET_REGISTERS("dec", "40")) IF ("%takes", "take",
-                                                           SET_REGISTERS("inc", "?")),
+     "%gives = icmp ult i32 %warp, 4\n %takes = xor i1 %gives, 1\n" WHEN("%gives", "give",
+                                                                         SET_REGISTERS("dec", "40"))
+         WHEN("%takes", "take", SET_REGISTERS("inc", "?")),
      "232", "240"},
 };
 
@@ -183,11 +183,11 @@ TEST(an_overlapping_launch_must_wait_for_its_predecessor) {
     } successors[] = {
         {"load i32, GLOBAL %out\n" WAIT, true},
         {"store i32 0, GLOBAL %in\n" WAIT, true},
-        {IF ("%first", "wait", WAIT) "load i32, GLOBAL %out", true},
+        {WHEN("%first", "wait", WAIT) "load i32, GLOBAL %out", true},
         {"load i32, GLOBAL %in\n" WAIT "store i32 0, GLOBAL %in", false},
         {"call void NV.cp.async.bulk.prefetch.L2(GLOBAL %out, i32 16, i64 0, i1 0)", false},
-        {IF ("%first", "wait", WAIT) SYNC "load i32, GLOBAL %out", false},
-        {INIT_MBARRIER IF ("%first", "wait", WAIT EXPECT("0")) AWAIT "load i32, GLOBAL %out",
+        {WHEN("%first", "wait", WAIT) SYNC "load i32, GLOBAL %out", false},
+        {INIT_MBARRIER WHEN("%first", "wait", WAIT EXPECT("0")) AWAIT "load i32, GLOBAL %out",
          false},
     };
     rig r = rig_open();
