@@ -54,6 +54,8 @@ static void plan_shifts(mx_packing *p) {
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing) {
     const mx_format *format = mx_format_of(problem->weights);
+    if (problem->acts)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "quantized activations have no kernel");
     *packing = (mx_packing){
         .element = format->element,
         .scale = format->scale,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/status.h"
 
 // clang-format off
 /*                                        sign exp  man bias subnormals */
@@ -51,6 +52,34 @@ int mx_largest_exponent(const mx_encoding *encoding) {
 
 int mx_smallest_exponent(const mx_encoding *encoding) {
     return encoding->subnormals ? 1 - encoding->bias - encoding->mantissa_bits : -encoding->bias;
+}
+
+mxjit_status mx_resolve_block(const char *role, const mx_format *format, int32_t *block) {
+    if (!format || !format->scale)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s must be block-scaled, such as mxfp4", role);
+    if (*block == 0)
+        *block = format->block;
+    if (!mx_is_power_of_two(*block) || *block < MX_MIN_BLOCK || *block > MX_MAX_BLOCK)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the block is %d, but must be 16, 32, 64 or 128",
+                       *block);
+    return MXJIT_OK;
+}
+
+const char *const mx_scale_rule_names[] = {
+    [MXJIT_SCALE_EVEN] = "even",
+    [MXJIT_SCALE_FLOOR] = "floor",
+    [MXJIT_SCALE_CEIL] = "ceil",
+    [MXJIT_SCALE_RCEIL] = "rceil",
+};
+
+mxjit_status mx_check_scale_rule(const mx_format *format, mxjit_scale_rule rule) {
+    if ((unsigned)rule >= (unsigned)MX_COUNT(mx_scale_rule_names))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "scale_rule %d is unknown", (int)rule);
+    if (mx_format_has_global_scale(format) && rule != MXJIT_SCALE_EVEN)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "%s rounds its scales to nearest even, and takes no other scale rule",
+                       format->name);
+    return MXJIT_OK;
 }
 
 mxjit_type mxjit_type_from_name(const char *name) {

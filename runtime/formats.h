@@ -6,6 +6,8 @@
 
 #include "mxjit.h"
 
+enum { MX_MIN_BLOCK = 16, MX_MAX_BLOCK = 128 };
+
 typedef enum {
     MX_ALL_FINITE,
     MX_TOP_CODE_IS_NAN, /* all ones in exponent and mantissa; there is no infinity */
@@ -42,11 +44,24 @@ static inline int mx_format_bits(const mx_format *format) {
     return mx_encoding_bits(format->element);
 }
 
+/* A scale with a mantissa has too little range by itself, and needs one for the whole tensor. */
+static inline bool mx_format_has_global_scale(const mx_format *format) {
+    return format && format->scale && format->scale->mantissa_bits > 0;
+}
+
 /* The largest code, sign aside, that is finite. */
 uint32_t mx_largest_code(const mx_encoding *encoding);
 
 /* floor(log2) of the largest finite value, and of the smallest positive one. */
 int mx_largest_exponent(const mx_encoding *encoding);
 int mx_smallest_exponent(const mx_encoding *encoding);
+
+/* Checks that the format is block-scaled and the block a legal one; 0 becomes the format's own.
+ * `role` is what messages call the format. */
+mxjit_status mx_resolve_block(const char *role, const mx_format *format, int32_t *block);
+
+extern const char *const mx_scale_rule_names[MXJIT_SCALE_RCEIL + 1];
+
+mxjit_status mx_check_scale_rule(const mx_format *format, mxjit_scale_rule rule);
 
 #endif

@@ -3,16 +3,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/formats.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-enum {
-    SMALLEST_BLOCK = 16,
-    LARGEST_BLOCK = 128,
-    KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT
-};
+enum { KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT };
 
 static const char *const global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_NONE] = "none",
@@ -37,13 +34,13 @@ static mxjit_status resolve_types(mxjit_problem *problem) {
     if (problem->x == MXJIT_NONE)
         problem->x = MXJIT_BF16;
     if (problem->y == MXJIT_NONE)
-        problem->y = problem->x;
+        problem->y = mx_x_is_codes(problem) ? MXJIT_BF16 : problem->x;
     MX_TRY(check_type("the weights", problem->weights, true));
-    MX_TRY(check_type("x", problem->x, false));
+    MX_TRY(check_type("x", problem->x, mx_x_is_codes(problem)));
     MX_TRY(check_type("y", problem->y, false));
     if (problem->bias != MXJIT_NONE)
         MX_TRY(check_type("the bias", problem->bias, false));
-    if (mxjit_type_bits(problem->x) != 16)
+    if (!mx_x_is_codes(problem) && mxjit_type_bits(problem->x) != 16)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of x must have 16 bits, and %s has %d",
                        mxjit_type_name(problem->x), mxjit_type_bits(problem->x));
     return MXJIT_OK;
@@ -60,12 +57,7 @@ static mxjit_status check_extent(const char *name, int64_t extent, int64_t limit
 }
 
 static mxjit_status resolve_shape(mxjit_problem *problem) {
-    if (problem->block == 0)
-        problem->block = mxjit_type_block(problem->weights);
-    if (!mx_is_power_of_two(problem->block) || problem->block < SMALLEST_BLOCK ||
-        problem->block > LARGEST_BLOCK)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the block is %d, but must be 16, 32, 64 or 128",
-                       problem->block);
+    MX_TRY(mx_resolve_block("the weights", mx_format_of(problem->weights), &problem->block));
     MX_TRY(check_extent("N", problem->n, MX_MAX_N));
     MX_TRY(check_extent("K", problem->k, MX_MAX_K));
     if (problem->k % problem->block != 0)
@@ -102,6 +94,7 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
                        (int)copy.global_scale);
     MX_TRY(resolve_types(&copy));
     MX_TRY(resolve_shape(&copy));
+    MX_TRY(mx_acts_resolve(&copy));
     MX_TRY(resolve_range(&copy));
     *problem = copy;
     return MXJIT_OK;
@@ -116,13 +109,15 @@ mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
 }
 
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
+    char acts[MX_ACTS_TEXT_BYTES];
+    mx_acts_describe(problem, acts);
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
                    "gemm weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s%s",
+                   " k=%" PRId64 "%s%s%s",
                    mxjit_type_name(problem->weights), problem->block, mxjit_type_name(problem->x),
                    mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
-                   global_scale_names[problem->global_scale], problem->n, problem->k,
+                   global_scale_names[problem->global_scale], problem->n, problem->k, acts,
                    problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
                    problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

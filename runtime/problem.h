@@ -10,7 +10,7 @@
 #define MX_MAX_K (INT64_C(1) << 22)
 #define MX_MAX_OUTPUTS (INT64_C(1) << 37) /* M * N */
 
-enum { MX_PROBLEM_TEXT_BYTES = 192 };
+enum { MX_PROBLEM_TEXT_BYTES = 320 };
 
 /* Checks a caller's problem, and copies it with every default filled in (min_m is at least 1). */
 mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem);

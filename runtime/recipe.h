@@ -26,6 +26,9 @@ typedef enum {
     MX_IN_CODES_STRIDE = 12,
     MX_IN_SCALES = 13,
     MX_IN_SCALES_STRIDE = 14,
+    MX_IN_X_SCALES = 15,
+    MX_IN_X_SCALES_STRIDE = 16,
+    MX_IN_X_GLOBAL_SCALE = 17,
     MX_INPUT_COUNT,
 } mx_input;
 

@@ -27,14 +27,7 @@ mxjit_status mx_resolve_rows(const char *name, const void *data, int64_t rows, i
 }
 
 mxjit_status mx_resolve_scaled_shape(mx_scaled_matrix *matrix) {
-    if (!matrix->format || !matrix->format->scale)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "format must be block-scaled, such as mxfp4");
-    if (matrix->block == 0)
-        matrix->block = matrix->format->block;
-    if (!mx_is_power_of_two(matrix->block) || matrix->block < MX_LANES ||
-        matrix->block > MX_MAX_BLOCK)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "block is %d, but must be 16, 32, 64 or 128",
-                       matrix->block);
+    MX_TRY(mx_resolve_block("format", matrix->format, &matrix->block));
     if (matrix->rows < 0 || matrix->columns < 0 || matrix->columns > MAX_SPAN)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "no matrix has %" PRId64 " rows and %" PRId64 " columns", matrix->rows,

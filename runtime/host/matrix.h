@@ -4,8 +4,6 @@
 
 #include "runtime/host/codec.h"
 
-enum { MX_MAX_BLOCK = 128 };
-
 /* Checks `rows` rows of `width` elements at `data`, and makes a stride of 0 the dense one. */
 mxjit_status mx_resolve_rows(const char *name, const void *data, int64_t rows, int64_t width,
                              int64_t *stride);

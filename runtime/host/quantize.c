@@ -59,17 +59,11 @@ static mxjit_status read_exponent_rule(quantizer *job) {
     case MXJIT_SCALE_FLOOR: job->carry = 0; break;
     case MXJIT_SCALE_CEIL: job->carry = mantissa; break;
     case MXJIT_SCALE_RCEIL: job->carry = ~mx_bits_of(job->largest_element) & mantissa; break;
-    default:
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "scale_rule %d is unknown", job->args.scale_rule);
     }
     return MXJIT_OK;
 }
 
 static mxjit_status read_global_scale(quantizer *job) {
-    if (job->args.scale_rule != MXJIT_SCALE_EVEN)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
-                       "%s rounds its scales to nearest even, and takes no other scale rule",
-                       job->matrix.format->name);
     if (job->args.global_scale)
         job->global_scale = *job->args.global_scale;
     if (!isnormal(job->global_scale) || job->global_scale < 0)
@@ -157,6 +151,7 @@ mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args) {
     quantizer job = {.global_scale = 1};
     MX_TRY(read_values_args(args, &job));
     MX_TRY(mx_resolve_scaled_matrix(&job.matrix));
+    MX_TRY(mx_check_scale_rule(job.matrix.format, job.args.scale_rule));
     MX_TRY(job.power_of_two ? read_exponent_rule(&job) : read_global_scale(&job));
     if (job.args.columns > 0)
         mx_parallel_for(job.args.rows, job.args.columns, quantize_row, &job);

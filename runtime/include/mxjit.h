@@ -65,6 +65,14 @@ MXJIT_API const char *mxjit_type_name(mxjit_type type);
 MXJIT_API int mxjit_type_bits(mxjit_type type);
 MXJIT_API int mxjit_type_block(mxjit_type type);
 
+/* How a power-of-two scale follows from the largest magnitude in its block. */
+typedef enum mxjit_scale_rule {
+    MXJIT_SCALE_EVEN = 0,  /* its exponent, once it is rounded to the element's precision */
+    MXJIT_SCALE_FLOOR = 1, /* its exponent, as the OCP specification has it */
+    MXJIT_SCALE_CEIL = 2,  /* its exponent, rounded up */
+    MXJIT_SCALE_RCEIL = 3, /* the least scale at which it does not saturate */
+} mxjit_scale_rule;
+
 /* ---- Devices -------------------------------------------------------------------------------- */
 
 typedef struct mxjit_device mxjit_device;
@@ -145,8 +153,8 @@ typedef struct mxjit_problem {
     mxjit_op op;
     mxjit_type weights; /* a block-scaled format */
     int32_t block;      /* 16, 32, 64 or 128; default: the format's own */
-    mxjit_type x;       /* bf16 (default) or f16 */
-    mxjit_type y;       /* bf16, f16 or f32; default: as x */
+    mxjit_type x;       /* bf16 (default) or f16; or the format of `acts`, if x comes as codes */
+    mxjit_type y;       /* bf16, f16 or f32; default: as x, or bf16 if x comes as codes */
     mxjit_type bias;    /* bf16, f16 or f32; default: no bias */
     mxjit_global_scale global_scale;
     uint32_t flags; /* MXJIT_PROBLEM_* */
@@ -154,6 +162,11 @@ typedef struct mxjit_problem {
     int64_t k;     /* a multiple of the block */
     int64_t min_m; /* the plan serves M = 0 and min_m <= M <= max_m; default: every M. */
     int64_t max_m; /* A narrow range compiles fewer kernels. */
+    /* Quantized activations: x is rounded to this block-scaled format before the product, on every
+     * target. Default: x is used as it comes. */
+    mxjit_type acts;
+    int32_t acts_block;          /* default: the format's own */
+    mxjit_scale_rule scale_rule; /* of that rounding; NVFP4 takes only the default */
 } mxjit_problem;
 
 typedef struct mxjit_plan_options {
@@ -243,7 +256,7 @@ typedef struct mxjit_gemm_args {
     void *stream;
     int64_t m;
     const void *x;
-    int64_t x_stride; /* in elements */
+    int64_t x_stride; /* in elements; in bytes, if x comes as codes */
     mxjit_weights weights;
     const float *global_scale; /* each of these two is given exactly if the problem has it */
     const void *bias;
@@ -251,7 +264,10 @@ typedef struct mxjit_gemm_args {
     int64_t y_stride; /* in elements */
     void *workspace;  /* any contents, aligned to 16 bytes; one for each concurrent launch */
     size_t workspace_bytes;
-    uint64_t flags; /* MXJIT_LAUNCH_* */
+    uint64_t flags;       /* MXJIT_LAUNCH_* */
+    const void *x_scales; /* [M, K / acts_block] bytes, exactly if x comes as codes */
+    int64_t x_scales_stride;
+    const float *x_global_scale; /* one positive multiplier, exactly if `acts` is NVFP4 */
 } mxjit_gemm_args;
 
 MXJIT_API mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args);

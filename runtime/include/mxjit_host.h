@@ -22,14 +22,6 @@ MXJIT_API mxjit_status mxjit_host_convert(void *to, mxjit_type to_type, const vo
 
 /* ---- Quantizing ----------------------------------------------------------------------------- */
 
-/* How a power-of-two scale follows from the largest magnitude in its block. */
-typedef enum mxjit_scale_rule {
-    MXJIT_SCALE_EVEN = 0,  /* its exponent, once it is rounded to the element's precision */
-    MXJIT_SCALE_FLOOR = 1, /* its exponent, as the OCP specification has it */
-    MXJIT_SCALE_CEIL = 2,  /* its exponent, rounded up */
-    MXJIT_SCALE_RCEIL = 3, /* the least scale at which it does not saturate */
-} mxjit_scale_rule;
-
 typedef struct mxjit_quantize_args {
     size_t size;
     mxjit_type format;           /* a block-scaled format */

@@ -1,0 +1,36 @@
+#include "runtime/acts.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "runtime/status.h"
+
+mxjit_status mx_acts_resolve(mxjit_problem *problem) {
+    if (mx_x_is_codes(problem) && problem->acts == MXJIT_NONE)
+        problem->acts = problem->x;
+    if (problem->acts == MXJIT_NONE) {
+        if (problem->acts_block || problem->scale_rule)
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                           "acts_block and scale_rule are for quantized activations; set acts");
+        return MXJIT_OK;
+    }
+    const mx_format *format = mx_format_of(problem->acts);
+    MX_TRY(mx_resolve_block("acts", format, &problem->acts_block));
+    MX_TRY(mx_check_scale_rule(format, problem->scale_rule));
+    if (mx_x_is_codes(problem) && problem->x != problem->acts)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "x comes as %s, so acts cannot be %s",
+                       mxjit_type_name(problem->x), format->name);
+    if (problem->k % problem->acts_block != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "K is %" PRId64 ", which is not a multiple of x's block of %d elements",
+                       problem->k, problem->acts_block);
+    return MXJIT_OK;
+}
+
+void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]) {
+    text[0] = 0;
+    if (problem->acts)
+        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s",
+                       mxjit_type_name(problem->acts), problem->acts_block,
+                       mx_scale_rule_names[problem->scale_rule]);
+}

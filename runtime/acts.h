@@ -1,0 +1,28 @@
+/* Quantized activations: their part of a problem, and of a launch's arguments. */
+#ifndef MX_ACTS_H
+#define MX_ACTS_H
+
+#include "runtime/formats.h"
+
+enum { MX_ACTS_TEXT_BYTES = 64 };
+
+/* Checks acts, acts_block and scale_rule against x and K, and fills in their defaults. */
+mxjit_status mx_acts_resolve(mxjit_problem *problem);
+
+/* Empty for a weight-only problem; otherwise it opens with a space. */
+void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]);
+
+static inline bool mx_x_is_codes(const mxjit_problem *problem) {
+    return mxjit_type_block(problem->x) > 0;
+}
+
+static inline bool mx_has_x_global_scale(const mxjit_problem *problem) {
+    return mx_format_has_global_scale(mx_format_of(problem->acts));
+}
+
+/* The type in which x meets the weights. Quantized values fit bf16 exactly, and could pass f16. */
+static inline mxjit_type mx_compute_type(const mxjit_problem *problem) {
+    return problem->acts ? MXJIT_BF16 : problem->x;
+}
+
+#endif
