@@ -38,7 +38,7 @@ TEST(bad_types_are_refused_by_name) {
     REFUSES(p.y = MXJIT_MXFP4, MXJIT_INVALID_ARGUMENT, "y must be a plain float");
     REFUSES(p.bias = (mxjit_type)9, MXJIT_INVALID_ARGUMENT, "9 names no type");
     REFUSES(p.global_scale = (mxjit_global_scale)3, MXJIT_INVALID_ARGUMENT, "global scale");
-    REFUSES(p.flags = 7, MXJIT_INVALID_ARGUMENT, "unknown flags 0x6");
+    REFUSES(p.flags = 0x601, MXJIT_INVALID_ARGUMENT, "unknown flags 0x600");
 }
 
 TEST(bad_shapes_are_refused_by_name) {
