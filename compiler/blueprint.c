@@ -25,7 +25,7 @@ static int equal_share(const mx_blueprint *b, int warps) {
 static int registers_needed(const mx_blueprint *b, int packed, int decoded) {
     const mx_packing *p = &b->packing;
     return b->warp_strips * b->strip_sums + packed * (p->code_words + p->scale_words) +
-           decoded * p->lane_pairs + BOOKKEEPING_REGISTERS;
+           decoded * MX_CHUNK_OPERANDS + BOOKKEEPING_REGISTERS;
 }
 
 static mxjit_status check_registers(const mx_blueprint *b, int needed) {
@@ -40,7 +40,10 @@ static mxjit_status check_registers(const mx_blueprint *b, int needed) {
 
 static mxjit_status configure_direct(mx_blueprint *b) {
     mx_config *c = &b->config;
-    REQUIRE(c->tile_k == MX_CHUNK_K, "the direct loop needs tile_k = %d", MX_CHUNK_K);
+    REQUIRE(b->packing.mma.multiply, "the direct loop cannot multiply %s",
+            b->packing.compute->name);
+    REQUIRE(c->tile_k == b->packing.chunk_k, "the direct loop needs tile_k = %d",
+            b->packing.chunk_k);
     REQUIRE(c->split_k == 1, "the direct loop splits K among its warps, and needs split_k = 1");
     REQUIRE(c->loader != MX_LOADER_TMA, "the direct loop loads x with its own threads");
     REQUIRE(c->stages <= MX_MAX_DIRECT_STAGES, "the direct loop has at most %d stages",
@@ -97,6 +100,8 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
             (long long)b->problem.k);
     REQUIRE(c->stages >= 2, "the specialized loop needs at least 2 stages");
     REQUIRE(!unaligned || c->loader != MX_LOADER_TMA, "TMA cannot read unaligned rows of x");
+    REQUIRE(b->step_chunks <= MX_MAX_STEP_CHUNKS, "tile_k is at most %d",
+            MX_MAX_STEP_CHUNKS * p->chunk_k);
     if (c->loader == MX_LOADER_AUTO)
         c->loader = unaligned ? MX_LOADER_THREADS : MX_LOADER_TMA;
 
@@ -143,8 +148,8 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
             mma->tokens, config->tile_m);
     REQUIRE(config->tile_n % mma->rows == 0, "tile_n must be a multiple of %d, not %d", mma->rows,
             config->tile_n);
-    REQUIRE(config->tile_k % MX_CHUNK_K == 0, "tile_k must be a multiple of %d, not %d", MX_CHUNK_K,
-            config->tile_k);
+    REQUIRE(config->tile_k % b->packing.chunk_k == 0, "tile_k must be a multiple of %d, not %d",
+            b->packing.chunk_k, config->tile_k);
     REQUIRE(mx_is_power_of_two(config->swizzle), "swizzle must be 32, 64 or 128, not %d",
             config->swizzle);
 
@@ -158,7 +163,7 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     b->tile_strips = config->tile_n / mma->rows;
     b->token_groups = config->tile_m / mma->tokens;
     b->strip_sums = b->token_groups * mma->sums.elements;
-    b->step_chunks = config->tile_k / MX_CHUNK_K;
+    b->step_chunks = config->tile_k / b->packing.chunk_k;
     b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
     b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
     MX_TRY(config->loop == MX_LOOP_DIRECT ? configure_direct(b) : configure_specialized(b));

@@ -8,7 +8,6 @@
 
 enum {
     MX_WARPGROUP_WARPS = 4,
-    MX_X_ROW_BYTES = MX_CHUNK_K * 2, /* one token's share of a chunk */
     MX_MAX_WARP_STRIPS = 8,
     MX_MAX_STEP_CHUNKS = 8,
     MX_MAX_DIRECT_TOKENS = 64,

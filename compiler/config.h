@@ -22,8 +22,7 @@
     X(split_gain, 0, 0, 1 << 22, NULL)                                                             \
     X(group_m, 8, 1, 1024, NULL)                                                                   \
     X(blocks, 1, 0, 32, NULL)                                                                      \
-    X(occupancy, 1, 1, 32, NULL)                                                                   \
-    X(prefetch, 0, 0, 1 << 16, NULL)
+    X(occupancy, 1, 1, 32, NULL)
 
 enum { MX_REQUIRED = -1 };
 

@@ -87,6 +87,7 @@ value ir_fma(value a, value b, value c);
 #define IR_PASTE(a, b) IR_PASTE_(a, b)
 #define IR_FRESH IR_PASTE(ir_temporary_, __COUNTER__)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): some arguments are declared, not evaluated
 #define IR_VALUE_(x, t)                                                                            \
     ({                                                                                             \
         __auto_type t = (x);                                                                       \
@@ -104,6 +105,8 @@ value ir_fma(value a, value b, value c);
         function(t, u, VALUE(c));                                                                  \
     })
 
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* A value as it is, or a C integer as a literal. */
 #define VALUE(x) IR_VALUE_(x, IR_FRESH)
 
@@ -118,6 +121,7 @@ value ir_fma(value a, value b, value c);
 #define shl(a, b) IR_APPLY_(IR_SHL, a, b, IR_FRESH)
 #define shr(a, b) IR_APPLY_(IR_SHR, a, b, IR_FRESH)
 #define rotl(a, b) IR_APPLY_(IR_ROTL, a, b, IR_FRESH)
+#define rotr(a, bits) rotl(a, (32 - (bits)) % 32)
 #define band(a, b) IR_APPLY_(IR_AND, a, b, IR_FRESH)
 #define bor(a, b) IR_APPLY_(IR_OR, a, b, IR_FRESH)
 #define bxor(a, b) IR_APPLY_(IR_XOR, a, b, IR_FRESH)
@@ -150,13 +154,11 @@ void store_many(value address, int count, const value values[]);
 
 /* Atomics reach all who can see the address, the block or the whole device, and order nothing. */
 value load_atomic(value address, ir_type type);
+value load_acquire(value address, ir_type type); /* but this one orders what follows it */
 void store_atomic(value address, value v);
 void swap_if_equal(value address, value expected, value desired);
 /* IR_ADD, IR_MIN, IR_MAX or IR_OR. Returns what was there. */
 value update_atomic(ir_operator op, value address, value operand);
-
-/* Orders this thread's accesses, and those it has synchronized with, for the whole device. */
-void fence(mx_ir *ir);
 
 /* The start of the block's shared memory, aligned to 1024 bytes. */
 value shared_memory(mx_ir *ir);

@@ -77,6 +77,12 @@ value load_atomic(value address, ir_type type) {
     return loaded;
 }
 
+value load_acquire(value address, ir_type type) {
+    value loaded = load_atomic(address, type);
+    LLVMSetOrdering(loaded.node, LLVMAtomicOrderingAcquire);
+    return loaded;
+}
+
 void store_atomic(value address, value v) {
     LLVMValueRef node = build_store(address, v);
     LLVMSetOrdering(node, LLVMAtomicOrderingMonotonic);
@@ -104,12 +110,6 @@ value update_atomic(ir_operator op, value address, value operand) {
     LLVMSetAlignment(node, size_of(operand.type));
     set_scope(node, address);
     return ir_wrap(ir, operand.type, node);
-}
-
-void fence(mx_ir *ir) {
-    const char *scope = ir->target->isa->device_scope;
-    LLVMBuildFenceSyncScope(ir->builder, LLVMAtomicOrderingAcquireRelease,
-                            LLVMGetSyncScopeID(ir->context, scope, strlen(scope)), "");
 }
 
 value shared_memory(mx_ir *ir) {

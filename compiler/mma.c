@@ -15,6 +15,15 @@ const mx_mma mx_mma_m16n8k16 = {
     .multiply = nv_mma_m16n8k16,
 };
 
+/* PTX ISA, "Matrix Fragments for wgmma.mma_async.m64nNk32": one warp's share, for 8 tokens. */
+const mx_mma mx_wgmma_k32 = {
+    .rows = 16,
+    .tokens = 8,
+    .depth = 32,
+    .weights = {16, {{0, 4}, {0, 8}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {0, 2}, {8, 0}, {0, 16}}},
+    .sums = {4, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}}},
+};
+
 /* The rank of a row bit among those of the sums: first the elements' bits, then the lanes'. */
 static int adjacent_row(const mx_fragment *sums, int row) {
     int rank = 1;

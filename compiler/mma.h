@@ -29,11 +29,13 @@ typedef struct {
     mx_fragment weights; /* row and k */
     mx_fragment x;       /* token and k */
     mx_fragment sums;    /* row and token */
-    /* sums += weights . x, whose elements come in pairs, as 32-bit integers. */
+    /* sums += weights . x, whose elements come in pairs, as 32-bit integers. NULL if one warp
+     * cannot do it alone. */
     void (*multiply)(ir_type pair, const value weights[], const value x[], value sums[]);
 } mx_mma;
 
 extern const mx_mma mx_mma_m16n8k16;
+extern const mx_mma mx_wgmma_k32;
 
 /* The instruction's rows are ours to assign. This assigns them so that the rows which one lane
  * sums are neighbours in y, and can be stored together. */

@@ -79,6 +79,10 @@ static value broadcast(value v) {
                 ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
 }
 
+static value look_up_bytes(value low, value high, value indices) {
+    return call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
+}
+
 void nv_await_predecessor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.wait", 0, NULL);
     hold_memory_accesses(ir);
@@ -169,12 +173,6 @@ void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_onc
                   ir_constant(ir, IR_BOOL, false), ir_constant(ir, IR_BOOL, true)));
 }
 
-void nv_bulk_prefetch(value from, value bytes) {
-    mx_ir *ir = from.ir;
-    run(ir, "llvm.nvvm.cp.async.bulk.prefetch.L2",
-        ARGUMENTS(from, bytes, ir_constant(ir, IR_I64, 0), ir_constant(ir, IR_BOOL, false)));
-}
-
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier) {
     mx_ir *ir = to.ir;
     value arguments[8 + MX_MAX_TENSOR_RANK] = {in_cluster(to), barrier, map};
@@ -231,6 +229,14 @@ static void load_once(value address, int count, value words[]) {
                 ARGUMENTS(address));
 }
 
+/* LLVM drops the ordering of an atomic addition, and fences on both sides of it cost twice. */
+static value count_in(value counter) {
+    value before;
+    ir_assembly(counter.ir, "atom.acq_rel.gpu.global.add.u64 $0, [$1], 1;", "=l,l,~{memory}",
+                (ir_results){IR_I64, 1, &before}, ARGUMENTS(counter));
+    return before;
+}
+
 /* ---- Matrix instructions -------------------------------------------------------------------- */
 
 void nv_load_matrices(value row, value words[4]) {
@@ -263,15 +269,18 @@ value nv_wgmma_advance(value descriptor, value bytes) {
     return add(descriptor, quot(bytes, 16));
 }
 
-void nv_wgmma(ir_type pair, int tokens, const value weights[4], value descriptor, value sums[]) {
+void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,
+              value sums[]) {
     int count = tokens / 2;
-    const char *type = pair == IR_F16X2 ? "f16" : "bf16";
+    int bits = mx_encoding_bits(type);
     line text = {0};
-    append(&text, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s ", tokens, type, type);
+    append(&text, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s ", tokens, 256 / bits,
+           type->name, type->name);
     append_operands(&text, 0, count);
     append(&text, ", ");
     append_operands(&text, 2 * count, 4);
-    append(&text, ", $%d, 1, 1, 1, 0;", 2 * count + 4);
+    /* Accumulate, and negate neither operand. Only 16-bit types could be transposed. */
+    append(&text, ", $%d, 1, 1, 1%s;", 2 * count + 4, bits == 16 ? ", 0" : "");
     line constraints = {0};
     append_tied(&constraints, 'f', count);
     append(&constraints, "r,r,r,r,l");
@@ -317,5 +326,7 @@ const mx_isa mx_nvidia = {
     .sync_block = sync_block,
     .sync_warp = sync_warp,
     .broadcast = broadcast,
+    .look_up_bytes = look_up_bytes,
     .load_once = load_once,
+    .count_in = count_in,
 };

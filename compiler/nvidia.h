@@ -3,6 +3,7 @@
 #define MX_NVIDIA_H
 
 #include "compiler/targets.h"
+#include "runtime/formats.h"
 
 extern const mx_isa mx_nvidia;
 
@@ -26,7 +27,6 @@ void nv_fence_async_proxy(mx_ir *ir);
 
 /* The copy engine. `read_once` marks the lines as the first to leave L2. */
 void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once);
-void nv_bulk_prefetch(value from, value bytes);
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier);
 void nv_tensor_map_prefetch(value map);
 
@@ -44,7 +44,8 @@ void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value
 /* Warpgroup products. x is K-major in shared memory, in rows of `swizzle` bytes. */
 value nv_wgmma_descriptor(value x, int swizzle);
 value nv_wgmma_advance(value descriptor, value bytes);
-void nv_wgmma(ir_type pair, int tokens, const value weights[4], value descriptor, value sums[]);
+void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,
+              value sums[]);
 void nv_wgmma_fence(mx_ir *ir);
 void nv_wgmma_commit(mx_ir *ir);
 void nv_wgmma_wait(mx_ir *ir, int pending);

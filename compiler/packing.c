@@ -4,16 +4,18 @@
 #include "runtime/status.h"
 
 static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
+    p->chunk_k = MX_X_ROW_BYTES * 8 / mx_encoding_bits(p->compute);
     p->panels = (int)mx_ceil_div(problem->n, MX_PANEL_ROWS);
     p->strips = p->panels * MX_PANEL_ROWS / p->mma.rows;
-    p->chunks = (int)mx_ceil_div(problem->k, MX_CHUNK_K);
+    p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->lane_rows = mx_fragment_rows(&p->mma.weights);
-    p->lane_pairs = p->mma.rows * MX_CHUNK_K / p->lanes / 2;
+    p->lane_pairs = p->mma.rows * p->chunk_k / p->lanes / 2;
     p->code_words = p->lane_pairs * 2 * mx_encoding_bits(p->element) / 32;
-    p->scale_span = (int)mx_min(p->block, MX_CHUNK_K * p->lane_rows / 4);
-    p->scale_words = p->lane_rows * (MX_CHUNK_K / p->scale_span) / 4;
+    p->scale_span = (int)mx_min(p->block, p->chunk_k * p->lane_rows / 4);
+    p->scale_slots = p->lane_rows * p->chunk_k / p->scale_span;
+    p->scale_words = p->scale_slots / 4;
     p->strip_code_bytes = p->lanes * p->code_words * 4;
-    p->strip_scale_bytes = p->mma.rows * MX_CHUNK_K / p->scale_span;
+    p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
     p->chunk_bytes = MX_PANEL_ROWS / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
     p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
     p->bytes = p->factors_offset + (int64_t)p->panels * MX_PANEL_ROWS * 4;
@@ -51,30 +53,51 @@ static void plan_shifts(mx_packing *p) {
         p->shifts = (mx_exponents){0, 24};
 }
 
+static mxjit_status plan_multiplying(const mx_target *target, mx_packing *p) {
+    int spare_bits = p->compute->mantissa_bits - p->element->mantissa_bits;
+    if (spare_bits <= p->scale->mantissa_bits)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s times %s has more precision than %s",
+                       p->element->name, p->scale->name, p->compute->name);
+    unsigned magnitude = (1U << (p->element->exponent_bits + p->element->mantissa_bits)) - 1;
+    p->decoder = MX_DECODE_BY_MULTIPLYING;
+    p->mma = mx_mma_with_adjacent_rows(target->mma);
+    p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
+    plan_window(p);
+    plan_shifts(p);
+    return MXJIT_OK;
+}
+
+/* The table's entries must all be normal numbers, so that a scale just adds to their exponents. */
+static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
+    if (!target->mma_8_bit)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no FP8 path", target->name);
+    if (mx_encoding_bits(p->element) != 4 || p->scale->mantissa_bits ||
+        p->block < target->mma_8_bit->depth)
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "the FP8 path takes 4-bit weights with power-of-two scales, in blocks of at "
+                       "least %d",
+                       target->mma_8_bit->depth);
+    p->decoder = MX_DECODE_BY_TABLE;
+    p->mma = mx_mma_with_adjacent_rows(target->mma_8_bit);
+    p->window.lowest = 1 - p->compute->bias - mx_smallest_exponent(p->element);
+    p->window.highest = mx_largest_exponent(p->compute) - mx_largest_exponent(p->element);
+    p->shifts = (mx_exponents){-126, 126};
+    return MXJIT_OK;
+}
+
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing) {
     const mx_format *format = mx_format_of(problem->weights);
-    if (problem->acts)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "quantized activations have no kernel");
     *packing = (mx_packing){
         .element = format->element,
         .scale = format->scale,
         .compute = mx_format_of(problem->x)->element,
         .block = problem->block,
-        .mma = mx_mma_with_adjacent_rows(target->mma),
         .lanes = target->isa->lanes,
     };
-    const mx_encoding *element = packing->element;
-    int spare_bits = packing->compute->mantissa_bits - element->mantissa_bits;
-    if (spare_bits <= packing->scale->mantissa_bits)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s weights have more precision than %s", format->name,
-                       packing->compute->name);
-
-    unsigned magnitude = (1U << (element->exponent_bits + element->mantissa_bits)) - 1;
-    packing->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
+    bool is_narrow = mx_encoding_bits(packing->compute) == 8;
+    MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
     plan_layout(packing, problem);
-    plan_window(packing);
-    plan_shifts(packing);
     return MXJIT_OK;
 }
 

@@ -1,9 +1,10 @@
 /* The layout of repacked weights, and the arithmetic that decodes them.
  *
- * Layout. A strip is the rows of one matrix instruction, a panel is 64 rows, and a chunk is 64 k of
- * a panel. A panel's chunks follow one another, and after the last panel comes one f32 factor for
- * each row. In a chunk come the strips' codes, with each lane's own in pieces of 16 bytes, and then
- * the strips' scale bytes. Padding decodes to zero. None of this depends on a schedule.
+ * Layout. A strip is the rows of one matrix instruction, a panel is 64 rows, and a chunk is as many
+ * k of a panel as fill 128 bytes of x. A panel's chunks follow one another, and after the last
+ * panel comes one f32 factor for each row. In a chunk come the strips' codes, with each lane's own
+ * in pieces of 16 bytes, and then the strips' scale bytes. Padding decodes to zero. None of this
+ * depends on a schedule.
  *
  * Decoding. Moving a code's bits into a 16-bit float (bit_moves.h) gives its value times a power
  * of two, subnormals included. One multiplication, by a multiplier of which the repack stores 8
@@ -13,7 +14,9 @@
  *
  * If a row's scales spread too far for that, its strip is "wide": its factors are negative, its
  * scale bytes are left as they came, and it takes the exact path (templates/exact.h). A row with a
- * NaN in it has a NaN for a factor. */
+ * NaN in it has a NaN for a factor.
+ *
+ * 8-bit operands come from a table instead (templates/decoder_table.c), and are never wide. */
 #ifndef MX_PACKING_H
 #define MX_PACKING_H
 
@@ -23,12 +26,16 @@
 
 enum {
     MX_PANEL_ROWS = 64,
-    MX_CHUNK_K = 64,
+    MX_X_ROW_BYTES = 128,   /* what one token has of a chunk's k */
+    MX_CHUNK_OPERANDS = 16, /* words that one lane decodes from a strip's chunk */
     MX_PIECE_WORDS = 4,
-    MX_MAX_CHUNK_PAIRS = 16, /* one lane's share of a strip's chunk */
+    MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
     MX_MAX_SCALE_WORDS = 2,
+    MX_MAX_SCALE_SLOTS = 4 * MX_MAX_SCALE_WORDS,
 };
+
+typedef enum { MX_DECODE_BY_MULTIPLYING, MX_DECODE_BY_TABLE } mx_decoder_kind;
 
 typedef struct {
     int lowest;
@@ -43,13 +50,15 @@ typedef struct {
     mx_mma mma;
     int lanes;
 
+    int chunk_k;
     int panels;
     int strips;     /* in all the panels */
     int chunks;     /* in one panel */
     int lane_rows;  /* rows of a strip that one lane holds */
-    int lane_pairs; /* what one lane holds of a strip's chunk: decoded pairs, */
-    int code_words; /* the words that they come from, */
+    int lane_pairs; /* what one lane holds of a strip's chunk: pairs of codes, */
+    int code_words; /* the words that hold them, */
     int scale_words;
+    int scale_slots;
     int scale_span; /* and the k that one scale byte covers; longer blocks repeat theirs */
     int strip_code_bytes;
     int strip_scale_bytes;
@@ -57,6 +66,7 @@ typedef struct {
     int64_t factors_offset;
     int64_t bytes;
 
+    mx_decoder_kind decoder;
     mx_bit_moves moves;
     int stored_bit;        /* where the stored byte lies in a multiplier */
     uint32_t implied_bits; /* the multiplier's bits above it */

@@ -13,6 +13,7 @@ static const mx_target targets[] = {
         .features = "+ptx80", /* the oldest with wgmma, so that any CUDA 12 driver takes it */
         .isa = &mx_nvidia,
         .mma = &mx_mma_m16n8k16,
+        .mma_8_bit = &mx_wgmma_k32,
         .has_copy_engine = true,
         .has_warpgroup_mma = true,
         .overlaps_launches = true,

@@ -23,15 +23,20 @@ typedef struct {
     void (*sync_warp)(mx_ir *ir);
     /* Lane 0's 32-bit value, in every lane. */
     value (*broadcast)(value v);
+    /* Four of the eight bytes in two words, chosen by the low four nibbles of `indices`. */
+    value (*look_up_bytes)(value low, value high, value indices);
     /* 1, 2 or 4 words that nobody will read again. */
     void (*load_once)(value address, int count, value words[]);
+    /* Adds 1 to 64 bits and returns what was there, releasing and acquiring across the device. */
+    value (*count_in)(value counter);
 } mx_isa;
 
 typedef struct {
     const char *name;
     const char *features; /* for LLVM */
     const mx_isa *isa;
-    const mx_mma *mma;
+    const mx_mma *mma;       /* for 16-bit operands */
+    const mx_mma *mma_8_bit; /* NULL if there is no FP8 path */
 
     bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */

@@ -1,4 +1,4 @@
-/* 16-bit floats on a host that may have none. */
+/* Narrow floats on a host that may have none. */
 #ifndef MX_SIM_NARROW_FLOATS_H
 #define MX_SIM_NARROW_FLOATS_H
 
@@ -22,6 +22,11 @@ static inline float mx_sim_widen_f16(uint16_t bits) {
     float value = magnitude < 0x400 ? (float)magnitude * 0x1p-24F
                                     : mx_sim_float_of_bits((magnitude << 13) + (rebias << 23));
     return bits & 0x8000 ? -value : value;
+}
+
+static inline float mx_sim_widen_e4m3(uint8_t bits) {
+    uint16_t magnitude = (bits & 0x7FU) == 0x7F ? 0x7E00 : (bits & 0x7FU) << 7;
+    return mx_sim_widen_f16((bits & 0x80U) << 8 | magnitude) * 0x1p8F;
 }
 
 /* Adds the conversion routines that LLVM's back ends expect of compiler-rt, which the process may

@@ -36,6 +36,17 @@ static void wait_for_predecessor(mx_sim_thread *thread) {
 
 enum { BY_INDEX, BUTTERFLY };
 
+/* A selector's top bit asks for the chosen byte's sign, eight times. */
+static void permute_bytes(mx_sim_thread *thread) {
+    uint64_t bytes = (uint32_t)thread->in[0].bits | thread->in[1].bits << 32;
+    thread->out[0].bits = 0;
+    for (int i = 0; i < 4; i++) {
+        uint64_t selector = thread->in[2].bits >> 4 * i;
+        uint64_t byte = bytes >> (selector & 7) * 8 & 0xFF;
+        thread->out[0].bits |= (selector & 8 ? (byte >> 7) * 0xFF : byte) << 8 * i;
+    }
+}
+
 /* Operands: members, value, lane or lane mask, and (segment mask << 8 | last lane). */
 static void shuffle(mx_sim_thread *thread) {
     mx_sim_thread *lanes = thread->warp->lanes;
@@ -80,6 +91,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = read_special_register, BLOCK_INDEX},
     {"llvm.nvvm.read.ptx.sreg.ntid.x", .run = read_special_register, BLOCK_THREADS},
     {"llvm.nvvm.read.ptx.sreg.nctaid.x", .run = read_special_register, GRID_BLOCKS},
+    {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle, BY_INDEX},
     {"llvm.nvvm.shfl.sync.bfly.*", MX_SIM_FULL_WARP, .run = shuffle, BUTTERFLY},
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},

@@ -52,9 +52,9 @@ typedef struct {
     int64_t thread_copies; /* how many the issuer had started */
 } mx_ptx_signal;
 
-/* A 16 x 16 fragment of A, as [k][row]. */
+/* A fragment of A, as [k][row]. */
 typedef struct {
-    float at[16][16];
+    float at[32][16];
 } mx_ptx_fragment;
 
 /* One warp's 16 rows of a wgmma accumulator. */

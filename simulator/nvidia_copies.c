@@ -263,7 +263,13 @@ bool mx_ptx_land_copy(mx_sim_block *block) {
     return false;
 }
 
+static void count_in(mx_sim_thread *thread) {
+    uint64_t *counter = mx_sim_global(thread, thread->in[0].bits, 8, 8, MX_SIM_WRITE);
+    thread->out[0].bits = (*counter)++;
+}
+
 const mx_sim_model mx_ptx_copy_models[] = {
+    {"atom.acq_rel.gpu.global.add.u64 $0, [$1], 1;", .run = count_in},
     {"ld.global.L1::no_allocate.b32 $0, [$1];", .run = load_words, 1},
     {"ld.global.L1::no_allocate.v2.b32 {$0, $1}, [$2];", .run = load_words, 2},
     {"ld.global.L1::no_allocate.v4.b32 {$0, $1, $2, $3}, [$4];", .run = load_words, 4},

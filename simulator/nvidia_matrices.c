@@ -8,7 +8,7 @@
 
 #include "simulator/narrow_floats.h"
 
-enum { BF16, F16 };
+enum { BF16, F16, E4M3 };
 enum { ROWS = 16, DEPTH = 16, MAX_WIDTH = 256 };
 
 typedef struct {
@@ -23,15 +23,24 @@ static position position_of(int lane, int i) {
 }
 
 static float widen(uint64_t bits, int type) {
+    if (type == E4M3)
+        return mx_sim_widen_e4m3((uint8_t)bits);
     return type == BF16 ? mx_sim_widen_bf16((uint16_t)bits) : mx_sim_widen_f16((uint16_t)bits);
 }
 
+/* 8-bit types put two neighbouring elements wherever the others have one. */
+static int elements_per_half(int type) {
+    return type == E4M3 ? 2 : 1;
+}
+
 static void gather_a(const mx_sim_thread *lanes, int first_operand, int type, mx_ptx_fragment *a) {
+    int per_half = elements_per_half(type);
     for (int lane = 0; lane < MX_PTX_LANES; lane++)
         for (int i = 0; i < 8; i++) {
             position at = position_of(lane, i);
-            uint64_t pair = lanes[lane].in[first_operand + i / 2].bits;
-            a->at[at.column][at.row] = widen(pair >> (i % 2 * 16), type);
+            uint64_t half = lanes[lane].in[first_operand + i / 2].bits >> (i % 2 * 16);
+            for (int j = 0; j < per_half; j++)
+                a->at[at.column * per_half + j][at.row] = widen(half >> 8 * j, type);
         }
 }
 
@@ -39,9 +48,10 @@ static void gather_a(const mx_sim_thread *lanes, int first_operand, int type, mx
 static void accumulate(float d[ROWS], const mx_ptx_fragment *a, const uint16_t b[DEPTH], int type) {
     typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
     quad sums[4] = {0};
-    for (int k = 0; k < DEPTH; k++) {
+    int per_half = elements_per_half(type);
+    for (int k = 0; k < DEPTH * per_half; k++) {
         const quad *column = (const quad *)a->at[k];
-        float factor = widen(b[k], type);
+        float factor = widen(b[k / per_half] >> k % per_half * 8, type);
         sums[0] += column[0] * factor;
         sums[1] += column[1] * factor;
         sums[2] += column[2] * factor;
@@ -308,32 +318,38 @@ static void wait_for_products(mx_sim_thread *thread) {
 
 /* Only this form is modeled: A in registers, D += A B, and B not transposed. Inputs are numbered
  * after the outputs, and the accumulators come first among them. */
-static bool is_product(const char *text, const mx_sim_site *site, const char *type) {
+static bool is_product(const char *text, const mx_sim_site *site, const char *shape_and_types,
+                       const char *options) {
     int n = site->result_count;
     if (n < 4 || n > MAX_WIDTH / 2 || n % 4 != 0 || site->operand_count != n + 5)
         return false;
     char form[1024];
-    int length = snprintf(form, sizeof form, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {$0",
-                          2 * n, type, type);
+    int length = snprintf(form, sizeof form, "wgmma.mma_async.sync.aligned.m64n%d%s {$0", 2 * n,
+                          shape_and_types);
     for (int i = 1; i < n; i++)
         length += snprintf(form + length, sizeof form - length, ",$%d", i);
-    (void)snprintf(form + length, sizeof form - length, "}, {$%d, $%d, $%d, $%d}, $%d, 1, 1, 1, 0;",
-                   2 * n, 2 * n + 1, 2 * n + 2, 2 * n + 3, 2 * n + 4);
+    (void)snprintf(form + length, sizeof form - length, "}, {$%d, $%d, $%d, $%d}, $%d, %s;", 2 * n,
+                   2 * n + 1, 2 * n + 2, 2 * n + 3, 2 * n + 4, options);
     return mx_sim_matches(form, text);
 }
 
 static bool is_bf16_product(const char *text, const mx_sim_site *site) {
-    return is_product(text, site, "bf16");
+    return is_product(text, site, "k16.f32.bf16.bf16", "1, 1, 1, 0");
 }
 
 static bool is_f16_product(const char *text, const mx_sim_site *site) {
-    return is_product(text, site, "f16");
+    return is_product(text, site, "k16.f32.f16.f16", "1, 1, 1, 0");
+}
+
+static bool is_e4m3_product(const char *text, const mx_sim_site *site) {
+    return is_product(text, site, "k32.f32.e4m3.e4m3", "1, 1, 1");
 }
 
 const mx_sim_model mx_ptx_wgmma_models[] = {
     {"", MX_SIM_THREAD, pin, 0, is_pin},
     {"wgmma.mma_async.*", MX_SIM_FULL_WARP, start_product, BF16, is_bf16_product},
     {"wgmma.mma_async.*", MX_SIM_FULL_WARP, start_product, F16, is_f16_product},
+    {"wgmma.mma_async.*", MX_SIM_FULL_WARP, start_product, E4M3, is_e4m3_product},
     {"llvm.nvvm.wgmma.fence.sync.aligned", MX_SIM_FULL_WARP, .run = fence_registers},
     {"llvm.nvvm.wgmma.commit_group.sync.aligned", MX_SIM_FULL_WARP, .run = commit_products},
     {"llvm.nvvm.wgmma.wait_group.sync.aligned", MX_SIM_FULL_WARP, .run = wait_for_products},

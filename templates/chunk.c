@@ -24,7 +24,8 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
         address.parts[piece] = add(add(panel, own), piece * p->lanes * 4 * MX_PIECE_WORDS);
     }
     value row = mx_fragment_row(&c->mma->weights, c->lane);
-    value own = add(mul(in_panel, p->strip_scale_bytes), mul(row, MX_CHUNK_K / p->scale_span));
+    value own =
+        add(mul(in_panel, p->strip_scale_bytes), mul(row, c->packing->chunk_k / p->scale_span));
     address.parts[code_pieces(p)] = add(add(panel, own), panel_strips * p->strip_code_bytes);
     return address;
 }
@@ -56,36 +57,6 @@ void chunk_store(const context *c, const strip_address *strip, value offset, con
         store_many(add(strip->parts[code_pieces(p)], offset), p->scale_words, packed->scales);
 }
 
-static value rotr(value word, int bits) {
-    return rotl(word, (32 - bits) % 32);
-}
-
-void chunk_spread(const context *c, const chunk *packed, value pairs[]) {
-    const mx_bit_moves *moves = &c->packing->moves;
-    for (int i = 0; i < c->packing->lane_pairs; i++)
-        pairs[i] = VALUE(0);
-    for (int group = 0; group < c->packing->code_words / moves->words; group++) {
-        for (const mx_bit_move *m = moves->moves; m < moves->moves + moves->count; m++) {
-            value word = packed->codes[group * moves->words + m->word];
-            value *pair = &pairs[group * moves->pairs + m->pair];
-            *pair = bor(band(rotl(word, m->rotation), m->mask), *pair);
-        }
-    }
-}
-
-void chunk_gather(const context *c, const value pairs[], chunk *packed) {
-    const mx_bit_moves *moves = &c->packing->moves;
-    for (int i = 0; i < c->packing->code_words; i++)
-        packed->codes[i] = VALUE(0);
-    for (int group = 0; group < c->packing->code_words / moves->words; group++) {
-        for (const mx_bit_move *m = moves->moves; m < moves->moves + moves->count; m++) {
-            value pair = pairs[group * moves->pairs + m->pair];
-            value *word = &packed->codes[group * moves->words + m->word];
-            *word = bor(rotr(band(pair, m->mask), m->rotation), *word);
-        }
-    }
-}
-
 /* A word holds four scale bytes, rotated so that the even ones already lie where a pair of
  * multipliers wants them. */
 
@@ -99,26 +70,5 @@ void chunk_set_scale_bytes(const context *c, const value bytes[], chunk *packed)
         for (int byte = 0; byte < 4; byte++)
             word = bor(shl(bytes[4 * i + byte], 8 * byte), word);
         packed->scales[i] = rotl(word, c->packing->stored_bit);
-    }
-}
-
-static value multiplier(const context *c, const chunk *packed, int slot) {
-    const mx_packing *p = c->packing;
-    const uint32_t both_halves = 0x10001;
-    value word = rotr(packed->scales[slot / 4], slot % 2 * 8);
-    value two =
-        bor(band(word, (0xFFU << p->stored_bit) * both_halves), p->implied_bits * both_halves);
-    /* The multiplication picks a half for free. */
-    return pair_splat(reinterpret(two, c->pair), slot % 4 / 2);
-}
-
-void chunk_decode(const context *c, const chunk *packed, value pairs[]) {
-    value multipliers[4 * MX_MAX_SCALE_WORDS];
-    for (int slot = 0; slot < 4 * c->packing->scale_words; slot++)
-        multipliers[slot] = multiplier(c, packed, slot);
-    chunk_spread(c, packed, pairs);
-    for (int i = 0; i < c->packing->lane_pairs; i++) {
-        value scale = multipliers[mx_scale_slot(c->packing, mx_pair_offset(c->packing, i))];
-        pairs[i] = reinterpret(mul(reinterpret(pairs[i], c->pair), scale), IR_I32);
     }
 }

@@ -1,4 +1,4 @@
-/* One lane's share of a chunk of packed weights (compiler/packing.h): finding, moving, decoding. */
+/* One lane's share of a chunk of packed weights (compiler/packing.h): finding and moving it. */
 #ifndef MX_CHUNK_H
 #define MX_CHUNK_H
 
@@ -23,15 +23,8 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
 chunk chunk_load(const context *c, const strip_address *strip, value offset);
 void chunk_store(const context *c, const strip_address *strip, value offset, const chunk *packed);
 
-/* The lane's codes in position (bit_moves.h) but not yet scaled, and back. */
-void chunk_spread(const context *c, const chunk *packed, value pairs[]);
-void chunk_gather(const context *c, const value pairs[], chunk *packed);
-
 /* The lane's scale bytes, by mx_scale_slot. */
 value chunk_scale_byte(const context *c, const chunk *packed, int slot);
 void chunk_set_scale_bytes(const context *c, const value bytes[], chunk *packed);
-
-/* The fast decoder: operands for the chunk's matrix instructions, in order, as 32-bit words. */
-void chunk_decode(const context *c, const chunk *packed, value pairs[]);
 
 #endif

@@ -1,13 +1,12 @@
 #include "templates/exact.h"
 
-#include "templates/chunk.h"
+#include "templates/decoder.h"
 #include "templates/epilogue.h"
-#include "templates/scale.h"
 
 /* One instruction's operand of x. A token past the last repeats it, and is never stored. */
 static void load_x(const context *c, value row, value first_k, value pairs[]) {
     const mx_fragment *fragment = &c->mma->x;
-    value is_real = within(first_k, c->plan->problem.k, MX_CHUNK_K);
+    value is_real = within(first_k, c->plan->problem.k, c->packing->chunk_k);
     value k = add(pick(is_real, first_k, 0), mx_fragment_column(fragment, c->lane));
     value first = add(row, mul(k, 2));
     for (int i = 0; i < fragment->elements / 2; i++) {
@@ -37,9 +36,9 @@ static void scale_partly(const context *c, const chunk *packed, int first, value
 static void add_chunk(const context *c, const chunk *packed, value x_row, value first_k,
                       const variable sums[]) {
     const mx_mma *mma = c->mma;
-    value pairs[MX_MAX_CHUNK_PAIRS];
-    chunk_spread(c, packed, pairs);
-    for (int step = 0; step < MX_CHUNK_K / mma->depth; step++) {
+    value pairs[MX_CHUNK_OPERANDS];
+    spread_codes(c, packed, pairs);
+    for (int step = 0; step < c->packing->chunk_k / mma->depth; step++) {
         int first = step * mma->weights.elements / 2;
         value x[MX_MAX_FRAGMENT];
         value rest[MAX_LANE_ROWS];
@@ -66,7 +65,7 @@ static void compute_fragment(const context *c, const tile *t, value strip, value
         sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
     FOR (c->ir, index, 0, p->chunks, 1) {
         chunk packed = chunk_load(c, &weights, mul(index, p->chunk_bytes));
-        add_chunk(c, &packed, x_row, mul(index, MX_CHUNK_K), sums);
+        add_chunk(c, &packed, x_row, mul(index, c->packing->chunk_k), sums);
     }
     for (int i = 0; i < c->mma->sums.elements; i++)
         results[i] = get(sums[i]);

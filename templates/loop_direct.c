@@ -5,7 +5,7 @@
  * through the warp's own shared memory. At the end the warps add up their sums. */
 #include "compiler/nvidia.h"
 #include "runtime/arithmetic.h"
-#include "templates/chunk.h"
+#include "templates/decoder.h"
 #include "templates/epilogue.h"
 #include "templates/exact.h"
 #include "templates/templates.h"
@@ -90,7 +90,7 @@ static void read_x(const context *c, int stage, int group, value pairs[]) {
     }
 }
 
-static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX_MAX_CHUNK_PAIRS]) {
+static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX_CHUNK_OPERANDS]) {
     const context *c = p->c;
     const mx_mma *mma = c->mma;
     chunk packed = {0};
@@ -101,15 +101,15 @@ static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX
     /* Or LLVM decodes every stage at once, and runs out of registers. */
     nv_pin(c->packing->code_words, packed.codes);
     nv_pin(c->packing->scale_words, packed.scales);
-    value weights[MX_MAX_CHUNK_PAIRS];
-    chunk_decode(c, &packed, weights);
+    value weights[MX_CHUNK_OPERANDS];
+    decoder_of(c)->decode(c, &packed, weights);
 
     for (int group = 0; group < c->plan->token_groups; group++) {
         const variable *sums = &p->sums[strip * c->plan->strip_sums + group * mma->sums.elements];
         value values[MX_MAX_FRAGMENT];
         for (int i = 0; i < mma->sums.elements; i++)
             values[i] = get(sums[i]);
-        for (int step = 0; step < MX_CHUNK_K / mma->depth; step++)
+        for (int step = 0; step < c->packing->chunk_k / mma->depth; step++)
             mma->multiply(c->pair, &weights[step * mma->weights.elements / 2],
                           &x[group][step * mma->x.elements / 2], values);
         for (int i = 0; i < mma->sums.elements; i++)
@@ -123,7 +123,7 @@ static void take_turn(const pipeline *p, int stage, value round_first) {
     int stages = c->config->stages;
     nv_async_wait(c->ir, stages - 1);
     c->isa->sync_warp(c->ir); /* other lanes copied what this one reads */
-    value x[MX_MAX_DIRECT_TOKENS / 8][MX_MAX_CHUNK_PAIRS];
+    value x[MX_MAX_DIRECT_TOKENS / 8][MX_CHUNK_OPERANDS];
     for (int group = 0; group < c->plan->token_groups; group++)
         read_x(c, stage, group, x[group]);
     for (int strip = 0; strip < c->plan->warp_strips; strip++)
@@ -200,10 +200,6 @@ static void compute_tile(const context *c, const tile *t) {
     for (int stage = 0; stage < stages; stage++)
         IF (in_whole_round(c, later_chunk(c, c->warp, stage)))
             fetch_weights(&p, stage, c->warp, stage);
-    /* Where several tiles share a panel, the first of them asks for it. */
-    IF (band(eq(c->thread, 0),
-             lt(rem(mul(t->first_strip, c->mma->rows), MX_PANEL_ROWS), c->config->tile_n)))
-        tile_prefetch(c, t, ir_literal(round_chunks), ir_literal(c->packing->chunks));
 
     await_predecessor(c);
     for (int stage = 0; stage < stages; stage++) {

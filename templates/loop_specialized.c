@@ -5,7 +5,7 @@
  * of x with wgmma, decoding the next chunk while the last one's products run. Each stage has two
  * barriers: producers complete `full`, and consumers complete `empty`. */
 #include "compiler/nvidia.h"
-#include "templates/chunk.h"
+#include "templates/decoder.h"
 #include "templates/epilogue.h"
 #include "templates/exact.h"
 #include "templates/shared_tile.h"
@@ -107,20 +107,8 @@ static void produce_weights(const walker *walk) {
     }
 }
 
-/* While the predecessor runs, the weights that will not fit in the ring can come as far as L2. */
-static void prefetch_weights(const walker *walk) {
-    const context *c = walk->c;
-    tile_cursor tiles = walker_start(walk);
-    tile t = next_tile(&tiles);
-    value first = mul(add(t.first_step, c->config->stages), c->plan->step_chunks);
-    value end = least(mul(t.end_step, c->plan->step_chunks), c->packing->chunks);
-    tile_prefetch(c, &t, first, end);
-}
-
 static void produce_x(const walker *walk, const x_loader *loader, value member) {
     const context *c = walk->c;
-    IF (eq(member, 0))
-        prefetch_weights(walk);
     await_predecessor(c);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
@@ -176,18 +164,19 @@ static void pin_sums(const context *c, const variable sums[]) {
 /* Starts the products of one strip's chunk, as one group. */
 static void start_products(const context *c, const chunk *packed, value x, const variable sums[],
                            int strip) {
-    value pairs[MX_MAX_CHUNK_PAIRS];
-    chunk_decode(c, packed, pairs);
-    nv_pin(c->packing->lane_pairs, pairs);
+    value operands[MX_CHUNK_OPERANDS];
+    decoder_of(c)->decode(c, packed, operands);
+    nv_pin(MX_CHUNK_OPERANDS, operands);
 
     value values[MX_MAX_SUMS];
     read_sums(c, sums, strip, values);
     nv_wgmma_fence(c->ir);
-    for (int step = 0; step < MX_CHUNK_K / c->mma->depth; step++) {
-        value offset = x_offset(c, VALUE(0), ir_literal((int64_t)step * c->mma->depth * 2));
-        value descriptor = nv_wgmma_advance(x, offset);
-        nv_wgmma(c->pair, c->config->tile_m, &pairs[step * c->mma->weights.elements / 2],
-                 descriptor, values);
+    int instructions = c->packing->chunk_k / c->mma->depth;
+    for (int i = 0; i < instructions; i++) {
+        value offset = x_offset(c, VALUE(0), ir_literal(i * MX_X_ROW_BYTES / instructions));
+        nv_wgmma(c->packing->compute, c->config->tile_m,
+                 &operands[i * MX_CHUNK_OPERANDS / instructions], nv_wgmma_advance(x, offset),
+                 values);
     }
     nv_wgmma_commit(c->ir);
     write_sums(c, sums, strip, values);

@@ -1,19 +1,18 @@
 /* The repack: from codes and scales as users store them to the layout of compiler/packing.h.
  *
  * A block takes one strip and reads it twice: first to survey each row's scales, then to write. */
-#include "templates/chunk.h"
-#include "templates/scale.h"
+#include "templates/decoder.h"
 #include "templates/templates.h"
 
-enum { WARPS = 8, MAX_SLOTS = 4 * MX_MAX_SCALE_WORDS };
+enum { WARPS = 8 };
 
 /* In shared memory, a word of each for every row; then one word that says if the strip is wide. */
 typedef enum { LOWEST_LEVEL, HIGHEST_LEVEL, HAS_NAN, FINDINGS } finding;
 
-/* A lane's share of a chunk, with the codes in position. Padding is zero. */
+/* A lane's share of a chunk, as it was stored. Padding is zero. */
 typedef struct {
     value pairs[MX_MAX_CHUNK_PAIRS];
-    value scale_bytes[MAX_SLOTS];
+    value scale_bytes[MX_MAX_SCALE_SLOTS];
 } source;
 
 static value finding_address(const context *c, finding what, value row) {
@@ -28,7 +27,7 @@ static value own_row(const context *c, int index) {
     return add(mx_fragment_row(&c->mma->weights, c->lane), index);
 }
 
-/* Two neighbouring codes, each in position in its half. */
+/* Two neighbouring codes, one in each half. */
 static value read_pair(const context *c, value row_codes, value k) {
     const mx_packing *p = c->packing;
     int bits = mx_encoding_bits(p->element);
@@ -38,12 +37,7 @@ static value read_pair(const context *c, value row_codes, value k) {
     if (2 * bits > 8)
         two = bor(two, shl(convert(load(add(address, 1), IR_I8), IR_I32), 8));
     two = shr(two, rem(first_bit, 8));
-
-    uint32_t sign = 1U << (bits - 1);
-    value halves = bor(band(two, 2 * sign - 1), shl(shr(two, bits), 16));
-    value signs = shl(band(halves, sign * 0x10001), 16 - bits);
-    return bor(signs, shl(band(halves, (sign - 1) * 0x10001),
-                          p->compute->mantissa_bits - p->element->mantissa_bits));
+    return bor(band(two, (1 << bits) - 1), shl(band(shr(two, bits), (1 << bits) - 1), 16));
 }
 
 static source read_source(const context *c, value chunk_index) {
@@ -55,15 +49,15 @@ static source read_source(const context *c, value chunk_index) {
     value scales_stride = argument(c, MX_IN_SCALES_STRIDE, IR_I64);
     value first_row = add(mul(c->block, c->mma->rows), own_row(c, 0));
     value first_k =
-        add(mul(chunk_index, MX_CHUNK_K), mx_fragment_column(&c->mma->weights, c->lane));
+        add(mul(chunk_index, c->packing->chunk_k), mx_fragment_column(&c->mma->weights, c->lane));
 
     source read = {0};
     for (int i = 0; i < p->lane_pairs; i++) {
         mx_coordinate offset = mx_pair_offset(p, i);
         value row = add(first_row, offset.row);
         value k = add(first_k, offset.column);
-        value is_real =
-            band(within(row, problem->n, MX_PANEL_ROWS), within(k, problem->k, MX_CHUNK_K));
+        value is_real = band(within(row, problem->n, MX_PANEL_ROWS),
+                             within(k, problem->k, c->packing->chunk_k));
         row = pick(is_real, row, 0);
         k = pick(is_real, k, 0);
         read.pairs[i] = pick(is_real, read_pair(c, row_address(codes, row, codes_stride), k), 0);
@@ -77,8 +71,12 @@ static source read_source(const context *c, value chunk_index) {
     return read;
 }
 
-static value larger_magnitude(value pair) {
-    return most(band(pair, 0x7FFF), band(shr(pair, 16), 0x7FFF));
+static uint32_t sign_bit(const context *c) {
+    return 1U << (mx_encoding_bits(c->packing->element) - 1);
+}
+
+static value larger_magnitude(const context *c, value pair) {
+    return most(band(pair, sign_bit(c) - 1), band(shr(pair, 16), sign_bit(c) - 1));
 }
 
 /* The largest code, sign aside, that the lane holds under one scale. */
@@ -86,14 +84,12 @@ static value largest_under(const context *c, const source *read, int slot) {
     value largest = VALUE(0);
     for (int i = 0; i < c->packing->lane_pairs; i++)
         if (mx_scale_slot(c->packing, mx_pair_offset(c->packing, i)) == slot)
-            largest = most(larger_magnitude(read->pairs[i]), largest);
+            largest = most(larger_magnitude(c, read->pairs[i]), largest);
     return largest;
 }
 
 static void survey(const context *c) {
     const mx_packing *p = c->packing;
-    uint32_t largest_finite = mx_largest_code(p->element)
-                              << (p->compute->mantissa_bits - p->element->mantissa_bits);
     variable found[MX_MAX_FRAGMENT][FINDINGS];
     for (int row = 0; row < p->lane_rows; row++)
         for (finding what = 0; what < FINDINGS; what++)
@@ -101,11 +97,11 @@ static void survey(const context *c) {
 
     FOR (c->ir, chunk_index, c->warp, p->chunks, WARPS) {
         source read = read_source(c, chunk_index);
-        for (int slot = 0; slot < 4 * p->scale_words; slot++) {
+        for (int slot = 0; slot < p->scale_slots; slot++) {
             const variable *row = found[slot % p->lane_rows];
             scale_parts scale = scale_take_apart(c, read.scale_bytes[slot]);
             value largest = largest_under(c, &read, slot);
-            value is_nan = bor(scale.is_nan, lt(largest_finite, largest));
+            value is_nan = bor(scale.is_nan, lt(mx_largest_code(p->element), largest));
             /* The scale of zeros does not matter, and quantizers give them extreme ones. */
             value matters = band(ne(largest, 0), negate(bor(is_nan, scale.is_zero)));
             set(row[LOWEST_LEVEL], least(get(row[LOWEST_LEVEL]), pick(matters, scale.level, -1)));
@@ -162,24 +158,24 @@ static void write_chunks(const context *c, value packed, value is_wide) {
 
     FOR (c->ir, chunk_index, c->warp, p->chunks, WARPS) {
         source read = read_source(c, chunk_index);
-        scale_parts scales[MAX_SLOTS];
-        for (int slot = 0; slot < 4 * p->scale_words; slot++) {
-            scales[slot] = scale_take_apart(c, read.scale_bytes[slot]);
-            value level = shifted(scales[slot].level, shifts[slot % p->lane_rows]);
-            value bits =
-                scale_multiplier(c, scale_nearest_in_window(c, level), scales[slot].fraction);
-            read.scale_bytes[slot] =
-                pick(is_wide, read.scale_bytes[slot], band(shr(bits, p->stored_bit), 0xFF));
+        plain_chunk plain;
+        for (int slot = 0; slot < p->scale_slots; slot++) {
+            plain.scales[slot] = scale_take_apart(c, read.scale_bytes[slot]);
+            plain.scales[slot].level =
+                shifted(plain.scales[slot].level, shifts[slot % p->lane_rows]);
         }
-        /* A multiplier is positive, so a scale's sign, or its being zero, goes into the codes. */
+        /* A scale's sign, or its being zero, goes into the codes. */
         for (int i = 0; i < p->lane_pairs; i++) {
-            const scale_parts *scale = &scales[mx_scale_slot(p, mx_pair_offset(p, i))];
-            value signs = pick(scale->is_negative, 0x80008000, 0);
-            read.pairs[i] = pick(scale->is_zero, 0, bxor(read.pairs[i], signs));
+            const scale_parts *scale = &plain.scales[mx_scale_slot(p, mx_pair_offset(p, i))];
+            value signs = pick(scale->is_negative, sign_bit(c) * 0x10001, 0);
+            plain.pairs[i] = pick(scale->is_zero, 0, bxor(read.pairs[i], signs));
         }
         chunk written;
-        chunk_gather(c, read.pairs, &written);
-        chunk_set_scale_bytes(c, read.scale_bytes, &written);
+        value bytes[MX_MAX_SCALE_SLOTS];
+        decoder_of(c)->encode(c, &plain, &written, bytes);
+        for (int slot = 0; slot < p->scale_slots; slot++)
+            bytes[slot] = pick(is_wide, read.scale_bytes[slot], bytes[slot]);
+        chunk_set_scale_bytes(c, bytes, &written);
         chunk_store(c, &strip, mul(chunk_index, p->chunk_bytes), &written);
     }
 }
@@ -196,7 +192,7 @@ void mx_emit_repack(mx_ir *ir, const mx_blueprint *blueprint) {
     c.isa->sync_block(ir);
     survey(&c);
     c.isa->sync_block(ir);
-    IF (has_a_row) {
+    IF (c.packing->may_be_wide ? has_a_row : VALUE(false)) {
         IF (row_is_wide(&c, c.thread))
             update_atomic(IR_MAX, wide_flag_address(&c), VALUE(1));
     }

@@ -69,10 +69,7 @@ static value count_arrivals(const context *c, value counter, bool arrive) {
     variable count = declare(ir_constant(c->ir, IR_I32, 0));
     c->isa->sync_warp(c->ir);
     IF (eq(c->lane, 0)) {
-        if (arrive)
-            fence(c->ir);
-        value found = arrive ? update_atomic(IR_ADD, counter, ir_constant(c->ir, IR_I64, 1))
-                             : load_atomic(counter, IR_I64);
+        value found = arrive ? c->isa->count_in(counter) : load_acquire(counter, IR_I64);
         set(count, band(convert(found, IR_I32), COUNT_MASK));
     }
     return c->isa->broadcast(get(count));
@@ -90,8 +87,10 @@ static void leave_sums(const context *c, value slot, const variable sums[]) {
 /* Small tiles read several runs at once, because their time goes to the latency of L2. */
 static void add_runs(const walker *walk, const tile *t, value begin, value last,
                      const variable sums[]) {
+    enum { BUSY_REGISTERS = 32, LARGEST_BATCH = 5 };
     const context *c = walk->c;
-    int batch = (int)mx_max(mx_min(mx_min(64 / thread_sums(c), 4), c->config->split_k), 1);
+    int room = (c->plan->resources.registers - BUSY_REGISTERS) / thread_sums(c) - 1;
+    int batch = (int)mx_max(mx_min(mx_min(room, LARGEST_BATCH), c->config->split_k), 1);
     FOR (c->ir, first, begin, add(last, 1), batch) {
         for (int b = 0; b < batch; b++) {
             value exists = b ? le(add(first, b), last) : VALUE(true);
@@ -131,11 +130,9 @@ value shared_tile_combine(const walker *walk, const tile *t, const variable sums
             set(finishes, eq(count_arrivals(c, counter, true), others));
         }
         IF (get(finishes)) {
-            IF (eq(c->lane, 0)) {
-                fence(c->ir);
+            c->isa->sync_warp(c->ir); /* extends what lane 0 acquired to the others */
+            IF (eq(c->lane, 0))
                 store_atomic(counter, ir_constant(c->ir, IR_I64, 0));
-            }
-            c->isa->sync_warp(c->ir);
             for (int i = 0; i < thread_sums(c); i++)
                 set(sums[i], pick(is_first, get(sums[i]), 0));
             add_runs(walk, t, add(first_run, is_first), last_run, sums);

@@ -1,6 +1,5 @@
 #include "templates/walker.h"
 
-#include "compiler/nvidia.h"
 #include "runtime/arithmetic.h"
 
 static int row_tiles(const context *c) {
@@ -45,6 +44,10 @@ walker walker_open(const context *c) {
     }
     walk.whole_tiles = parameter(whole_tiles, IR_I32);
     walk.blocks = most(least(whole_tiles, walk.most_blocks), runs);
+    /* Where there is room for the successor's blocks, idle ones fill the gaps in the grid. Or the
+     * successor would put two of its own on one unit, and run at half speed. */
+    if (is_persistent(c) && config->occupancy > config->blocks)
+        walk.blocks = walk.most_blocks;
     return walk;
 }
 
@@ -142,17 +145,4 @@ value tile_panel_address(const context *c, const tile *t, int panel) {
     int panel_strips = MX_PANEL_ROWS / c->mma->rows;
     value index = quot(tile_strip(c, t, ir_literal((int64_t)panel * panel_strips)), panel_strips);
     return row_address(t->packed, index, ir_literal((int64_t)p->chunks * p->chunk_bytes));
-}
-
-void tile_prefetch(const context *c, const tile *t, value first_chunk, value end_chunk) {
-    int chunks = c->config->prefetch / MX_CHUNK_K;
-    if (chunks == 0 || !c->plan->target->has_copy_engine)
-        return;
-    int chunk_bytes = c->packing->chunk_bytes;
-    IF (lt(first_chunk, end_chunk)) {
-        value bytes = mul(least(sub(end_chunk, first_chunk), chunks), chunk_bytes);
-        for (int panel = 0; panel * MX_PANEL_ROWS < c->config->tile_n; panel++)
-            nv_bulk_prefetch(add(tile_panel_address(c, t, panel), mul(first_chunk, chunk_bytes)),
-                             bytes);
-    }
 }

@@ -57,7 +57,4 @@ value tile_y_row(const context *c, const tile *t, value token);
 value tile_strip(const context *c, const tile *t, value strip);
 value tile_panel_address(const context *c, const tile *t, int panel);
 
-/* Asks L2 for up to `config.prefetch` k of the tile's weights, from this chunk on. */
-void tile_prefetch(const context *c, const tile *t, value first_chunk, value end_chunk);
-
 #endif

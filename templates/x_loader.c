@@ -2,7 +2,11 @@
 
 #include "compiler/nvidia.h"
 
-enum { PIECE_BYTES = 16, ROW_PIECES = MX_X_ROW_BYTES / PIECE_BYTES, ELEMENT_BYTES = 2 };
+enum { PIECE_BYTES = 16, ROW_PIECES = MX_X_ROW_BYTES / PIECE_BYTES };
+
+static int element_bytes(const context *c) {
+    return MX_X_ROW_BYTES / c->packing->chunk_k;
+}
 
 value x_offset(const context *c, value token, value k_byte) {
     int width = c->config->swizzle;
@@ -20,7 +24,7 @@ static void copy_unaligned(value to, value from, value is_real) {
     value words[PIECE_BYTES / 4];
     for (int i = 0; i < PIECE_BYTES / 4; i++) {
         value low = convert(load(add(from, 4 * i), IR_I16), IR_I32);
-        value high = convert(load(add(from, 4 * i + ELEMENT_BYTES), IR_I16), IR_I32);
+        value high = convert(load(add(from, 4 * i + 2), IR_I16), IR_I32);
         words[i] = pick(is_real, bor(low, shl(high, 16)), 0);
     }
     store_many(to, PIECE_BYTES / 4, words);
@@ -29,8 +33,8 @@ static void copy_unaligned(value to, value from, value is_real) {
 static void copy_piece(const context *c, const tile *t, value chunk_index, value to, value token,
                        value k_byte) {
     value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
-    value in_k = within(row_byte, c->plan->problem.k * ELEMENT_BYTES,
-                        (int64_t)c->config->tile_k * ELEMENT_BYTES);
+    value in_k = within(row_byte, c->plan->problem.k * element_bytes(c),
+                        (int64_t)c->config->tile_k * element_bytes(c));
     value is_real = band(lt(token, t->tokens), in_k);
     value from = add(tile_x_row(c, t, least(token, sub(t->tokens, 1))), pick(in_k, row_byte, 0));
     to = add(to, x_offset(c, token, k_byte));
@@ -75,7 +79,7 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
     nv_barrier_arrive_expecting(barrier, c->plan->specialized.x_stage_bytes);
     for (int i = 0; i < c->plan->step_chunks; i++) {
         for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
-            value k = add(mul(chunk_indices[i], MX_CHUNK_K), k_byte / ELEMENT_BYTES);
+            value k = add(mul(chunk_indices[i], c->packing->chunk_k), k_byte / element_bytes(c));
             value to = add(stage, i * c->plan->x_chunk_bytes + k_byte * c->config->tile_m);
             nv_tensor_copy(to, loader->map, 2, (value[]){k, t->first_token}, barrier);
         }
@@ -89,12 +93,13 @@ x_loader x_loader_open(const context *c) {
                           .needs_proxy_fence = true,
                           .fill = fill_by_threads};
 
-    ir_tensor x = {.rank = 2, .element_bytes = ELEMENT_BYTES, .swizzle_bytes = c->config->swizzle};
+    ir_tensor x = {
+        .rank = 2, .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
     x.address = launch_input(c->ir, MX_IN_X);
     x.extent[0] = ir_literal(c->plan->problem.k);
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
-    x.box[0] = c->config->swizzle / ELEMENT_BYTES;
+    x.box[0] = c->config->swizzle / element_bytes(c);
     x.box[1] = c->config->tile_m;
     value map = tensor_parameter(c->ir, &x);
     IF (eq(c->thread, 0))

@@ -84,7 +84,6 @@ static const char *draw_config(dice *d, const mxjit_problem *problem, bool direc
     fields = with_field(fields, "swizzle", DICE_PICK(d, 32, 64, 128));
     fields = with_field(fields, "blocks", dice_between(d, 1, 2));
     fields = with_field(fields, "occupancy", DICE_PICK(d, 1, 1, 2));
-    fields = with_field(fields, "prefetch", dice_one_in(d, 2) ? 0 : dice_between(d, 1, 4096));
     return test_format("{%s}", fields);
 }
 

@@ -1,0 +1,68 @@
+/* The decoder for 16-bit operands: move each code's bits into place, then multiply once. */
+#include "templates/decoder.h"
+
+static const uint32_t both_halves = 0x10001;
+
+/* The sign goes on top, and the rest where exponent and mantissa meet. */
+static value in_position(const context *c, value pair) {
+    const mx_packing *p = c->packing;
+    int bits = mx_encoding_bits(p->element);
+    uint32_t sign = 1U << (bits - 1);
+    return bor(shl(band(pair, sign * both_halves), 16 - bits),
+               shl(band(pair, (sign - 1) * both_halves),
+                   p->compute->mantissa_bits - p->element->mantissa_bits));
+}
+
+static void encode(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]) {
+    const mx_packing *p = c->packing;
+    const mx_bit_moves *moves = &p->moves;
+    for (int i = 0; i < p->code_words; i++)
+        packed->codes[i] = VALUE(0);
+    for (int group = 0; group < p->code_words / moves->words; group++) {
+        for (const mx_bit_move *m = moves->moves; m < moves->moves + moves->count; m++) {
+            value pair = in_position(c, plain->pairs[group * moves->pairs + m->pair]);
+            value *word = &packed->codes[group * moves->words + m->word];
+            *word = bor(rotr(band(pair, m->mask), m->rotation), *word);
+        }
+    }
+    for (int slot = 0; slot < p->scale_slots; slot++) {
+        const scale_parts *scale = &plain->scales[slot];
+        value bits = scale_multiplier(c, scale_nearest_in_window(c, scale->level), scale->fraction);
+        scale_bytes[slot] = band(shr(bits, p->stored_bit), 0xFF);
+    }
+}
+
+void spread_codes(const context *c, const chunk *packed, value pairs[]) {
+    const mx_bit_moves *moves = &c->packing->moves;
+    for (int i = 0; i < c->packing->lane_pairs; i++)
+        pairs[i] = VALUE(0);
+    for (int group = 0; group < c->packing->code_words / moves->words; group++) {
+        for (const mx_bit_move *m = moves->moves; m < moves->moves + moves->count; m++) {
+            value word = packed->codes[group * moves->words + m->word];
+            value *pair = &pairs[group * moves->pairs + m->pair];
+            *pair = bor(band(rotl(word, m->rotation), m->mask), *pair);
+        }
+    }
+}
+
+/* One mask makes two multipliers, and the multiplication picks its half for free. */
+static value multiplier(const context *c, const chunk *packed, int slot) {
+    const mx_packing *p = c->packing;
+    value word = rotr(packed->scales[slot / 4], slot % 2 * 8);
+    value two =
+        bor(band(word, (0xFFU << p->stored_bit) * both_halves), p->implied_bits * both_halves);
+    return pair_splat(reinterpret(two, c->pair), slot % 4 / 2);
+}
+
+static void decode(const context *c, const chunk *packed, value operands[]) {
+    value multipliers[MX_MAX_SCALE_SLOTS];
+    for (int slot = 0; slot < c->packing->scale_slots; slot++)
+        multipliers[slot] = multiplier(c, packed, slot);
+    spread_codes(c, packed, operands);
+    for (int i = 0; i < c->packing->lane_pairs; i++) {
+        value scale = multipliers[mx_scale_slot(c->packing, mx_pair_offset(c->packing, i))];
+        operands[i] = reinterpret(mul(reinterpret(operands[i], c->pair), scale), IR_I32);
+    }
+}
+
+const decoder decoder_multiply = {encode, decode};
