@@ -31,6 +31,8 @@ static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
 
 static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem *problem) {
     mx_blueprint blueprint;
+    if (problem->op != MXJIT_GEMM)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no kernels yet", mx_traits_of(problem->op)->name);
     return mx_blueprint_start(facts, problem, &blueprint);
 }
 
@@ -53,6 +55,7 @@ static mxjit_status place_order(mxjit_device *device, const mx_order *order, mx_
 static mxjit_status place_orders(mxjit_device *device, const mx_orders *orders, mx_program *program,
                                  task tasks[], mx_steps *steps) {
     steps->count = orders->count;
+    steps->main = orders->main;
     for (int i = 0; i < orders->count; i++)
         MX_TRY(place_order(device, &orders->orders[i], program, tasks, &steps->kernels[i]));
     return MXJIT_OK;
@@ -61,10 +64,12 @@ static mxjit_status place_orders(mxjit_device *device, const mx_orders *orders, 
 static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_program *program,
                             task tasks[]) {
     const mx_op *op = mx_op_of(request->problem);
-    mx_orders repack = op->repack(request->problem);
+    mx_orders repack = op->repack(&device->facts, request->problem);
     MX_TRY(place_orders(device, &repack, program, tasks, &program->repack));
-    program->packed_bytes = tasks[0].job.blueprint.packing.bytes;
-    program->layout = program->kernels[0].key.low | 1;
+    for (int i = 0; i < program->kernel_count; i++) {
+        program->packed_bytes += tasks[i].job.blueprint.packing.bytes;
+        program->layout = (program->layout ^ program->kernels[i].key.low) | 1;
+    }
 
     mx_selection selection;
     MX_TRY(mx_schedule_select(&device->facts, request, &selection));
@@ -72,7 +77,7 @@ static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_
         const mx_choice *choice = &selection.choices[i];
         mx_route *route = &program->routes[program->route_count++];
         *route = (mx_route){.min_m = choice->min_m, .max_m = choice->max_m};
-        mx_orders orders = op->route(request->problem, &choice->config);
+        mx_orders orders = op->route(&device->facts, request->problem, choice->configs);
         MX_TRY(place_orders(device, &orders, program, tasks, &route->steps));
     }
     return MXJIT_OK;
@@ -138,7 +143,8 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
 
     mx_kernel kernel;
     mx_job job;
-    mx_orders orders = mx_op_of(&problem)->route(&problem, &selection.choices[0].config);
+    mx_orders orders =
+        mx_op_of(&problem)->route(&device->facts, &problem, selection.choices[0].configs);
     MX_TRY(mx_job_open(device, &orders.orders[orders.main], &kernel, &job));
     return mx_job_emit(device, &job, kind, code);
 }

@@ -19,11 +19,14 @@ mx_order mx_order_product(const char *role, const mxjit_problem *problem, const 
         .role = role, .emit = loops[config->loop], .problem = *problem, .config = config};
 }
 
-static mx_orders gemm_repack(const mxjit_problem *problem) {
+static mx_orders gemm_repack(const mx_device_facts *device, const mxjit_problem *problem) {
+    (void)device;
     return (mx_orders){.count = 1, .orders = {mx_order_repack(problem)}};
 }
 
-static mx_orders gemm_route(const mxjit_problem *problem, const mx_config *config) {
+static mx_orders gemm_route(const mx_device_facts *device, const mxjit_problem *problem,
+                            const mx_config *config) {
+    (void)device;
     return (mx_orders){.count = 1, .orders = {mx_order_product("gemm", problem, config)}};
 }
 

@@ -12,9 +12,10 @@ typedef struct {
 } mx_orders;
 
 typedef struct {
-    mx_orders (*repack)(const mxjit_problem *problem);
-    /* What serves the values of M for which the schedule chose this configuration. */
-    mx_orders (*route)(const mxjit_problem *problem, const mx_config *config);
+    mx_orders (*repack)(const mx_device_facts *device, const mxjit_problem *problem);
+    /* What serves the values of M for which the schedule chose these, one for each product. */
+    mx_orders (*route)(const mx_device_facts *device, const mxjit_problem *problem,
+                       const mx_config configs[]);
 } mx_op;
 
 const mx_op *mx_op_of(const mxjit_problem *problem);

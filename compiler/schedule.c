@@ -164,7 +164,8 @@ static mxjit_status choose(const mx_request *request, question *asked) {
 
 static void append(mx_selection *selection, const mx_choice *choice) {
     mx_choice *next = &selection->choices[selection->count];
-    if (selection->count && memcmp(&next[-1].config, &choice->config, sizeof(mx_config)) == 0) {
+    if (selection->count &&
+        memcmp(next[-1].configs, choice->configs, sizeof choice->configs) == 0) {
         next[-1].max_m = choice->max_m;
         return;
     }
@@ -184,9 +185,12 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
                             .max_m = mx_min(bucket.max_m, problem->max_m)};
         if (choice.min_m > choice.max_m)
             continue;
-        mx_ranking best = {.configs = &choice.config, .capacity = 1};
-        question asked = {device, &bucket, bucket_ends[i], .answer = &best};
-        MX_TRY(choose(request, &asked));
+        for (int j = 0; j < mx_traits_of(problem->op)->products; j++) {
+            mxjit_problem product = mx_product_of(&bucket, j);
+            mx_ranking best = {.configs = &choice.configs[j], .capacity = 1};
+            question asked = {device, &product, bucket_ends[i], .answer = &best};
+            MX_TRY(choose(request, &asked));
+        }
         append(selection, &choice);
     }
     return MXJIT_OK;

@@ -3,12 +3,13 @@
 #define MX_SCHEDULE_H
 
 #include "compiler/config.h"
+#include "runtime/groups.h"
 #include "runtime/jit.h"
 
 typedef struct {
     int64_t min_m;
     int64_t max_m;
-    mx_config config;
+    mx_config configs[MX_MAX_PRODUCTS]; /* for each of mx_product_of; the rest are zero */
 } mx_choice;
 
 typedef struct {

@@ -7,6 +7,7 @@
 
 #include "compiler/schedule_sandbox.h"
 #include "runtime/arithmetic.h"
+#include "runtime/groups.h"
 #include "runtime/status.h"
 
 /* ---- Misspellings --------------------------------------------------------------------------- */
@@ -111,9 +112,8 @@ static void set_boolean(lua_State *L, const char *field, bool value) {
 }
 
 void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
-    static const char *const op_names[] = {[MXJIT_GEMM] = "gemm"};
     push_strict_table(L, "problem");
-    set_string(L, "op", op_names[problem->op]);
+    set_string(L, "op", mx_traits_of(problem->op)->name);
     set_string(L, "weights", mxjit_type_name(problem->weights));
     set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
     set_integer(L, "block", problem->block);
@@ -121,8 +121,11 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     set_string(L, "y", mxjit_type_name(problem->y));
     set_integer(L, "m", m);
     set_integer(L, "min_m", problem->min_m);
-    set_integer(L, "n", problem->n);
+    set_integer(L, "n", mx_weight_rows(problem));
     set_integer(L, "k", problem->k);
+    set_integer(L, "groups", mx_max(problem->groups, 1));
+    set_integer(L, "rows", m * mx_rows_per_m(problem));
+    set_string(L, "activation", mx_activation_name(problem->activation));
     set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);
     set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
 }

@@ -115,7 +115,7 @@ static mxjit_status launch(const mxjit_plan *plan, const mxjit_gemm_args *args) 
 }
 
 mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args) {
-    MX_TRY(mx_check_given("the plan", plan));
+    MX_TRY(mx_plan_check_op(plan, MXJIT_GEMM));
     mxjit_gemm_args ours;
     MX_TRY(MX_SIZED_READ(mxjit_gemm_args, args, &ours));
     if (ours.flags & ~(uint64_t)KNOWN_FLAGS)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/groups.h"
 #include "runtime/request.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
@@ -46,6 +47,14 @@ void mxjit_plan_destroy(mxjit_plan *plan) {
     free(plan);
 }
 
+mxjit_status mx_plan_check_op(const mxjit_plan *plan, mxjit_op op) {
+    MX_TRY(mx_check_given("the plan", plan));
+    if (plan->problem.op != op)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the plan is for %s, but this call launches %s",
+                       mx_traits_of(plan->problem.op)->name, mx_traits_of(op)->name);
+    return MXJIT_OK;
+}
+
 int mxjit_plan_kernel_count(const mxjit_plan *plan) {
     return plan ? plan->program->route_count : 0;
 }
@@ -57,7 +66,7 @@ mxjit_status mxjit_plan_kernel(const mxjit_plan *plan, int index, mxjit_kernel_i
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "there is no kernel %d: the plan has %d", index,
                        program->route_count);
     const mx_route *route = &program->routes[index];
-    const mx_kernel *kernel = &program->kernels[route->steps.kernels[0]];
+    const mx_kernel *kernel = &program->kernels[route->steps.kernels[route->steps.main]];
     mxjit_kernel_info ours = {
         .min_m = route->min_m,
         .max_m = route->max_m,

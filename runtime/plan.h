@@ -12,4 +12,7 @@ struct mxjit_plan {
     void *functions[MX_MAX_KERNELS]; /* the driver's handle for each of the program's kernels */
 };
 
+/* Refuses a null plan, and one for another op. */
+mxjit_status mx_plan_check_op(const mxjit_plan *plan, mxjit_op op);
+
 #endif

@@ -6,15 +6,20 @@
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/formats.h"
+#include "runtime/groups.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-enum { KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT };
+enum {
+    KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT | MXJIT_PROBLEM_Y_SCALE |
+                  MXJIT_PROBLEM_WEIGHT_ON_INPUT
+};
 
 static const char *const global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_NONE] = "none",
     [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
     [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
+    [MXJIT_GLOBAL_SCALE_HALF] = "half",
 };
 
 static mxjit_status check_type(const char *role, mxjit_type type, bool scaled) {
@@ -46,7 +51,7 @@ static mxjit_status resolve_types(mxjit_problem *problem) {
     return MXJIT_OK;
 }
 
-static mxjit_status check_extent(const char *name, int64_t extent, int64_t limit) {
+mxjit_status mx_check_extent(const char *name, int64_t extent, int64_t limit) {
     if (extent < 1)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is %" PRId64 ", but must be at least 1", name,
                        extent);
@@ -58,8 +63,8 @@ static mxjit_status check_extent(const char *name, int64_t extent, int64_t limit
 
 static mxjit_status resolve_shape(mxjit_problem *problem) {
     MX_TRY(mx_resolve_block("the weights", mx_format_of(problem->weights), &problem->block));
-    MX_TRY(check_extent("N", problem->n, MX_MAX_N));
-    MX_TRY(check_extent("K", problem->k, MX_MAX_K));
+    MX_TRY(mx_check_extent("N", problem->n, MX_MAX_N));
+    MX_TRY(mx_check_extent("K", problem->k, MX_MAX_K));
     if (problem->k % problem->block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "K is %" PRId64 ", which is not a multiple of the block of %d elements",
@@ -68,13 +73,18 @@ static mxjit_status resolve_shape(mxjit_problem *problem) {
 }
 
 static mxjit_status resolve_range(mxjit_problem *problem) {
-    int64_t limit = mx_min(MX_MAX_M, MX_MAX_OUTPUTS / problem->n);
+    int64_t widest = 1;
+    for (int i = 0; i < mx_traits_of(problem->op)->products; i++) {
+        mxjit_problem product = mx_product_of(problem, i);
+        widest = mx_max(widest, mx_weight_rows(&product));
+    }
+    int64_t limit = mx_min(MX_MAX_M, MX_MAX_OUTPUTS / widest) / mx_rows_per_m(problem);
     if (problem->min_m == 0)
         problem->min_m = 1;
     if (problem->max_m == 0)
         problem->max_m = limit;
-    MX_TRY(check_extent("min_m", problem->min_m, limit));
-    MX_TRY(check_extent("max_m", problem->max_m, limit));
+    MX_TRY(mx_check_extent("min_m", problem->min_m, limit));
+    MX_TRY(mx_check_extent("max_m", problem->max_m, limit));
     if (problem->min_m > problem->max_m)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "min_m is %" PRId64 ", above max_m of %" PRId64,
                        problem->min_m, problem->max_m);
@@ -84,7 +94,7 @@ static mxjit_status resolve_range(mxjit_problem *problem) {
 mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem) {
     mxjit_problem copy;
     MX_TRY(MX_SIZED_READ(mxjit_problem, given, &copy));
-    if (copy.op != MXJIT_GEMM)
+    if (!mx_traits_of(copy.op))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no op", (int)copy.op);
     if (copy.flags & ~(uint32_t)KNOWN_FLAGS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem has unknown flags 0x%x",
@@ -95,6 +105,7 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     MX_TRY(resolve_types(&copy));
     MX_TRY(resolve_shape(&copy));
     MX_TRY(mx_acts_resolve(&copy));
+    MX_TRY(mx_groups_resolve(&copy));
     MX_TRY(resolve_range(&copy));
     *problem = copy;
     return MXJIT_OK;
@@ -110,14 +121,16 @@ mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
 
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
     char acts[MX_ACTS_TEXT_BYTES];
+    char groups[MX_GROUPS_TEXT_BYTES];
     mx_acts_describe(problem, acts);
+    mx_groups_describe(problem, groups);
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
-                   "gemm weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s%s%s",
-                   mxjit_type_name(problem->weights), problem->block, mxjit_type_name(problem->x),
-                   mxjit_type_name(problem->y),
+                   "%s weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
+                   " k=%" PRId64 "%s%s%s%s",
+                   mx_traits_of(problem->op)->name, mxjit_type_name(problem->weights),
+                   problem->block, mxjit_type_name(problem->x), mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
-                   global_scale_names[problem->global_scale], problem->n, problem->k, acts,
+                   global_scale_names[problem->global_scale], problem->n, problem->k, groups, acts,
                    problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
                    problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

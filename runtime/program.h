@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     int count;
     int kernels[MX_MAX_STEPS];
+    int main; /* the step that does most of the work */
 } mx_steps;
 
 typedef struct {

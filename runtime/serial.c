@@ -133,6 +133,7 @@ static void transfer_steps(stream *s, mx_steps *steps, int kernels) {
     FIELD(s, steps->count, 1, 1, MX_MAX_STEPS);
     for (int i = 0; !s->failed && i < steps->count; i++)
         INDEX(s, steps->kernels[i], kernels);
+    INDEX(s, steps->main, steps->count);
 }
 
 static void transfer_program(stream *s, void *object) {

@@ -131,14 +131,38 @@ MXJIT_API mxjit_status mxjit_synchronize(mxjit_device *device, void *stream);
 typedef struct mxjit_plan mxjit_plan;
 
 typedef enum mxjit_op {
-    MXJIT_GEMM = 0, /* y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N] */
+    MXJIT_GEMM = 0,    /* y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N] */
+    MXJIT_BMM = 1,     /* a batch of such products; see mxjit_bmm.h */
+    MXJIT_GROUPED = 2, /* runs of x's rows, each with its expert's weights; see mxjit_moe.h */
+    MXJIT_MASKED = 3,  /* the same, with a matrix of x for each expert */
+    MXJIT_MOE = 4,     /* a whole layer of experts, from routing to y */
 } mxjit_op;
 
 typedef enum mxjit_global_scale {
     MXJIT_GLOBAL_SCALE_NONE = 0,
-    MXJIT_GLOBAL_SCALE_TENSOR = 1, /* one f32 multiplier */
+    MXJIT_GLOBAL_SCALE_TENSOR = 1, /* one f32 multiplier; each expert is a tensor of its own */
     MXJIT_GLOBAL_SCALE_COLUMN = 2, /* one for each output column */
+    MXJIT_GLOBAL_SCALE_HALF = 3,   /* for each expert, the gate's and then up's; one for w2 */
 } mxjit_global_scale;
+
+/* With a gate, a column of the result is act(gate) * up. Without one it is act(sum). */
+typedef enum mxjit_activation {
+    MXJIT_ACTIVATION_NONE = 0,
+    MXJIT_ACTIVATION_SILU = 1,
+    MXJIT_ACTIVATION_GELU = 2,
+    MXJIT_ACTIVATION_GELU_TANH = 3,
+    MXJIT_ACTIVATION_RELU2 = 4, /* max(v, 0)^2 */
+    /* gpt-oss: g * sigmoid(1.702 g) * (clamp(up, -limit, limit) + 1), g = min(gate, limit) */
+    MXJIT_ACTIVATION_SWIGLU_OAI = 5,
+} mxjit_activation;
+
+/* Which of the 2N rows of an expert's matrix are the gate's. The others are up's. */
+typedef enum mxjit_gate {
+    MXJIT_GATE_FIRST = 0,       /* the first half */
+    MXJIT_GATE_SECOND = 1,      /* the second half */
+    MXJIT_GATE_INTERLEAVED = 2, /* the even rows, as in gpt-oss */
+    MXJIT_GATE_NONE = 3,        /* the matrix has N rows */
+} mxjit_gate;
 
 enum {
     /* Rows of x and y may start at any element. Without this flag, rows of x start on 16 bytes
@@ -146,6 +170,10 @@ enum {
     MXJIT_PROBLEM_UNALIGNED = 1 << 0,
     /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
     MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
+    /* MXJIT_BMM: the result is divided by a number in device memory. */
+    MXJIT_PROBLEM_Y_SCALE = 1 << 8,
+    /* MXJIT_MOE: a router weight scales the token on its way into the expert, and not after. */
+    MXJIT_PROBLEM_WEIGHT_ON_INPUT = 1 << 9,
 };
 
 typedef struct mxjit_problem {
@@ -167,6 +195,11 @@ typedef struct mxjit_problem {
     mxjit_type acts;
     int32_t acts_block;          /* default: the format's own */
     mxjit_scale_rule scale_rule; /* of that rounding; NVFP4 takes only the default */
+    int32_t groups;              /* every op but MXJIT_GEMM: the batch, or the experts held here */
+    int32_t top_k;               /* MXJIT_MOE: experts for each token */
+    mxjit_activation activation; /* of experts; default: none, or SiLU for MXJIT_MOE */
+    mxjit_gate gate;             /* if there is an activation */
+    float swiglu_limit;          /* default: 7 */
 } mxjit_problem;
 
 typedef struct mxjit_plan_options {
@@ -238,6 +271,13 @@ typedef struct mxjit_repack_args {
     int64_t scales_stride;
     void *packed; /* aligned to 16 bytes; 128 is faster */
     size_t packed_bytes;
+    /* With groups, codes and scales have a matrix for each, of 2N rows if there is a gate. These
+     * are the bytes from one to the next, which may be fewer than from row to row. */
+    int64_t codes_group_stride;
+    int64_t scales_group_stride;
+    /* For MXJIT_MOE the above are w13, and these are w2, dense. Both go into `packed`. */
+    const void *w2_codes;  /* [groups, K, N * bits / 8] */
+    const void *w2_scales; /* [groups, K, N / block] */
 } mxjit_repack_args;
 
 MXJIT_API mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,

@@ -67,10 +67,10 @@ mx_program *sample_program(void) {
 
     program->layout = SAMPLE_LAYOUT;
     program->packed_bytes = SAMPLE_PACKED_BYTES;
-    program->repack = (mx_steps){1, {0}};
+    program->repack = (mx_steps){.count = 1, .kernels = {0}};
     program->route_count = 2;
-    program->routes[0] = (mx_route){1, 16, {1, {1}}};
-    program->routes[1] = (mx_route){17, SAMPLE_MAX_M, {2, {2, 3}}};
+    program->routes[0] = (mx_route){1, 16, {.count = 1, .kernels = {1}}};
+    program->routes[1] = (mx_route){17, SAMPLE_MAX_M, {.count = 2, .kernels = {2, 3}}};
     return program;
 }
 

@@ -37,8 +37,8 @@ TEST(bad_types_are_refused_by_name) {
     REFUSES(p.x = MXJIT_F32, MXJIT_INVALID_ARGUMENT, "x must have 16 bits");
     REFUSES(p.y = MXJIT_MXFP4, MXJIT_INVALID_ARGUMENT, "y must be a plain float");
     REFUSES(p.bias = (mxjit_type)9, MXJIT_INVALID_ARGUMENT, "9 names no type");
-    REFUSES(p.global_scale = (mxjit_global_scale)3, MXJIT_INVALID_ARGUMENT, "global scale");
-    REFUSES(p.flags = 0x601, MXJIT_INVALID_ARGUMENT, "unknown flags 0x600");
+    REFUSES(p.global_scale = (mxjit_global_scale)4, MXJIT_INVALID_ARGUMENT, "global scale");
+    REFUSES(p.flags = 0x60001, MXJIT_INVALID_ARGUMENT, "unknown flags 0x60000");
 }
 
 TEST(bad_shapes_are_refused_by_name) {

@@ -38,14 +38,14 @@ static const char *schedule(const char *body) {
 static const char *schedule_with_group(const char *expression) {
     ASSERT_OK(select_from(NULL, 4096, 4096));
     char config[MX_SCHEDULE_BYTES];
-    mx_config_describe(&selection.choices[0].config, config);
+    mx_config_describe(&selection.choices[0].configs[0], config);
     return schedule(test_format("local c = %s; c.group_m = %s; return c", config, expression));
 }
 
 static void assert_choice(int index, int64_t min_m, int64_t max_m, int group_m) {
     ck_assert_int_eq(selection.choices[index].min_m, min_m);
     ck_assert_int_eq(selection.choices[index].max_m, max_m);
-    ck_assert_int_eq(selection.choices[index].config.group_m, group_m);
+    ck_assert_int_eq(selection.choices[index].configs[0].group_m, group_m);
 }
 
 static void assert_same_config(const mx_config *a, const mx_config *b) {
@@ -83,7 +83,7 @@ TEST(a_narrow_plan_picks_the_kernel_of_a_wide_one) {
     for (int i = 0; i < wide.count; i++) {
         ASSERT_OK(select_from(NULL, wide.choices[i].min_m, wide.choices[i].min_m));
         ck_assert_int_eq(selection.count, 1);
-        assert_same_config(&selection.choices[0].config, &wide.choices[i].config);
+        assert_same_config(&selection.choices[0].configs[0], &wide.choices[i].configs[0]);
     }
 }
 
@@ -102,7 +102,7 @@ LOOP_TEST(a_schedule_can_defer_to_the_built_in_one, MX_COUNT(deferring)) {
     ck_assert_int_eq(selection.count, built_in.count);
     for (int i = 0; i < selection.count; i++) {
         ck_assert_int_eq(selection.choices[i].max_m, built_in.choices[i].max_m);
-        assert_same_config(&selection.choices[i].config, &built_in.choices[i].config);
+        assert_same_config(&selection.choices[i].configs[0], &built_in.choices[i].configs[0]);
     }
 }
 
@@ -113,7 +113,8 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                        "end\n"
                        "error(table.concat(seen, ' '))";
     ASSERT_REFUSED(select_from(schedule(body), 20, 20), MXJIT_BAD_SCHEDULE,
-                   "batch_invariant=false block=16 k=2048 m=32 min_m=17 n=4096 op=gemm "
+                   "activation=none batch_invariant=false block=16 groups=1 k=2048 m=32 min_m=17 "
+                   "n=4096 op=gemm rows=32 "
                    "unaligned=false weight_bits=4 "
                    "weights=nvfp4 x=f16 y=f32 compute_units=132 name=NVIDIA H100 "
                    "shared_bytes=232448 target=sm_90a (for m = 32)");
@@ -131,7 +132,7 @@ TEST(nothing_is_carried_from_bucket_to_bucket) {
 TEST(check_tells_what_a_configuration_takes) {
     ASSERT_OK(select_from(NULL, 100, 100));
     mx_resources taken;
-    ASSERT_OK(mx_check_config(&h100, &layer, &selection.choices[0].config, &taken));
+    ASSERT_OK(mx_check_config(&h100, &layer, &selection.choices[0].configs[0], &taken));
     const char *body = "local r = mxjit.check(mxjit.default())\n"
                        "error(r.threads .. '/' .. r.shared_bytes .. '/' .. r.registers)";
     ASSERT_REFUSED(select_from(schedule(body), 100, 100), MXJIT_BAD_SCHEDULE,
@@ -140,7 +141,7 @@ TEST(check_tells_what_a_configuration_takes) {
 
 TEST(an_illegal_tile_gets_the_compilers_reason) {
     ASSERT_OK(select_from(NULL, 100, 100));
-    mx_config odd = selection.choices[0].config;
+    mx_config odd = selection.choices[0].configs[0];
     odd.tile_n = 17;
     ASSERT_STATUS(mx_check_config(&h100, &layer, &odd, &(mx_resources){0}), MXJIT_BAD_SCHEDULE);
     const char *reason = test_format("my.lua:3: %s", mxjit_last_error());
