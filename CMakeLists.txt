@@ -46,7 +46,7 @@ target_link_libraries(runtime_objects PUBLIC deps::jansson deps::xxhash Threads:
 file(GLOB_RECURSE jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)
 add_library(jit_objects OBJECT ${jit_sources} ${embedded_schedules})
 add_dependencies(jit_objects generator_identity)
-target_link_libraries(jit_objects PUBLIC deps::llvm deps::lua deps::xxhash)
+target_link_libraries(jit_objects PUBLIC deps::llvm deps::lua deps::jansson deps::xxhash)
 
 function(mxjit_library name)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

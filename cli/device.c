@@ -28,6 +28,8 @@ const cli_option cli_device_options[] = {
      .help = "default: $MXJIT_CACHE_DIR, or else ~/.cache/mxjit"},
     {"--no-cache", NULL, cli_parse_flag, FIELD(no_cache),
      .help = "neither read nor write the kernel cache"},
+    {"--records", "FILE", cli_parse_text, FIELD(records),
+     .help = "tuning records; default: $MXJIT_RECORDS, or else the cache's"},
     {"--no-jit", NULL, cli_parse_flag, FIELD(no_jit), .help = "fail rather than compile"},
     {"--pack", "FILE", .parse = cli_parse_unsupported},
     {0},
@@ -39,6 +41,7 @@ mxjit_device *cli_open_device(const cli_device_settings *settings) {
         .backend = settings->backend,
         .target = settings->target,
         .cache_dir = settings->cache_dir,
+        .records = settings->records,
         .flags = (settings->no_cache ? MXJIT_DEVICE_NO_CACHE : 0) |
                  (settings->no_jit ? MXJIT_DEVICE_NO_JIT : 0),
     };

@@ -8,6 +8,7 @@ typedef struct {
     mxjit_backend backend;
     const char *target;
     const char *cache_dir;
+    const char *records;
     bool no_cache;
     bool no_jit;
 } cli_device_settings;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "compiler/config_json.h"
 #include "compiler/schedule_files.h"
 #include "compiler/schedule_sandbox.h"
 #include "compiler/schedule_tables.h"
@@ -153,13 +154,43 @@ static mxjit_status ask(const mx_script *script, question *asked) {
     return mx_sandbox_run(script, &limits, call_schedule, asked);
 }
 
-static mxjit_status choose(const mx_request *request, question *asked) {
+int mx_schedule_buckets(const mxjit_problem *problem, mx_bucket buckets[MX_MAX_ROUTES]) {
+    int count = 0;
+    for (int i = 0; i < MX_COUNT(bucket_ends); i++) {
+        mx_bucket bucket = {.min_m = i ? bucket_ends[i - 1] + 1 : 1,
+                            .max_m = i + 1 < MX_COUNT(bucket_ends) ? bucket_ends[i] : MX_MAX_M,
+                            .m = bucket_ends[i]};
+        if (bucket.min_m <= problem->max_m && bucket.max_m >= problem->min_m)
+            buckets[count++] = bucket;
+    }
+    return count;
+}
+
+static mxjit_problem narrowed(const mxjit_problem *problem, const mx_bucket *bucket, int product) {
+    mxjit_problem part = mx_product_of(problem, product);
+    part.min_m = bucket->min_m;
+    part.max_m = bucket->max_m;
+    return part;
+}
+
+mxjit_status mx_schedule_rank(const mx_device_facts *device, const mx_request *request,
+                              const mx_bucket *bucket, int product, mx_ranking *ranking) {
+    mxjit_problem problem = narrowed(request->problem, bucket, product);
+    question asked = {device, &problem, bucket->m, .answer = ranking};
     const char *name = request->schedule_name ? request->schedule_name : "schedule";
     mx_script script = {name, request->schedule};
-    mxjit_status status = script.source ? ask(&script, asked) : ask_built_in(asked);
+    mxjit_status status = script.source ? ask(&script, &asked) : ask_built_in(&asked);
     if (status == MXJIT_BAD_SCHEDULE)
-        mx_set_error("%s (for m = %lld)", mxjit_last_error(), (long long)asked->m);
+        mx_set_error("%s (for m = %lld)", mxjit_last_error(), (long long)bucket->m);
     return status;
+}
+
+bool mx_schedule_recorded(const mx_device_facts *device, const mx_request *request,
+                          const mx_bucket *bucket, int product, mx_config *config) {
+    const mx_record *record = mx_tuned_at(&request->tuned, bucket->m, product);
+    mxjit_problem problem = narrowed(request->problem, bucket, product);
+    return record && mx_config_from_json(record->config, config) &&
+           mx_check_config(device, &problem, config, &(mx_resources){0}) == MXJIT_OK;
 }
 
 static void append(mx_selection *selection, const mx_choice *choice) {
@@ -176,20 +207,16 @@ static void append(mx_selection *selection, const mx_choice *choice) {
 mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request *request,
                                 mx_selection *selection) {
     const mxjit_problem *problem = request->problem;
+    mx_bucket buckets[MX_MAX_ROUTES];
+    int count = mx_schedule_buckets(problem, buckets);
     selection->count = 0;
-    for (int i = 0; i < MX_COUNT(bucket_ends); i++) {
-        mxjit_problem bucket = *problem;
-        bucket.min_m = i ? bucket_ends[i - 1] + 1 : 1;
-        bucket.max_m = i + 1 < MX_COUNT(bucket_ends) ? bucket_ends[i] : MX_MAX_M;
-        mx_choice choice = {.min_m = mx_max(bucket.min_m, problem->min_m),
-                            .max_m = mx_min(bucket.max_m, problem->max_m)};
-        if (choice.min_m > choice.max_m)
-            continue;
-        for (int j = 0; j < mx_traits_of(problem->op)->products; j++) {
-            mxjit_problem product = mx_product_of(&bucket, j);
-            mx_ranking best = {.configs = &choice.configs[j], .capacity = 1};
-            question asked = {device, &product, bucket_ends[i], .answer = &best};
-            MX_TRY(choose(request, &asked));
+    for (const mx_bucket *bucket = buckets; bucket < buckets + count; bucket++) {
+        mx_choice choice = {.min_m = mx_max(bucket->min_m, problem->min_m),
+                            .max_m = mx_min(bucket->max_m, problem->max_m)};
+        for (int product = 0; product < mx_traits_of(problem->op)->products; product++) {
+            mx_ranking best = {.configs = &choice.configs[product], .capacity = 1};
+            if (!mx_schedule_recorded(device, request, bucket, product, best.configs))
+                MX_TRY(mx_schedule_rank(device, request, bucket, product, &best));
         }
         append(selection, &choice);
     }

@@ -27,6 +27,24 @@ typedef struct {
 /* Does nothing if the configuration is there already, or if there is no room. */
 void mx_ranking_add(mx_ranking *ranking, const mx_config *config);
 
+/* Values of M that share one answer. */
+typedef struct {
+    int64_t min_m;
+    int64_t max_m;
+    int64_t m; /* what a schedule is asked about: max_m, but for the last bucket */
+} mx_bucket;
+
+/* The whole buckets that meet the problem's range, rising. Returns how many. */
+int mx_schedule_buckets(const mxjit_problem *problem, mx_bucket buckets[MX_MAX_ROUTES]);
+
+/* Fills an empty ranking with the legal configurations that the schedule proposes: at least one. */
+mxjit_status mx_schedule_rank(const mx_device_facts *device, const mx_request *request,
+                              const mx_bucket *bucket, int product, mx_ranking *ranking);
+
+/* Whether a tuning record of the request has a legal configuration for the bucket. */
+bool mx_schedule_recorded(const mx_device_facts *device, const mx_request *request,
+                          const mx_bucket *bucket, int product, mx_config *config);
+
 /* The choices are legal, rise in M, and cover exactly the problem's range. Neighbours differ. */
 mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request *request,
                                 mx_selection *selection);

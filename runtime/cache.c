@@ -16,6 +16,7 @@
 #include <xxhash.h>
 
 #include "generator_identity.h"
+#include "runtime/files.h"
 #include "runtime/serial.h"
 
 enum { ENTRY_VERSION = 1, LARGEST_ENTRY = 256 << 20 };
@@ -64,16 +65,6 @@ static bool read_all(int file, void *data, size_t size) {
     return true;
 }
 
-static bool write_all(int file, const void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(write(file, (const char *)data + done, size - done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
 static bool read_body(int file, const entry_kind *kind, mx_key key, mx_bytes *body) {
     struct stat about;
     entry_header found;
@@ -101,15 +92,6 @@ static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, m
     return found;
 }
 
-/* Makes the folders that lead to a file. Opening the file then tells whether that worked. */
-static void make_parents(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        (void)mkdir(path, 0777);
-        *slash = '/';
-    }
-}
-
 /* The name is random, because processes in different containers may have the same id. Unlike
  * mkstemp this leaves the permissions to the umask, so that users can share a cache. */
 static int create_draft(const char *path, char draft[PATH_MAX]) {
@@ -117,7 +99,7 @@ static int create_draft(const char *path, char draft[PATH_MAX]) {
     if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != (ssize_t)sizeof unique ||
         snprintf(draft, PATH_MAX, "%s.%016" PRIx64 ".tmp", path, unique) >= PATH_MAX)
         return -1;
-    make_parents(draft);
+    mx_make_parents(draft);
     return open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
@@ -128,7 +110,8 @@ static void write_entry(const char *folder, const entry_kind *kind, mx_key key, 
     if (file < 0)
         return;
     entry_header header = header_for(kind, key, body);
-    bool written = write_all(file, &header, sizeof header) && write_all(file, body.data, body.size);
+    bool written =
+        mx_write_all(file, &header, sizeof header) && mx_write_all(file, body.data, body.size);
     if (close(file) != 0 || !written || rename(draft, path) != 0)
         (void)unlink(draft);
 }

@@ -82,14 +82,16 @@ mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device
     mxjit_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return MX_OUT_OF_MEMORY();
+    opened->cache_dir = choose_cache_dir(&chosen);
     mxjit_status status = open_backend(opened, &chosen);
+    if (status == MXJIT_OK)
+        status = mx_records_open(opened, chosen.records);
     if (status != MXJIT_OK) {
         mxjit_device_close(opened);
         return status;
     }
     if (chosen.compute_units > 0)
         opened->facts.compute_units = chosen.compute_units;
-    opened->cache_dir = choose_cache_dir(&chosen);
     opened->may_compile = mx_linked_jit && !(chosen.flags & MXJIT_DEVICE_NO_JIT);
     *device = opened;
     return MXJIT_OK;
@@ -100,6 +102,7 @@ void mxjit_device_close(mxjit_device *device) {
         return;
     if (device->driver)
         device->driver->close(device->self);
+    mx_records_close(device);
     free(device->cache_dir);
     free(device);
 }
@@ -114,6 +117,7 @@ mxjit_status mxjit_device_describe(const mxjit_device *device, mxjit_device_info
         .cache_dir = device->cache_dir,
         .shared_bytes = device->facts.shared_bytes,
         .compiled = device->compiled,
+        .records = device->records.path,
     };
     return MX_SIZED_WRITE(mxjit_device_info, info, &ours);
 }

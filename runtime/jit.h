@@ -9,6 +9,7 @@ typedef struct {
     const mxjit_problem *problem;
     const char *schedule; /* Lua source, or NULL for the built-in one */
     const char *schedule_name;
+    mx_tuned tuned; /* these overrule the built-in schedule; a caller's own has none */
 } mx_request;
 
 typedef struct {

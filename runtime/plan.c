@@ -13,7 +13,7 @@ static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
                               const mxjit_plan_options *options) {
     mxjit_device *device = plan->device;
     mx_request request;
-    MX_TRY(mx_request_read(problem, options, &plan->problem, &request));
+    MX_TRY(mx_request_read(device, problem, options, &plan->problem, &request));
     MX_TRY(mx_request_program(device, &request, &plan->program));
     for (; plan->loaded < plan->program->kernel_count; plan->loaded++)
         MX_TRY(device->driver->load(device->self, &plan->program->kernels[plan->loaded],

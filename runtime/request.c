@@ -8,8 +8,9 @@
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_options *options,
-                             mxjit_problem *resolved, mx_request *request) {
+mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *problem,
+                             const mxjit_plan_options *options, mxjit_problem *resolved,
+                             mx_request *request) {
     mxjit_plan_options chosen = {0};
     if (options)
         MX_TRY(MX_SIZED_READ(mxjit_plan_options, options, &chosen));
@@ -18,13 +19,17 @@ mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_opti
         .schedule = chosen.schedule,
         .schedule_name = chosen.schedule_name ? chosen.schedule_name : "schedule",
     };
-    return mx_problem_resolve(problem, resolved);
+    MX_TRY(mx_problem_resolve(problem, resolved));
+    if (!request->schedule)
+        mx_records_find(device, resolved, &request->tuned);
+    return MXJIT_OK;
 }
 
 /* The built-in schedule is part of the generator, whose identity every key has. */
 mx_key mx_request_key(const mxjit_device *device, const mx_request *request) {
     const mx_device_facts *facts = &device->facts;
-    mx_key schedule = request->schedule ? mx_cache_key(request->schedule) : (mx_key){0};
+    mx_key schedule = request->schedule ? mx_cache_key(request->schedule)
+                                        : (mx_key){.low = mx_tuned_digest(&request->tuned)};
     char problem[MX_PROBLEM_TEXT_BYTES];
     mx_problem_describe(request->problem, problem);
     char text[sizeof problem + sizeof *facts + 256];
@@ -78,7 +83,7 @@ mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *pr
     MX_TRY(mx_check_given("the device", device));
     mxjit_problem resolved;
     mx_request request;
-    MX_TRY(mx_request_read(problem, NULL, &resolved, &request));
+    MX_TRY(mx_request_read(device, problem, NULL, &resolved, &request));
     if (!device->may_compile && is_stored(device, &request))
         return MXJIT_OK;
     return check_compilable(device, &resolved);
@@ -96,7 +101,7 @@ mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *problem,
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no kind of code", (int)kind);
     mxjit_problem resolved;
     mx_request request;
-    MX_TRY(mx_request_read(problem, options, &resolved, &request));
+    MX_TRY(mx_request_read(device, problem, options, &resolved, &request));
     MX_TRY(mx_problem_check_m(&resolved, m));
     if (!device->may_compile)
         return MX_FAIL(MXJIT_NO_KERNEL, "emitting code needs the compiler: use libmxjit, and a "

@@ -5,8 +5,9 @@
 #include "runtime/jit.h"
 
 /* Checks a caller's arguments, of which `options` may be NULL. `request` points into `resolved`. */
-mxjit_status mx_request_read(const mxjit_problem *problem, const mxjit_plan_options *options,
-                             mxjit_problem *resolved, mx_request *request);
+mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *problem,
+                             const mxjit_plan_options *options, mxjit_problem *resolved,
+                             mx_request *request);
 
 /* The key under which the request's program is stored. */
 mx_key mx_request_key(const mxjit_device *device, const mx_request *request);

@@ -1,15 +1,12 @@
 /* Writing safetensors files. */
 #include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/files.h"
 #include "runtime/host/safetensors.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
@@ -78,67 +75,15 @@ static mxjit_status compose_header(draft *file) {
     return MXJIT_OK;
 }
 
-/* From here on, false means that errno has the cause. */
-static bool write_all(int descriptor, const void *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t written = write(descriptor, (const char *)data + done, bytes - done);
-        if (written < 0 && errno != EINTR)
-            return false;
-        done += (size_t)mx_max(written, 0);
-    }
-    return true;
-}
-
-static bool write_contents(const draft *file, int descriptor) {
+static bool write_contents(int descriptor, const void *context) {
+    const draft *file = context;
     size_t text_bytes = strlen(file->text);
     uint64_t length = (uint64_t)mx_round_up((int64_t)text_bytes, 8);
-    bool ok = write_all(descriptor, &length, sizeof length) &&
-              write_all(descriptor, file->text, text_bytes) &&
-              write_all(descriptor, "       ", length - text_bytes);
+    bool ok = mx_write_all(descriptor, &length, sizeof length) &&
+              mx_write_all(descriptor, file->text, text_bytes) &&
+              mx_write_all(descriptor, "       ", length - text_bytes);
     for (size_t i = 0; ok && i < file->count; i++)
-        ok = write_all(descriptor, file->tensors[i].data, file->tensors[i].bytes);
-    return ok;
-}
-
-/* Renaming onto a device or a pipe would destroy it. */
-static bool write_through(const draft *file) {
-    int descriptor = open(file->path, O_WRONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    bool ok = write_contents(file, descriptor);
-    return close(descriptor) == 0 && ok;
-}
-
-static bool write_and_rename(const draft *file, const char *path, const struct stat *old) {
-    uint32_t salt;
-    char *temporary;
-    if (getrandom(&salt, sizeof salt, 0) < 0 || asprintf(&temporary, "%s.%08x", path, salt) < 0)
-        return false;
-    int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    bool ok = descriptor >= 0;
-    if (ok) {
-        if (old)
-            (void)fchmod(descriptor, old->st_mode & ACCESSPERMS);
-        ok = write_contents(file, descriptor) && fsync(descriptor) == 0;
-        ok = close(descriptor) == 0 && ok && rename(temporary, path) == 0;
-        int cause = errno;
-        if (!ok)
-            unlink(temporary);
-        errno = cause;
-    }
-    free(temporary);
-    return ok;
-}
-
-static bool store(const draft *file) {
-    struct stat old;
-    if (stat(file->path, &old) != 0)
-        return write_and_rename(file, file->path, NULL);
-    if (!S_ISREG(old.st_mode))
-        return write_through(file);
-    char *target = realpath(file->path, NULL); /* a link stays a link */
-    bool ok = target && write_and_rename(file, target, &old);
-    free(target);
+        ok = mx_write_all(descriptor, file->tensors[i].data, file->tensors[i].bytes);
     return ok;
 }
 
@@ -147,7 +92,7 @@ static mxjit_status publish(draft *file, const mxjit_tensor *given) {
         return MX_OUT_OF_MEMORY();
     MX_TRY(take_tensors(file, given));
     MX_TRY(compose_header(file));
-    if (!store(file))
+    if (!mx_file_replace(file->path, write_contents, file))
         return MX_FAIL(MXJIT_BAD_FILE, "cannot write %s: %s", file->path, strerror(errno));
     return MXJIT_OK;
 }

@@ -98,6 +98,7 @@ typedef struct mxjit_device_options {
     const char *cache_dir; /* default: $MXJIT_CACHE_DIR, or else mxjit in the XDG cache folder */
     uint32_t flags;        /* MXJIT_DEVICE_* */
     int32_t compute_units; /* plan for this many multiprocessors; default: all of them */
+    const char *records; /* tuning records; default: $MXJIT_RECORDS, or tuning.json in the cache */
 } mxjit_device_options;
 
 typedef struct mxjit_device_info {
@@ -109,6 +110,7 @@ typedef struct mxjit_device_info {
     const char *cache_dir; /* NULL if there is none */
     int64_t shared_bytes;  /* shared memory that one block may use */
     int64_t compiled;      /* kernels compiled for this handle so far */
+    const char *records;   /* the file of tuning records; NULL if there is none */
 } mxjit_device_info;
 
 /* `options` may be NULL. Destroy a device's plans before closing it. */
@@ -204,7 +206,7 @@ typedef struct mxjit_problem {
 
 typedef struct mxjit_plan_options {
     size_t size;
-    const char *schedule;      /* Lua source; default: the built-in schedule */
+    const char *schedule;      /* Lua source; default: tuning records, and the built-in schedule */
     const char *schedule_name; /* what error messages call it, such as its file name */
 } mxjit_plan_options;
 

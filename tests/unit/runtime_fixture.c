@@ -116,7 +116,7 @@ mxjit_device_options mock_options(void) {
 void sample_store(const mxjit_device *device, const mxjit_problem *problem) {
     mxjit_problem resolved;
     mx_request request;
-    ASSERT_OK(mx_request_read(problem, NULL, &resolved, &request));
+    ASSERT_OK(mx_request_read(device, problem, NULL, &resolved, &request));
     mx_program *program = sample_program();
     for (int i = 0; i < program->kernel_count; i++)
         mx_cache_store_kernel(device->cache_dir, &program->kernels[i]);

@@ -26,7 +26,8 @@ static mxjit_status select_from(const char *source, int64_t min_m, int64_t max_m
     mxjit_problem problem = layer;
     problem.min_m = min_m;
     problem.max_m = max_m;
-    return mx_schedule_select(&h100, &(mx_request){&problem, source, "my.lua"}, &selection);
+    return mx_schedule_select(&h100, &(mx_request){&problem, source, .schedule_name = "my.lua"},
+                              &selection);
 }
 
 /* The body starts on line 2. */
