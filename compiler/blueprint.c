@@ -86,16 +86,33 @@ static void share_registers(mx_blueprint *b, int needed) {
     b->resources.threads = warps * b->packing.lanes;
 }
 
+/* Warps divide a tile's strips. If they outnumber them, they form teams that divide K as well. */
+static mxjit_status form_teams(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int team_warps = (int)mx_min(c->warps, b->tile_strips);
+    int teams = c->warps / team_warps;
+    REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
+            MX_WARPGROUP_WARPS, c->warps);
+    REQUIRE(c->tile_n % MX_PANEL_ROWS == 0, "tile_n must be a multiple of %d, not %d",
+            MX_PANEL_ROWS, c->tile_n);
+    REQUIRE(b->tile_strips % team_warps == 0 && c->warps % team_warps == 0,
+            "with %d warps tile_n must be a multiple or a divisor of %d, not %d", c->warps,
+            c->warps * b->packing.mma.rows, c->tile_n);
+    REQUIRE(b->step_chunks % teams == 0, "%d teams of warps need tile_k to be a multiple of %d",
+            teams, teams * b->packing.chunk_k);
+    b->specialized.teams = teams;
+    b->specialized.team_warps = team_warps;
+    b->warp_strips = b->tile_strips / team_warps;
+    return MXJIT_OK;
+}
+
 static mxjit_status configure_specialized(mx_blueprint *b) {
     mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
     bool unaligned = b->problem.flags & MXJIT_PROBLEM_UNALIGNED;
     REQUIRE(b->target->has_copy_engine && b->target->has_warpgroup_mma,
             "%s cannot run the specialized loop", b->target->name);
-    REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
-            MX_WARPGROUP_WARPS, c->warps);
-    REQUIRE(b->tile_strips % c->warps == 0, "with %d warps tile_n must be a multiple of %d, not %d",
-            c->warps, c->warps * p->mma.rows, c->tile_n);
+    MX_TRY(form_teams(b));
     REQUIRE(b->step_chunks <= p->chunks, "tile_k is %d, but K is only %lld", c->tile_k,
             (long long)b->problem.k);
     REQUIRE(c->stages >= 2, "the specialized loop needs at least 2 stages");
@@ -105,14 +122,15 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
     if (c->loader == MX_LOADER_AUTO)
         c->loader = unaligned ? MX_LOADER_THREADS : MX_LOADER_TMA;
 
-    b->warp_strips = b->tile_strips / c->warps;
     int needed = registers_needed(b, 2, 2);
     share_registers(b, needed);
     b->specialized.x_stage_bytes = b->step_chunks * b->x_chunk_bytes;
     b->specialized.weight_stage_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
     b->specialized.weights_offset = c->stages * b->specialized.x_stage_bytes;
-    b->specialized.barriers_offset =
+    b->specialized.sums_offset =
         b->specialized.weights_offset + c->stages * b->specialized.weight_stage_bytes;
+    b->specialized.barriers_offset =
+        b->specialized.sums_offset + (b->specialized.teams - 1) * c->tile_m * c->tile_n * 4;
     b->resources.shared_bytes = b->specialized.barriers_offset + 2 * c->stages * NV_BARRIER_BYTES;
     return check_registers(b, needed);
 }
@@ -154,10 +172,11 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
             config->swizzle);
 
     REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
-    bool one_order = config->loop != MX_LOOP_DIRECT && config->split_k == 1;
+    bool one_order = config->loop != MX_LOOP_DIRECT && config->split_k == 1 &&
+                     config->warps * mma->rows <= config->tile_n;
     REQUIRE(one_order || !(b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT),
-            "a batch-invariant problem sums K in one order, which rules out the direct loop and "
-            "split_k above 1");
+            "a batch-invariant problem sums K in one order, which rules out the direct loop, "
+            "split_k above 1, and more warps than tile_n has strips");
 
     b->config = *config;
     b->tile_strips = config->tile_n / mma->rows;

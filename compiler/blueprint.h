@@ -35,11 +35,14 @@ typedef struct {
     } direct;
 
     struct {
+        int teams; /* of consumers; each has all the strips, and takes its turn at the chunks */
+        int team_warps;
         int x_warps; /* after the consumers comes one warp for the weights, and then these */
         int producer_registers; /* 0 if the roles keep equal shares */
         int x_stage_bytes;
         int weight_stage_bytes;
         int weights_offset;
+        int sums_offset; /* where the other teams hand their sums to the first */
         int barriers_offset;
     } specialized;
 } mx_blueprint;

@@ -92,6 +92,11 @@ void nv_admit_successor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.launch.dependents", 0, NULL);
 }
 
+void nv_sync_first_threads(mx_ir *ir, int threads) {
+    run(ir, "llvm.nvvm.barrier.cta.sync.aligned.count",
+        ARGUMENTS(ir_literal(1), ir_literal(threads)));
+}
+
 void nv_shrink_registers(mx_ir *ir, int registers) {
     run(ir, "llvm.nvvm.setmaxnreg.dec.sync.aligned.u32", ARGUMENTS(ir_literal(registers)));
 }

@@ -11,6 +11,9 @@ extern const mx_isa mx_nvidia;
 void nv_await_predecessor(mx_ir *ir);
 void nv_admit_successor(mx_ir *ir);
 
+/* A barrier for the block's first `threads` threads alone. */
+void nv_sync_first_threads(mx_ir *ir, int threads);
+
 /* A warpgroup gives registers up, or takes those given up. */
 void nv_shrink_registers(mx_ir *ir, int registers);
 void nv_grow_registers(mx_ir *ir, int registers);

@@ -138,8 +138,19 @@ static void produce(const walker *walk, const x_loader *loader) {
 
 /* ---- Consumers ------------------------------------------------------------------------------ */
 
+static value own_team(const context *c) {
+    return c->plan->specialized.teams > 1 ? quot(c->warp, c->plan->specialized.team_warps)
+                                          : VALUE(0);
+}
+
 static value own_strip(const context *c, int index) {
-    return add(mul(c->warp, c->plan->warp_strips), index);
+    value in_team = sub(c->warp, mul(own_team(c), c->plan->specialized.team_warps));
+    return add(mul(in_team, c->plan->warp_strips), index);
+}
+
+/* A warp's work on a stage is a row of units, each one chunk of one strip. */
+static value chunk_of_unit(const context *c, int unit) {
+    return add(own_team(c), unit / c->plan->warp_strips * c->plan->specialized.teams);
 }
 
 static void read_sums(const context *c, const variable sums[], int strip, value values[]) {
@@ -186,13 +197,13 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
     int strips = c->plan->warp_strips;
     strip_address strip =
         strip_locate(c, s->weights, c->plan->step_chunks, own_strip(c, unit % strips));
-    return chunk_load(c, &strip, ir_literal((int64_t)(unit / strips) * c->packing->chunk_bytes));
+    return chunk_load(c, &strip, mul(chunk_of_unit(c, unit), c->packing->chunk_bytes));
 }
 
 static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
                           const tile *t, const variable sums[]) {
     int strips = c->plan->warp_strips;
-    int units = c->plan->step_chunks * strips;
+    int units = c->plan->step_chunks / c->plan->specialized.teams * strips;
     value is_leader = eq(c->lane, 0);
     variable last_empty = declare(shared_memory(c->ir));
     pin_sums(c, sums);
@@ -207,7 +218,7 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
             if (unit + 1 < units)
                 next = load_unit(c, &s, unit + 1);
             value x_chunk =
-                nv_wgmma_advance(x, ir_literal((int64_t)(unit / strips) * c->plan->x_chunk_bytes));
+                nv_wgmma_advance(x, mul(chunk_of_unit(c, unit), c->plan->x_chunk_bytes));
             start_products(c, &packed, x_chunk, sums, unit % strips);
             /* One group may run on while the next is decoded, unless that would be into the very
              * registers that it reads. */
@@ -222,6 +233,37 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
     pin_sums(c, sums);
     IF (is_leader)
         nv_barrier_arrive(get(last_empty));
+}
+
+/* The first team takes the others' sums, through shared memory. */
+static void unite_teams(const context *c, const variable sums[]) {
+    enum { VECTOR = 4 };
+    const mx_blueprint *plan = c->plan;
+    int threads = c->config->warps * c->isa->lanes;
+    int team_threads = plan->specialized.team_warps * c->isa->lanes;
+    int vector_stride = (threads - team_threads) * VECTOR * 4;
+    value own =
+        add(add(shared_memory(c->ir), plan->specialized.sums_offset), mul(c->thread, VECTOR * 4));
+    value values[MX_MAX_SUMS];
+    read_sums(c, sums, 0, values);
+
+    nv_sync_first_threads(c->ir, threads); /* the last tile's sums have been taken */
+    IF (ne(own_team(c), 0))
+        for (int i = 0; i < plan->strip_sums; i += VECTOR)
+            store_many(add(own, i / VECTOR * vector_stride - team_threads * VECTOR * 4), VECTOR,
+                       &values[i]);
+    nv_sync_first_threads(c->ir, threads);
+    IF (eq(own_team(c), 0)) {
+        for (int offset = 0; offset < vector_stride; offset += team_threads * VECTOR * 4) {
+            for (int i = 0; i < plan->strip_sums; i += VECTOR) {
+                value theirs[VECTOR];
+                load_many(add(own, i / VECTOR * vector_stride + offset), IR_F32, VECTOR, theirs);
+                for (int j = 0; j < VECTOR; j++)
+                    values[i + j] = add(values[i + j], theirs[j]);
+            }
+        }
+        write_sums(c, sums, 0, values);
+    }
 }
 
 static void finish_tile(const context *c, const tile *t, const strip_terms terms[],
@@ -246,7 +288,9 @@ static void consume(const walker *walk, const x_loader *loader) {
     if (c->plan->specialized.producer_registers)
         nv_grow_registers(c->ir, c->plan->resources.registers);
     await_predecessor(c);
-    shared_tile_prepare(walk);
+    value is_first_team = eq(own_team(c), 0);
+    IF (is_first_team)
+        shared_tile_prepare(walk);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
@@ -254,13 +298,17 @@ static void consume(const walker *walk, const x_loader *loader) {
         strip_terms terms[MX_MAX_WARP_STRIPS];
         for (int strip = 0; strip < c->plan->warp_strips; strip++)
             terms[strip] = epilogue_load(c, &t, own_strip(c, strip));
-        variable sums[MX_MAX_SUMS];
+        variable sums[MX_MAX_SUMS] = {0};
         for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
             sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
 
         multiply_tile(c, loader, &ring, &t, sums);
-        IF (shared_tile_combine(walk, &t, sums))
-            finish_tile(c, &t, terms, sums);
+        if (c->plan->specialized.teams > 1)
+            unite_teams(c, sums);
+        IF (is_first_team) {
+            IF (shared_tile_combine(walk, &t, sums))
+                finish_tile(c, &t, terms, sums);
+        }
         /* Lanes that might stay apart would keep the ring out of the uniform registers. */
         c->isa->sync_warp(c->ir);
     }

@@ -57,7 +57,7 @@ static const char *with_field(const char *fields, const char *name, int value) {
 static const char *draw_direct_fields(dice *d) {
     const char *fields = "loop='direct'";
     fields = with_field(fields, "tile_m", 8 * dice_between(d, 1, 4));
-    fields = with_field(fields, "tile_n", DICE_PICK(d, 16, 32, 64));
+    fields = with_field(fields, "tile_n", DICE_PICK(d, 16, 32, 48, 64));
     fields = with_field(fields, "warps", dice_between(d, 1, 16));
     return with_field(fields, "stages", dice_between(d, 1, 6));
 }
@@ -69,11 +69,14 @@ static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem
     const char *fields = test_format("loop='specialized', loader='%s'", loader);
     int warps = 4 * dice_between(d, 1, 4);
     int most_m = DICE_PICK(d, 32, 64, 256);
-    int most_k = (int)mx_min(256, mx_round_up(problem->k, 64));
+    int most_k = (int)mx_min(512, mx_round_up(problem->k, 64));
+    int teams = dice_one_in(d, 2) ? warps / 4 / DICE_PICK(d, 1, 1, 2) : 1;
+    teams = teams > 1 && teams <= most_k / 64 ? teams : 1;
     fields = with_field(fields, "warps", warps);
-    fields = with_field(fields, "tile_n", 16 * warps * DICE_PICK(d, 1, 1, 2, 4));
+    fields = with_field(fields, "tile_n",
+                        teams > 1 ? 16 * warps / teams : 16 * warps * DICE_PICK(d, 1, 1, 2, 4));
     fields = with_field(fields, "tile_m", 8 * dice_between(d, 1, most_m / 8));
-    fields = with_field(fields, "tile_k", 64 * dice_between(d, 1, most_k / 64));
+    fields = with_field(fields, "tile_k", 64 * teams * dice_between(d, 1, most_k / 64 / teams));
     fields = with_field(fields, "stages", dice_between(d, 2, 8));
     fields = with_field(fields, "split_k", DICE_PICK(d, 1, 2, 3, 4, 7, 64));
     return with_field(fields, "group_m", DICE_PICK(d, 1, 2, 3, 8));
@@ -82,7 +85,7 @@ static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem
 static const char *draw_config(dice *d, const mxjit_problem *problem, bool direct) {
     const char *fields = direct ? draw_direct_fields(d) : draw_specialized_fields(d, problem);
     fields = with_field(fields, "swizzle", DICE_PICK(d, 32, 64, 128));
-    fields = with_field(fields, "blocks", dice_between(d, 1, 2));
+    fields = with_field(fields, "blocks", DICE_PICK(d, 0, 1, 1, 1, 2));
     fields = with_field(fields, "occupancy", DICE_PICK(d, 1, 1, 2));
     return test_format("{%s}", fields);
 }
