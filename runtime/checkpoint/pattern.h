@@ -1,0 +1,27 @@
+/* The patterns with which a config picks layers by name. */
+#ifndef MX_PATTERN_H
+#define MX_PATTERN_H
+
+#include <stdbool.h>
+
+#include "mxjit.h"
+
+enum { MX_NAME_BYTES = 256 }; /* of a layer or a tensor, with its zero */
+
+typedef struct mx_expression mx_expression;
+
+typedef struct {
+    const char *text; /* not owned */
+    bool wild;
+    bool children;
+    mx_expression *expression;
+} mx_pattern;
+
+/* `text` is a name, with the shell's wildcards if it likes, or "re:" and a Python expression that
+ * must match the start of a name. With `children`, "a.b" also picks "a.b.c". */
+mxjit_status mx_pattern_compile(const char *text, bool children, mx_pattern *pattern);
+void mx_pattern_free(mx_pattern *pattern);
+
+bool mx_pattern_matches(const mx_pattern *pattern, const char *name);
+
+#endif

@@ -1,0 +1,69 @@
+/* The problem of one layer, and the distinct problems of all of them. */
+#include <string.h>
+
+#include "runtime/checkpoint/layer.h"
+#include "runtime/problem.h"
+#include "runtime/sized.h"
+#include "runtime/status.h"
+
+mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const char *layer,
+                                      mxjit_problem *problem) {
+    mx_layer described;
+    MX_TRY(mx_layer_describe(checkpoint, layer, &described));
+    described.problem.min_m = described.problem.max_m = 0;
+    return MX_SIZED_WRITE(mxjit_problem, problem, &described.problem);
+}
+
+typedef struct {
+    const mxjit_checkpoint *checkpoint;
+    mxjit_problem_visitor *visit;
+    void *context;
+    json_t *seen;
+    char refusal[MX_MESSAGE_BYTES]; /* the most telling one, should every layer be refused */
+} walk;
+
+static mxjit_status visit_layer(walk *w, const char *name) {
+    mxjit_problem problem = {.size = sizeof problem};
+    mxjit_status status = mxjit_checkpoint_problem(w->checkpoint, name, &problem);
+    if (status == MXJIT_UNSUPPORTED && (!w->refusal[0] || strstr(w->refusal, "not quantized")))
+        (void)snprintf(w->refusal, sizeof w->refusal, "%s", mxjit_last_error());
+    if (status != MXJIT_OK)
+        return status == MXJIT_UNSUPPORTED ? MXJIT_OK : status;
+    char key[MX_PROBLEM_TEXT_BYTES];
+    mx_problem_describe(&problem, key);
+    if (json_object_get(w->seen, key))
+        return MXJIT_OK;
+    if (json_object_set_new(w->seen, key, json_true()) != 0)
+        return MX_OUT_OF_MEMORY();
+    return w->visit(w->context, name, &problem);
+}
+
+static mxjit_status visit_layers(walk *w) {
+    const mxjit_checkpoint *checkpoint = w->checkpoint;
+    if (!checkpoint->schemes.method && !checkpoint->options.weights)
+        return MX_FAIL(
+            MXJIT_UNSUPPORTED,
+            "%s/config.json has no quantization_config, so name a format for the weights",
+            checkpoint->folder);
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        char fusion[MX_NAME_BYTES];
+        MX_TRY(visit_layer(w, checkpoint->modules[i].name));
+        if (mx_fusion_led_by(checkpoint->modules[i].name, fusion))
+            MX_TRY(visit_layer(w, fusion));
+    }
+    if (json_object_size(w->seen) == 0)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no layer that mxjit can run%s%s",
+                       checkpoint->folder, w->refusal[0] ? ": " : "", w->refusal);
+    return MXJIT_OK;
+}
+
+mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
+                                       mxjit_problem_visitor *visit, void *context) {
+    MX_TRY(mx_check_given("the checkpoint", checkpoint));
+    if (!visit)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the visitor is a null pointer");
+    walk w = {.checkpoint = checkpoint, .visit = visit, .context = context, .seen = json_object()};
+    mxjit_status status = w.seen ? visit_layers(&w) : MX_OUT_OF_MEMORY();
+    json_decref(w.seen);
+    return status;
+}

@@ -1,0 +1,138 @@
+#include "runtime/checkpoint/shards.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/checkpoint/pattern.h"
+#include "runtime/status.h"
+
+#define LONE_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
+
+/* Makes each safetensors file of the folder a key of `names`. */
+static mxjit_status list_folder(const char *folder, json_t *names) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, versionsort);
+    if (count < 0)
+        return MX_FAIL(MXJIT_BAD_FILE, "cannot list %s: %s", folder, strerror(errno));
+    int failed = 0;
+    for (int i = 0; i < count; i++) {
+        if (fnmatch("*.safetensors", entries[i]->d_name, FNM_PERIOD) == 0)
+            failed |= json_object_set_new_nocheck(names, entries[i]->d_name, json_null());
+        free(entries[i]);
+    }
+    free(entries);
+    return failed ? MX_OUT_OF_MEMORY() : MXJIT_OK;
+}
+
+static mxjit_status open_file(mx_shards *shards, const char *name) {
+    char path[PATH_MAX + NAME_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", shards->folder, name);
+    MX_TRY(mxjit_safetensors_open(path, &shards->files[shards->count]));
+    shards->count++;
+    return MXJIT_OK;
+}
+
+static mxjit_status add_whole_file(mx_shards *shards, const char *name) {
+    MX_TRY(open_file(shards, name));
+    const mxjit_safetensors *file = shards->files[shards->count - 1];
+    for (size_t i = 0; i < mxjit_safetensors_count(file); i++) {
+        const char *tensor = mxjit_safetensors_name(file, i);
+        if (json_object_get(shards->homes, tensor))
+            return MX_FAIL(MXJIT_BAD_FILE, "%s: tensor '%s' is in %s and in another file too",
+                           shards->folder, tensor, name);
+        if (json_object_set_new(shards->homes, tensor, json_integer((json_int_t)shards->count - 1)))
+            return MX_OUT_OF_MEMORY();
+    }
+    return MXJIT_OK;
+}
+
+/* The value of a file in `names` becomes its index, once it is open. */
+static mxjit_status add_indexed(mx_shards *shards, json_t *index, json_t *names) {
+    json_t *map = json_object_get(index, "weight_map"), *value;
+    if (!json_is_object(map))
+        return MX_FAIL(MXJIT_BAD_FILE, "%s/" INDEX_FILE " has no 'weight_map'", shards->folder);
+    const char *tensor;
+    json_object_foreach(map, tensor, value) {
+        const char *name = mx_json_text(map, tensor);
+        if (!json_object_get(names, name))
+            return MX_FAIL(MXJIT_BAD_FILE, "%s lacks the file '%s', where the index puts '%s'",
+                           shards->folder, name, tensor);
+        if (!mx_json_get(names, name)) {
+            MX_TRY(open_file(shards, name));
+            if (json_object_set_new(names, name, json_integer((json_int_t)shards->count - 1)))
+                return MX_OUT_OF_MEMORY();
+        }
+        json_t *home = json_object_get(names, name);
+        if (!mxjit_safetensors_contains(shards->files[json_integer_value(home)], tensor))
+            return MX_FAIL(MXJIT_BAD_FILE, "%s/%s has no tensor '%s', though the index says so",
+                           shards->folder, name, tensor);
+        if (json_object_set(shards->homes, tensor, home))
+            return MX_OUT_OF_MEMORY();
+    }
+    return MXJIT_OK;
+}
+
+/* As in transformers, the lone file prevails over an index, which may be left from older shards. */
+static mxjit_status add_files(mx_shards *shards, json_t *names) {
+    MX_TRY(list_folder(shards->folder, names));
+    if (json_object_size(names) == 0)
+        return MXJIT_OK;
+    shards->files = calloc(json_object_size(names), sizeof(mxjit_safetensors *));
+    if (!shards->files)
+        return MX_OUT_OF_MEMORY();
+    if (json_object_get(names, LONE_FILE))
+        return add_whole_file(shards, LONE_FILE);
+    json_t *index, *unused;
+    MX_TRY(mx_json_read(shards->folder, INDEX_FILE, &index));
+    if (index) {
+        mxjit_status status = add_indexed(shards, index, names);
+        json_decref(index);
+        return status;
+    }
+    const char *name;
+    json_object_foreach(names, name, unused) {
+        MX_TRY(add_whole_file(shards, name));
+    }
+    return MXJIT_OK;
+}
+
+mxjit_status mx_shards_open(const char *folder, mx_shards *shards) {
+    *shards = (mx_shards){.folder = folder, .homes = json_object()};
+    json_t *names = json_object();
+    mxjit_status status = names && shards->homes ? add_files(shards, names) : MX_OUT_OF_MEMORY();
+    json_decref(names);
+    return status;
+}
+
+void mx_shards_close(mx_shards *shards) {
+    for (size_t i = 0; i < shards->count; i++)
+        mxjit_safetensors_close(shards->files[i]);
+    free(shards->files);
+    json_decref(shards->homes);
+}
+
+static const json_t *home_of(const mx_shards *shards, const char *stem, const char *suffix,
+                             char name[MX_NAME_BYTES]) {
+    bool fits = snprintf(name, MX_NAME_BYTES, "%s%s", stem, suffix) < MX_NAME_BYTES;
+    return fits ? json_object_get(shards->homes, name) : NULL;
+}
+
+bool mx_shards_contain(const mx_shards *shards, const char *stem, const char *suffix) {
+    char name[MX_NAME_BYTES];
+    return home_of(shards, stem, suffix, name) != NULL;
+}
+
+mxjit_status mx_shards_find(const mx_shards *shards, const char *stem, const char *suffix,
+                            mxjit_tensor *tensor) {
+    char name[MX_NAME_BYTES];
+    const json_t *home = home_of(shards, stem, suffix, name);
+    if (!home)
+        return MX_FAIL(MXJIT_BAD_FILE, "%s has no tensor '%s'%s", shards->folder, name,
+                       shards->count ? "" : ", nor any safetensors file");
+    return mxjit_safetensors_find(shards->files[json_integer_value(home)], name, tensor);
+}
