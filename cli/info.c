@@ -2,10 +2,15 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device.h"
-#include "cli/problem.h"
+#include "cli/model.h"
 
 static const cli_option options[] = {
     {"--json", NULL, cli_parse_flag, 0, .help = "report as one JSON object"},
+    {0},
+};
+
+static const cli_option folder[] = {
+    {"DIR", NULL, cli_parse_text, 0, .help = "list the layers of this model"},
     {0},
 };
 
@@ -103,12 +108,21 @@ static void print_text(const json_t *report) {
 static int info(char **arguments) {
     cli_problem_settings problem = CLI_NO_PROBLEM;
     cli_device_settings where = {0};
+    cli_model_settings model = {0};
     bool json = false;
-    const cli_group groups[] = {{"Problem", cli_problem_options, &problem},
+    const cli_group groups[] = {{"Argument", folder, &model.folder},
+                                {"Model", cli_model_options, &model},
+                                {"Problem", cli_problem_options, &problem},
                                 {"Device", cli_device_options, &where},
                                 {"Report", options, &json},
                                 {0}};
     cli_parse(&cli_info, groups, arguments);
+    if (model.folder) {
+        mxjit_checkpoint *checkpoint = cli_open_model(&model, &problem);
+        int status = cli_report_model(checkpoint, json);
+        mxjit_checkpoint_close(checkpoint);
+        return status;
+    }
     if (problem.m != CLI_UNSET || problem.n != CLI_UNSET || problem.k != CLI_UNSET ||
         problem.schedule_path)
         cli_require_weights(&problem);
@@ -137,10 +151,12 @@ static int info(char **arguments) {
 
 const cli_command cli_info = {
     .name = "info",
-    .summary = "describe the device, the formats, and the kernels of a problem",
-    .usage = "mxjit info [--weights FORMAT [--m M --n N --k K]] [OPTIONS]",
+    .summary = "describe the device, the kernels of a problem, or the layers of a model",
+    .usage = "mxjit info [--weights FORMAT [--m M --n N --k K]] [OPTIONS]\n"
+             "       mxjit info DIR [--tp RANKS] [--weight-only] [--weights FORMAT] [--json]",
     .details = "With --weights, plans the problem and lists its kernels, for every M unless --m\n"
-               "is given. N and K default to 4096. An unsupported problem gives exit status 1.\n\n"
+               "is given. N and K default to 4096. An unsupported problem gives exit status 1.\n"
+               "With a folder, lists its layers; a damaged one, or none to run, gives status 1.\n\n"
                "Examples:\n"
                "  mxjit info\n"
                "  mxjit info --weights nvfp4 --n 6144 --k 4096\n",

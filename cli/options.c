@@ -150,11 +150,26 @@ static int take(const cli_option *option, void *settings, char **arguments) {
     return 1 + separate;
 }
 
+/* An option without dashes takes one bare argument as its text. */
+static bool take_bare(const cli_option *option, void *settings, const char *argument) {
+    const char **field = (const char **)((char *)settings + option->offset);
+    if (argument[0] == '-' || *field)
+        return false;
+    *field = argument;
+    return true;
+}
+
 static int take_next(const cli_command *command, const cli_group *groups, char **arguments) {
-    for (const cli_group *group = groups; group->title; group++)
-        for (const cli_option *option = group->options; option->name; option++)
-            if (is_called(option->name, arguments[0]) || is_called(option->alias, arguments[0]))
+    for (const cli_group *group = groups; group->title; group++) {
+        for (const cli_option *option = group->options; option->name; option++) {
+            bool bare = option->name[0] != '-';
+            if (bare && take_bare(option, group->settings, arguments[0]))
+                return 1;
+            if (!bare &&
+                (is_called(option->name, arguments[0]) || is_called(option->alias, arguments[0])))
                 return take(option, group->settings, arguments);
+        }
+    }
     cli_bad_usage("%s has no option '%s'", command->name, arguments[0]);
 }
 

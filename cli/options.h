@@ -22,7 +22,7 @@ typedef struct {
 enum { CLI_NOT_SUPPORTED = -1 };
 
 struct cli_option {
-    const char *name;  /* with its dashes; a table ends with NULL */
+    const char *name;  /* with its dashes, or none for a bare text; a table ends with NULL */
     const char *value; /* what --help calls the value; NULL for a flag, and for a choice */
     cli_parser *parse;
     size_t offset;             /* of the field in the group's settings */
