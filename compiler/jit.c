@@ -1,26 +1,14 @@
 /* The compiler as the runtime sees it: from a problem to a program. */
 #include "runtime/jit.h"
 
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "compiler/ops.h"
 #include "compiler/schedule.h"
-#include "runtime/cache.h"
+#include "compiler/tasks.h"
 #include "runtime/status.h"
 #include "simulator/simulator.h"
-
-/* A kernel that is not in the cache, compiling on a thread of its own. */
-typedef struct {
-    mxjit_device *device;
-    mx_job job;
-    pthread_t thread;
-    bool has_thread;
-    mxjit_status status;
-    char message[MX_MESSAGE_BYTES];
-} task;
 
 static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
     const mx_target *target = NULL;
@@ -38,7 +26,7 @@ static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem 
 
 /* Finds the order's kernel in the program, or adds it. */
 static mxjit_status place_order(mxjit_device *device, const mx_order *order, mx_program *program,
-                                task tasks[], int *index) {
+                                mx_task tasks[], int *index) {
     int added = program->kernel_count;
     if (added == MX_MAX_KERNELS)
         return MX_FAIL(MXJIT_BAD_SCHEDULE, "the schedule needs more than %d kernels", added);
@@ -53,7 +41,7 @@ static mxjit_status place_order(mxjit_device *device, const mx_order *order, mx_
 }
 
 static mxjit_status place_orders(mxjit_device *device, const mx_orders *orders, mx_program *program,
-                                 task tasks[], mx_steps *steps) {
+                                 mx_task tasks[], mx_steps *steps) {
     steps->count = orders->count;
     steps->main = orders->main;
     for (int i = 0; i < orders->count; i++)
@@ -62,7 +50,7 @@ static mxjit_status place_orders(mxjit_device *device, const mx_orders *orders, 
 }
 
 static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_program *program,
-                            task tasks[]) {
+                            mx_task tasks[]) {
     const mx_op *op = mx_op_of(request->problem);
     mx_orders repack = op->repack(&device->facts, request->problem);
     MX_TRY(place_orders(device, &repack, program, tasks, &program->repack));
@@ -83,51 +71,34 @@ static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_
     return MXJIT_OK;
 }
 
-static void *run_task(void *argument) {
-    task *t = argument;
-    t->status = mx_job_compile(t->device, &t->job);
-    if (t->status == MXJIT_OK) {
-        t->device->compiled++;
-        mx_cache_store_kernel(t->device->cache_dir, t->job.kernel);
-    } else {
-        (void)snprintf(t->message, sizeof t->message, "%s", mxjit_last_error());
-    }
-    return NULL;
+/* Adds a task for each kernel of the build's program. */
+static mxjit_status add_tasks(mx_build *build, mx_task **tasks, int *count) {
+    mx_task *grown = reallocarray(*tasks, (size_t)*count + MX_MAX_KERNELS, sizeof *grown);
+    if (grown)
+        *tasks = grown;
+    build->program = calloc(1, sizeof *build->program);
+    if (!grown || !build->program)
+        return MX_OUT_OF_MEMORY();
+    MX_TRY(lay_out(build->device, build->request, build->program, grown + *count));
+    for (int i = 0; i < build->program->kernel_count; i++)
+        grown[(*count)++].afresh = build->request->first_origin > MX_FROM_CACHE;
+    return MXJIT_OK;
 }
 
-static mxjit_status obtain_kernels(mxjit_device *device, mx_program *program, task tasks[]) {
-    for (int i = 0; i < program->kernel_count; i++) {
-        mx_kernel stored;
-        if (mx_cache_load_kernel(device->cache_dir, program->kernels[i].key, &stored)) {
-            program->kernels[i] = stored;
-            continue;
-        }
-        tasks[i].has_thread = pthread_create(&tasks[i].thread, NULL, run_task, &tasks[i]) == 0;
-        if (!tasks[i].has_thread)
-            run_task(&tasks[i]);
-    }
+static mxjit_status build(mx_build builds[], int count, const mx_progress *progress) {
+    mx_task *tasks = NULL;
+    int task_count = 0;
+    int begun = 0;
     mxjit_status status = MXJIT_OK;
-    for (int i = 0; i < program->kernel_count; i++) {
-        if (tasks[i].has_thread)
-            pthread_join(tasks[i].thread, NULL);
-        if (status == MXJIT_OK && tasks[i].status != MXJIT_OK)
-            status = MX_FAIL(tasks[i].status, "%s", tasks[i].message);
-    }
-    return status;
-}
-
-static mxjit_status build(mxjit_device *device, const mx_request *request, mx_program **built) {
-    mx_program *program = calloc(1, sizeof *program);
-    task *tasks = calloc(MX_MAX_KERNELS, sizeof *tasks);
-    mxjit_status status =
-        program && tasks ? lay_out(device, request, program, tasks) : MX_OUT_OF_MEMORY();
+    while (status == MXJIT_OK && begun < count)
+        status = add_tasks(&builds[begun++], &tasks, &task_count);
     if (status == MXJIT_OK)
-        status = obtain_kernels(device, program, tasks);
+        status = mx_tasks_run(tasks, task_count, progress);
     free(tasks);
-    if (status == MXJIT_OK)
-        *built = program;
-    else
-        mx_program_free(program);
+    for (int i = 0; status != MXJIT_OK && i < begun; i++) {
+        mx_program_free(builds[i].program);
+        builds[i].program = NULL;
+    }
     return status;
 }
 

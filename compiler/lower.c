@@ -3,7 +3,6 @@
 #include <llvm-c/BitWriter.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/status.h"
@@ -19,18 +18,9 @@ static mxjit_status llvm_failed(const char *stage, char *message) {
     return status;
 }
 
-static mxjit_status copy_out(const char *data, size_t size, mx_bytes *code) {
-    char *copy = malloc(size + 1);
-    if (!copy)
-        return MX_OUT_OF_MEMORY();
-    memcpy(copy, data, size);
-    copy[size] = '\0';
-    *code = (mx_bytes){copy, size};
-    return MXJIT_OK;
-}
-
 static mxjit_status take_buffer(LLVMMemoryBufferRef buffer, mx_bytes *code) {
-    mxjit_status status = copy_out(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), code);
+    mxjit_status status =
+        mx_bytes_copy(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer), code);
     LLVMDisposeMemoryBuffer(buffer);
     return status;
 }
@@ -77,7 +67,7 @@ static mxjit_status write_out(mx_ir *ir, LLVMTargetMachineRef machine, mx_lowere
     if (form == MX_IR_BITCODE)
         return take_buffer(LLVMWriteBitcodeToMemoryBuffer(ir->module), code);
     char *text = LLVMPrintModuleToString(ir->module);
-    mxjit_status status = copy_out(text, strlen(text), code);
+    mxjit_status status = mx_bytes_copy(text, strlen(text), code);
     LLVMDisposeMessage(text);
     return status;
 }

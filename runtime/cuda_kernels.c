@@ -13,14 +13,6 @@ typedef struct {
     CUkernel kernel;
 } loaded_kernel;
 
-static mxjit_status duplicate(const void *data, size_t size, mx_bytes *bytes) {
-    void *copy = malloc(size);
-    if (!copy)
-        return MX_OUT_OF_MEMORY();
-    *bytes = (mx_bytes){memcpy(copy, data, size), size};
-    return MXJIT_OK;
-}
-
 static mxjit_status refuse_assembly(const mx_gpu *gpu, mx_cu_result result, const char *log) {
     if (result == MX_CU_ERROR_UNSUPPORTED_PTX_VERSION)
         return MX_FAIL(MXJIT_UNSUPPORTED,
@@ -41,7 +33,7 @@ static mxjit_status link_cubin(const mx_gpu *gpu, CUlinkState linker, const char
         result = gpu->api.cuLinkComplete(linker, &cubin, &size);
     if (result != MX_CU_SUCCESS)
         return refuse_assembly(gpu, result, log);
-    return duplicate(cubin, size, binary);
+    return mx_bytes_copy(cubin, size, binary);
 }
 
 static mxjit_status assemble(const mx_gpu *gpu, const char *assembly, mx_bytes *binary) {
@@ -62,7 +54,7 @@ mxjit_status mx_cuda_assemble(void *self, const char *assembly, mx_bytes *binary
      * setmaxnreg is dropped and the warps that count on it spill. Such a kernel stays PTX, which
      * the loader compiles as a whole program and keeps in the driver's own cache. */
     if (strstr(assembly, "setmaxnreg"))
-        return duplicate(assembly, strlen(assembly) + 1, binary);
+        return mx_bytes_copy(assembly, strlen(assembly) + 1, binary);
     MX_VISIT(visit);
     MX_TRY(mx_gpu_enter(self, &visit));
     unsigned mode = mx_gpu_relax_capture(self);

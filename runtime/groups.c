@@ -21,13 +21,13 @@ static const mx_op_traits ops[] = {
                    .flags = MXJIT_PROBLEM_WEIGHT_ON_INPUT},
 };
 
-static const char *const activation_names[] = {
+const char *const mx_activation_names[] = {
     [MXJIT_ACTIVATION_NONE] = "none",   [MXJIT_ACTIVATION_SILU] = "silu",
     [MXJIT_ACTIVATION_GELU] = "gelu",   [MXJIT_ACTIVATION_GELU_TANH] = "gelu_tanh",
     [MXJIT_ACTIVATION_RELU2] = "relu2", [MXJIT_ACTIVATION_SWIGLU_OAI] = "swigluoai",
 };
 
-static const char *const gate_names[] = {
+const char *const mx_gate_names[] = {
     [MXJIT_GATE_FIRST] = "first",
     [MXJIT_GATE_SECOND] = "second",
     [MXJIT_GATE_INTERLEAVED] = "interleaved",
@@ -39,7 +39,7 @@ const mx_op_traits *mx_traits_of(mxjit_op op) {
 }
 
 const char *mx_activation_name(mxjit_activation activation) {
-    return activation_names[activation];
+    return mx_activation_names[activation];
 }
 
 static mxjit_status resolve_limit(mxjit_problem *problem) {
@@ -59,9 +59,9 @@ static mxjit_status resolve_limit(mxjit_problem *problem) {
 }
 
 static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *problem) {
-    if ((unsigned)problem->activation >= (unsigned)MX_COUNT(activation_names))
+    if ((unsigned)problem->activation >= (unsigned)MX_COUNT(mx_activation_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no activation", (int)problem->activation);
-    if ((unsigned)problem->gate >= (unsigned)MX_COUNT(gate_names))
+    if ((unsigned)problem->gate >= (unsigned)MX_COUNT(mx_gate_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no place for a gate", (int)problem->gate);
     if (op->products > 1 && !problem->activation)
         problem->activation = MXJIT_ACTIVATION_SILU;
@@ -116,8 +116,8 @@ void mx_groups_describe(const mxjit_problem *problem, char text[MX_GROUPS_TEXT_B
     if (problem->top_k)
         APPEND(text, " top_k=%d", problem->top_k);
     if (problem->activation)
-        APPEND(text, " activation=%s gate=%s", activation_names[problem->activation],
-               gate_names[problem->gate]);
+        APPEND(text, " activation=%s gate=%s", mx_activation_names[problem->activation],
+               mx_gate_names[problem->gate]);
     if (problem->swiglu_limit != 0)
         APPEND(text, " swiglu_limit=%.9g", problem->swiglu_limit);
     if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)

@@ -32,6 +32,9 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem);
 /* Empty for a dense product; otherwise it opens with a space. */
 void mx_groups_describe(const mxjit_problem *problem, char text[MX_GROUPS_TEXT_BYTES]);
 
+extern const char *const mx_activation_names[MXJIT_ACTIVATION_SWIGLU_OAI + 1];
+extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];
+
 const char *mx_activation_name(mxjit_activation activation);
 
 /* One of the op's products, as its schedule and its main kernel see it. M stays the caller's. The

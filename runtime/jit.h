@@ -10,7 +10,20 @@ typedef struct {
     const char *schedule; /* Lua source, or NULL for the built-in one */
     const char *schedule_name;
     mx_tuned tuned; /* these overrule the built-in schedule; a caller's own has none */
+    mx_origin first_origin; /* kernels from the places before this one did not load */
 } mx_request;
+
+typedef struct {
+    mxjit_device *device;
+    const mx_request *request;
+    mx_program *program; /* the result */
+} mx_build;
+
+/* Counts kernels. It is called from any thread, but from one at a time. */
+typedef struct {
+    void (*report)(void *context, int64_t done, int64_t total);
+    void *context;
+} mx_progress;
 
 typedef struct {
     /* The facts of a target's usual device, for the simulator and for offline work. */
@@ -18,8 +31,9 @@ typedef struct {
 
     mxjit_status (*supported)(const mx_device_facts *facts, const mxjit_problem *problem);
 
-    /* Runs the schedule, and takes each kernel from the cache or else compiles and stores it. */
-    mxjit_status (*build)(mxjit_device *device, const mx_request *request, mx_program **program);
+    /* Runs the schedules, and takes each kernel from the cache or else compiles and stores it, on
+     * all cores. A failure leaves no programs. `progress` may be NULL. */
+    mxjit_status (*build)(mx_build builds[], int count, const mx_progress *progress);
 
     mxjit_status (*emit)(mxjit_device *device, const mx_request *request, int64_t m,
                          mxjit_code kind, mx_bytes *code);

@@ -15,7 +15,7 @@ enum {
                   MXJIT_PROBLEM_WEIGHT_ON_INPUT
 };
 
-static const char *const global_scale_names[] = {
+const char *const mx_global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_NONE] = "none",
     [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
     [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
@@ -99,7 +99,7 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     if (copy.flags & ~(uint32_t)KNOWN_FLAGS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem has unknown flags 0x%x",
                        copy.flags & ~(uint32_t)KNOWN_FLAGS);
-    if ((unsigned)copy.global_scale >= (unsigned)MX_COUNT(global_scale_names))
+    if ((unsigned)copy.global_scale >= (unsigned)MX_COUNT(mx_global_scale_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no kind of global scale",
                        (int)copy.global_scale);
     MX_TRY(resolve_types(&copy));
@@ -130,7 +130,7 @@ void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT
                    mx_traits_of(problem->op)->name, mxjit_type_name(problem->weights),
                    problem->block, mxjit_type_name(problem->x), mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
-                   global_scale_names[problem->global_scale], problem->n, problem->k, groups, acts,
-                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
+                   mx_global_scale_names[problem->global_scale], problem->n, problem->k, groups,
+                   acts, problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
                    problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

@@ -13,6 +13,8 @@
 
 enum { MX_PROBLEM_TEXT_BYTES = 448 };
 
+extern const char *const mx_global_scale_names[MXJIT_GLOBAL_SCALE_HALF + 1];
+
 /* Checks a caller's problem, and copies it with every default filled in (min_m is at least 1). */
 mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem);
 

@@ -1,6 +1,56 @@
 #include "runtime/program.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "runtime/arithmetic.h"
+#include "runtime/status.h"
+
+mxjit_status mx_bytes_copy(const void *data, size_t size, mx_bytes *copy) {
+    char *memory = malloc(size + 1);
+    if (!memory)
+        return MX_OUT_OF_MEMORY();
+    memory[size] = '\0';
+    *copy = (mx_bytes){memcpy(memory, data, size), size};
+    return MXJIT_OK;
+}
+
+static void keep_used_kernels(mx_program *program) {
+    mx_steps *lists[1 + MX_MAX_ROUTES] = {&program->repack};
+    int list_count = 1;
+    for (int i = 0; i < program->route_count; i++)
+        lists[list_count++] = &program->routes[i].steps;
+    int kept = 0;
+    for (int kernel = 0; kernel < program->kernel_count; kernel++) {
+        bool used = false;
+        for (int list = 0; list < list_count; list++) {
+            for (int i = 0; i < lists[list]->count; i++) {
+                if (lists[list]->kernels[i] != kernel)
+                    continue;
+                lists[list]->kernels[i] = kept;
+                used = true;
+            }
+        }
+        if (used)
+            program->kernels[kept++] = program->kernels[kernel];
+        else
+            free(program->kernels[kernel].binary.data);
+    }
+    program->kernel_count = kept;
+}
+
+void mx_program_narrow(mx_program *program, int64_t min_m, int64_t max_m) {
+    int kept = 0;
+    for (int i = 0; i < program->route_count; i++) {
+        mx_route route = program->routes[i];
+        route.min_m = mx_max(route.min_m, min_m);
+        route.max_m = mx_min(route.max_m, max_m);
+        if (route.min_m <= route.max_m)
+            program->routes[kept++] = route;
+    }
+    program->route_count = kept;
+    keep_used_kernels(program);
+}
 
 void mx_program_free(mx_program *program) {
     if (!program)

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include "mxjit.h"
 #include "runtime/recipe.h"
 
 /* A 128-bit xxHash of everything that shapes a kernel or a program. */
@@ -18,6 +19,9 @@ typedef struct {
     size_t size;
 } mx_bytes;
 
+/* Puts a zero after the copy, which its size does not count. */
+mxjit_status mx_bytes_copy(const void *data, size_t size, mx_bytes *copy);
+
 enum {
     MX_NAME_BYTES = 128,
     MX_SCHEDULE_BYTES = 320,
@@ -26,8 +30,12 @@ enum {
     MX_MAX_STEPS = 8,
 };
 
+/* Where a kernel came from, in the order in which planning looks. */
+typedef enum { MX_FROM_PACK, MX_FROM_CACHE, MX_FROM_COMPILER } mx_origin;
+
 typedef struct {
     mx_key key;
+    mx_origin origin;                 /* not stored */
     char name[MX_NAME_BYTES];         /* the entry point's symbol */
     char schedule[MX_SCHEDULE_BYTES]; /* for people to read */
     mx_recipe recipe;
@@ -56,6 +64,9 @@ typedef struct {
     int kernel_count;
     mx_kernel kernels[MX_MAX_KERNELS];
 } mx_program;
+
+/* Drops the routes outside a range that the program serves, and the kernels that only they use. */
+void mx_program_narrow(mx_program *program, int64_t min_m, int64_t max_m);
 
 /* Frees the binaries, and the program itself, which came from calloc. Accepts NULL. */
 void mx_program_free(mx_program *program);

@@ -65,7 +65,9 @@ mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
     mx_program *found = mx_cache_load_program(device->cache_dir, key);
     if (!found) {
         MX_TRY(check_compilable(device, request->problem));
-        MX_TRY(mx_linked_jit->build(device, request, &found));
+        mx_build build = {.device = device, .request = request};
+        MX_TRY(mx_linked_jit->build(&build, 1, NULL));
+        found = build.program;
         mx_cache_store_program(device->cache_dir, key, found);
     }
     *program = found;

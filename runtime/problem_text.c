@@ -1,0 +1,152 @@
+#include "runtime/problem_text.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/arithmetic.h"
+#include "runtime/formats.h"
+#include "runtime/groups.h"
+#include "runtime/problem.h"
+#include "runtime/status.h"
+
+#define NAMED_BY(function, names)                                                                  \
+    static const char *function(int value) {                                                       \
+        return value < MX_COUNT(names) ? (names)[value] : NULL;                                    \
+    }
+
+NAMED_BY(global_scale_name, mx_global_scale_names)
+NAMED_BY(scale_rule_name, mx_scale_rule_names)
+NAMED_BY(activation_name, mx_activation_names)
+NAMED_BY(gate_name, mx_gate_names)
+
+static const char *type_name(int value) {
+    return mxjit_type_name((mxjit_type)value);
+}
+
+#define AT(field, kind_) .name = #field, .kind = (kind_), .offset = offsetof(mxjit_problem, field)
+#define CHOICE(field, names) {AT(field, MX_FIELD_CHOICE), .choice = (names)}
+#define FLAG(name, bit) {name, MX_FIELD_FLAG, offsetof(mxjit_problem, flags), .flag = (bit)}
+
+/* A row may be added anywhere, but none may be renamed or moved. */
+const mx_problem_field mx_problem_fields[] = {
+    CHOICE(weights, type_name),
+    {AT(block, MX_FIELD_INT32)},
+    CHOICE(x, type_name),
+    CHOICE(y, type_name),
+    CHOICE(bias, type_name),
+    CHOICE(global_scale, global_scale_name),
+    {AT(n, MX_FIELD_INT64)},
+    {AT(k, MX_FIELD_INT64)},
+    CHOICE(acts, type_name),
+    {AT(acts_block, MX_FIELD_INT32)},
+    CHOICE(scale_rule, scale_rule_name),
+    {AT(groups, MX_FIELD_INT32)},
+    {AT(top_k, MX_FIELD_INT32)},
+    CHOICE(activation, activation_name),
+    CHOICE(gate, gate_name),
+    {AT(swiglu_limit, MX_FIELD_FLOAT)},
+    FLAG("unaligned", MXJIT_PROBLEM_UNALIGNED),
+    FLAG("batch_invariant", MXJIT_PROBLEM_BATCH_INVARIANT),
+    FLAG("y_scale", MXJIT_PROBLEM_Y_SCALE),
+    FLAG("weight_on_input", MXJIT_PROBLEM_WEIGHT_ON_INPUT),
+    {AT(min_m, MX_FIELD_INT64)},
+    {AT(max_m, MX_FIELD_INT64)},
+    {0},
+};
+
+double mx_field_get(const mx_problem_field *field, const mxjit_problem *problem) {
+    const void *at = (const char *)problem + field->offset;
+    switch (field->kind) {
+    case MX_FIELD_INT64: return (double)*(const int64_t *)at;
+    case MX_FIELD_FLOAT: return *(const float *)at;
+    case MX_FIELD_FLAG: return (*(const uint32_t *)at & field->flag) != 0;
+    default: return *(const int32_t *)at;
+    }
+}
+
+void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double value) {
+    void *at = (char *)problem + field->offset;
+    uint32_t *flags = at;
+    switch (field->kind) {
+    case MX_FIELD_INT64: *(int64_t *)at = (int64_t)value; break;
+    case MX_FIELD_FLOAT: *(float *)at = (float)value; break;
+    case MX_FIELD_FLAG: *flags = value != 0 ? *flags | field->flag : *flags & ~field->flag; break;
+    default: *(int32_t *)at = (int32_t)value;
+    }
+}
+
+static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted) {
+    mxjit_problem resolved;
+    if (mx_problem_resolve(given, &resolved) != MXJIT_OK)
+        return false;
+    char got[MX_PROBLEM_TEXT_BYTES];
+    char expected[MX_PROBLEM_TEXT_BYTES];
+    mx_problem_describe(&resolved, got);
+    mx_problem_describe(wanted, expected);
+    return strcmp(got, expected) == 0 && resolved.min_m == wanted->min_m &&
+           resolved.max_m == wanted->max_m;
+}
+
+/* Copies what the table knows, so that a field without a row cannot go unnoticed. */
+static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_problem *least) {
+    *least = (mxjit_problem){.size = sizeof *least, .op = problem->op};
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
+        mx_field_set(field, least, mx_field_get(field, problem));
+    if (!resolves_to(least, problem))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the problem has a field that packs cannot name");
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+        mxjit_problem without = *least;
+        mx_field_set(field, &without, 0);
+        if (mx_field_get(field, least) != 0 && resolves_to(&without, problem))
+            *least = without;
+    }
+    return MXJIT_OK;
+}
+
+enum { VALUE_BYTES = 32 };
+
+static void spell_value(const mx_problem_field *field, double value, char text[VALUE_BYTES]) {
+    if (field->kind == MX_FIELD_CHOICE) {
+        (void)snprintf(text, VALUE_BYTES, "\"%s\"", field->choice((int)value));
+    } else if (field->kind == MX_FIELD_FLAG || isinf(value)) {
+        (void)snprintf(text, VALUE_BYTES, "%s", isinf(value) ? "math.huge" : "true");
+    } else {
+        (void)snprintf(text, VALUE_BYTES, field->kind == MX_FIELD_FLOAT ? "%.9g" : "%.0f", value);
+        char *comma = strchr(text, ','); /* the host's locale must not show */
+        if (comma)
+            *comma = '.';
+    }
+}
+
+static void spell(const mxjit_problem *least, char line[MX_PROBLEM_LINE_BYTES]) {
+    int used = snprintf(line, MX_PROBLEM_LINE_BYTES, "%s {", mx_traits_of(least->op)->name);
+    const char *separator = "";
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+        double value = mx_field_get(field, least);
+        if (value == 0)
+            continue;
+        char text[VALUE_BYTES];
+        spell_value(field, value, text);
+        used += snprintf(line + used, (size_t)(MX_PROBLEM_LINE_BYTES - used), "%s %s = %s",
+                         separator, field->name, text);
+        used = (int)mx_min(used, MX_PROBLEM_LINE_BYTES - 1);
+        separator = ",";
+    }
+    (void)snprintf(line + used, (size_t)(MX_PROBLEM_LINE_BYTES - used), " }");
+}
+
+mxjit_status mx_problem_line(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]) {
+    mxjit_problem least;
+    MX_TRY(leave_out_defaults(problem, &least));
+    spell(&least, line);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_problem_identity(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]) {
+    mxjit_problem least;
+    MX_TRY(leave_out_defaults(problem, &least));
+    least.min_m = least.max_m = 0;
+    spell(&least, line);
+    return MXJIT_OK;
+}
