@@ -36,9 +36,10 @@ value ir_on_device(mx_ir *ir, value v, ir_type type) {
 
 /* Brings two operands to one device type. */
 static void unify(mx_ir *ir, value *a, value *b) {
-    ir_type type = a->type > b->type ? a->type : b->type;
-    if (type <= IR_HOST)
-        type = IR_I32;
+    const value *wider = a->type > b->type ? a : b;
+    ir_type type = IR_I32;
+    if (wider->node)
+        type = wider->type;
     *a = convert(ir_on_device(ir, *a, type), type);
     *b = convert(ir_on_device(ir, *b, type), type);
 }
@@ -79,8 +80,7 @@ static value call_overloaded(const char *name, int count, const value arguments[
                                   (unsigned)count, ""));
 }
 
-static value offset_pointer(value pointer, value bytes) {
-    mx_ir *ir = pointer.ir;
+static value offset_pointer(mx_ir *ir, value pointer, value bytes) {
     ir_type width = pointer.type >= IR_SHARED ? IR_I32 : IR_I64;
     LLVMValueRef offset = convert(ir_on_device(ir, bytes, width), width).node;
     return ir_wrap(
@@ -99,7 +99,7 @@ static value apply_on_device(mx_ir *ir, ir_operator op, value a, value b) {
         [IR_EQ] = LLVMIntEQ, [IR_NE] = LLVMIntNE, [IR_LT] = LLVMIntULT, [IR_LE] = LLVMIntULE};
 
     if (is_pointer(a.type) && op == IR_ADD)
-        return offset_pointer(a, b);
+        return offset_pointer(ir, a, b);
     unify(ir, &a, &b);
     if (op >= IR_EQ)
         return ir_wrap(ir, IR_BOOL, LLVMBuildICmp(ir->builder, predicates[op], a.node, b.node, ""));
@@ -147,7 +147,7 @@ value ir_fma(value a, value b, value c) {
 }
 
 value convert(value v, ir_type type) {
-    if (v.type == type || v.type == IR_LITERAL)
+    if (v.type == type || !v.ir)
         return v;
     LLVMBuilderRef builder = v.ir->builder;
     LLVMTypeRef to = ir_llvm_type(v.ir, type);

@@ -4,7 +4,7 @@
 #include "runtime/status.h"
 
 static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
-    p->chunk_k = MX_X_ROW_BYTES * 8 / mx_encoding_bits(p->compute);
+    p->chunk_k = p->decoder == MX_DECODE_BY_TABLE ? MX_X_ROW_BYTES : MX_X_ROW_BYTES / 2;
     p->panels = (int)mx_ceil_div(problem->n, MX_PANEL_ROWS);
     p->strips = p->panels * MX_PANEL_ROWS / p->mma.rows;
     p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);

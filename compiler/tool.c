@@ -27,11 +27,11 @@ bool mx_tool_find(const char *name, const char *variable, const char *usual_tool
     toolkit = toolkit ? toolkit : usual_toolkit;
     if (is_in(toolkit, strlen(toolkit), "/bin", name, path))
         return true;
-    for (const char *folder = getenv("PATH"); folder && *folder;) {
-        size_t length = strcspn(folder, ":");
-        if (is_in(folder, length, "", name, path))
+    for (const char *folder = getenv("PATH"); folder;) {
+        if (is_in(folder, strcspn(folder, ":"), "", name, path))
             return true;
-        folder += length + (folder[length] == ':');
+        const char *colon = strchr(folder, ':');
+        folder = colon ? colon + 1 : NULL;
     }
     return false;
 }

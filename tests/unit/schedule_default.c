@@ -1,0 +1,28 @@
+/* The built-in schedule has an answer for every dense problem, on any size of device. */
+#include "compiler/schedule.h"
+
+#include "runtime/problem.h"
+#include "tests/support/dice.h"
+#include "tests/support/harness.h"
+
+static int64_t draw_size(dice *d) {
+    return dice_between(d, 1, 1 << dice_between(d, 0, 15));
+}
+
+LOOP_TEST(every_problem_has_a_legal_configuration, 12) {
+    dice d = {test_seed()};
+    mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448};
+    mxjit_problem given = {.size = sizeof given};
+    given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
+    given.block = DICE_PICK(&d, 16, 32, 64, 128);
+    given.flags = DICE_PICK(&d, 0, 0, MXJIT_PROBLEM_UNALIGNED, MXJIT_PROBLEM_BATCH_INVARIANT);
+    given.n = draw_size(&d);
+    given.k = draw_size(&d) * given.block;
+    mxjit_problem problem;
+    ASSERT_OK(mx_problem_resolve(&given, &problem));
+
+    mx_selection selection;
+    ASSERT_OK(mx_schedule_select(&device, &(mx_request){.problem = &problem}, &selection));
+    ck_assert_int_eq(selection.choices[0].min_m, 1);
+    ck_assert_int_eq(selection.choices[selection.count - 1].max_m, problem.max_m);
+}
