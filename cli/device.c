@@ -9,10 +9,12 @@ static const cli_choice backends[] = {{"auto", MXJIT_BACKEND_AUTO},
                                       {"sim", MXJIT_BACKEND_SIM},
                                       {0}};
 
-const cli_choice cli_targets[] = {{"sm_80", CLI_NOT_SUPPORTED},
+const cli_choice cli_targets[] = {{"sm_80", 0},
                                   {"sm_90a", 0},
-                                  {"sm_100a", CLI_NOT_SUPPORTED},
-                                  {"sm_120a", CLI_NOT_SUPPORTED},
+                                  {"sm_100a", 0},
+                                  {"sm_103a", 0},
+                                  {"sm_120a", 0},
+                                  {"sm_121a", 0},
                                   {"gfx942", CLI_NOT_SUPPORTED},
                                   {"gfx950", CLI_NOT_SUPPORTED},
                                   {0}};

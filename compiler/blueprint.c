@@ -135,6 +135,40 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
     return check_registers(b, needed);
 }
 
+static mxjit_status configure_pipelined(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    REQUIRE(p->mma.multiply, "the pipelined loop cannot multiply %s", p->compute->name);
+    REQUIRE(c->tile_n % MX_PANEL_ROWS == 0 && b->tile_strips % c->warps == 0,
+            "with %d warps tile_n must be a multiple of %d and of %d, not %d", c->warps,
+            MX_PANEL_ROWS, c->warps * p->mma.rows, c->tile_n);
+    REQUIRE(c->stages >= 2, "the pipelined loop needs at least 2 stages");
+    REQUIRE(c->loader != MX_LOADER_TMA, "the pipelined loop loads x with its own threads");
+    c->loader = MX_LOADER_THREADS;
+
+    int threads = c->warps * p->lanes;
+    int weight_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
+    int bytes_at_once = threads * MX_PIECE_BYTES;
+    int x_pieces = b->step_chunks * (int)mx_ceil_div(b->x_chunk_bytes, bytes_at_once);
+    int pieces = x_pieces + (int)mx_ceil_div(weight_bytes, bytes_at_once);
+    REQUIRE(pieces <= MX_MAX_THREAD_PIECES,
+            "a thread would copy %d pieces of each stage, and the limit is %d", pieces,
+            MX_MAX_THREAD_PIECES);
+
+    b->warp_strips = b->tile_strips / c->warps;
+    b->pipelined.stage_bytes =
+        (int)mx_round_up(b->step_chunks * b->x_chunk_bytes + weight_bytes, MX_X_ROW_BYTES);
+    b->resources = (mx_resources){
+        .threads = threads,
+        .shared_bytes = c->stages * b->pipelined.stage_bytes,
+        .registers = equal_share(b, c->warps),
+    };
+    int held = b->problem.flags & MXJIT_PROBLEM_UNALIGNED ? x_pieces : 0;
+    held = b->target->isa->async_copy ? held : pieces;
+    return check_registers(b, registers_needed(b, 1, b->warp_strips) + held * MX_PIECE_WORDS +
+                                  2 * pieces);
+}
+
 static mxjit_status check_residency(const mx_device_facts *device, const mx_blueprint *b) {
     const mx_resources *r = &b->resources;
     int occupancy = b->config.occupancy;
@@ -185,8 +219,23 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     b->step_chunks = config->tile_k / b->packing.chunk_k;
     b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
     b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
-    MX_TRY(config->loop == MX_LOOP_DIRECT ? configure_direct(b) : configure_specialized(b));
+    static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
+        [MX_LOOP_DIRECT] = configure_direct,
+        [MX_LOOP_SPECIALIZED] = configure_specialized,
+        [MX_LOOP_PIPELINED] = configure_pipelined,
+    };
+    MX_TRY(configure_loop[config->loop](b));
     return check_residency(device, b);
+}
+
+mx_abilities mx_abilities_of(const mx_device_facts *device) {
+    const mx_target *target = NULL;
+    if (mx_target_find(device->target, &target) != MXJIT_OK)
+        return (mx_abilities){0};
+    return (mx_abilities){.has_warpgroup_mma = target->has_warpgroup_mma,
+                          .has_async_copies = target->isa->async_copy != NULL,
+                          .tile_m_step = target->mma->tokens,
+                          .tile_n_step = target->mma->rows};
 }
 
 mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,

@@ -11,8 +11,9 @@ enum {
     MX_MAX_WARP_STRIPS = 8,
     MX_MAX_STEP_CHUNKS = 8,
     MX_MAX_DIRECT_TOKENS = 64,
-    MX_MAX_SUMS = 192,       /* accumulators in one thread */
-    MX_MAX_DIRECT_STAGES = 8 /* they live in registers */
+    MX_MAX_THREAD_PIECES = 24, /* what one thread copies of a stage of the pipelined loop */
+    MX_MAX_SUMS = 192,         /* accumulators in one thread */
+    MX_MAX_DIRECT_STAGES = 8   /* they live in registers */
 };
 
 typedef struct {
@@ -45,6 +46,10 @@ typedef struct {
         int sums_offset; /* where the other teams hand their sums to the first */
         int barriers_offset;
     } specialized;
+
+    struct {
+        int stage_bytes; /* first x, and then the weights */
+    } pipelined;
 } mx_blueprint;
 
 /* Fills in the target, the problem and the packing, which are all that a repack needs. */

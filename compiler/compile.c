@@ -109,5 +109,9 @@ mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_co
 mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
     if (loaded_kind(device) == MX_LOADS_IR)
         return generate(job, MX_IR_BITCODE, &job->kernel->binary);
-    return generate_binary(device, job, &job->kernel->binary);
+    if (loaded_kind(device) == MX_LOADS_NATIVE)
+        return generate_binary(device, job, &job->kernel->binary);
+    MX_TRY(generate(job, MX_ASSEMBLY, &job->kernel->binary));
+    job->kernel->binary.size++;
+    return MXJIT_OK;
 }

@@ -11,6 +11,17 @@ typedef struct {
     int registers; /* the most that a computing thread may use */
 } mx_resources;
 
+/* What a schedule may know of a device's target. */
+typedef struct {
+    bool has_warpgroup_mma;
+    bool has_async_copies;
+    int tile_m_step;
+    int tile_n_step;
+} mx_abilities;
+
+/* Zeros for a target that is unknown. */
+mx_abilities mx_abilities_of(const mx_device_facts *device);
+
 /* MXJIT_BAD_SCHEDULE with the reason, or the resources of one block. The problem is resolved, and
  * each field of the configuration is within its range. */
 mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,

@@ -83,12 +83,12 @@ static value look_up_bytes(value low, value high, value indices) {
     return call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
 
-void nv_await_predecessor(mx_ir *ir) {
+static void await_predecessor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.wait", 0, NULL);
     hold_memory_accesses(ir);
 }
 
-void nv_admit_successor(mx_ir *ir) {
+static void admit_successor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.launch.dependents", 0, NULL);
 }
 
@@ -198,16 +198,16 @@ void nv_tensor_map_prefetch(value map) {
     run(map.ir, "llvm.nvvm.prefetch.tensormap.p0", ARGUMENTS(map));
 }
 
-void nv_async_copy(value to, value from, value valid) {
+static void async_copy(value to, value from, value valid) {
     value bytes = pick(valid, 16, 0);
     run(to.ir, "llvm.nvvm.cp.async.cg.shared.global.16.s", ARGUMENTS(to, from, bytes));
 }
 
-void nv_async_commit(mx_ir *ir) {
+static void async_commit(mx_ir *ir) {
     run(ir, "llvm.nvvm.cp.async.commit.group", 0, NULL);
 }
 
-void nv_async_wait(mx_ir *ir, int pending) {
+static void async_wait(mx_ir *ir, int pending) {
     run(ir, "llvm.nvvm.cp.async.wait.group", ARGUMENTS(ir_literal(pending)));
 }
 
@@ -244,7 +244,7 @@ static value count_in(value counter) {
 
 /* ---- Matrix instructions -------------------------------------------------------------------- */
 
-void nv_load_matrices(value row, value words[4]) {
+static void load_matrices(value row, value words[4]) {
     ir_intrinsic(row.ir, "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16.p3",
                  (ir_results){IR_I32, 4, words}, ARGUMENTS(row));
 }
@@ -334,4 +334,11 @@ const mx_isa mx_nvidia = {
     .look_up_bytes = look_up_bytes,
     .load_once = load_once,
     .count_in = count_in,
+    .pin = nv_pin,
+    .async_copy = async_copy,
+    .async_commit = async_commit,
+    .async_wait = async_wait,
+    .load_matrices = load_matrices,
+    .await_predecessor = await_predecessor,
+    .admit_successor = admit_successor,
 };

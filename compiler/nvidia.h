@@ -7,10 +7,6 @@
 
 extern const mx_isa mx_nvidia;
 
-/* Programmatic dependent launch. */
-void nv_await_predecessor(mx_ir *ir);
-void nv_admit_successor(mx_ir *ir);
-
 /* A barrier for the block's first `threads` threads alone. */
 void nv_sync_first_threads(mx_ir *ir, int threads);
 
@@ -33,14 +29,8 @@ void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_onc
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier);
 void nv_tensor_map_prefetch(value map);
 
-/* A thread's own asynchronous copy of 16 bytes, which are zeros unless `valid`. */
-void nv_async_copy(value to, value from, value valid);
-void nv_async_commit(mx_ir *ir);
-void nv_async_wait(mx_ir *ir, int pending);
+/* Arrives once the thread's own asynchronous copies so far have landed. */
 void nv_async_arrive(value barrier);
-
-/* Four 8 x 8 matrices of 16-bit elements; each lane names one row. */
-void nv_load_matrices(value row, value words[4]);
 
 void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]);
 

@@ -14,7 +14,8 @@ mx_order mx_order_repack(const mxjit_problem *problem) {
 
 mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config) {
     static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
-                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop};
+                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop,
+                                         [MX_LOOP_PIPELINED] = mx_emit_pipelined_loop};
     return (mx_order){
         .role = role, .emit = loops[config->loop], .problem = *problem, .config = config};
 }

@@ -29,6 +29,7 @@ enum {
     MX_X_ROW_BYTES = 128,   /* what one token has of a chunk's k */
     MX_CHUNK_OPERANDS = 16, /* words that one lane decodes from a strip's chunk */
     MX_PIECE_WORDS = 4,
+    MX_PIECE_BYTES = 4 * MX_PIECE_WORDS,
     MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
     MX_MAX_SCALE_WORDS = 2,

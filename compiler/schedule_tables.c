@@ -138,6 +138,11 @@ void mx_push_device(lua_State *L, const mx_device_facts *device) {
     set_string(L, "target", device->target);
     set_integer(L, "compute_units", device->compute_units);
     set_integer(L, "shared_bytes", device->shared_bytes);
+    mx_abilities abilities = mx_abilities_of(device);
+    set_boolean(L, "has_warpgroup_mma", abilities.has_warpgroup_mma);
+    set_boolean(L, "has_async_copies", abilities.has_async_copies);
+    set_integer(L, "tile_m_step", abilities.tile_m_step);
+    set_integer(L, "tile_n_step", abilities.tile_n_step);
 }
 
 void mx_push_config(lua_State *L, const mx_config *config) {

@@ -7,23 +7,46 @@
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
+#define NVIDIA_UNIT                                                                                \
+    .isa = &mx_nvidia, .mma = &mx_mma_m16n8k16, .schedulers = 4,                                   \
+    .registers_per_scheduler_lane = 512, .registers_per_thread = 255,                              \
+    .shared_bytes_reserved = 1024
+
+/* Blackwell's block-scaled instructions are not used: it runs Ampere's loops. */
+#define BLACKWELL(target, ptx, warps, device, units, kibibytes)                                    \
+    {                                                                                              \
+        .name = (target),                                                                          \
+        .features = (ptx),                                                                         \
+        NVIDIA_UNIT,                                                                               \
+        .has_copy_engine = true,                                                                   \
+        .overlaps_launches = true,                                                                 \
+        .warps_per_unit = (warps),                                                                 \
+        .usual_device = {device, target, units, (kibibytes) * 1024},                               \
+    }
+
 static const mx_target targets[] = {
+    {
+        .name = "sm_80", /* its binaries also run on 8.6, 8.7 and 8.9 */
+        .features = "+ptx80",
+        NVIDIA_UNIT,
+        .warps_per_unit = 64,
+        .usual_device = {"A100", "sm_80", .compute_units = 108, .shared_bytes = 163 * 1024},
+    },
     {
         .name = "sm_90a",
         .features = "+ptx80", /* the oldest with wgmma, so that any CUDA 12 driver takes it */
-        .isa = &mx_nvidia,
-        .mma = &mx_mma_m16n8k16,
+        NVIDIA_UNIT,
         .mma_8_bit = &mx_wgmma_k32,
         .has_copy_engine = true,
         .has_warpgroup_mma = true,
         .overlaps_launches = true,
-        .schedulers = 4,
-        .registers_per_scheduler_lane = 512,
-        .registers_per_thread = 255,
         .warps_per_unit = 64,
-        .shared_bytes_reserved = 1024,
         .usual_device = {"H100 SXM", "sm_90a", .compute_units = 132, .shared_bytes = 227 * 1024},
     },
+    BLACKWELL("sm_100a", "+ptx86", 64, "B200", 148, 227),
+    BLACKWELL("sm_103a", "+ptx88", 64, "B300", 148, 227),
+    BLACKWELL("sm_120a", "+ptx87", 48, "RTX 5090", 170, 99),
+    BLACKWELL("sm_121a", "+ptx88", 48, "GB10", 48, 99),
 };
 
 mxjit_status mx_target_find(const char *name, const mx_target **target) {

@@ -29,6 +29,21 @@ typedef struct {
     void (*load_once)(value address, int count, value words[]);
     /* Adds 1 to 64 bits and returns what was there, releasing and acquiring across the device. */
     value (*count_in)(value counter);
+    /* Makes the values pass through here: what computes them stays above, and their uses below. */
+    void (*pin)(int count, value values[]);
+
+    /* The rest are NULL where the hardware has no such thing. */
+
+    /* A thread's copy of 16 bytes to shared memory, which are zeros unless `valid`. It belongs to
+     * the group that the next commit closes. */
+    void (*async_copy)(value to, value from, value valid);
+    void (*async_commit)(mx_ir *ir);
+    void (*async_wait)(mx_ir *ir, int pending);
+    /* Four 8 x 8 matrices of 16-bit elements from shared memory; each lane names one row. */
+    void (*load_matrices)(value row, value words[4]);
+    /* For targets that overlap launches. */
+    void (*await_predecessor)(mx_ir *ir);
+    void (*admit_successor)(mx_ir *ir);
 } mx_isa;
 
 typedef struct {

@@ -1,4 +1,6 @@
 /* The CUDA driver's table, with its entries for memory, streams and graphs. */
+#include <string.h>
+
 #include "runtime/cuda_gpu.h"
 #include "runtime/status.h"
 
@@ -128,26 +130,25 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
     return status;
 }
 
+#define COMMON_ENTRIES                                                                             \
+    .backend = MXJIT_BACKEND_CUDA, .open = mx_cuda_open, .close = mx_cuda_close,                   \
+    .load = mx_cuda_load, .unload = mx_cuda_unload, .launch = mx_cuda_launch,                      \
+    .allocate = allocate, .release = release, .upload = upload, .download = download,              \
+    .copy = copy, .fill = fill, .synchronize = synchronize, .create_stream = create_stream,        \
+    .destroy_stream = destroy_stream, .begin_capture = begin_capture, .end_capture = end_capture,  \
+    .destroy_graph = destroy_graph, .replay = replay
+
+/* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's cubins.
+ */
+static const mx_driver *for_older_target(void *self, const char *target) {
+    static const mx_driver from_ptx = {COMMON_ENTRIES, .loads = MX_LOADS_ASSEMBLY};
+    const mx_gpu *gpu = self;
+    return strcmp(target, "sm_80") == 0 && gpu->capability >= 80 ? &from_ptx : NULL;
+}
+
 const mx_driver mx_cuda_driver = {
-    .backend = MXJIT_BACKEND_CUDA,
+    COMMON_ENTRIES,
     .loads = MX_LOADS_NATIVE,
-    .open = mx_cuda_open,
-    .close = mx_cuda_close,
+    .for_older_target = for_older_target,
     .assemble = mx_cuda_assemble,
-    .load = mx_cuda_load,
-    .unload = mx_cuda_unload,
-    .launch = mx_cuda_launch,
-    .allocate = allocate,
-    .release = release,
-    .upload = upload,
-    .download = download,
-    .copy = copy,
-    .fill = fill,
-    .synchronize = synchronize,
-    .create_stream = create_stream,
-    .destroy_stream = destroy_stream,
-    .begin_capture = begin_capture,
-    .end_capture = end_capture,
-    .destroy_graph = destroy_graph,
-    .replay = replay,
 };

@@ -60,9 +60,10 @@ static mxjit_status read_facts(mx_gpu *gpu, mx_device_facts *facts) {
     MX_TRY(ask(gpu, MX_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &facts->compute_units));
     MX_TRY(
         ask(gpu, MX_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &facts->shared_bytes));
-    /* Hopper's own instructions, wgmma among them, belong to the target with the suffix. */
-    int capability = 10 * major + minor;
-    bool accelerated = capability == 90;
+    /* All of 8.x runs one binary. Later, a GPU's own instructions need the target with a suffix. */
+    gpu->capability = 10 * major + minor;
+    int capability = major == 8 ? 80 : gpu->capability;
+    bool accelerated = capability >= 90;
     (void)snprintf(facts->target, sizeof facts->target, "sm_%d%s", capability,
                    accelerated ? "a" : "");
     gpu->jit_target =

@@ -9,6 +9,7 @@ typedef struct {
     mx_cuda_api api;
     CUdevice device;
     CUcontext primary;
+    int capability;      /* 90 for 9.0 */
     unsigned jit_target; /* the target, as the assembler names it */
 } mx_gpu;
 

@@ -39,18 +39,22 @@ typedef struct {
 
 /* What a driver loads. */
 typedef enum {
-    MX_LOADS_NATIVE, /* a cubin or a code object */
-    MX_LOADS_IR,     /* the LLVM bitcode that the GPU back end would be given */
+    MX_LOADS_NATIVE,   /* a cubin or a code object */
+    MX_LOADS_IR,       /* the LLVM bitcode that the GPU back end would be given */
+    MX_LOADS_ASSEMBLY, /* text with its final zero, which the driver compiles */
 } mx_binary_kind;
 
 /* `self` is whatever `open` made. Every entry may be called from many threads at once. */
-typedef struct {
+typedef struct mx_driver mx_driver;
+struct mx_driver {
     mxjit_backend backend;
     mx_binary_kind loads;
 
     /* `facts` arrives zeroed for a GPU, which fills it in; the simulator is told what to be. */
     mxjit_status (*open)(int ordinal, mx_device_facts *facts, void **self);
     void (*close)(void *self);
+    /* Optional: the table that runs an older target's kernels on this GPU, or NULL if none can. */
+    const mx_driver *(*for_older_target)(void *self, const char *target);
 
     /* Assembly text to what `load` takes: a native binary, or the text again if only the loader
      * can compile it well. NULL where the driver has no assembler. */
@@ -77,7 +81,7 @@ typedef struct {
     void (*destroy_graph)(void *self, void *graph);
     /* If `microseconds` is given, waits for the replay and times it on the device. */
     mxjit_status (*replay)(void *self, void *stream, void *graph, double *microseconds);
-} mx_driver;
+};
 
 extern const mx_driver mx_cuda_driver;
 

@@ -1,4 +1,7 @@
 -- The built-in schedule: hands each problem to the schedule that is made for it.
 return function(problem, device)
+    if not device.has_warpgroup_mma then
+        return require("pipelined")(problem, device)
+    end
     return require("gemm")(problem, device)
 end

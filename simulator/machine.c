@@ -25,7 +25,19 @@ static void move_bytes(mx_sim_thread *thread) {
     memmove(mx_sim_generic(thread, thread->in[0].bits, bytes, 1, MX_SIM_WRITE), from, bytes);
 }
 
+static void pass_through(mx_sim_thread *thread) {
+    for (int i = 0; i < thread->site->result_count; i++)
+        thread->out[i] = thread->in[i];
+}
+
+static bool has_operand_for_each_result(const char *text, const mx_sim_site *site) {
+    (void)text;
+    return site->result_count <= site->operand_count;
+}
+
+/* A machine's own tables go first. */
 static const mx_sim_model common_models[] = {
+    {.pattern = "", .run = pass_through, .accepts = has_operand_for_each_result},
     {.pattern = "llvm.trap", .run = trap},
     {.pattern = "llvm.memset.*", .run = set_bytes},
     {.pattern = "llvm.memcpy.*", .run = move_bytes},
@@ -62,8 +74,8 @@ static const mx_sim_model *search(const mx_sim_model *table, const char *text,
 
 const mx_sim_model *mx_sim_find_model(const mx_sim_machine *machine, const char *text,
                                       const mx_sim_site *site) {
-    const mx_sim_model *model = search(common_models, text, site);
+    const mx_sim_model *model = NULL;
     for (const mx_sim_model *const *table = machine->tables; *table && !model; table++)
         model = search(*table, text, site);
-    return model;
+    return model ? model : search(common_models, text, site);
 }

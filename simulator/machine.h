@@ -54,8 +54,8 @@ typedef struct {
 } mx_sim_bounds;
 
 typedef struct {
-    const char *target;
-    const char *architecture; /* a pattern for the triples of its modules */
+    const char *target;       /* a pattern for the names of its targets */
+    const char *architecture; /* and one for the triples of its modules */
     int warp_lanes;
     int shared_base;                   /* the address at which a block's own shared memory begins */
     const mx_sim_model *const *tables; /* ends with NULL */
@@ -73,6 +73,7 @@ typedef struct {
 } mx_sim_machine;
 
 extern const mx_sim_machine mx_sim_hopper;
+extern const mx_sim_machine mx_sim_nvidia; /* the others, which have no wgmma */
 
 /* Whether `text` fits a model's pattern. */
 bool mx_sim_matches(const char *pattern, const char *text);

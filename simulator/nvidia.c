@@ -152,18 +152,23 @@ static void clean_up(mx_sim_block *block) {
     }
 }
 
-const mx_sim_machine mx_sim_hopper = {
-    .target = "sm_90a",
-    .architecture = "nvptx64-*",
-    .warp_lanes = MX_PTX_LANES,
-    .shared_base = 1024, /* the system keeps the first KiB */
-    .tables =
-        (const mx_sim_model *const[]){thread_models, mx_ptx_barrier_models, mx_ptx_copy_models,
-                                      mx_ptx_mma_models, mx_ptx_wgmma_models, NULL},
-    .read_bounds = read_bounds,
-    .check_launch = mx_ptx_check_tensor_maps,
-    .state_bytes = sizeof(mx_ptx_block),
-    .clean_up = clean_up,
-    .advance = advance,
-    .check_exit = check_exit,
-};
+/* The system keeps the first KiB of shared memory. */
+#define NVIDIA_MACHINE(name, ...)                                                                  \
+    {                                                                                              \
+        .target = (name),                                                                          \
+        .architecture = "nvptx64-*",                                                               \
+        .warp_lanes = MX_PTX_LANES,                                                                \
+        .shared_base = 1024,                                                                       \
+        .tables = (const mx_sim_model *const[]){thread_models, mx_ptx_barrier_models,              \
+                                                mx_ptx_copy_models, __VA_ARGS__, NULL},            \
+        .read_bounds = read_bounds,                                                                \
+        .check_launch = mx_ptx_check_tensor_maps,                                                  \
+        .state_bytes = sizeof(mx_ptx_block),                                                       \
+        .clean_up = clean_up,                                                                      \
+        .advance = advance,                                                                        \
+        .check_exit = check_exit,                                                                  \
+    }
+
+const mx_sim_machine mx_sim_hopper =
+    NVIDIA_MACHINE("sm_90a", mx_ptx_mma_models, mx_ptx_wgmma_models);
+const mx_sim_machine mx_sim_nvidia = NVIDIA_MACHINE("sm_*", mx_ptx_mma_models);

@@ -11,7 +11,7 @@
 #include "runtime/status.h"
 #include "simulator/block.h"
 
-static const mx_sim_machine *const machines[] = {&mx_sim_hopper};
+static const mx_sim_machine *const machines[] = {&mx_sim_hopper, &mx_sim_nvidia};
 
 typedef struct {
     const mx_sim_machine *machine;
@@ -64,8 +64,8 @@ static mxjit_status sim_open(int ordinal, mx_device_facts *facts, void **self) {
     if (ordinal != 0)
         return MX_FAIL(MXJIT_NO_DEVICE, "the simulator has no device %d", ordinal);
     const mx_sim_machine *machine = NULL;
-    for (int i = 0; i < MX_COUNT(machines); i++)
-        if (strcmp(machines[i]->target, facts->target) == 0)
+    for (int i = 0; i < MX_COUNT(machines) && !machine; i++)
+        if (mx_sim_matches(machines[i]->target, facts->target))
             machine = machines[i];
     if (!machine)
         return MX_FAIL(MXJIT_UNSUPPORTED, "the simulator has no model of %s", facts->target);
@@ -79,7 +79,7 @@ static mxjit_status sim_open(int ordinal, mx_device_facts *facts, void **self) {
         .seed = seed ? strtoull(seed, NULL, 0) : 0,
     };
     if (!facts->name[0])
-        (void)snprintf(facts->name, sizeof facts->name, "simulated %s", machine->target);
+        (void)snprintf(facts->name, sizeof facts->name, "simulated %s", facts->target);
     *self = opened;
     return MXJIT_OK;
 }

@@ -1,7 +1,5 @@
 #include "templates/context.h"
 
-#include "compiler/nvidia.h"
-
 context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = {
         .ir = ir,
@@ -46,7 +44,7 @@ value within(value index, int64_t limit, int64_t granule) {
 
 void await_predecessor(const context *c) {
     if (c->plan->target->overlaps_launches)
-        nv_await_predecessor(c->ir);
+        c->isa->await_predecessor(c->ir);
 }
 
 void begin_overlapped(const context *c) {
@@ -55,6 +53,6 @@ void begin_overlapped(const context *c) {
     /* Waiting first also keeps the successor, which may take the weights for constant, from
      * starting before whatever wrote them has ended. */
     IF (eq(argument(c, MX_IN_CONSTANT_WEIGHTS, IR_I32), 0))
-        nv_await_predecessor(c->ir);
-    nv_admit_successor(c->ir);
+        c->isa->await_predecessor(c->ir);
+    c->isa->admit_successor(c->ir);
 }

@@ -3,12 +3,11 @@
  * Nothing is specialized and no two blocks meet. The warps of a block take a tile's chunks in turn,
  * each with a pipeline of its own: weights go from global memory straight to registers, and x goes
  * through the warp's own shared memory. At the end the warps add up their sums. */
-#include "compiler/nvidia.h"
 #include "runtime/arithmetic.h"
 #include "templates/decoder.h"
-#include "templates/epilogue.h"
 #include "templates/exact.h"
 #include "templates/templates.h"
+#include "templates/warp_tile.h"
 #include "templates/x_loader.h"
 
 enum { MAX_FRAGMENTS = MX_MAX_SUMS / 4 };
@@ -48,8 +47,7 @@ static void pipeline_open(pipeline *p) {
                 p->weights[stage][strip].scales[i] = declare(zero);
         }
     }
-    for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
-        p->sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
+    declare_sums(c, p->sums);
 }
 
 /* The chunk that this warp takes `turns` turns after `first`. */
@@ -80,52 +78,32 @@ static void fetch_x(const pipeline *p, int stage, value chunk_index) {
     x_copy_chunk(c, p->t, chunk_index, x_stage(c, stage), c->lane, c->isa->lanes);
 }
 
-/* A chunk of one group of tokens, as the operands of its instructions, one after another. */
-static void read_x(const context *c, int stage, int group, value pairs[]) {
-    enum { MATRIX_ROWS = 8, MATRIX_ROW_BYTES = 16, MATRICES = 4 };
-    value token = add(rem(c->lane, MATRIX_ROWS), group * c->mma->tokens);
-    for (int first = 0; first < MX_X_ROW_BYTES / MATRIX_ROW_BYTES; first += MATRICES) {
-        value k_byte = mul(add(quot(c->lane, MATRIX_ROWS), first), MATRIX_ROW_BYTES);
-        nv_load_matrices(add(x_stage(c, stage), x_offset(c, token, k_byte)), &pairs[first]);
-    }
-}
-
 static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX_CHUNK_OPERANDS]) {
     const context *c = p->c;
-    const mx_mma *mma = c->mma;
     chunk packed = {0};
     for (int i = 0; i < c->packing->code_words; i++)
         packed.codes[i] = get(p->weights[stage][strip].codes[i]);
     for (int i = 0; i < c->packing->scale_words; i++)
         packed.scales[i] = get(p->weights[stage][strip].scales[i]);
     /* Or LLVM decodes every stage at once, and runs out of registers. */
-    nv_pin(c->packing->code_words, packed.codes);
-    nv_pin(c->packing->scale_words, packed.scales);
+    c->isa->pin(c->packing->code_words, packed.codes);
+    c->isa->pin(c->packing->scale_words, packed.scales);
     value weights[MX_CHUNK_OPERANDS];
     decoder_of(c)->decode(c, &packed, weights);
 
-    for (int group = 0; group < c->plan->token_groups; group++) {
-        const variable *sums = &p->sums[strip * c->plan->strip_sums + group * mma->sums.elements];
-        value values[MX_MAX_FRAGMENT];
-        for (int i = 0; i < mma->sums.elements; i++)
-            values[i] = get(sums[i]);
-        for (int step = 0; step < c->packing->chunk_k / mma->depth; step++)
-            mma->multiply(c->pair, &weights[step * mma->weights.elements / 2],
-                          &x[group][step * mma->x.elements / 2], values);
-        for (int i = 0; i < mma->sums.elements; i++)
-            set(sums[i], values[i]);
-    }
+    for (int group = 0; group < c->plan->token_groups; group++)
+        multiply_chunk(c, weights, x[group], p->sums, strip, group);
 }
 
 /* Multiplies the chunk that a stage holds, and refills the stage for the next round. */
 static void take_turn(const pipeline *p, int stage, value round_first) {
     const context *c = p->c;
     int stages = c->config->stages;
-    nv_async_wait(c->ir, stages - 1);
+    copies_await(c, stages - 1);
     c->isa->sync_warp(c->ir); /* other lanes copied what this one reads */
     value x[MX_MAX_DIRECT_TOKENS / 8][MX_CHUNK_OPERANDS];
     for (int group = 0; group < c->plan->token_groups; group++)
-        read_x(c, stage, group, x[group]);
+        x_read_group(c, x_stage(c, stage), group, x[group]);
     for (int strip = 0; strip < c->plan->warp_strips; strip++)
         multiply_strip(p, stage, strip, x);
     c->isa->sync_warp(c->ir); /* and read what it overwrites */
@@ -136,7 +114,7 @@ static void take_turn(const pipeline *p, int stage, value round_first) {
         fetch_weights(p, stage, round_first, stage + stages);
         fetch_x(p, stage, refill);
     }
-    nv_async_commit(c->ir);
+    copies_commit(c);
 }
 
 /* A fragment's place in the memory of the warp that summed it. */
@@ -206,7 +184,7 @@ static void compute_tile(const context *c, const tile *t) {
         value chunk_index = later_chunk(c, c->warp, stage);
         IF (in_whole_round(c, chunk_index))
             fetch_x(&p, stage, chunk_index);
-        nv_async_commit(c->ir);
+        copies_commit(c);
     }
     strip_terms terms[MAX_FRAGMENTS];
     for (int i = 0; i < own_fragments(c); i++) {

@@ -6,10 +6,9 @@
  * barriers: producers complete `full`, and consumers complete `empty`. */
 #include "compiler/nvidia.h"
 #include "templates/decoder.h"
-#include "templates/epilogue.h"
-#include "templates/exact.h"
 #include "templates/shared_tile.h"
 #include "templates/templates.h"
+#include "templates/warp_tile.h"
 #include "templates/x_loader.h"
 
 /* ---- The ring ------------------------------------------------------------------------------- */
@@ -99,7 +98,7 @@ static void produce_weights(const walker *walk) {
             value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
             nv_barrier_arrive_expecting(s.full, c->plan->specialized.weight_stage_bytes);
             for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
-                value from = add(tile_panel_address(c, &t, panel), offset);
+                value from = add(tile_panel_address(c, &t, VALUE(panel)), offset);
                 nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
                              read_once);
             }
@@ -143,19 +142,9 @@ static value own_team(const context *c) {
                                           : VALUE(0);
 }
 
-static value own_strip(const context *c, int index) {
-    value in_team = sub(c->warp, mul(own_team(c), c->plan->specialized.team_warps));
-    return add(mul(in_team, c->plan->warp_strips), index);
-}
-
 /* A warp's work on a stage is a row of units, each one chunk of one strip. */
 static value chunk_of_unit(const context *c, int unit) {
     return add(own_team(c), unit / c->plan->warp_strips * c->plan->specialized.teams);
-}
-
-static void read_sums(const context *c, const variable sums[], int strip, value values[]) {
-    for (int i = 0; i < c->plan->strip_sums; i++)
-        values[i] = get(sums[strip * c->plan->strip_sums + i]);
 }
 
 static void write_sums(const context *c, const variable sums[], int strip, const value values[]) {
@@ -266,23 +255,6 @@ static void unite_teams(const context *c, const variable sums[]) {
     }
 }
 
-static void finish_tile(const context *c, const tile *t, const strip_terms terms[],
-                        const variable sums[]) {
-    value any_wide = VALUE(false);
-    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
-        value is_wide = strip_is_wide(c, &terms[strip]);
-        value values[MX_MAX_SUMS];
-        read_sums(c, sums, strip, values);
-        IF (negate(is_wide))
-            epilogue_store(c, t, &terms[strip], VALUE(0), c->plan->token_groups, values);
-        any_wide = bor(is_wide, any_wide);
-    }
-    int fragments = c->plan->warp_strips * c->plan->token_groups;
-    value first = mul(c->warp, fragments);
-    IF (any_wide)
-        exact_fragments(c, t, first, add(first, fragments), 1);
-}
-
 static void consume(const walker *walk, const x_loader *loader) {
     const context *c = walk->c;
     if (c->plan->specialized.producer_registers)
@@ -296,19 +268,14 @@ static void consume(const walker *walk, const x_loader *loader) {
     WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
         strip_terms terms[MX_MAX_WARP_STRIPS];
-        for (int strip = 0; strip < c->plan->warp_strips; strip++)
-            terms[strip] = epilogue_load(c, &t, own_strip(c, strip));
+        warp_tile_load_terms(c, &t, terms);
         variable sums[MX_MAX_SUMS] = {0};
-        for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
-            sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
-
+        declare_sums(c, sums);
         multiply_tile(c, loader, &ring, &t, sums);
         if (c->plan->specialized.teams > 1)
             unite_teams(c, sums);
-        IF (is_first_team) {
-            IF (shared_tile_combine(walk, &t, sums))
-                finish_tile(c, &t, terms, sums);
-        }
+        IF (is_first_team)
+            warp_tile_finish(walk, &t, terms, sums);
         /* Lanes that might stay apart would keep the ring out of the uniform registers. */
         c->isa->sync_warp(c->ir);
     }

@@ -140,9 +140,9 @@ value tile_strip(const context *c, const tile *t, value strip) {
     return overhangs ? least(index, c->packing->strips - 1) : index;
 }
 
-value tile_panel_address(const context *c, const tile *t, int panel) {
+value tile_panel_address(const context *c, const tile *t, value panel) {
     const mx_packing *p = c->packing;
     int panel_strips = MX_PANEL_ROWS / c->mma->rows;
-    value index = quot(tile_strip(c, t, ir_literal((int64_t)panel * panel_strips)), panel_strips);
+    value index = quot(tile_strip(c, t, mul(panel, panel_strips)), panel_strips);
     return row_address(t->packed, index, ir_literal((int64_t)p->chunks * p->chunk_bytes));
 }

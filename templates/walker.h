@@ -55,6 +55,6 @@ value tile_y_row(const context *c, const tile *t, value token);
 /* A strip or panel of the tile. Past the weights' end it is the last one again, whose sums the
  * epilogue drops. */
 value tile_strip(const context *c, const tile *t, value strip);
-value tile_panel_address(const context *c, const tile *t, int panel);
+value tile_panel_address(const context *c, const tile *t, value panel);
 
 #endif

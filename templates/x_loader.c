@@ -2,7 +2,7 @@
 
 #include "compiler/nvidia.h"
 
-enum { PIECE_BYTES = 16, ROW_PIECES = MX_X_ROW_BYTES / PIECE_BYTES };
+enum { ROW_PIECES = MX_X_ROW_BYTES / MX_PIECE_BYTES };
 
 static int element_bytes(const context *c) {
     return MX_X_ROW_BYTES / c->packing->chunk_k;
@@ -12,7 +12,7 @@ value x_offset(const context *c, value token, value k_byte) {
     int width = c->config->swizzle;
     value box = mul(quot(k_byte, width), c->config->tile_m * width);
     value in_box = add(mul(token, width), rem(k_byte, width));
-    value flipped = band(shr(mul(token, width), 3), width - PIECE_BYTES);
+    value flipped = band(shr(mul(token, width), 3), width - MX_PIECE_BYTES);
     return add(box, bxor(in_box, flipped));
 }
 
@@ -20,28 +20,24 @@ static bool is_aligned(const context *c) {
     return !(c->plan->problem.flags & MXJIT_PROBLEM_UNALIGNED);
 }
 
-static void copy_unaligned(value to, value from, value is_real) {
-    value words[PIECE_BYTES / 4];
-    for (int i = 0; i < PIECE_BYTES / 4; i++) {
-        value low = convert(load(add(from, 4 * i), IR_I16), IR_I32);
-        value high = convert(load(add(from, 4 * i + 2), IR_I16), IR_I32);
-        words[i] = pick(is_real, bor(low, shl(high, 16)), 0);
-    }
-    store_many(to, PIECE_BYTES / 4, words);
-}
-
-static void copy_piece(const context *c, const tile *t, value chunk_index, value to, value token,
-                       value k_byte) {
+static piece piece_of(const context *c, const tile *t, value chunk_index, value to, value token,
+                      value k_byte) {
     value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
     value in_k = within(row_byte, c->plan->problem.k * element_bytes(c),
                         (int64_t)c->config->tile_k * element_bytes(c));
     value is_real = band(lt(token, t->tokens), in_k);
     value from = add(tile_x_row(c, t, least(token, sub(t->tokens, 1))), pick(in_k, row_byte, 0));
-    to = add(to, x_offset(c, token, k_byte));
-    if (is_aligned(c))
-        nv_async_copy(to, from, is_real);
-    else
-        copy_unaligned(to, from, is_real);
+    return (piece){.to = add(to, x_offset(c, token, k_byte)),
+                   .from = from,
+                   .is_real = is_real,
+                   .is_wanted = VALUE(true),
+                   .is_unaligned = !is_aligned(c)};
+}
+
+static void copy_token(const context *c, const tile *t, value chunk_index, value to, value token,
+                       value k_byte) {
+    piece p = piece_of(c, t, chunk_index, to, token, k_byte);
+    copy_piece(c, &p);
 }
 
 void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, value member,
@@ -50,13 +46,40 @@ void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, 
     int tile_m = c->config->tile_m;
     int rows_at_once = crew / ROW_PIECES;
     value first = quot(member, ROW_PIECES);
-    value k_byte = mul(rem(member, ROW_PIECES), PIECE_BYTES);
+    value k_byte = mul(rem(member, ROW_PIECES), MX_PIECE_BYTES);
     if (is_aligned(c) && tile_m % rows_at_once == 0 && tile_m / rows_at_once <= WORTH_UNROLLING) {
         for (int row = 0; row < tile_m; row += rows_at_once)
-            copy_piece(c, t, chunk_index, to, add(first, row), k_byte);
+            copy_token(c, t, chunk_index, to, add(first, row), k_byte);
     } else {
         FOR (c->ir, token, first, tile_m, rows_at_once)
-            copy_piece(c, t, chunk_index, to, token, k_byte);
+            copy_token(c, t, chunk_index, to, token, k_byte);
+    }
+}
+
+void x_start_chunk(const context *c, const tile *t, value chunk_index, value to, courier *carrier) {
+    int tile_m = c->config->tile_m;
+    int rows_at_once = c->plan->resources.threads / ROW_PIECES;
+    value k_byte = mul(rem(c->thread, ROW_PIECES), MX_PIECE_BYTES);
+    for (int row = 0; row < tile_m; row += rows_at_once) {
+        value token = add(quot(c->thread, ROW_PIECES), row);
+        piece p = piece_of(c, t, chunk_index, to, token, k_byte);
+        if (row + rows_at_once > tile_m)
+            p.is_wanted = lt(token, tile_m);
+        copy_start(c, carrier, &p);
+    }
+}
+
+/* The swizzle repeats every 8 tokens, so groups differ by a constant. */
+static value group_address(const context *c, value chunk, int group, value token, value k_byte) {
+    return add(add(chunk, x_offset(c, token, k_byte)), group * c->mma->tokens * c->config->swizzle);
+}
+
+void x_read_group(const context *c, value chunk, int group, value operands[]) {
+    enum { MATRIX_ROWS = 8, MATRICES = 4 };
+    for (int first = 0; first < ROW_PIECES; first += MATRICES) {
+        value token = rem(c->lane, MATRIX_ROWS);
+        value k_byte = mul(add(quot(c->lane, MATRIX_ROWS), first), MX_PIECE_BYTES);
+        c->isa->load_matrices(group_address(c, chunk, group, token, k_byte), &operands[first]);
     }
 }
 

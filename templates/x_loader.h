@@ -5,6 +5,7 @@
 #ifndef MX_X_LOADER_H
 #define MX_X_LOADER_H
 
+#include "templates/copy.h"
 #include "templates/walker.h"
 
 /* Where byte `k_byte` of a token's row lies in a chunk. */
@@ -14,6 +15,12 @@ value x_offset(const context *c, value token, value k_byte);
  * asynchronously, and belong to the threads' next group of copies. */
 void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, value member,
                   int crew);
+
+/* The same with the whole block for a crew, and a courier for what goes through registers. */
+void x_start_chunk(const context *c, const tile *t, value chunk_index, value to, courier *carrier);
+
+/* A group of tokens from a chunk, as the operands of its instructions, one after another. */
+void x_read_group(const context *c, value chunk, int group, value operands[]);
 
 /* How the producers of a pipeline fill a stage with x, and signal its barrier. */
 typedef struct x_loader x_loader;

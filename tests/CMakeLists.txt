@@ -31,6 +31,13 @@ endif()
 mxjit_test_program(unit_tests unit runtime_objects jit_objects)
 mxjit_test_program(op_tests ops mxjit cli_parts)
 
+# A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
+set(sample 0)
+foreach(target sm_80 sm_120a)
+  math(EXPR sample "${sample} + 1")
+  add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/13)
+endforeach()
+
 # These test the files that we ship, which sanitized ones are not.
 if(NOT MXJIT_SANITIZE)
   mxjit_test_program(binary_tests binaries mxjit_rt)

@@ -92,6 +92,7 @@ TEST(a_cached_plan_compiles_nothing_and_gives_the_same_bits) {
         mxjit_device_options options = {
             .size = sizeof options,
             .backend = test_options.backend,
+            .target = test_options.target,
             .cache_dir = test_scratch_path("cache"),
             .flags = i == 2 ? MXJIT_DEVICE_NO_JIT : 0,
         };

@@ -29,8 +29,10 @@ product_spec usual_spec(const char *config, int64_t m) {
 mxjit_device *shared_device(int compute_units) {
     static mxjit_device *devices[16];
     ck_assert_int_lt(compute_units, MX_COUNT(devices));
-    mxjit_device_options options = {
-        .size = sizeof options, .backend = test_options.backend, .compute_units = compute_units};
+    mxjit_device_options options = {.size = sizeof options,
+                                    .backend = test_options.backend,
+                                    .target = test_options.target,
+                                    .compute_units = compute_units};
     if (!devices[compute_units])
         ASSERT_OK(mxjit_device_open(&options, &devices[compute_units]));
     return devices[compute_units];
@@ -54,11 +56,26 @@ static product_spec with_defaults(product_spec spec) {
     return spec;
 }
 
+const char *schedule_of(const char *config) {
+    return test_format("return function(problem, device)\n"
+                       "  local c = %s\n"
+                       "  if device.has_warpgroup_mma or c[1] then return c end\n"
+                       "  local m, n = device.tile_m_step, device.tile_n_step\n"
+                       "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
+                       "  if c.loop == 'specialized' then c.loop, c.loader = 'pipelined', nil end\n"
+                       "  if c.loop == 'pipelined' then\n"
+                       "    c.warps = math.min(c.warps, c.tile_n // n)\n"
+                       "  end\n"
+                       "  return c\n"
+                       "end",
+                       config);
+}
+
 mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **plan) {
     spec = with_defaults(spec);
     mxjit_plan_options options = {.size = sizeof options};
     if (spec.config)
-        options.schedule = test_format("return function() return %s end", spec.config);
+        options.schedule = schedule_of(spec.config);
     return mxjit_plan_create(device, &spec.problem, &options, plan);
 }
 

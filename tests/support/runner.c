@@ -14,6 +14,7 @@ static const char usage[] =
     "usage: %s [OPTION]... [FILTER]...\n"
     "Runs the tests whose name, file.test[turn], contains any FILTER; by default all.\n"
     "  --device sim|cuda  where kernels run (default: sim)\n"
+    "  --target NAME      whose kernels run (default: the GPU's own, or sm_90a)\n"
     "  --vectors DIR      the conformance vectors; tests that need them skip without\n"
     "  --model FILE       a safetensors model; likewise\n"
     "  --seed N           varies the random tests (default: 1)\n"
@@ -83,23 +84,19 @@ static mxjit_backend backend_named(const char *name) {
 
 static void read_options(int argc, char **argv) {
     static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"vectors", required_argument, NULL, 'v'},
-        {"model", required_argument, NULL, 'm'},
-        {"seed", required_argument, NULL, 's'},
-        {"shard", required_argument, NULL, 'p'},
-        {"full", no_argument, NULL, 'f'},
-        {"no-fork", no_argument, &run.no_fork, 1},
-        {"list", no_argument, &run.list, 1},
-        {"verbose", no_argument, &run.verbose, 1},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"device", required_argument, NULL, 'd'},  {"target", required_argument, NULL, 't'},
+        {"vectors", required_argument, NULL, 'v'}, {"model", required_argument, NULL, 'm'},
+        {"seed", required_argument, NULL, 's'},    {"shard", required_argument, NULL, 'p'},
+        {"full", no_argument, NULL, 'f'},          {"no-fork", no_argument, &run.no_fork, 1},
+        {"list", no_argument, &run.list, 1},       {"verbose", no_argument, &run.verbose, 1},
+        {"help", no_argument, NULL, 'h'},          {0},
     };
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         char *value = optarg;
         switch (option) {
         case 0: break;
         case 'd': test_options.backend = backend_named(value); break;
+        case 't': test_options.target = value; break;
         case 'v': test_options.vectors = existing(value); break;
         case 'm': test_options.model = existing(value); break;
         case 's': test_options.seed = read_number(&value, '\0'); break;

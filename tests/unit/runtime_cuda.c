@@ -25,7 +25,7 @@ TEST(opening_refuses_by_name) {
     REFUSES(o.compute_units = -1, MXJIT_INVALID_ARGUMENT, "compute_units is -1");
     REFUSES(o.ordinal = MOCK_GPUS, MXJIT_NO_DEVICE, "there is no GPU 2");
     REFUSES(o.backend = MXJIT_BACKEND_HIP, MXJIT_NO_DEVICE, "HIP");
-    REFUSES(o.target = "sm_80", MXJIT_UNSUPPORTED, "(Mock GPU) runs sm_90a");
+    REFUSES(o.target = "sm_100a", MXJIT_UNSUPPORTED, "(Mock GPU) runs sm_90a");
     REFUSES(mock->present = false, MXJIT_NO_DEVICE, "does not start");
     REFUSES(mock->version = 11080, MXJIT_NO_DEVICE, "CUDA 11.8, but mxjit needs CUDA 12.0");
     mock_stop(mock);
@@ -50,7 +50,7 @@ TEST(a_device_describes_itself) {
     options.compute_units = 5;
     ASSERT_OK(mxjit_device_open(&options, &device));
     ASSERT_OK(mxjit_device_describe(device, &info));
-    ck_assert_str_eq(info.target, "sm_89");
+    ck_assert_str_eq(info.target, "sm_80");
     ck_assert(info.compute_units == 5 && !info.cache_dir);
     mxjit_device_close(device);
     mock_stop(mock);

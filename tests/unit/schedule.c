@@ -117,8 +117,9 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                    "activation=none batch_invariant=false block=16 groups=1 k=2048 m=32 min_m=17 "
                    "n=4096 op=gemm operand_bits=16 rows=32 "
                    "unaligned=false weight_bits=4 "
-                   "weights=nvfp4 x=f16 y=f32 compute_units=132 name=NVIDIA H100 "
-                   "shared_bytes=232448 target=sm_90a (for m = 32)");
+                   "weights=nvfp4 x=f16 y=f32 compute_units=132 has_async_copies=true "
+                   "has_warpgroup_mma=true name=NVIDIA H100 "
+                   "shared_bytes=232448 target=sm_90a tile_m_step=8 tile_n_step=16 (for m = 32)");
 }
 
 TEST(nothing_is_carried_from_bucket_to_bucket) {
@@ -182,7 +183,7 @@ static const struct {
     {"mxjit.check{stage = 1}", "my.lua:3: a configuration has no field 'stage'"},
     {"mxjit.check()", "my.lua:3: a configuration is a table, not no value"},
     {"c.stages = problem.M", "my.lua:3: problem has no field 'M'; did you mean 'm'?"},
-    {"c.stages = device.sms", "my.lua:3: device has no field 'sms'; it has compute_units, name,"},
+    {"c.stages = device.sms", "my.lua:3: device has no field 'sms'; it has compute_units, has_async"},
     {"c.stages = '4'", "my.lua:3: stages must be a number, not a string"},
     {"c.stages = 2.5", "my.lua:3: stages must be a whole number, not 2.5"},
     {"c.stages = 0 / 0", "my.lua:3: stages must be a whole number"},

@@ -1,0 +1,54 @@
+-- The built-in schedule for GPUs without warpgroup products. It follows from counting registers,
+-- shared memory and blocks, and has not been tuned on any of them.
+
+local function ceil_div(a, b)
+    return (a + b - 1) // b
+end
+
+-- The least height that covers the rows in as few tiles as the tallest would.
+local function height_for(rows, tallest, device)
+    local step = rows <= 32 and device.tile_m_step or 32
+    return ceil_div(ceil_div(rows, ceil_div(rows, tallest)), step) * step
+end
+
+-- A warp takes 32 rows of a tall tile, or reading x would take longer than multiplying by it.
+local function shapes(problem, device)
+    local found = {}
+    local tiles = ceil_div(problem.rows, 128) * ceil_div(problem.n, 256) * problem.groups
+    local tile_m = height_for(problem.rows, 64, device)
+    if problem.rows > 64 and tiles >= 2 * device.compute_units then
+        -- Its sums leave no registers for walking from tile to tile.
+        local tall = height_for(problem.rows, 128, device)
+        found[1] = { tile_m = tall, tile_n = 256, warps = 8, occupancy = 1, blocks = 0 }
+    elseif tile_m <= 32 then
+        local warps = 128 // device.tile_n_step
+        found[1] = { tile_m = tile_m, tile_n = 128, tile_k = 128, warps = warps, occupancy = 2 }
+    end
+    found[#found + 1] = { tile_m = tile_m, tile_n = 128, warps = 4, occupancy = 2 }
+    found[#found + 1] = { tile_m = tile_m, tile_n = 128, warps = 4, occupancy = 1 }
+    return found
+end
+
+return function(problem, device)
+    local ranked = {}
+    local is_small = problem.op == "gemm" and problem.m <= 16 and problem.n * problem.k <= 1 << 24
+    if is_small and device.has_async_copies then
+        ranked[1] = {
+            loop = "direct", tile_m = problem.m, tile_n = 32, warps = 8, stages = 2, blocks = 2,
+        }
+    end
+    for _, shape in ipairs(shapes(problem, device)) do
+        local blocks = shape.blocks or shape.occupancy
+        local splits = blocks > 0 and not problem.batch_invariant
+        -- Copies that pass through registers look one step ahead, however long the ring.
+        for stages = device.has_async_copies and 4 or 2, 2, -1 do
+            ranked[#ranked + 1] = {
+                loop = "pipelined", tile_m = shape.tile_m, tile_n = shape.tile_n,
+                tile_k = shape.tile_k, warps = shape.warps, stages = stages,
+                occupancy = shape.occupancy, blocks = blocks,
+                split_k = splits and 8 or 1, split_gain = splits and 8 * shape.tile_m or 0,
+            }
+        end
+    end
+    return ranked
+end

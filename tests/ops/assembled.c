@@ -1,0 +1,89 @@
+/* What the vendors' assemblers make of the built-in schedule's kernels. A kernel that spills, or
+ * that lacks its matrix instruction, is slow and yet passes every other test. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/arithmetic.h"
+#include "tests/support/harness.h"
+
+typedef struct {
+    mxjit_type weights;
+    mxjit_type x;
+    int64_t m, n, k;
+} layer;
+
+/* Layers of real models; the first few stand for the rest unless the run is full. */
+static const layer layers[] = {
+    {MXJIT_MXFP4, MXJIT_BF16, 4096, 14336, 4096},   {MXJIT_MXFP4, MXJIT_BF16, 1, 4096, 4096},
+    {MXJIT_MXFP6_E3M2, MXJIT_F16, 256, 6144, 4096}, {MXJIT_NVFP4, MXJIT_BF16, 1024, 4096, 4096},
+    {MXJIT_MXFP8_E5M2, MXJIT_F16, 96, 8192, 8192},  {MXJIT_MXFP4, MXJIT_F16, 32, 2880, 2880},
+    {MXJIT_NVFP4, MXJIT_F16, 16, 28672, 8192},      {MXJIT_MXFP8_E4M3, MXJIT_BF16, 64, 4096, 14336},
+};
+
+/* Returns the path of a file with the layer's kernel. */
+static const char *emit(const char *target, const layer *l, mxjit_code kind) {
+    mxjit_device_options options = {.size = sizeof options,
+                                    .backend = MXJIT_BACKEND_OFFLINE,
+                                    .target = target,
+                                    .flags = MXJIT_DEVICE_NO_CACHE};
+    mxjit_problem problem = {
+        .size = sizeof problem, .weights = l->weights, .x = l->x, .n = l->n, .k = l->k};
+    mxjit_device *device;
+    void *code;
+    size_t bytes;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    ASSERT_OK(mxjit_emit(device, &problem, NULL, l->m, kind, &code, &bytes));
+    const char *path = test_scratch_path("kernel");
+    FILE *file = fopen(path, "wb");
+    ck_assert(file && fwrite(code, 1, bytes, file) == bytes && fclose(file) == 0);
+    free(code);
+    mxjit_device_close(device);
+    return path;
+}
+
+static void assert_lacks(const char *text, const char *part) {
+    ck_assert_msg(!strstr(text, part), "found: %.300s", strstr(text, part));
+}
+
+/* Returns the PTX. */
+static const char *inspect_with_ptxas(const char *target, const layer *l) {
+    const char *find = "PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH";
+    if (test_shell(NULL, "%s; ptxas --help 2>&1 | grep -q \"'%s'\"", find, target) != 0)
+        test_skip(test_format("needs a ptxas that knows %s", target));
+    const char *path = emit(target, l, MXJIT_CODE_ASSEMBLY);
+    const char *report;
+    int status = test_shell(&report, "%s; ptxas -v -arch=%s '%s' -o '%s.cubin' 2>&1", find, target,
+                            path, path);
+    ck_assert_msg(status == 0, "%s", report);
+    ASSERT_CONTAINS(report, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    assert_lacks(report, "serialized"); /* wgmma */
+    assert_lacks(report, "ignored");    /* setmaxnreg */
+    assert_lacks(report, "warning");
+    const char *ptx;
+    ck_assert_int_eq(test_shell(&ptx, "cat '%s'", path), 0);
+    return ptx;
+}
+
+static const struct {
+    const char *name;
+    int layers;
+    const char *(*inspect)(const char *target, const layer *l);
+    const char *instruction; /* of the first layer's kernel */
+} targets[] = {
+    {"sm_90a", 5, inspect_with_ptxas, "wgmma.mma_async"},
+    {"sm_80", 3, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_100a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_103a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_120a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_121a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+};
+
+LOOP_TEST(kernels_use_their_instruction_and_do_not_spill, MX_COUNT(targets)) {
+    const char *name = targets[_i].name;
+    for (int i = 0; i < (test_options.full ? MX_COUNT(layers) : targets[_i].layers); i++) {
+        const char *code = targets[_i].inspect(name, &layers[i]);
+        if (i == 0)
+            ASSERT_CONTAINS(code, targets[_i].instruction);
+    }
+}
