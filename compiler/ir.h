@@ -55,6 +55,7 @@ static inline value ir_same(value v) {
 
 /* A device constant. A float is given by an integer that it equals. */
 value ir_constant(mx_ir *ir, ir_type type, int64_t number);
+value ir_float(mx_ir *ir, float number);
 
 /* ---- Operators ------------------------------------------------------------------------------ */
 

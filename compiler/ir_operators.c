@@ -28,6 +28,10 @@ value ir_constant(mx_ir *ir, ir_type type, int64_t number) {
     return ir_wrap(ir, type, LLVMConstInt(llvm_type, (uint64_t)number & mask, false));
 }
 
+value ir_float(mx_ir *ir, float number) {
+    return ir_wrap(ir, IR_F32, LLVMConstReal(ir_llvm_type(ir, IR_F32), number));
+}
+
 value ir_on_device(mx_ir *ir, value v, ir_type type) {
     if (v.type == IR_HOST)
         ir_fail(ir, "a host value is used on the device without parameter()");
@@ -103,6 +107,8 @@ static value apply_on_device(mx_ir *ir, ir_operator op, value a, value b) {
     unify(ir, &a, &b);
     if (op >= IR_EQ)
         return ir_wrap(ir, IR_BOOL, LLVMBuildICmp(ir->builder, predicates[op], a.node, b.node, ""));
+    if ((op == IR_MIN || op == IR_MAX) && is_float(a.type)) /* these keep a NaN */
+        return call_overloaded(op == IR_MIN ? "llvm.minimum" : "llvm.maximum", 2, (value[]){a, b});
     if (op == IR_MIN || op == IR_MAX)
         return call_overloaded(op == IR_MIN ? "llvm.umin" : "llvm.umax", 2, (value[]){a, b});
     if (op == IR_ROTL)

@@ -19,8 +19,6 @@ static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
 
 static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem *problem) {
     mx_blueprint blueprint;
-    if (problem->op != MXJIT_GEMM)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no kernels yet", mx_traits_of(problem->op)->name);
     return mx_blueprint_start(facts, problem, &blueprint);
 }
 

@@ -83,6 +83,14 @@ static value look_up_bytes(value low, value high, value indices) {
     return call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
 
+static value fast_exp2(value v) {
+    return call(v.ir, "llvm.nvvm.ex2.approx.ftz.f32", IR_F32, ARGUMENTS(v));
+}
+
+static value reciprocal(value v) {
+    return call(v.ir, "llvm.nvvm.rcp.approx.ftz.f", IR_F32, ARGUMENTS(v));
+}
+
 static void await_predecessor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.wait", 0, NULL);
     hold_memory_accesses(ir);
@@ -332,6 +340,8 @@ const mx_isa mx_nvidia = {
     .sync_warp = sync_warp,
     .broadcast = broadcast,
     .look_up_bytes = look_up_bytes,
+    .exp2 = fast_exp2,
+    .reciprocal = reciprocal,
     .load_once = load_once,
     .count_in = count_in,
     .pin = nv_pin,

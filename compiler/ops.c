@@ -1,15 +1,24 @@
 #include "compiler/ops.h"
 
+#include "compiler/group_ops.h"
+#include "runtime/groups.h"
+
 mx_order mx_order_repack(const mxjit_problem *problem) {
     /* Only what the layout depends on, so that problems which differ in the rest share a kernel. */
-    return (mx_order){.role = "repack",
-                      .emit = mx_emit_repack,
-                      .problem = {.weights = problem->weights,
-                                  .block = problem->block,
-                                  .x = problem->x,
-                                  .y = problem->x,
-                                  .n = problem->n,
-                                  .k = problem->k}};
+    return (mx_order){
+        .role = "repack",
+        .emit = mx_emit_repack,
+        .problem = {.weights = problem->weights,
+                    .block = problem->block,
+                    .x = problem->x,
+                    .y = problem->x,
+                    .n = problem->n,
+                    .k = problem->k,
+                    .op = problem->groups > 1 || mx_is_gated(problem) ? MXJIT_GROUPED : MXJIT_GEMM,
+                    .groups = problem->groups,
+                    .activation =
+                        mx_is_gated(problem) ? MXJIT_ACTIVATION_SILU : MXJIT_ACTIVATION_NONE,
+                    .gate = mx_is_gated(problem) ? problem->gate : MXJIT_GATE_FIRST}};
 }
 
 mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config) {
@@ -34,6 +43,10 @@ static mx_orders gemm_route(const mx_device_facts *device, const mxjit_problem *
 const mx_op *mx_op_of(const mxjit_problem *problem) {
     static const mx_op ops[] = {
         [MXJIT_GEMM] = {gemm_repack, gemm_route},
+        [MXJIT_BMM] = {gemm_repack, mx_grouped_route},
+        [MXJIT_GROUPED] = {gemm_repack, mx_grouped_route},
+        [MXJIT_MASKED] = {gemm_repack, mx_grouped_route},
+        [MXJIT_MOE] = {mx_moe_repack, mx_moe_route},
     };
     return &ops[problem->op];
 }

@@ -1,11 +1,12 @@
 #include "compiler/packing.h"
 
 #include "runtime/arithmetic.h"
+#include "runtime/groups.h"
 #include "runtime/status.h"
 
 static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
     p->chunk_k = p->decoder == MX_DECODE_BY_TABLE ? MX_X_ROW_BYTES : MX_X_ROW_BYTES / 2;
-    p->panels = (int)mx_ceil_div(problem->n, MX_PANEL_ROWS);
+    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), MX_PANEL_ROWS);
     p->strips = p->panels * MX_PANEL_ROWS / p->mma.rows;
     p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->lane_rows = mx_fragment_rows(&p->mma.weights);
@@ -18,7 +19,8 @@ static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
     p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
     p->chunk_bytes = MX_PANEL_ROWS / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
     p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
-    p->bytes = p->factors_offset + (int64_t)p->panels * MX_PANEL_ROWS * 4;
+    p->group_bytes = p->factors_offset + (int64_t)p->panels * MX_PANEL_ROWS * 4;
+    p->bytes = p->group_bytes * mx_max(problem->groups, 1);
 }
 
 /* The multiplier for a scale of 2^e is 2^(e + compute bias - element bias). */

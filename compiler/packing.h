@@ -65,6 +65,7 @@ typedef struct {
     int strip_scale_bytes;
     int chunk_bytes;
     int64_t factors_offset;
+    int64_t group_bytes; /* one matrix; those of a batch, or of experts, follow one another */
     int64_t bytes;
 
     mx_decoder_kind decoder;

@@ -25,6 +25,9 @@ typedef struct {
     value (*broadcast)(value v);
     /* Four of the eight bytes in two words, chosen by the low four nibbles of `indices`. */
     value (*look_up_bytes)(value low, value high, value indices);
+    /* Of an f32, to a few units in the last place. Subnormals may count as zero. */
+    value (*exp2)(value v);
+    value (*reciprocal)(value v);
     /* 1, 2 or 4 words that nobody will read again. */
     void (*load_once)(value address, int count, value words[]);
     /* Adds 1 to 64 bits and returns what was there, releasing and acquiring across the device. */

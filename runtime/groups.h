@@ -50,6 +50,10 @@ static inline int64_t mx_weight_rows(const mxjit_problem *problem) {
     return mx_is_gated(problem) ? 2 * problem->n : problem->n;
 }
 
+static inline int64_t mx_y_columns(const mxjit_problem *problem) {
+    return problem->top_k ? problem->k : problem->n;
+}
+
 /* The rows of x that a product takes for each unit of M. */
 int64_t mx_rows_per_m(const mxjit_problem *problem);
 

@@ -39,6 +39,38 @@ mxjit_status mx_operand_matrix(const char *name, mx_matrix matrix, mx_operand *o
     return check_placement(operand, matrix.element_bytes);
 }
 
+mxjit_status mx_operand_batch(const char *name, mx_batch batch, mx_operand *operand,
+                              mx_strides *strides) {
+    mx_matrix one = batch.matrix;
+    MX_TRY(mx_operand_matrix(name, one, operand));
+    *strides = (mx_strides){operand->stride, operand->stride};
+    if (batch.count == 1)
+        return MXJIT_OK;
+
+    /* The first row of every matrix. */
+    mx_matrix firsts = {one.data, batch.count, one.columns, batch.stride, one.element_bytes};
+    if (batch.stride == 0 &&
+        __builtin_mul_overflow(one.rows, one.stride ? one.stride : one.columns, &firsts.stride))
+        firsts.stride = INT64_MAX;
+    mx_operand across;
+    MX_TRY(mx_operand_matrix(name, firsts, &across));
+    strides->matrices = across.stride;
+
+    bool interleaved = across.stride < operand->stride || one.rows == 1;
+    mx_operand inner = interleaved ? across : *operand;
+    mx_operand outer = interleaved ? *operand : across;
+    outer.row_bytes += (inner.rows - 1) * inner.stride;
+    if (outer.rows > 1 && outer.stride < outer.row_bytes)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the matrices of %s overlap, with %" PRId64 " bytes from row to row and "
+                       "%" PRId64 " from one to the next",
+                       name, strides->rows, strides->matrices);
+    if (outer.stride % inner.rows == 0 && outer.stride / inner.rows == inner.stride)
+        inner.rows *= outer.rows;
+    *operand = inner;
+    return check_placement(&outer, one.element_bytes);
+}
+
 mxjit_status mx_operand_vector(const char *name, const void *data, int64_t elements,
                                int element_bytes, mx_operand *operand) {
     *operand = (mx_operand){.name = name};

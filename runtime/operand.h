@@ -31,6 +31,24 @@ typedef struct {
 /* Each of these checks what the caller gave, and describes it. A lone row gets a dense stride. */
 mxjit_status mx_operand_matrix(const char *name, mx_matrix matrix, mx_operand *operand);
 
+/* Matrices `stride` elements apart, which may interleave but not overlap. 0 means one after
+ * another. */
+typedef struct {
+    mx_matrix matrix;
+    int64_t count;
+    int64_t stride;
+} mx_batch;
+
+/* In bytes. */
+typedef struct {
+    int64_t rows;
+    int64_t matrices;
+} mx_strides;
+
+/* Where a batch's rows are unevenly spaced, the operand has only the first run of them. */
+mxjit_status mx_operand_batch(const char *name, mx_batch batch, mx_operand *operand,
+                              mx_strides *strides);
+
 /* A vector of no elements is one that the problem lacks, and so must be NULL. */
 mxjit_status mx_operand_vector(const char *name, const void *data, int64_t elements,
                                int element_bytes, mx_operand *operand);

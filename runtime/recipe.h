@@ -29,6 +29,28 @@ typedef enum {
     MX_IN_X_SCALES = 15,
     MX_IN_X_SCALES_STRIDE = 16,
     MX_IN_X_GLOBAL_SCALE = 17,
+    MX_IN_X_GROUP_STRIDE = 18,
+    MX_IN_Y_GROUP_STRIDE = 19,
+    MX_IN_CODES_GROUP_STRIDE = 20,
+    MX_IN_SCALES_GROUP_STRIDE = 21,
+    MX_IN_Y_SCALE = 22,
+    MX_IN_COUNTS = 23,
+    MX_IN_TOPK_IDS = 24,
+    MX_IN_TOPK_WEIGHTS = 25,
+    MX_IN_EXPERT_MAP = 26,
+    MX_IN_EXPERT_MAP_COUNT = 27,
+    MX_IN_W2_CODES = 28,
+    MX_IN_W2_SCALES = 29,
+    MX_IN_W2_GLOBAL_SCALE = 30,
+    MX_IN_W2_BIAS = 31,
+    MX_IN_W2_X_GLOBAL_SCALE = 32,
+    /* No call supplies these: ops bind them. */
+    MX_IN_TILE_LIST = 33,
+    MX_IN_TILE_TOKENS = 34,
+    MX_IN_W2_TILE_LIST = 35,
+    MX_IN_W2_TILE_TOKENS = 36,
+    MX_IN_SORTED_PAIRS = 37, /* for each sorted row, its index into the top-k ids */
+    MX_IN_PAIR_ROWS = 38,    /* and back, or -1 */
     MX_INPUT_COUNT,
 } mx_input;
 

@@ -1,20 +1,39 @@
 /* mxjit_repack: checks its arguments and turns them into a recipe's inputs. */
+#include "runtime/groups.h"
 #include "runtime/launch.h"
 #include "runtime/operand.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-enum { CODES, SCALES, PACKED, OPERAND_COUNT };
+enum { CODES, SCALES, W2_CODES, W2_SCALES, PACKED, OPERAND_COUNT };
+
+static int64_t code_bytes(const mxjit_problem *problem, int64_t elements) {
+    return elements * mxjit_type_bits(problem->weights) / 8;
+}
+
+static mxjit_status read_w2(const mxjit_problem *problem, const mxjit_repack_args *args,
+                            mx_operand *operands) {
+    int64_t elements = problem->top_k ? problem->groups * problem->k * problem->n : 0;
+    MX_TRY(mx_operand_vector("w2_codes", args->w2_codes, code_bytes(problem, elements), 1,
+                             &operands[W2_CODES]));
+    return mx_operand_vector("w2_scales", args->w2_scales, elements / problem->block, 1,
+                             &operands[W2_SCALES]);
+}
 
 static mxjit_status read_operands(const mxjit_plan *plan, const mxjit_repack_args *args,
-                                  mx_operand *operands) {
+                                  mx_strides strides[]) {
     const mxjit_problem *problem = &plan->problem;
-    int64_t code_bytes = problem->k * mxjit_type_bits(problem->weights) / 8;
-    int64_t scale_bytes = problem->k / problem->block;
-    mx_matrix codes = {args->codes, problem->n, code_bytes, args->codes_stride, 1};
-    mx_matrix scales = {args->scales, problem->n, scale_bytes, args->scales_stride, 1};
-    MX_TRY(mx_operand_matrix("codes", codes, &operands[CODES]));
-    MX_TRY(mx_operand_matrix("scales", scales, &operands[SCALES]));
+    int64_t rows = mx_weight_rows(problem);
+    mx_batch codes = {{args->codes, rows, code_bytes(problem, problem->k), args->codes_stride, 1},
+                      problem->groups,
+                      args->codes_group_stride};
+    mx_batch scales = {{args->scales, rows, problem->k / problem->block, args->scales_stride, 1},
+                       problem->groups,
+                       args->scales_group_stride};
+    mx_operand operands[OPERAND_COUNT];
+    MX_TRY(mx_operand_batch("codes", codes, &operands[CODES], &strides[CODES]));
+    MX_TRY(mx_operand_batch("scales", scales, &operands[SCALES], &strides[SCALES]));
+    MX_TRY(read_w2(problem, args, operands));
     MX_TRY(mx_operand_buffer("packed", args->packed, args->packed_bytes,
                              plan->program->packed_bytes, &operands[PACKED]));
     return mx_operand_check_apart(&operands[PACKED], operands, PACKED);
@@ -26,15 +45,19 @@ mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,
     MX_TRY(mx_check_given("the place for the weights", weights));
     mxjit_repack_args ours;
     MX_TRY(MX_SIZED_READ(mxjit_repack_args, args, &ours));
-    mx_operand operands[OPERAND_COUNT];
-    MX_TRY(read_operands(plan, &ours, operands));
+    mx_strides strides[SCALES + 1];
+    MX_TRY(read_operands(plan, &ours, strides));
     mx_call call = {
         .stream = ours.stream,
         .may_overlap = true,
         .inputs[MX_IN_CODES] = (intptr_t)ours.codes,
-        .inputs[MX_IN_CODES_STRIDE] = operands[CODES].stride,
+        .inputs[MX_IN_CODES_STRIDE] = strides[CODES].rows,
+        .inputs[MX_IN_CODES_GROUP_STRIDE] = strides[CODES].matrices,
         .inputs[MX_IN_SCALES] = (intptr_t)ours.scales,
-        .inputs[MX_IN_SCALES_STRIDE] = operands[SCALES].stride,
+        .inputs[MX_IN_SCALES_STRIDE] = strides[SCALES].rows,
+        .inputs[MX_IN_SCALES_GROUP_STRIDE] = strides[SCALES].matrices,
+        .inputs[MX_IN_W2_CODES] = (intptr_t)ours.w2_codes,
+        .inputs[MX_IN_W2_SCALES] = (intptr_t)ours.w2_scales,
         .inputs[MX_IN_PACKED] = (intptr_t)ours.packed,
     };
     mx_launches launches;

@@ -22,6 +22,10 @@ value argument(const context *c, mx_input input, ir_type type) {
     return parameter(launch_input(c->ir, input), type);
 }
 
+value on_device(value number) {
+    return number.node ? number : parameter(number, IR_I32);
+}
+
 ir_type float_type(mxjit_type type) {
     switch (type) {
     case MXJIT_BF16: return IR_BF16;

@@ -23,6 +23,9 @@ context context_open(mx_ir *ir, const mx_blueprint *blueprint);
 /* A pointer or an integer that the call supplies. */
 value argument(const context *c, mx_input input, ir_type type);
 
+/* A 32-bit number where the device can use it, if it is not there already. */
+value on_device(value number);
+
 ir_type float_type(mxjit_type type);
 ir_type pair_type(mxjit_type type);
 

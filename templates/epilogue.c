@@ -1,16 +1,32 @@
 #include "templates/epilogue.h"
 
+#include "runtime/groups.h"
+#include "templates/activation.h"
+
 static int lane_rows(const context *c) {
     return mx_fragment_rows(&c->mma->sums);
 }
 
-static value load_float(const context *c, mx_input array, mxjit_type type, value index) {
+/* From an array that has `count` floats for each expert, or else just `count`. */
+static value load_term(const context *c, const tile *t, mx_input array, mxjit_type type,
+                       int64_t count, value index) {
+    if (mx_traits_of(c->plan->problem.op)->has_experts)
+        index = add(mul(t->x.group, count), index);
     value address = add(argument(c, array, IR_GLOBAL), mul(index, mxjit_type_bits(type) / 8));
     return load(address, float_type(type));
 }
 
+static value load_global_scale(const context *c, const tile *t, value row) {
+    const mxjit_problem *problem = &c->plan->problem;
+    int64_t count = mx_global_scale_count(problem);
+    bool by_column = problem->global_scale == MXJIT_GLOBAL_SCALE_COLUMN;
+    value index = by_column ? stored_row(c, row) : rem(row, count);
+    return load_term(c, t, MX_IN_GLOBAL_SCALE, MXJIT_F32, count, index);
+}
+
 strip_terms epilogue_load(const context *c, const tile *t, value strip) {
     const mxjit_problem *problem = &c->plan->problem;
+    int64_t rows = mx_weight_rows(problem);
     value lane_row = mx_fragment_row(&c->mma->sums, c->lane);
     strip_terms terms = {0};
     terms.first_row = add(mul(add(t->first_strip, strip), c->mma->rows), lane_row);
@@ -19,14 +35,14 @@ strip_terms epilogue_load(const context *c, const tile *t, value strip) {
     load_many(add(add(t->packed, c->packing->factors_offset), mul(packed_row, 4)), IR_F32,
               lane_rows(c), terms.factor);
     for (int i = 0; i < lane_rows(c); i++) {
-        value row = least(add(terms.first_row, i), problem->n - 1);
-        bool by_column = problem->global_scale == MXJIT_GLOBAL_SCALE_COLUMN;
+        value row = least(add(terms.first_row, i), rows - 1);
         if (problem->global_scale)
-            terms.global_scale[i] =
-                load_float(c, MX_IN_GLOBAL_SCALE, MXJIT_F32, by_column ? row : VALUE(0));
+            terms.global_scale[i] = load_global_scale(c, t, row);
         if (problem->bias)
-            terms.bias[i] = load_float(c, MX_IN_BIAS, problem->bias, row);
+            terms.bias[i] = load_term(c, t, MX_IN_BIAS, problem->bias, rows, stored_row(c, row));
     }
+    if (problem->flags & MXJIT_PROBLEM_Y_SCALE)
+        terms.y_scale = load_term(c, t, MX_IN_Y_SCALE, MXJIT_F32, 1, VALUE(0));
     return terms;
 }
 
@@ -47,10 +63,16 @@ static value finish(const context *c, const strip_terms *terms, int row, value s
     return problem->bias ? fmadd(sum, factor, convert(terms->bias[row], IR_F32)) : mul(sum, factor);
 }
 
+/* With a gate, two rows make one column of y. */
+static int column_rows(const context *c) {
+    return mx_is_gated(&c->plan->problem) ? 2 : 1;
+}
+
 /* Neighbouring columns of y go out together wherever they are known to be aligned. */
 static int store_width(const context *c) {
     const mxjit_problem *problem = &c->plan->problem;
-    return problem->n % 2 == 0 && !(problem->flags & MXJIT_PROBLEM_UNALIGNED) ? 2 : 1;
+    bool is_aligned = problem->n % 2 == 0 && !(problem->flags & MXJIT_PROBLEM_UNALIGNED);
+    return is_aligned && lane_rows(c) >= 2 * column_rows(c) ? 2 : 1;
 }
 
 static void store_columns(const context *c, value address, const value results[]) {
@@ -73,6 +95,17 @@ static int element_at(const mx_fragment *fragment, int row, int column) {
     }
 }
 
+/* One element of y, from the fragment that holds its sums. */
+static value finish_column(const context *c, const strip_terms *terms, const value sums[],
+                           int first_row, int token) {
+    value rows[2];
+    for (int i = 0; i < column_rows(c); i++)
+        rows[i] =
+            finish(c, terms, first_row + i, sums[element_at(&c->mma->sums, first_row + i, token)]);
+    value result = activate(c, rows);
+    return terms->y_scale.ir ? mul(result, quot(1, terms->y_scale)) : result;
+}
+
 void epilogue_store(const context *c, const tile *t, const strip_terms *terms, value first_token,
                     int groups, const value sums[]) {
     const mx_fragment *fragment = &c->mma->sums;
@@ -81,19 +114,18 @@ void epilogue_store(const context *c, const tile *t, const strip_terms *terms, v
     value token = add(first_token, mx_fragment_column(fragment, c->lane));
     value stride = argument(c, MX_IN_Y_STRIDE, IR_I64);
 
-    for (int row = 0; row < lane_rows(c); row += store_width(c)) {
-        value column = add(terms->first_row, row);
-        value exists = within(column, c->plan->problem.n, c->config->tile_n);
-        value tokens_left = pick(exists, sub(most(t->tokens, token), token), 0);
+    for (int row = 0; row < lane_rows(c); row += store_width(c) * column_rows(c)) {
+        value column = quot(add(terms->first_row, row), column_rows(c));
+        value exists = within(column, c->plan->problem.n, c->config->tile_n / column_rows(c));
+        value tokens_left = pick(exists, sub(most(t->x.tokens, token), token), 0);
         value group_address = add(tile_y_row(c, t, token), mul(column, element_bytes));
         for (int group = 0; group < groups; group++) {
             value address = group_address;
             for (int i = 0; i < lane_tokens; i++) {
                 value results[2];
-                for (int j = 0; j < store_width(c); j++) {
-                    int element = group * fragment->elements + element_at(fragment, row + j, i);
-                    results[j] = finish(c, terms, row + j, sums[element]);
-                }
+                for (int j = 0; j < store_width(c); j++)
+                    results[j] = finish_column(c, terms, &sums[group * fragment->elements],
+                                               row + j * column_rows(c), i);
                 IF (lt(group * c->mma->tokens + i, tokens_left))
                     store_columns(c, address, results);
                 address = add(address, stride);

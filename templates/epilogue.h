@@ -12,6 +12,7 @@ typedef struct {
     value factor[MAX_LANE_ROWS];
     value global_scale[MAX_LANE_ROWS];
     value bias[MAX_LANE_ROWS];
+    value y_scale;
 } strip_terms;
 
 /* `strip` counts from the tile's first. Load early: nothing waits for these until they are used. */

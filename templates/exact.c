@@ -58,7 +58,8 @@ static void compute_fragment(const context *c, const tile *t, value strip, value
                              value results[]) {
     const mx_packing *p = c->packing;
     strip_address weights = strip_locate(c, t->packed, p->chunks, tile_strip(c, t, strip));
-    value token = least(add(first_token, mx_fragment_row(&c->mma->x, c->lane)), sub(t->tokens, 1));
+    value token =
+        least(add(first_token, mx_fragment_row(&c->mma->x, c->lane)), sub(t->x.tokens, 1));
     value x_row = tile_x_row(c, t, token);
     variable sums[MX_MAX_FRAGMENT];
     for (int i = 0; i < c->mma->sums.elements; i++)
@@ -76,7 +77,7 @@ void exact_fragments(const context *c, const tile *t, value begin, value end, in
         value strip = quot(fragment, c->plan->token_groups);
         value first_token = mul(rem(fragment, c->plan->token_groups), c->mma->tokens);
         strip_terms terms = epilogue_load(c, t, strip);
-        IF (band(strip_is_wide(c, &terms), lt(first_token, t->tokens))) {
+        IF (band(strip_is_wide(c, &terms), lt(first_token, t->x.tokens))) {
             value sums[MX_MAX_FRAGMENT];
             compute_fragment(c, t, strip, first_token, sums);
             epilogue_store(c, t, &terms, first_token, 1, sums);

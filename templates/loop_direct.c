@@ -204,8 +204,8 @@ static void compute_tile(const context *c, const tile *t) {
 
 void mx_emit_direct_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
-    walker walk = walker_open(&c);
     begin_overlapped(&c);
+    walker walk = walker_open(&c);
     tile_cursor tiles = walker_start(&walk);
     WHILE (ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);

@@ -88,7 +88,6 @@ static value x_chunk_of(const context *c, value step, int index) {
 static void produce_weights(const walker *walk) {
     const context *c = walk->c;
     int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
-    value read_once = eq(walk->token_tiles, 1);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
@@ -100,7 +99,7 @@ static void produce_weights(const walker *walk) {
             for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
                 value from = add(tile_panel_address(c, &t, VALUE(panel)), offset);
                 nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
-                             read_once);
+                             t.x.is_alone);
             }
         }
     }
@@ -283,7 +282,6 @@ static void consume(const walker *walk, const x_loader *loader) {
 
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
-    walker walk = walker_open(&c);
     x_loader loader = x_loader_open(&c);
 
     IF (eq(c.thread, 0)) {
@@ -296,6 +294,7 @@ void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     }
     c.isa->sync_block(ir);
     begin_overlapped(&c);
+    walker walk = walker_open(&c);
 
     ir_scope role = ir_if(lt(c.warp, c.config->warps));
     consume(&walk, &loader);

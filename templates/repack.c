@@ -1,7 +1,9 @@
 /* The repack: from codes and scales as users store them to the layout of compiler/packing.h.
  *
  * A block takes one strip and reads it twice: first to survey each row's scales, then to write. */
+#include "runtime/groups.h"
 #include "templates/decoder.h"
+#include "templates/placement.h"
 #include "templates/templates.h"
 
 enum { WARPS = 8 };
@@ -27,6 +29,15 @@ static value own_row(const context *c, int index) {
     return add(mx_fragment_row(&c->mma->weights, c->lane), index);
 }
 
+static value own_strip(const context *c) {
+    return rem(c->block, c->packing->strips);
+}
+
+/* Where the matrix starts that this block's strip belongs to. */
+static value own_matrix(const context *c, mx_input first, value stride) {
+    return row_address(argument(c, first, IR_GLOBAL), quot(c->block, c->packing->strips), stride);
+}
+
 /* Two neighbouring codes, one in each half. */
 static value read_pair(const context *c, value row_codes, value k) {
     const mx_packing *p = c->packing;
@@ -43,11 +54,11 @@ static value read_pair(const context *c, value row_codes, value k) {
 static source read_source(const context *c, value chunk_index) {
     const mx_packing *p = c->packing;
     const mxjit_problem *problem = &c->plan->problem;
-    value codes = argument(c, MX_IN_CODES, IR_GLOBAL);
+    value codes = own_matrix(c, MX_IN_CODES, argument(c, MX_IN_CODES_GROUP_STRIDE, IR_I64));
     value codes_stride = argument(c, MX_IN_CODES_STRIDE, IR_I64);
-    value scales = argument(c, MX_IN_SCALES, IR_GLOBAL);
+    value scales = own_matrix(c, MX_IN_SCALES, argument(c, MX_IN_SCALES_GROUP_STRIDE, IR_I64));
     value scales_stride = argument(c, MX_IN_SCALES_STRIDE, IR_I64);
-    value first_row = add(mul(c->block, c->mma->rows), own_row(c, 0));
+    value first_row = add(mul(own_strip(c), c->mma->rows), own_row(c, 0));
     value first_k =
         add(mul(chunk_index, c->packing->chunk_k), mx_fragment_column(&c->mma->weights, c->lane));
 
@@ -56,9 +67,9 @@ static source read_source(const context *c, value chunk_index) {
         mx_coordinate offset = mx_pair_offset(p, i);
         value row = add(first_row, offset.row);
         value k = add(first_k, offset.column);
-        value is_real = band(within(row, problem->n, MX_PANEL_ROWS),
+        value is_real = band(within(row, mx_weight_rows(problem), MX_PANEL_ROWS),
                              within(k, problem->k, c->packing->chunk_k));
-        row = pick(is_real, row, 0);
+        row = stored_row(c, pick(is_real, row, 0));
         k = pick(is_real, k, 0);
         read.pairs[i] = pick(is_real, read_pair(c, row_address(codes, row, codes_stride), k), 0);
 
@@ -145,13 +156,13 @@ static void write_factor(const context *c, value packed, value row, value is_wid
     factor = pick(is_wide, reinterpret(ir_constant(c->ir, IR_F32, 1), IR_I32), factor);
     factor = pick(ne(load(finding_address(c, HAS_NAN, row), IR_I32), 0), 0x7FC00000, factor);
     factor = bor(factor, pick(is_wide, 0x80000000, 0));
-    value index = add(mul(c->block, c->mma->rows), row);
+    value index = add(mul(own_strip(c), c->mma->rows), row);
     store(add(add(packed, c->packing->factors_offset), mul(index, 4)), factor);
 }
 
 static void write_chunks(const context *c, value packed, value is_wide) {
     const mx_packing *p = c->packing;
-    strip_address strip = strip_locate(c, packed, p->chunks, c->block);
+    strip_address strip = strip_locate(c, packed, p->chunks, own_strip(c));
     value shifts[MX_MAX_FRAGMENT];
     for (int row = 0; row < p->lane_rows; row++)
         shifts[row] = row_shift(c, own_row(c, row));
@@ -183,7 +194,7 @@ static void write_chunks(const context *c, value packed, value is_wide) {
 void mx_emit_repack(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     int words = FINDINGS * c.mma->rows + 1;
-    value packed = argument(&c, MX_IN_PACKED, IR_GLOBAL);
+    value packed = own_matrix(&c, MX_IN_PACKED, ir_literal(c.packing->group_bytes));
     value has_a_row = lt(c.thread, c.mma->rows);
 
     value initial = pick(has_a_row, -1, 0); /* only the lowest levels start high */
@@ -202,8 +213,9 @@ void mx_emit_repack(mx_ir *ir, const mx_blueprint *blueprint) {
         write_factor(&c, packed, c.thread, is_wide);
     write_chunks(&c, packed, is_wide);
 
-    set_launch(ir, &(ir_launch){.blocks = ir_literal(c.packing->strips),
-                                .threads = WARPS * c.isa->lanes,
-                                .shared_bytes = 4 * words,
-                                .occupancy = 2});
+    set_launch(ir, &(ir_launch){
+                       .blocks = ir_literal((int64_t)c.packing->strips * blueprint->problem.groups),
+                       .threads = WARPS * c.isa->lanes,
+                       .shared_bytes = 4 * words,
+                       .occupancy = 2});
 }

@@ -10,5 +10,9 @@ mx_template mx_emit_repack;
 mx_template mx_emit_direct_loop;
 mx_template mx_emit_specialized_loop;
 mx_template mx_emit_pipelined_loop;
+mx_template mx_emit_tile_list;
+mx_template mx_emit_sort;
+mx_template mx_emit_staging;
+mx_template mx_emit_combine;
 
 #endif

@@ -1,9 +1,10 @@
 #include "templates/walker.h"
 
 #include "runtime/arithmetic.h"
+#include "runtime/groups.h"
 
 static int row_tiles(const context *c) {
-    return (int)mx_ceil_div(c->plan->problem.n, c->config->tile_n);
+    return (int)mx_ceil_div(mx_weight_rows(&c->plan->problem), c->config->tile_n);
 }
 
 static bool shares_tiles(const context *c) {
@@ -14,36 +15,51 @@ static bool is_persistent(const context *c) {
     return c->config->blocks > 0;
 }
 
+/* Whether only the device knows how many tiles there are. A block may then have none. */
+static bool is_listed(const context *c) {
+    return mx_traits_of(c->plan->problem.op)->has_experts;
+}
+
+/* Cuts the last wave into runs, where that pays. Returns how many there are. The operands are host
+ * values or device values, and so are the results. */
+static value share_last_wave(walker *walk, value tiles, value blocks, value *whole_tiles) {
+    const mx_config *config = walk->c->config;
+    int steps = walk->c->plan->steps;
+    value last_wave = rem(tiles, blocks);
+    value run_steps =
+        most(ceil_div(mul(last_wave, steps), blocks), mx_ceil_div(steps, config->split_k));
+    value pays = lt(config->split_gain, mul(sub(steps, run_steps), config->tile_k));
+    value shared_tiles = pick(pays, last_wave, 0);
+    value shared_steps = mul(shared_tiles, steps);
+    *whole_tiles = sub(tiles, shared_tiles);
+
+    value all_steps = on_device(shared_steps);
+    walk->run_steps = on_device(run_steps);
+    walk->run_begin = least(mul(walk->c->block, walk->run_steps), all_steps);
+    walk->run_end = least(add(walk->run_begin, walk->run_steps), all_steps);
+    return ceil_div(shared_steps, run_steps);
+}
+
 walker walker_open(const context *c) {
     const mx_config *config = c->config;
-    int steps = c->plan->steps;
-    value token_tiles = ceil_div(launch_input(c->ir, MX_IN_M), config->tile_m);
-    walker walk = {.c = c};
-    walk.token_tiles = parameter(token_tiles, IR_I32);
-    walk.all_tiles = mul(token_tiles, row_tiles(c));
+    value token_tiles = placement_of(c)->count_tiles(c);
+    walker walk = {.c = c, .token_tiles = on_device(token_tiles)};
+    walk.all_tiles = mul(placement_of(c)->most_tiles(c), row_tiles(c));
     walk.most_blocks = is_persistent(c)
                            ? mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), config->blocks)
                            : walk.all_tiles;
 
-    value whole_tiles = walk.all_tiles;
-    value runs = VALUE(0);
-    if (shares_tiles(c)) {
-        value last_wave = rem(walk.all_tiles, walk.most_blocks);
-        value run_steps = most(ceil_div(mul(last_wave, steps), walk.most_blocks),
-                               mx_ceil_div(steps, config->split_k));
-        value pays = lt(config->split_gain, mul(sub(steps, run_steps), config->tile_k));
-        value shared_tiles = pick(pays, last_wave, 0);
-        value shared_steps = mul(shared_tiles, steps);
-        whole_tiles = sub(whole_tiles, shared_tiles);
-        runs = ceil_div(shared_steps, run_steps);
-
-        value all_steps = parameter(shared_steps, IR_I32);
-        walk.run_steps = parameter(run_steps, IR_I32);
-        walk.run_begin = least(mul(c->block, walk.run_steps), all_steps);
-        walk.run_end = least(add(walk.run_begin, walk.run_steps), all_steps);
+    value tiles = mul(token_tiles, row_tiles(c));
+    if (is_listed(c)) {
+        if (shares_tiles(c))
+            share_last_wave(&walk, tiles, on_device(walk.most_blocks), &tiles);
+        walk.blocks = least(mul(walk.all_tiles, config->split_k), walk.most_blocks);
+    } else {
+        value runs =
+            shares_tiles(c) ? share_last_wave(&walk, tiles, walk.most_blocks, &tiles) : VALUE(0);
+        walk.blocks = most(least(tiles, walk.most_blocks), runs);
     }
-    walk.whole_tiles = parameter(whole_tiles, IR_I32);
-    walk.blocks = most(least(whole_tiles, walk.most_blocks), runs);
+    walk.whole_tiles = on_device(tiles);
     /* Where there is room for the successor's blocks, idle ones fill the gaps in the grid. Or the
      * successor would put two of its own on one unit, and run at half speed. */
     if (is_persistent(c) && config->occupancy > config->blocks)
@@ -53,7 +69,8 @@ walker walker_open(const context *c) {
 
 tile_cursor walker_start(const walker *walk) {
     tile_cursor cursor = {.walk = walk, .next_whole = declare(walk->c->block)};
-    cursor.is_fresh = declare(ir_constant(walk->c->ir, IR_BOOL, true));
+    cursor.is_fresh = declare(is_listed(walk->c) ? lt(walk->c->block, walk->whole_tiles)
+                                                 : ir_constant(walk->c->ir, IR_BOOL, true));
     if (shares_tiles(walk->c))
         cursor.next_shared_step = declare(walk->run_begin);
     return cursor;
@@ -81,10 +98,10 @@ static void place_tile(const walker *walk, value index, tile *t) {
     value across = quot(in_group, height);
     value down = add(group_top, sub(in_group, mul(across, height)));
 
-    t->first_token = mul(down, c->config->tile_m);
-    t->tokens = least(sub(argument(c, MX_IN_M, IR_I32), t->first_token), c->config->tile_m);
+    t->x = placement_of(c)->find_tile(c, down);
     t->first_strip = mul(across, c->plan->tile_strips);
-    t->packed = argument(c, MX_IN_PACKED, IR_GLOBAL);
+    t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), t->x.group,
+                            ir_literal(c->packing->group_bytes));
 }
 
 tile next_tile(const tile_cursor *cursor) {
@@ -119,19 +136,12 @@ void launch_over_tiles(const walker *walk, value workspace_bytes) {
                                          .overlaps = plan->target->overlaps_launches});
 }
 
-static value token_row(const context *c, const tile *t, value token, mx_input base,
-                       mx_input stride) {
-    value first = argument(c, base, IR_GLOBAL);
-    value bytes = argument(c, stride, IR_I64);
-    return row_address(first, add(t->first_token, token), bytes);
-}
-
 value tile_x_row(const context *c, const tile *t, value token) {
-    return token_row(c, t, token, MX_IN_X, MX_IN_X_STRIDE);
+    return placement_of(c)->x_row(c, &t->x, token);
 }
 
 value tile_y_row(const context *c, const tile *t, value token) {
-    return token_row(c, t, token, MX_IN_Y, MX_IN_Y_STRIDE);
+    return placement_of(c)->y_row(c, &t->x, token);
 }
 
 value tile_strip(const context *c, const tile *t, value strip) {

@@ -6,11 +6,10 @@
 #ifndef MX_WALKER_H
 #define MX_WALKER_H
 
-#include "templates/context.h"
+#include "templates/placement.h"
 
 typedef struct {
-    value first_token;
-    value tokens; /* those that exist, at most tile_m */
+    token_tile x;
     value first_strip;
     value first_step;
     value end_step;
@@ -28,7 +27,7 @@ typedef struct {
     value run_end;
     /* Host values. */
     value blocks;
-    value all_tiles;
+    value all_tiles; /* at most */
     value most_blocks;
 } walker;
 
@@ -40,6 +39,7 @@ typedef struct {
     variable next_shared_step;
 } tile_cursor;
 
+/* After begin_overlapped, since it may read a list of tiles. */
 walker walker_open(const context *c);
 tile_cursor walker_start(const walker *walk);
 value has_next_tile(const tile_cursor *cursor);

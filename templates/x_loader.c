@@ -1,6 +1,7 @@
 #include "templates/x_loader.h"
 
 #include "compiler/nvidia.h"
+#include "runtime/groups.h"
 
 enum { ROW_PIECES = MX_X_ROW_BYTES / MX_PIECE_BYTES };
 
@@ -25,8 +26,8 @@ static piece piece_of(const context *c, const tile *t, value chunk_index, value 
     value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
     value in_k = within(row_byte, c->plan->problem.k * element_bytes(c),
                         (int64_t)c->config->tile_k * element_bytes(c));
-    value is_real = band(lt(token, t->tokens), in_k);
-    value from = add(tile_x_row(c, t, least(token, sub(t->tokens, 1))), pick(in_k, row_byte, 0));
+    value is_real = band(lt(token, t->x.tokens), in_k);
+    value from = add(tile_x_row(c, t, least(token, sub(t->x.tokens, 1))), pick(in_k, row_byte, 0));
     return (piece){.to = add(to, x_offset(c, token, k_byte)),
                    .from = from,
                    .is_real = is_real,
@@ -95,6 +96,10 @@ static void fill_by_threads(const x_loader *loader, const tile *t, const value c
         nv_barrier_arrive(barrier);
 }
 
+static int x_rank(const context *c) {
+    return mx_traits_of(c->plan->problem.op)->is_batched ? 3 : 2;
+}
+
 static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk_indices[],
                         value stage, value barrier, value member) {
     (void)member;
@@ -104,7 +109,8 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
         for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
             value k = add(mul(chunk_indices[i], c->packing->chunk_k), k_byte / element_bytes(c));
             value to = add(stage, i * c->plan->x_chunk_bytes + k_byte * c->config->tile_m);
-            nv_tensor_copy(to, loader->map, 2, (value[]){k, t->first_token}, barrier);
+            nv_tensor_copy(to, loader->map, x_rank(c), (value[]){k, t->x.first_token, t->x.group},
+                           barrier);
         }
     }
 }
@@ -117,13 +123,18 @@ x_loader x_loader_open(const context *c) {
                           .fill = fill_by_threads};
 
     ir_tensor x = {
-        .rank = 2, .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
+        .rank = x_rank(c), .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
     x.address = launch_input(c->ir, MX_IN_X);
     x.extent[0] = ir_literal(c->plan->problem.k);
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
     x.box[0] = c->config->swizzle / element_bytes(c);
     x.box[1] = c->config->tile_m;
+    if (x.rank == 3) {
+        x.extent[2] = ir_literal(c->plan->problem.groups);
+        x.stride[2] = launch_input(c->ir, MX_IN_X_GROUP_STRIDE);
+        x.box[2] = 1;
+    }
     value map = tensor_parameter(c->ir, &x);
     IF (eq(c->thread, 0))
         nv_tensor_map_prefetch(map);

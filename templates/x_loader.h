@@ -1,7 +1,7 @@
 /* Bringing x into shared memory, a chunk of a tile's tokens at a time.
  *
  * There it is K-major in boxes `swizzle` bytes wide, with the XOR pattern that TMA writes and that
- * wgmma reads. Whatever lies past M or K is zero. */
+ * wgmma reads. Whatever lies past K is zero; past a tile's tokens it may be anything. */
 #ifndef MX_X_LOADER_H
 #define MX_X_LOADER_H
 

@@ -38,7 +38,7 @@ typedef struct mxjit_moe_args {
     mxjit_weights weights; /* w13 and w2 */
     mxjit_expert_terms w13;
     mxjit_expert_terms w2;
-    void *y; /* [M, K] */
+    void *y; /* [M, K]; its rows are aligned as those of x */
     int64_t y_stride;
     void *workspace;
     size_t workspace_bytes;

@@ -29,12 +29,12 @@ static mx_recipe *add_kernel(mx_program *program, const char *name, int tensor_m
     (void)snprintf(kernel->schedule, sizeof kernel->schedule, "{%s = true}", name);
     mock_cubin *cubin = malloc(sizeof *cubin);
     ck_assert_ptr_nonnull(cubin);
-    *cubin = (mock_cubin){(uint8_t)tensor_maps, MX_INPUT_COUNT};
+    *cubin = (mock_cubin){(uint8_t)tensor_maps, MX_MAX_PARAMETERS};
     kernel->binary = (mx_bytes){cubin, sizeof *cubin};
 
     mx_recipe *recipe = &kernel->recipe;
     *recipe = (mx_recipe){.tensor_map_count = tensor_maps, .threads = 128, .overlaps = true};
-    for (int i = 0; i < MX_INPUT_COUNT; i++)
+    for (int i = 0; i < MX_MAX_PARAMETERS; i++)
         recipe->parameters[recipe->parameter_count++] =
             add_term(recipe, (mx_term_rule){.op = MX_TERM_INPUT, .literal = i});
     recipe->blocks = MX_IN_M;

@@ -14,7 +14,7 @@ enum {
     SAMPLE_LAYOUT = 0x5eed,
 };
 
-/* Every kernel's parameters are the inputs, in order, and it has one block for each row.
+/* Every kernel's parameters are the first inputs, and it has one block for each row.
  *
  *     repack          one block
  *     small           M from 1 to 16; 1024 bytes of workspace for each row

@@ -1,0 +1,195 @@
+#include "compiler/group_ops.h"
+
+#include "runtime/acts.h"
+#include "runtime/arithmetic.h"
+#include "runtime/groups.h"
+#include "templates/placement.h"
+
+/* Orders in the making. Each gets the bindings as they stand when it is placed. */
+typedef struct {
+    const mxjit_problem *problem;
+    mx_bindings bindings;
+    mx_orders orders;
+} chain;
+
+static mx_amount fixed(int64_t number) {
+    return (mx_amount){.fixed = number};
+}
+
+static mx_amount for_each_row(const chain *c, int64_t number) {
+    return (mx_amount){.per_m = number * mx_rows_per_m(c->problem)};
+}
+
+static void place(chain *c, mx_order order) {
+    order.bindings = c->bindings;
+    c->orders.orders[c->orders.count++] = order;
+}
+
+/* Every kernel's own workspace lies beyond all the regions, those of later steps too. */
+static mx_orders finish(chain *c) {
+    for (int i = 0; i < c->orders.count; i++)
+        c->orders.orders[i].bindings.reserved = c->bindings.reserved;
+    return c->orders;
+}
+
+static void bind_region(chain *c, mx_input input, mx_amount bytes) {
+    mx_bind(&c->bindings, input, MX_IN_WORKSPACE, mx_reserve(&c->bindings, bytes));
+}
+
+/* Room for the smallest tiles, so that the regions lie alike under every configuration, and
+ * routes can share their kernels. */
+static void bind_tile_list(chain *c, mx_input list) {
+    enum { SMALLEST_TILE = 8 };
+    mx_amount bytes = for_each_row(c, MX_LISTED_TILE_BYTES / SMALLEST_TILE);
+    bytes.fixed = (int64_t)(c->problem->groups + 1) * MX_LISTED_TILE_BYTES;
+    bind_region(c, list, bytes);
+}
+
+/* Dense rows in the workspace become y. */
+static void write_to_workspace(chain *c, mxjit_type type, int64_t width) {
+    int64_t row_bytes = width * mxjit_type_bits(type) / 8;
+    bind_region(c, MX_IN_Y, for_each_row(c, row_bytes));
+    mx_bind_number(&c->bindings, MX_IN_Y_STRIDE, fixed(row_bytes));
+    mx_bind_number(&c->bindings, MX_IN_Y_GROUP_STRIDE, (mx_amount){.per_m = row_bytes});
+}
+
+/* What the last step wrote becomes x, and y is the caller's again. */
+static void read_what_was_written(chain *c) {
+    static const mx_input x[] = {MX_IN_X, MX_IN_X_STRIDE, MX_IN_X_GROUP_STRIDE};
+    static const mx_input y[] = {MX_IN_Y, MX_IN_Y_STRIDE, MX_IN_Y_GROUP_STRIDE};
+    for (int i = 0; i < MX_COUNT(x); i++) {
+        c->bindings.inputs[x[i]] = c->bindings.inputs[y[i]];
+        c->bindings.inputs[y[i]] = (mx_binding){0};
+    }
+}
+
+static void stage(chain *c, const mxjit_problem *product, const mx_config *config) {
+    mxjit_problem staging = *product;
+    staging.y = mx_compute_type(product);
+    write_to_workspace(c, staging.y, staging.k);
+    mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(config->tile_m));
+    place(c, (mx_order){.role = "stage", .emit = mx_emit_staging, .problem = staging});
+    c->bindings.inputs[MX_IN_TILE_TOKENS] = (mx_binding){0};
+    read_what_was_written(c);
+}
+
+/* Which expert's weights a block needs is known only once the routing is. */
+static void wait_before_anything(chain *c) {
+    mx_bind_number(&c->bindings, MX_IN_CONSTANT_WEIGHTS, fixed(0));
+}
+
+static void list_tiles(chain *c, const mx_config *config) {
+    wait_before_anything(c);
+    bind_tile_list(c, MX_IN_TILE_LIST);
+    mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(config->tile_m));
+    place(c, (mx_order){.role = "list", .emit = mx_emit_tile_list, .problem = *c->problem});
+}
+
+mx_orders mx_grouped_route(const mx_device_facts *device, const mxjit_problem *problem,
+                           const mx_config configs[]) {
+    (void)device;
+    const mx_op_traits *op = mx_traits_of(problem->op);
+    chain c = {.problem = problem};
+    if (op->has_experts)
+        list_tiles(&c, configs);
+    if (problem->acts)
+        stage(&c, problem, configs);
+    c.orders.main = c.orders.count;
+    place(&c, mx_order_product(op->name, problem, configs));
+    return finish(&c);
+}
+
+/* ---- The MoE layer -------------------------------------------------------------------------- */
+
+/* A product of the layer, once its rows stand sorted in the workspace. */
+static mxjit_problem on_sorted_rows(mxjit_problem product) {
+    product.op = MXJIT_GROUPED;
+    product.top_k = 0;
+    product.flags &= ~(uint32_t)(MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_UNALIGNED);
+    return product;
+}
+
+static void turn_to_w2(chain *c, const mx_device_facts *device) {
+    static const mx_input pairs[][2] = {
+        {MX_IN_CODES, MX_IN_W2_CODES},
+        {MX_IN_SCALES, MX_IN_W2_SCALES},
+        {MX_IN_GLOBAL_SCALE, MX_IN_W2_GLOBAL_SCALE},
+        {MX_IN_BIAS, MX_IN_W2_BIAS},
+        {MX_IN_X_GLOBAL_SCALE, MX_IN_W2_X_GLOBAL_SCALE},
+    };
+    for (int i = 0; i < MX_COUNT(pairs); i++)
+        mx_bind(&c->bindings, pairs[i][0], pairs[i][1], fixed(0));
+    c->bindings.inputs[MX_IN_TILE_LIST] = c->bindings.inputs[MX_IN_W2_TILE_LIST];
+
+    /* If this fails, so will the first product's order, and say why. */
+    mx_blueprint w13;
+    (void)mx_blueprint_start(device, c->problem, &w13);
+    mx_bind(&c->bindings, MX_IN_PACKED, MX_IN_PACKED, fixed(w13.packing.bytes));
+}
+
+mx_orders mx_moe_repack(const mx_device_facts *device, const mxjit_problem *problem) {
+    chain c = {.problem = problem};
+    place(&c, mx_order_repack(problem));
+    turn_to_w2(&c, device);
+    mxjit_problem w2 = mx_product_of(problem, 1);
+    int64_t code_bytes = w2.k * mxjit_type_bits(w2.weights) / 8;
+    int64_t scale_bytes = w2.k / w2.block;
+    mx_bind_number(&c.bindings, MX_IN_CODES_STRIDE, fixed(code_bytes));
+    mx_bind_number(&c.bindings, MX_IN_CODES_GROUP_STRIDE, fixed(code_bytes * w2.n));
+    mx_bind_number(&c.bindings, MX_IN_SCALES_STRIDE, fixed(scale_bytes));
+    mx_bind_number(&c.bindings, MX_IN_SCALES_GROUP_STRIDE, fixed(scale_bytes * w2.n));
+    place(&c, mx_order_repack(&w2));
+    return finish(&c);
+}
+
+static void sort_pairs(chain *c, const mx_config configs[]) {
+    bind_tile_list(c, MX_IN_TILE_LIST);
+    bind_tile_list(c, MX_IN_W2_TILE_LIST);
+    bind_region(c, MX_IN_SORTED_PAIRS, for_each_row(c, 4));
+    bind_region(c, MX_IN_PAIR_ROWS, for_each_row(c, 4));
+    mx_bindings regions = c->bindings;
+    mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(configs[0].tile_m));
+    mx_bind_number(&c->bindings, MX_IN_W2_TILE_TOKENS, fixed(configs[1].tile_m));
+    place(c, (mx_order){.role = "sort", .emit = mx_emit_sort, .problem = *c->problem});
+    c->bindings = regions;
+}
+
+/* Only threads can gather, and only rows that need nothing done to them. */
+static bool gathers_in_product(const mxjit_problem *problem, const mx_config *config) {
+    uint32_t needs_staging = MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_UNALIGNED;
+    return !problem->acts && !(problem->flags & needs_staging) &&
+           (config->loop == MX_LOOP_DIRECT || config->loader == MX_LOADER_THREADS);
+}
+
+static void multiply(chain *c, const char *role, const mxjit_problem *product,
+                     const mx_config *config) {
+    write_to_workspace(c, product->y, product->n);
+    place(c, mx_order_product(role, product, config));
+    read_what_was_written(c);
+}
+
+mx_orders mx_moe_route(const mx_device_facts *device, const mxjit_problem *problem,
+                       const mx_config configs[]) {
+    chain c = {.problem = problem};
+    wait_before_anything(&c);
+    mx_bind_number(&c.bindings, MX_IN_M, for_each_row(&c, 1));
+    sort_pairs(&c, configs);
+
+    mxjit_problem first = mx_product_of(problem, 0);
+    if (!gathers_in_product(problem, &configs[0])) {
+        stage(&c, problem, &configs[0]);
+        first = on_sorted_rows(first);
+    }
+    c.orders.main = c.orders.count;
+    multiply(&c, "moe_w13", &first, &configs[0]);
+
+    turn_to_w2(&c, device);
+    mxjit_problem second = on_sorted_rows(mx_product_of(problem, 1));
+    if (problem->acts)
+        stage(&c, &second, &configs[1]);
+    multiply(&c, "moe_w2", &second, &configs[1]);
+
+    c.bindings.inputs[MX_IN_M] = (mx_binding){0};
+    place(&c, (mx_order){.role = "combine", .emit = mx_emit_combine, .problem = *problem});
+    return finish(&c);
+}

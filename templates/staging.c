@@ -1,0 +1,69 @@
+/* Staging: copies the rows of x that a product will read into the workspace, which is this
+ * kernel's y. On the way they are gathered, weighted or rounded, as the problem asks.
+ *
+ * It follows the product's own token tiles, so it touches no row that the product would not. */
+#include "runtime/arithmetic.h"
+#include "templates/placement.h"
+#include "templates/templates.h"
+#include "templates/vectors.h"
+
+enum { THREADS = 256, BLOCK_TOKENS = 4, BATCH = 3 };
+
+static void weigh(const context *c, const token_tile *t, value token, value elements[]) {
+    value weights = argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL);
+    value weight = load(add(weights, mul(routed_pair(c, t, token), 4)), IR_F32);
+    for (int i = 0; i < VECTOR_ELEMENTS; i++)
+        elements[i] =
+            convert(convert(mul(elements[i], weight), float_type(c->plan->problem.x)), IR_F32);
+}
+
+/* The vectors of the block's tokens are numbered row by row. */
+static void stage_tokens(const context *c, const token_tile *t, value first_token, value tokens) {
+    const mxjit_problem *problem = &c->plan->problem;
+    const placement *place = placement_of(c);
+    int64_t row_vectors = problem->k / VECTOR_ELEMENTS;
+    int batch = (int)mx_min(mx_ceil_div(BLOCK_TOKENS * row_vectors, THREADS), BATCH);
+    value vectors = mul(tokens, row_vectors);
+    FOR (c->ir, first, 0, vectors, batch * THREADS) {
+        value index[BATCH];
+        value token[BATCH];
+        value column[BATCH];
+        value elements[BATCH][VECTOR_ELEMENTS];
+        for (int i = 0; i < batch; i++) {
+            index[i] = add(add(first, c->thread), i * THREADS);
+            value read = least(index[i], sub(vectors, 1));
+            token[i] = add(first_token, quot(read, row_vectors));
+            column[i] = mul(rem(read, row_vectors), VECTOR_ELEMENTS);
+            vector_load(place->x_row(c, t, token[i]), column[i], problem->x,
+                        !(problem->flags & MXJIT_PROBLEM_UNALIGNED), elements[i]);
+        }
+        for (int i = 0; i < batch; i++) {
+            if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
+                weigh(c, t, token[i], elements[i]);
+            IF (lt(index[i], vectors))
+                vector_store(place->y_row(c, t, token[i]), column[i], problem->y, true,
+                             elements[i]);
+        }
+    }
+}
+
+void mx_emit_staging(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    mx_config tiles = {.tile_m = (int)launch_input(ir, MX_IN_TILE_TOKENS).number};
+    c.config = &tiles;
+    const placement *place = placement_of(&c);
+    int tile_blocks = tiles.tile_m / BLOCK_TOKENS;
+    value index = quot(c.block, tile_blocks);
+    value first_token = mul(rem(c.block, tile_blocks), BLOCK_TOKENS);
+
+    begin_overlapped(&c);
+    IF (lt(index, on_device(place->count_tiles(&c)))) {
+        token_tile t = place->find_tile(&c, index);
+        IF (lt(first_token, t.tokens))
+            stage_tokens(&c, &t, first_token, least(sub(t.tokens, first_token), BLOCK_TOKENS));
+    }
+    set_launch(ir, &(ir_launch){.blocks = mul(place->most_tiles(&c), tile_blocks),
+                                .threads = THREADS,
+                                .occupancy = 4,
+                                .overlaps = blueprint->target->overlaps_launches});
+}
