@@ -33,7 +33,10 @@ const cli_option cli_device_options[] = {
     {"--records", "FILE", cli_parse_text, FIELD(records),
      .help = "tuning records; default: $MXJIT_RECORDS, or else the cache's"},
     {"--no-jit", NULL, cli_parse_flag, FIELD(no_jit), .help = "fail rather than compile"},
-    {"--pack", "FILE", .parse = cli_parse_unsupported},
+    {"--pack", "FILE", cli_parse_text, FIELD(pack),
+     .help = "take kernels from this pack; with --no-jit, from nowhere else"},
+    {"--log", NULL, cli_parse_flag, FIELD(log),
+     .help = "say which kernels are chosen, and where they come from"},
     {0},
 };
 
@@ -44,7 +47,9 @@ mxjit_device *cli_open_device(const cli_device_settings *settings) {
         .target = settings->target,
         .cache_dir = settings->cache_dir,
         .records = settings->records,
-        .flags = (settings->no_cache ? MXJIT_DEVICE_NO_CACHE : 0) |
+        .pack = settings->pack,
+        .flags = (settings->log ? MXJIT_DEVICE_LOG : 0) |
+                 (settings->no_cache ? MXJIT_DEVICE_NO_CACHE : 0) |
                  (settings->no_jit ? MXJIT_DEVICE_NO_JIT : 0),
     };
     mxjit_device *device;

@@ -11,6 +11,8 @@ typedef struct {
     const char *records;
     bool no_cache;
     bool no_jit;
+    const char *pack;
+    bool log;
 } cli_device_settings;
 
 extern const cli_option cli_device_options[];

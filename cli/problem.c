@@ -94,14 +94,14 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
     return problem;
 }
 
-static char *read_schedule(const char *path) {
+char *cli_read_script(const char *path) {
     FILE *file = cli_open(path, "r");
     char *text = cli_allocate(MAX_SCHEDULE_BYTES + 2, 1);
     size_t bytes = fread(text, 1, MAX_SCHEDULE_BYTES + 1, file);
     if (ferror(file))
         cli_fail("cannot read %s: %s", path, strerror(errno));
     if (bytes > MAX_SCHEDULE_BYTES)
-        cli_fail("%s is too long for a schedule; the limit is %d bytes", path, MAX_SCHEDULE_BYTES);
+        cli_fail("%s is too long for a script; the limit is %d bytes", path, MAX_SCHEDULE_BYTES);
     if (strlen(text) != bytes)
         cli_fail("%s is not Lua source: it holds a zero byte", path);
     fclose(file);
@@ -111,7 +111,7 @@ static char *read_schedule(const char *path) {
 mxjit_plan_options cli_plan_options(const cli_problem_settings *settings) {
     const char *path = settings->schedule_path;
     return (mxjit_plan_options){.size = sizeof(mxjit_plan_options),
-                                .schedule = path ? read_schedule(path) : NULL,
+                                .schedule = path ? cli_read_script(path) : NULL,
                                 .schedule_name = path};
 }
 

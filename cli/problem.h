@@ -32,6 +32,9 @@ mxjit_problem cli_problem(const cli_problem_settings *settings);
 
 void cli_serve_only(mxjit_problem *problem, int64_t m);
 
+/* Lua source, for free(). */
+char *cli_read_script(const char *path);
+
 /* Reads the schedule, if there is one. */
 mxjit_plan_options cli_plan_options(const cli_problem_settings *settings);
 void cli_free_plan_options(mxjit_plan_options *options);

@@ -8,10 +8,6 @@
 #include "runtime/problem.h"
 #include "runtime/status.h"
 
-static mx_binary_kind loaded_kind(const mxjit_device *device) {
-    return device->driver ? device->driver->loads : MX_LOADS_NATIVE;
-}
-
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
     const mxjit_problem *problem = &job->blueprint.problem;
     mx_kernel *kernel = job->kernel;
@@ -26,7 +22,7 @@ static void name_kernel(const mxjit_device *device, const mx_job *job, const cha
     mx_bindings_describe(&job->bindings, bindings);
     mx_problem_describe(problem, problem_text);
     (void)snprintf(description, sizeof description, "kernel %s %d %s %s %s %s",
-                   device->facts.target, (int)loaded_kind(device), kernel->name, problem_text,
+                   device->facts.target, (int)mx_device_loads(device), kernel->name, problem_text,
                    kernel->schedule, bindings);
     kernel->key = mx_cache_key(description);
 }
@@ -107,10 +103,15 @@ mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_co
 }
 
 mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
-    if (loaded_kind(device) == MX_LOADS_IR)
+    if (mx_device_loads(device) == MX_LOADS_IR)
         return generate(job, MX_IR_BITCODE, &job->kernel->binary);
-    if (loaded_kind(device) == MX_LOADS_NATIVE)
-        return generate_binary(device, job, &job->kernel->binary);
+    if (mx_device_loads(device) == MX_LOADS_NATIVE) {
+        mxjit_status status = generate_binary(device, job, &job->kernel->binary);
+        /* Offline and without an assembler, that job is left to the driver that will load it. */
+        if (status != MXJIT_UNSUPPORTED || device->driver ||
+            !job->blueprint.target->isa->loads_assembly)
+            return status;
+    }
     MX_TRY(generate(job, MX_ASSEMBLY, &job->kernel->binary));
     job->kernel->binary.size++;
     return MXJIT_OK;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/manifest_script.h"
 #include "compiler/ops.h"
 #include "compiler/schedule.h"
 #include "compiler/tasks.h"
@@ -63,6 +64,8 @@ static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_
         const mx_choice *choice = &selection.choices[i];
         mx_route *route = &program->routes[program->route_count++];
         *route = (mx_route){.min_m = choice->min_m, .max_m = choice->max_m};
+        if (request->schedule || choice->is_recorded)
+            route->chosen_by = request->schedule ? MX_BY_SCHEDULE : MX_BY_RECORD;
         mx_orders orders = op->route(&device->facts, request->problem, choice->configs);
         MX_TRY(place_orders(device, &orders, program, tasks, &route->steps));
     }
@@ -123,6 +126,7 @@ static const mx_jit jit = {
     .supported = supported,
     .build = build,
     .emit = emit,
+    .read_manifest = mx_manifest_script_read,
     .simulator = &mx_simulator_driver,
 };
 

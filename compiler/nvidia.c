@@ -334,6 +334,7 @@ const mx_isa mx_nvidia = {
     .lanes = 32,
     .mark_kernel = mark_kernel,
     .assemble = mx_nvidia_assemble,
+    .loads_assembly = true,
     .thread_index = thread_index,
     .block_index = block_index,
     .sync_block = sync_block,

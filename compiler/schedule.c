@@ -198,6 +198,7 @@ static void append(mx_selection *selection, const mx_choice *choice) {
     if (selection->count &&
         memcmp(next[-1].configs, choice->configs, sizeof choice->configs) == 0) {
         next[-1].max_m = choice->max_m;
+        next[-1].is_recorded |= choice->is_recorded;
         return;
     }
     *next = *choice;
@@ -215,7 +216,9 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
                             .max_m = mx_min(bucket->max_m, problem->max_m)};
         for (int product = 0; product < mx_traits_of(problem->op)->products; product++) {
             mx_ranking best = {.configs = &choice.configs[product], .capacity = 1};
-            if (!mx_schedule_recorded(device, request, bucket, product, best.configs))
+            if (mx_schedule_recorded(device, request, bucket, product, best.configs))
+                choice.is_recorded = true;
+            else
                 MX_TRY(mx_schedule_rank(device, request, bucket, product, &best));
         }
         append(selection, &choice);

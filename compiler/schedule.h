@@ -10,6 +10,7 @@ typedef struct {
     int64_t min_m;
     int64_t max_m;
     mx_config configs[MX_MAX_PRODUCTS]; /* for each of mx_product_of; the rest are zero */
+    bool is_recorded;                   /* some of it comes from a tuning record */
 } mx_choice;
 
 typedef struct {

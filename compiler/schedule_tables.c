@@ -69,6 +69,13 @@ static const char *push_advice(lua_State *L, const char *given, vocabulary *know
     return lua_tostring(L, -1);
 }
 
+const char *mx_push_advice(lua_State *L, const char *given, const char *const names[], int count) {
+    vocabulary known = {0};
+    for (int i = 0; i < count; i++)
+        add_name(&known, names[i]);
+    return push_advice(L, given, &known);
+}
+
 static const char *key_name(lua_State *L, int index, const char *table) {
     if (lua_type(L, index) != LUA_TSTRING)
         mx_sandbox_fail(L, NULL, "%s has only named fields, and no %s as a key", table,

@@ -11,6 +11,7 @@ typedef struct {
     const char *block_scope; /* LLVM's names for the reach of an atomic */
     const char *device_scope;
     int lanes;
+    bool loads_assembly; /* its driver takes assembly text in the place of a binary */
 
     /* Makes the finished function a kernel, with the bounds of its launch. */
     void (*mark_kernel)(mx_ir *ir);

@@ -12,14 +12,21 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "generator_identity.h"
 #include "runtime/files.h"
 #include "runtime/serial.h"
+#include "runtime/status.h"
 
-enum { ENTRY_VERSION = 1, LARGEST_ENTRY = 256 << 20 };
+enum { ENTRY_VERSION = 1, LARGEST_ENTRY = 256 << 20, DEFAULT_LIMIT = 1 << 30 };
+
+/* An entry's time tells eviction when it was last used, to within this. */
+enum { STALE_SECONDS = 3600 };
+
+enum { WORD_DIGITS = 16 };
 
 typedef struct {
     char magic[8];
@@ -55,32 +62,29 @@ static bool entry_path(const char *folder, const entry_kind *kind, mx_key key,
                               key.high, key.low, kind->suffix) < PATH_MAX;
 }
 
-static bool read_all(int file, void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(read(file, (char *)data + done, size - done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
 static bool read_body(int file, const entry_kind *kind, mx_key key, mx_bytes *body) {
     struct stat about;
     entry_header found;
     if (fstat(file, &about) != 0 || about.st_size <= (off_t)sizeof found ||
-        about.st_size > LARGEST_ENTRY || !read_all(file, &found, sizeof found))
+        about.st_size > LARGEST_ENTRY || !mx_read_all(file, &found, sizeof found))
         return false;
     body->size = (size_t)about.st_size - sizeof found;
     body->data = malloc(body->size);
-    if (!body->data || !read_all(file, body->data, body->size))
+    if (!body->data || !mx_read_all(file, body->data, body->size))
         return false;
     entry_header expected = header_for(kind, key, *body);
     return memcmp(&found, &expected, sizeof found) == 0;
 }
 
+static void mark_used(int file) {
+    struct stat about;
+    if (fstat(file, &about) == 0 && about.st_mtime < time(NULL) - STALE_SECONDS)
+        (void)futimens(file, NULL);
+}
+
 /* The caller frees the body, even after a miss. */
-static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, mx_bytes *body) {
+static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, bool is_use,
+                       mx_bytes *body) {
     char path[PATH_MAX];
     if (!entry_path(folder, kind, key, path))
         return false;
@@ -88,6 +92,8 @@ static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, m
     if (file < 0)
         return false;
     bool found = read_body(file, kind, key, body);
+    if (found && is_use)
+        mark_used(file);
     close(file);
     return found;
 }
@@ -132,6 +138,24 @@ char *mx_cache_default_folder(void) {
     return home && home[0] == '/' ? join(home, "/.cache/mxjit") : NULL;
 }
 
+mxjit_status mx_cache_default_limit(int64_t *bytes) {
+    const char *text = secure_getenv("MXJIT_CACHE_LIMIT");
+    *bytes = DEFAULT_LIMIT;
+    if (!text || text[0] == '\0')
+        return MXJIT_OK;
+    static const char units[] = "KMGT";
+    char *end;
+    int64_t count = strtoll(text, &end, 10);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (end[unit != NULL] != '\0' || count < 1 || count > INT64_MAX >> shift)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "MXJIT_CACHE_LIMIT is '%s', but must be a positive size such as 500M or 2G",
+                       text);
+    *bytes = count << shift;
+    return MXJIT_OK;
+}
+
 mx_key mx_cache_key(const char *description) {
     XXH128_hash_t parts[] = {
         XXH3_128bits(MX_GENERATOR_IDENTITY, strlen(MX_GENERATOR_IDENTITY)),
@@ -143,8 +167,10 @@ mx_key mx_cache_key(const char *description) {
 
 bool mx_cache_load_kernel(const char *folder, mx_key key, mx_kernel *kernel) {
     mx_bytes body = {0};
-    bool found = read_entry(folder, &kernel_entry, key, &body) &&
+    bool found = read_entry(folder, &kernel_entry, key, true, &body) &&
                  mx_kernel_decode(body.data, body.size, kernel);
+    if (found)
+        kernel->origin = MX_FROM_CACHE;
     free(body.data);
     return found;
 }
@@ -158,7 +184,7 @@ void mx_cache_store_kernel(const char *folder, const mx_kernel *kernel) {
 
 mx_program *mx_cache_load_program(const char *folder, mx_key key) {
     mx_bytes body = {0};
-    bool found = read_entry(folder, &program_entry, key, &body);
+    bool found = read_entry(folder, &program_entry, key, true, &body);
     mx_program *program = found ? mx_program_decode(body.data, body.size) : NULL;
     free(body.data);
     for (int i = 0; program && i < program->kernel_count; i++) {
@@ -175,4 +201,51 @@ void mx_cache_store_program(const char *folder, mx_key key, const mx_program *pr
     if (folder && mx_program_encode(program, &body))
         write_entry(folder, &program_entry, key, body);
     free(body.data);
+}
+
+/* ---- For upkeep ----------------------------------------------------------------------------- */
+
+static size_t hex_digits(const char *text) {
+    return strspn(text, "0123456789abcdef");
+}
+
+/* NULL unless the name opens with KEY.KIND. */
+static const entry_kind *kind_of(const char *name, const char **rest) {
+    if (hex_digits(name) != (size_t)2 * WORD_DIGITS || name[2 * WORD_DIGITS] != '.')
+        return NULL;
+    const char *suffix = name + 2 * WORD_DIGITS + 1;
+    const entry_kind *kind = suffix[0] == kernel_entry.suffix[0] ? &kernel_entry : &program_entry;
+    if (strncmp(suffix, kind->suffix, strlen(kind->suffix)) != 0)
+        return NULL;
+    *rest = suffix + strlen(kind->suffix);
+    return kind;
+}
+
+bool mx_cache_owns(const char *name, bool *is_draft) {
+    const char *rest;
+    if (!kind_of(name, &rest))
+        return false;
+    *is_draft = rest[0] == '.' && hex_digits(rest + 1) == WORD_DIGITS &&
+                strcmp(rest + 1 + WORD_DIGITS, ".tmp") == 0;
+    return *is_draft || rest[0] == '\0';
+}
+
+static uint64_t read_word(const char *digits) {
+    char word[WORD_DIGITS + 1] = "";
+    return strtoull(memcpy(word, digits, WORD_DIGITS), NULL, 16);
+}
+
+bool mx_cache_examine(const char *folder, const char *name, char kernel_name[MX_NAME_BYTES]) {
+    const char *rest;
+    const entry_kind *kind = kind_of(name, &rest);
+    mx_key key = {read_word(name), read_word(name + WORD_DIGITS)};
+    mx_bytes body = {0};
+    mx_kernel kernel = {0};
+    bool sound = kind && read_entry(folder, kind, key, false, &body);
+    if (sound && kind == &kernel_entry)
+        (void)mx_kernel_decode(body.data, body.size, &kernel); /* another build's may not decode */
+    memcpy(kernel_name, kernel.name, MX_NAME_BYTES);
+    free(kernel.binary.data);
+    free(body.data);
+    return sound;
 }

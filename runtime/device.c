@@ -7,10 +7,14 @@
 
 #include "runtime/cache.h"
 #include "runtime/jit.h"
+#include "runtime/pack/manifest.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-enum { KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE, MOST_COMPUTE_UNITS = 1 << 16 };
+enum {
+    KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG,
+    MOST_COMPUTE_UNITS = 1 << 16
+};
 
 static const char default_target[] = "sm_90a";
 
@@ -24,6 +28,8 @@ static mxjit_status check_options(const mxjit_device_options *options) {
     if (options->compute_units < 0 || options->compute_units > MOST_COMPUTE_UNITS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "compute_units is %d, but must be from 0 to %d",
                        options->compute_units, MOST_COMPUTE_UNITS);
+    if (options->cache_limit < 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "cache_limit is negative");
     return MXJIT_OK;
 }
 
@@ -70,12 +76,40 @@ static mxjit_status open_backend(mxjit_device *device, const mxjit_device_option
     }
 }
 
-static char *choose_cache_dir(const mxjit_device_options *options) {
-    if (options->flags & MXJIT_DEVICE_NO_CACHE)
-        return NULL;
-    if (options->cache_dir && options->cache_dir[0] != '\0')
-        return strdup(options->cache_dir);
-    return mx_cache_default_folder();
+/* The option, or else the variable, or else NULL. */
+static const char *setting(const char *option, const char *variable) {
+    const char *text = option && option[0] != '\0' ? option : secure_getenv(variable);
+    return text && text[0] != '\0' ? text : NULL;
+}
+
+static mxjit_status open_packing(mxjit_device *device, const mxjit_device_options *options) {
+    const char *pack = setting(options->pack, "MXJIT_PACK");
+    const char *manifest = setting(options->manifest, "MXJIT_MANIFEST");
+    if (pack)
+        MX_TRY(mxjit_pack_open(pack, &device->pack));
+    return manifest ? mx_manifest_start(manifest, &device->manifest) : MXJIT_OK;
+}
+
+static mxjit_status open_cache(mxjit_device *device, const mxjit_device_options *options) {
+    if (options->flags & MXJIT_DEVICE_NO_CACHE || (device->pack && !device->may_compile))
+        return MXJIT_OK;
+    bool named = options->cache_dir && options->cache_dir[0] != '\0';
+    device->cache_dir = named ? strdup(options->cache_dir) : mx_cache_default_folder();
+    device->cache_limit = options->cache_limit;
+    return device->cache_limit ? MXJIT_OK : mx_cache_default_limit(&device->cache_limit);
+}
+
+static mxjit_status set_up(mxjit_device *device, const mxjit_device_options *options) {
+    MX_TRY(open_backend(device, options));
+    if (options->compute_units > 0)
+        device->facts.compute_units = options->compute_units;
+    const char *log = setting(NULL, "MXJIT_LOG");
+    device->logs = options->flags & MXJIT_DEVICE_LOG || (log && strcmp(log, "0") != 0);
+    device->may_compile = mx_linked_jit && !(options->flags & MXJIT_DEVICE_NO_JIT);
+    if (device->driver)
+        MX_TRY(open_packing(device, options));
+    MX_TRY(open_cache(device, options));
+    return mx_records_open(device, options->records);
 }
 
 mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device **device) {
@@ -89,19 +123,12 @@ mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device
     mxjit_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return MX_OUT_OF_MEMORY();
-    opened->cache_dir = choose_cache_dir(&chosen);
-    mxjit_status status = open_backend(opened, &chosen);
+    mxjit_status status = set_up(opened, &chosen);
     if (status == MXJIT_OK)
-        status = mx_records_open(opened, chosen.records);
-    if (status != MXJIT_OK) {
+        *device = opened;
+    else
         mxjit_device_close(opened);
-        return status;
-    }
-    if (chosen.compute_units > 0)
-        opened->facts.compute_units = chosen.compute_units;
-    opened->may_compile = mx_linked_jit && !(chosen.flags & MXJIT_DEVICE_NO_JIT);
-    *device = opened;
-    return MXJIT_OK;
+    return status;
 }
 
 void mxjit_device_close(mxjit_device *device) {
@@ -110,6 +137,8 @@ void mxjit_device_close(mxjit_device *device) {
     if (device->driver)
         device->driver->close(device->self);
     mx_records_close(device);
+    mxjit_pack_close(device->pack);
+    free(device->manifest);
     free(device->cache_dir);
     free(device);
 }
@@ -124,6 +153,7 @@ mxjit_status mxjit_device_describe(const mxjit_device *device, mxjit_device_info
         .cache_dir = device->cache_dir,
         .shared_bytes = device->facts.shared_bytes,
         .compiled = device->compiled,
+        .cache_limit = device->cache_limit,
         .records = device->records.path,
     };
     return MX_SIZED_WRITE(mxjit_device_info, info, &ours);

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "mxjit_pack.h"
 #include "runtime/driver.h"
 #include "runtime/records.h"
 
@@ -13,9 +14,18 @@ struct mxjit_device {
     mx_device_facts facts;
     char *cache_dir; /* NULL if there is no cache */
     mx_records records;
+    int64_t cache_limit;
+    mxjit_pack *pack;            /* or NULL */
+    char *manifest;              /* the file that planned problems are added to, or NULL */
+    mx_binary_kind offline_kind; /* what an offline device is compiled for */
+    bool logs;
     bool may_compile;
     _Atomic int64_t compiled;
 };
+
+static inline mx_binary_kind mx_device_loads(const mxjit_device *device) {
+    return device->driver ? device->driver->loads : device->offline_kind;
+}
 
 /* Refuses NULL and an offline device. */
 mxjit_status mx_device_check_online(const mxjit_device *device);

@@ -11,6 +11,16 @@
 
 #include "runtime/arithmetic.h"
 
+bool mx_read_all(int descriptor, void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, (char *)data + done, bytes - done));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
 bool mx_write_all(int descriptor, const void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         ssize_t written = write(descriptor, (const char *)data + done, bytes - done);

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Also false if the file ends first. */
+bool mx_read_all(int descriptor, void *data, size_t bytes);
 bool mx_write_all(int descriptor, const void *data, size_t bytes);
 
 /* Makes the folders that lead to a file. Opening the file then tells whether that worked. */

@@ -9,7 +9,7 @@ typedef struct {
     const mxjit_problem *problem;
     const char *schedule; /* Lua source, or NULL for the built-in one */
     const char *schedule_name;
-    mx_tuned tuned; /* these overrule the built-in schedule; a caller's own has none */
+    mx_tuned tuned;         /* these overrule the built-in schedule; a caller's own has none */
     mx_origin first_origin; /* kernels from the places before this one did not load */
 } mx_request;
 
@@ -37,6 +37,9 @@ typedef struct {
 
     mxjit_status (*emit)(mxjit_device *device, const mx_request *request, int64_t m,
                          mxjit_code kind, mx_bytes *code);
+
+    mxjit_status (*read_manifest)(const char *source, const char *name,
+                                  const mxjit_plan_options *options, mxjit_manifest *manifest);
 
     const mx_driver *simulator;
 } mx_jit;

@@ -5,20 +5,55 @@
 
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
+#include "runtime/log.h"
+#include "runtime/pack/manifest.h"
 #include "runtime/request.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
+
+static mxjit_status load_kernels(mxjit_plan *plan) {
+    const mxjit_device *device = plan->device;
+    for (; plan->loaded < plan->program->kernel_count; plan->loaded++)
+        MX_TRY(device->driver->load(device->self, &plan->program->kernels[plan->loaded],
+                                    &plan->functions[plan->loaded]));
+    return MXJIT_OK;
+}
+
+static void drop_program(mxjit_plan *plan) {
+    while (plan->loaded > 0)
+        plan->device->driver->unload(plan->device->self, plan->functions[--plan->loaded]);
+    mx_program_free(plan->program);
+    plan->program = NULL;
+}
+
+/* A stored kernel may have been assembled for a newer driver. Then the next place has its turn. */
+static mxjit_status load_program(mxjit_plan *plan, mx_request *request) {
+    for (;;) {
+        MX_TRY(mx_request_program(plan->device, request, &plan->program));
+        mxjit_status status = load_kernels(plan);
+        if (status == MXJIT_OK || status == MXJIT_OUT_OF_MEMORY || !plan->device->may_compile)
+            return status;
+        mx_origin origin = plan->program->kernels[plan->loaded].origin;
+        if (origin == MX_FROM_COMPILER)
+            return status;
+        mx_log(plan->device, "passing over the %s: %s", mx_origin_names[origin],
+               mxjit_last_error());
+        request->first_origin = origin + 1;
+        drop_program(plan);
+    }
+}
 
 static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
                               const mxjit_plan_options *options) {
     mxjit_device *device = plan->device;
     mx_request request;
     MX_TRY(mx_request_read(device, problem, options, &plan->problem, &request));
-    MX_TRY(mx_request_program(device, &request, &plan->program));
-    for (; plan->loaded < plan->program->kernel_count; plan->loaded++)
-        MX_TRY(device->driver->load(device->self, &plan->program->kernels[plan->loaded],
-                                    &plan->functions[plan->loaded]));
-    return MXJIT_OK;
+    mxjit_status status = load_program(plan, &request);
+    if (device->manifest && (status == MXJIT_OK || status == MXJIT_NO_KERNEL))
+        MX_TRY(mx_manifest_note(device->manifest, &request));
+    if (status == MXJIT_OK)
+        mx_log_program(device, &plan->problem, plan->program);
+    return status;
 }
 
 mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,
@@ -41,9 +76,7 @@ mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *proble
 void mxjit_plan_destroy(mxjit_plan *plan) {
     if (!plan)
         return;
-    for (int i = 0; i < plan->loaded; i++)
-        plan->device->driver->unload(plan->device->self, plan->functions[i]);
-    mx_program_free(plan->program);
+    drop_program(plan);
     free(plan);
 }
 
@@ -74,6 +107,8 @@ mxjit_status mxjit_plan_kernel(const mxjit_plan *plan, int index, mxjit_kernel_i
         .schedule = kernel->schedule,
         .threads = kernel->recipe.threads,
         .shared_bytes = kernel->recipe.shared_bytes,
+        .origin = mx_origin_names[kernel->origin],
+        .chosen_by = mx_chooser_names[route->chosen_by],
     };
     return MX_SIZED_WRITE(mxjit_kernel_info, info, &ours);
 }

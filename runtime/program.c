@@ -6,6 +6,12 @@
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
+const char *const mx_origin_names[] = {
+    [MX_FROM_PACK] = "pack", [MX_FROM_CACHE] = "cache", [MX_FROM_COMPILER] = "compiler"};
+
+const char *const mx_chooser_names[] = {
+    [MX_BY_DEFAULT] = "default", [MX_BY_RECORD] = "record", [MX_BY_SCHEDULE] = "schedule"};
+
 mxjit_status mx_bytes_copy(const void *data, size_t size, mx_bytes *copy) {
     char *memory = malloc(size + 1);
     if (!memory)

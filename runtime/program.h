@@ -33,6 +33,8 @@ enum {
 /* Where a kernel came from, in the order in which planning looks. */
 typedef enum { MX_FROM_PACK, MX_FROM_CACHE, MX_FROM_COMPILER } mx_origin;
 
+extern const char *const mx_origin_names[MX_FROM_COMPILER + 1];
+
 typedef struct {
     mx_key key;
     mx_origin origin;                 /* not stored */
@@ -49,10 +51,16 @@ typedef struct {
     int main; /* the step that does most of the work */
 } mx_steps;
 
+/* What picked a route's configuration. These numbers are stored. */
+typedef enum { MX_BY_DEFAULT, MX_BY_RECORD, MX_BY_SCHEDULE, MX_CHOOSER_COUNT } mx_chooser;
+
+extern const char *const mx_chooser_names[MX_CHOOSER_COUNT];
+
 typedef struct {
     int64_t min_m;
     int64_t max_m;
     mx_steps steps;
+    mx_chooser chosen_by;
 } mx_route;
 
 typedef struct {

@@ -3,7 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "mxjit_cache.h"
 #include "runtime/cache.h"
+#include "runtime/log.h"
+#include "runtime/pack/pack.h"
 #include "runtime/problem.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
@@ -20,7 +23,7 @@ mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *pr
         .schedule_name = chosen.schedule_name ? chosen.schedule_name : "schedule",
     };
     MX_TRY(mx_problem_resolve(problem, resolved));
-    if (!request->schedule)
+    if (device && !request->schedule)
         mx_records_find(device, resolved, &request->tuned);
     return MXJIT_OK;
 }
@@ -37,9 +40,8 @@ mx_key mx_request_key(const mxjit_device *device, const mx_request *request) {
                    "program %s m=%" PRId64 "..%" PRId64 " target=%s units=%d shared=%d binary=%d "
                    "schedule=%016" PRIx64 "%016" PRIx64 " device=%s",
                    problem, request->problem->min_m, request->problem->max_m, facts->target,
-                   facts->compute_units, facts->shared_bytes,
-                   (int)(device->driver ? device->driver->loads : MX_LOADS_NATIVE), schedule.high,
-                   schedule.low, facts->name);
+                   facts->compute_units, facts->shared_bytes, (int)mx_device_loads(device),
+                   schedule.high, schedule.low, facts->name);
     return mx_cache_key(text);
 }
 
@@ -59,26 +61,35 @@ static mxjit_status check_compilable(const mxjit_device *device, const mxjit_pro
         device->cache_dir ? device->cache_dir : "none");
 }
 
-mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
+/* Leaves `program` NULL where only the compiler can help. If the device does not compile, what its
+ * pack says is final. */
+static mxjit_status find_stored(const mxjit_device *device, const mx_request *request,
                                 mx_program **program) {
-    mx_key key = mx_request_key(device, request);
-    mx_program *found = mx_cache_load_program(device->cache_dir, key);
-    if (!found) {
-        MX_TRY(check_compilable(device, request->problem));
-        mx_build build = {.device = device, .request = request};
-        MX_TRY(mx_linked_jit->build(&build, 1, NULL));
-        found = build.program;
-        mx_cache_store_program(device->cache_dir, key, found);
+    *program = NULL;
+    if (device->pack && request->first_origin <= MX_FROM_PACK) {
+        mxjit_status status = mx_pack_program(device, request, program);
+        if (status == MXJIT_OK || !device->may_compile)
+            return status;
+        mx_log(device, "%s", mxjit_last_error());
     }
-    *program = found;
+    if (request->first_origin <= MX_FROM_CACHE)
+        *program = mx_cache_load_program(device->cache_dir, mx_request_key(device, request));
     return MXJIT_OK;
 }
 
-static bool is_stored(const mxjit_device *device, const mx_request *request) {
-    mx_program *program = mx_cache_load_program(device->cache_dir, mx_request_key(device, request));
-    bool stored = program != NULL;
-    mx_program_free(program);
-    return stored;
+mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
+                                mx_program **program) {
+    MX_TRY(find_stored(device, request, program));
+    if (*program)
+        return MXJIT_OK;
+    MX_TRY(check_compilable(device, request->problem));
+    mx_build build = {.device = device, .request = request};
+    MX_TRY(mx_linked_jit->build(&build, 1, NULL));
+    *program = build.program;
+    mx_cache_store_program(device->cache_dir, mx_request_key(device, request), build.program);
+    if (device->cache_dir)
+        (void)mxjit_cache_trim(device->cache_dir, device->cache_limit);
+    return MXJIT_OK;
 }
 
 mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *problem) {
@@ -86,9 +97,12 @@ mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *pr
     mxjit_problem resolved;
     mx_request request;
     MX_TRY(mx_request_read(device, problem, NULL, &resolved, &request));
-    if (!device->may_compile && is_stored(device, &request))
-        return MXJIT_OK;
-    return check_compilable(device, &resolved);
+    mx_program *program = NULL;
+    if (!device->may_compile || device->pack)
+        MX_TRY(find_stored(device, &request, &program));
+    bool stored = program != NULL;
+    mx_program_free(program);
+    return stored ? MXJIT_OK : check_compilable(device, &resolved);
 }
 
 mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *problem,

@@ -1,10 +1,12 @@
-/* From a request to its program or its code: out of the cache, or else from the compiler. */
+/* From a request to its program or its code: out of a pack or the cache, or else from the compiler.
+ */
 #ifndef MX_REQUEST_H
 #define MX_REQUEST_H
 
 #include "runtime/jit.h"
 
-/* Checks a caller's arguments, of which `options` may be NULL. `request` points into `resolved`. */
+/* Checks a caller's arguments, of which `options` may be NULL. `request` points into `resolved`.
+ * Without a device it has no tuning records. */
 mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *problem,
                              const mxjit_plan_options *options, mxjit_problem *resolved,
                              mx_request *request);

@@ -81,6 +81,7 @@ static void transfer_program(mx_stream *s, void *object) {
         FIELD(s, route->max_m, 8, route->min_m, INT64_MAX);
         s->failed |= i > 0 && route->min_m - 1 != route[-1].max_m;
         transfer_steps(s, &route->steps, program->kernel_count);
+        INDEX(s, route->chosen_by, MX_CHOOSER_COUNT);
     }
 }
 

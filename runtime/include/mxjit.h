@@ -88,6 +88,7 @@ typedef enum mxjit_backend {
 enum {
     MXJIT_DEVICE_NO_JIT = 1 << 0,   /* use stored kernels only */
     MXJIT_DEVICE_NO_CACHE = 1 << 1, /* neither read nor write the disk cache */
+    MXJIT_DEVICE_LOG = 1 << 2,      /* as MXJIT_LOG=1: each plan lists its kernels on stderr */
 };
 
 typedef struct mxjit_device_options {
@@ -99,6 +100,11 @@ typedef struct mxjit_device_options {
     uint32_t flags;        /* MXJIT_DEVICE_* */
     int32_t compute_units; /* plan for this many multiprocessors; default: all of them */
     const char *records; /* tuning records; default: $MXJIT_RECORDS, or tuning.json in the cache */
+    int64_t cache_limit; /* in bytes; default: $MXJIT_CACHE_LIMIT, or else 1 GiB */
+    /* A kernel pack, which planning tries first; default: $MXJIT_PACK. A device that has one and
+     * does not compile leaves the cache alone. See mxjit_pack.h. */
+    const char *pack;
+    const char *manifest; /* a file to add each planned problem to; default: $MXJIT_MANIFEST */
 } mxjit_device_options;
 
 typedef struct mxjit_device_info {
@@ -111,6 +117,7 @@ typedef struct mxjit_device_info {
     int64_t shared_bytes;  /* shared memory that one block may use */
     int64_t compiled;      /* kernels compiled for this handle so far */
     const char *records;   /* the file of tuning records; NULL if there is none */
+    int64_t cache_limit;
 } mxjit_device_info;
 
 /* `options` may be NULL. Destroy a device's plans before closing it. */
@@ -227,6 +234,8 @@ typedef struct mxjit_kernel_info {
     const char *schedule; /* its configuration, as a Lua table */
     int64_t threads;
     int64_t shared_bytes;
+    const char *origin;    /* "pack", "cache" or "compiler" */
+    const char *chosen_by; /* "default", "record" or "schedule" */
 } mxjit_kernel_info;
 
 /* The kernels that compute the product, by rising M. */

@@ -29,7 +29,7 @@ static const struct {
     {"run --op moe --weights mxfp4", 1, "--op moe is not supported"},
     {"run --weights mxfp4 --acts mxfp8_e4m3", 1, "not supported"},
     {"run --model dir --layer name", 1, "--model is not supported"},
-    {"run --weights mxfp4 --pack file --no-jit", 1, "--pack is not supported"},
+    {"run --weights mxfp4 --pack file --no-jit", 1, "cannot open the pack file"},
     {"compile --weights mxfp4 --target gfx950 -o out", 1, "not supported"},
     {"quantize --format mxfp4", 1, "not supported"},
     {"run --weights mxfp4 --k 40 --device sim", 1, "40"},
