@@ -66,7 +66,8 @@ target_sources(mxjit_rt PRIVATE runtime/no_jit.c)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
-add_library(cli_parts STATIC ${cli_sources} runtime/host/parallel.c)
+add_library(cli_parts STATIC ${cli_sources} runtime/host/parallel.c runtime/workload/burst.c
+               runtime/workload/gaussian.c)
 target_link_libraries(cli_parts PUBLIC mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 add_executable(cli cli/main.c)
 set_target_properties(cli PROPERTIES OUTPUT_NAME mxjit)

@@ -111,10 +111,10 @@ int bench_grid(const bench_settings *settings) {
     grid run = {.settings = settings,
                 .rig = bench_open_rig(settings),
                 .plans = cli_allocate((size_t)settings->cell_count, sizeof(mxjit_plan *))};
-    double start = bench_seconds();
+    double start = mx_seconds();
     mx_parallel_for(settings->cell_count, PLAN_NANOSECONDS, plan_cell, &run);
     cli_note("planned %d cells for %s in %.1f s", settings->cell_count - run.failures,
-             cli_describe_device(run.rig.device).name, bench_seconds() - start);
+             cli_describe_device(run.rig.device).name, mx_seconds() - start);
     if (run.failures == settings->cell_count)
         cli_fail("there is nothing to measure");
     for (int i = 0; i < settings->cell_count; i++)

@@ -2,44 +2,12 @@
 #include "bench/measure.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "cli/console.h"
-#include "runtime/arithmetic.h"
-
-enum {
-    LONG_BURST = 24, /* calls, so that launching the graph hardly counts */
-    SHORT_BURST = 4, /* heavy calls, so that the power limit does not bite */
-    TIRING_MICROSECONDS = 1000,
-};
-
-static const double heavy_flops = 1e11;
-
-static int rising(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double bench_median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, rising);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
-double bench_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static int burst_calls(const bench_rig *rig, const bench_cell *cell) {
-    if (rig->settings->check_only)
-        return rig->copies;
-    if (2.0 * (double)cell->m * (double)cell->n * (double)cell->k > heavy_flops)
-        return SHORT_BURST;
-    /* Whole rounds, so that a replay does not start on the weights that the last one ended on. */
-    return (int)mx_round_up(LONG_BURST, rig->copies);
+    double flops = 2.0 * (double)cell->m * (double)cell->n * (double)cell->k;
+    return rig->settings->check_only ? rig->copies : mx_burst_calls(flops, rig->copies);
 }
 
 /* All ones is a NaN. */
@@ -70,29 +38,6 @@ static bool capture(bench_rig *rig, const bench_subject *subject, int calls, voi
     return launched && status == MXJIT_OK;
 }
 
-/* Rests for as long as it worked, if that was long. */
-static double time_burst(bench_rig *rig, void *graph) {
-    double microseconds;
-    cli_must(BENCH_DRIVER(rig, replay, rig->stream, graph, &microseconds));
-    if (microseconds > TIRING_MICROSECONDS)
-        usleep((useconds_t)fmin(microseconds, 1e5));
-    return microseconds;
-}
-
-static double time_call(bench_rig *rig, void *graph, int calls, double hopeless) {
-    time_burst(rig, graph); /* the first replay also uploads the graph */
-    double *times = cli_allocate((size_t)rig->settings->replays, sizeof *times);
-    int count = 0;
-    double fastest = INFINITY;
-    do {
-        times[count] = time_burst(rig, graph) / calls;
-        fastest = fmin(fastest, times[count++]);
-    } while (count < rig->settings->replays && !(hopeless > 0 && fastest > hopeless));
-    double median = bench_median(times, count);
-    free(times);
-    return median;
-}
-
 bench_result bench_measure(bench_rig *rig, const bench_subject *subject) {
     bench_result result = {.verdict = BENCH_REFUSED, .microseconds = NAN};
     poison(rig, subject->cell);
@@ -113,7 +58,8 @@ bench_result bench_measure(bench_rig *rig, const bench_subject *subject) {
     if (rig->settings->check_only)
         cli_must(BENCH_DRIVER(rig, replay, rig->stream, graph, NULL));
     else
-        microseconds = time_call(rig, graph, calls, subject->hopeless);
+        cli_must(mx_burst_time(&(mx_burst){rig->device, rig->stream, graph, calls},
+                               (int)rig->settings->replays, subject->hopeless, &microseconds));
     result.verdict = judge(rig, subject, result.note);
     BENCH_DRIVER(rig, destroy_graph, graph);
     if (result.verdict == BENCH_RIGHT)

@@ -27,10 +27,4 @@ typedef struct {
 /* The rig is prepared for the cell. A failure of the device itself ends the program. */
 bench_result bench_measure(bench_rig *rig, const bench_subject *subject);
 
-/* Sorts the values. */
-double bench_median(double *values, int count);
-
-/* The host's monotonic clock. */
-double bench_seconds(void);
-
 #endif

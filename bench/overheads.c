@@ -27,9 +27,9 @@ static void time_plans(const bench_rig *rig, bool cold, overhead *times) {
         int64_t compiled = cli_describe_device(rig->device).compiled;
         mxjit_problem problem = bench_problem(&settings->cells[i]);
         mxjit_plan *plan;
-        double start = bench_seconds();
+        double start = mx_seconds();
         cli_must(mxjit_plan_create(rig->device, &problem, NULL, &plan));
-        double seconds = bench_seconds() - start;
+        double seconds = mx_seconds() - start;
         if ((cli_describe_device(rig->device).compiled > compiled) == cold)
             times->samples[times->count++] = seconds;
         mxjit_plan_destroy(plan);
@@ -55,10 +55,10 @@ static void time_launches(bench_rig *rig, overhead *times) {
         bench_prepare(rig, &cells[i], plan);
         mxjit_gemm_args args = bench_gemm_args(&(bench_gemm){.rig = rig, .cell = &cells[i]}, 0);
         for (int batch = 0; batch < settings->replays; batch++) {
-            double start = bench_seconds();
+            double start = mx_seconds();
             for (int call = 0; call < launches; call++)
                 cli_must(mxjit_gemm(plan, &args));
-            times->samples[times->count++] = (bench_seconds() - start) / launches;
+            times->samples[times->count++] = (mx_seconds() - start) / launches;
             cli_must(mxjit_synchronize(rig->device, rig->stream));
         }
         mxjit_plan_destroy(plan);
@@ -68,7 +68,7 @@ static void time_launches(bench_rig *rig, overhead *times) {
 static void report(const bench_settings *settings, overhead *all, int count) {
     json_t *object = json_object();
     for (overhead *times = all; times < all + count; times++) {
-        double median = bench_median(times->samples, times->count) * times->per_second;
+        double median = mx_median(times->samples, times->count) * times->per_second;
         double worst = times->samples[times->count - 1] * times->per_second;
         if (settings->json)
             json_object_set_new(object, times->key,

@@ -8,9 +8,6 @@
 #include "runtime/arithmetic.h"
 
 enum {
-    COLD_BYTES = 300 * 1000 * 1000,
-    MAX_COPIES = 1024,
-    COPY_ALIGNMENT = 1024,
     POOL_ROW = 4096, /* a multiple of every block */
     SEED = 1,
 };
@@ -72,11 +69,10 @@ static void quantize_pool(bench_rig *rig, mxjit_type format) {
 
 static void load_weights(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan) {
     size_t bytes = plan ? mxjit_packed_bytes(plan) : cli_bytes(MXJIT_BF16, cell->n * cell->k);
-    int64_t wanted = rig->settings->check_only ? 2 : mx_ceil_div(COLD_BYTES, (int64_t)bytes);
-    if (wanted > MAX_COPIES)
+    rig->copies = rig->settings->check_only ? 2 : mx_burst_copies(bytes);
+    if (rig->copies == MX_MAX_COPIES)
         cli_note(BENCH_CELL_FORMAT ": weights this small may stay in L2", BENCH_CELL_FIELDS(cell));
-    rig->copies = (int)mx_min(mx_max(wanted, 2), MAX_COPIES);
-    rig->copy_stride = (size_t)mx_round_up((int64_t)bytes, COPY_ALIGNMENT);
+    rig->copy_stride = (size_t)mx_round_up((int64_t)bytes, MX_COPY_ALIGNMENT);
     reserve(rig, &rig->weights, rig->copy_stride * (size_t)rig->copies);
 
     void *first = rig->weights.data;

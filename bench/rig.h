@@ -7,7 +7,7 @@
 
 #include "bench/cell.h"
 #include "cli/data.h"
-#include "runtime/device.h"
+#include "runtime/workload/burst.h"
 
 /* Calls an entry of the driver's table. */
 #define BENCH_DRIVER(rig, entry, ...) (rig)->device->driver->entry((rig)->device->self, __VA_ARGS__)

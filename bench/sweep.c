@@ -49,7 +49,7 @@ static void plan_line(void *context, int64_t index) {
 
 static void plan_lines(worker *self) {
     const bench_lines *sweep = self->sweep;
-    double start = bench_seconds();
+    double start = mx_seconds();
     for (int i = 0; i < sweep->count; i++)
         if (sweep->lines[i].state == BENCH_LINE_SUSPECT)
             plan_line(self, i); /* alone, so that another crash has one culprit */
@@ -62,7 +62,7 @@ static void plan_lines(worker *self) {
         }
     mxjit_device_info device = cli_describe_device(self->rig.device);
     cli_note("planned %d lines for %s in %.1f s, compiling %" PRId64 " kernels", planned,
-             device.name, bench_seconds() - start, device.compiled);
+             device.name, mx_seconds() - start, device.compiled);
 }
 
 static void run_line(worker *self, bench_line *line, const mxjit_plan *plan) {
@@ -100,12 +100,12 @@ static _Noreturn void work(const bench_settings *settings, const bench_lines *sw
                    .verifier.few_rows = true,
                    .plans = cli_allocate((size_t)sweep->count, sizeof(mxjit_plan *))};
     plan_lines(&self);
-    double start = bench_seconds();
+    double start = mx_seconds();
     bench_generate(&self.rig);
     for (int i = 0; i < sweep->count; i++)
         if (self.plans[i])
             run_line(&self, &sweep->lines[i], self.plans[i]);
-    cli_note("ran them in %.1f s", bench_seconds() - start);
+    cli_note("ran them in %.1f s", mx_seconds() - start);
     _exit(CLI_DONE); /* far quicker than unloading every kernel */
 }
 

@@ -5,8 +5,9 @@
 #include "bench/bench.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "runtime/workload/burst.h"
 
-enum { MAX_ITEMS = 64, ITEM_BYTES = 64, MAX_REPLAYS = 1000 };
+enum { MAX_ITEMS = 64, ITEM_BYTES = 64 };
 
 const cli_choice bench_variants[] = {
     {"mxjit", BENCH_MXJIT}, {"mxjit_no_pdl", BENCH_NO_PDL}, {"cublas", BENCH_CUBLAS}, {0}};
@@ -114,8 +115,8 @@ static void choose_variants(bench_flags *flags) {
 
 static void refuse_conflicts(const bench_flags *flags) {
     const bench_settings *bench = &flags->bench;
-    if (bench->replays > MAX_REPLAYS)
-        cli_bad_usage("--replays is at most %d", MAX_REPLAYS);
+    if (bench->replays > MX_MAX_REPLAYS)
+        cli_bad_usage("--replays is at most %d", MX_MAX_REPLAYS);
     if (flags->overheads && (bench->output_path || bench->peers_path))
         cli_bad_usage("--overheads takes neither --output nor --peers");
     if (!bench->sweep_path)

@@ -1,0 +1,21 @@
+/* What the library itself asks of a workload, beyond mxjit_workload.h. */
+#ifndef MX_WORKLOAD_H
+#define MX_WORKLOAD_H
+
+#include "mxjit_workload.h"
+
+enum { MX_USUAL_REPLAYS = 9 };
+
+/* As mxjit_workload_time; `replays` and `hopeless` are those of mx_burst_time. */
+mxjit_status mx_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
+                              int replays, double hopeless, double *microseconds);
+
+/* The least that a call must do: floating-point operations, and bytes to and from memory. */
+typedef struct {
+    double flops;
+    double bytes;
+} mx_work;
+
+mx_work mx_work_of(const mxjit_problem *problem, int64_t m);
+
+#endif
