@@ -5,9 +5,9 @@
 #include "cli/console.h"
 #include "runtime/arithmetic.h"
 
-static const cli_command *const commands[] = {&cli_run,  &cli_compile, &cli_bench,
+static const cli_command *const commands[] = {&cli_run,  &cli_compile, &cli_bench, &cli_tune,
                                               &cli_pack, &cli_cache,   &cli_info};
-static const char *const reserved[] = {"quantize", "tune"};
+static const char *const reserved[] = {"quantize"};
 
 static void overview(FILE *to) {
     fputs("mxjit: block-scaled matrix products, compiled at run time\n\n"

@@ -48,6 +48,8 @@ const cli_option cli_problem_options[] = {
     {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
     {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
      .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
+    {"--batch-invariant", NULL, cli_parse_flag, FIELD(batch_invariant),
+     .help = "give a row of y the same bits whatever M is"},
     {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
      .help = "pick kernels with this script, not the built-in one"},
     {"--scale-rule", "RULE", .parse = cli_parse_unsupported},
@@ -80,6 +82,7 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
         .weights = settings->weights,
         .block = settings->block ? settings->block : mxjit_type_block(settings->weights),
         .x = settings->acts ? settings->acts : MXJIT_BF16,
+        .flags = settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0,
         .n = settings->n,
         .k = settings->k,
     };

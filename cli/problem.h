@@ -14,6 +14,7 @@ typedef struct {
     int block;
     int global_scale; /* mxjit_global_scale, or CLI_UNSET */
     bool bias;
+    bool batch_invariant;
     int64_t m, n, k; /* or CLI_UNSET */
     const char *schedule_path;
 } cli_problem_settings;

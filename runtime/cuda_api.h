@@ -40,6 +40,7 @@
 #define MX_CUDA_RESULTS(X)                                                                         \
     X(SUCCESS, 0)                                                                                  \
     X(ERROR_OUT_OF_MEMORY, 2)                                                                      \
+    X(ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                                          \
     X(ERROR_UNSUPPORTED_PTX_VERSION, 222)
 
 #define MX_ENUMERATOR(name, value) MX_CU_##name = (value),
@@ -129,6 +130,7 @@ typedef unsigned mx_cu_result;
     X(cuStreamSynchronize, , (CUstream))                                                           \
     X(cuStreamBeginCapture, _v2, (CUstream, unsigned))                                             \
     X(cuStreamEndCapture, , (CUstream, CUgraph *))                                                 \
+    X(cuStreamIsCapturing, , (CUstream, unsigned *)) \
     X(cuThreadExchangeStreamCaptureMode, , (unsigned *))                                           \
     X(cuGraphInstantiateWithFlags, , (CUgraphExec *, CUgraph, unsigned long long))                 \
     X(cuGraphLaunch, , (CUgraphExec, CUstream))                                                    \

@@ -91,6 +91,16 @@ static mxjit_status end_capture(void *self, void *stream, void **graph) {
     return status;
 }
 
+/* For the default stream, an error is how CUDA says that another one's capture would suffer. */
+static bool is_capturing(void *self, void *stream) {
+    const mx_gpu *gpu = self;
+    MX_VISIT(visit);
+    unsigned state = 0;
+    return mx_gpu_enter(gpu, &visit) == MXJIT_OK &&
+           (gpu->api.cuStreamIsCapturing(stream, &state) == MX_CU_ERROR_STREAM_CAPTURE_IMPLICIT ||
+            state != 0);
+}
+
 static void destroy_graph(void *self, void *graph) {
     const mx_gpu *gpu = self;
     MX_VISIT(visit);
@@ -136,7 +146,7 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
     .allocate = allocate, .release = release, .upload = upload, .download = download,              \
     .copy = copy, .fill = fill, .synchronize = synchronize, .create_stream = create_stream,        \
     .destroy_stream = destroy_stream, .begin_capture = begin_capture, .end_capture = end_capture,  \
-    .destroy_graph = destroy_graph, .replay = replay
+    .is_capturing = is_capturing, .destroy_graph = destroy_graph, .replay = replay
 
 /* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's cubins.
  */

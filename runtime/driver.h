@@ -78,6 +78,7 @@ struct mx_driver {
     void (*destroy_stream)(void *self, void *stream);
     mxjit_status (*begin_capture)(void *self, void *stream);
     mxjit_status (*end_capture)(void *self, void *stream, void **graph);
+    bool (*is_capturing)(void *self, void *stream); /* may be NULL */
     void (*destroy_graph)(void *self, void *graph);
     /* If `microseconds` is given, waits for the replay and times it on the device. */
     mxjit_status (*replay)(void *self, void *stream, void *graph, double *microseconds);

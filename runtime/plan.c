@@ -73,6 +73,19 @@ mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *proble
     return status;
 }
 
+mxjit_status mx_plan_adopt(mxjit_device *device, const mxjit_problem *problem, mx_program *program,
+                           mxjit_plan **plan) {
+    mxjit_plan loaded = {.device = device, .problem = *problem, .program = program};
+    mxjit_status status = load_kernels(&loaded);
+    *plan = status == MXJIT_OK ? malloc(sizeof loaded) : NULL;
+    if (!*plan) {
+        drop_program(&loaded);
+        return status == MXJIT_OK ? MX_OUT_OF_MEMORY() : status;
+    }
+    **plan = loaded;
+    return MXJIT_OK;
+}
+
 void mxjit_plan_destroy(mxjit_plan *plan) {
     if (!plan)
         return;

@@ -12,6 +12,10 @@ struct mxjit_plan {
     void *functions[MX_MAX_KERNELS]; /* the driver's handle for each of the program's kernels */
 };
 
+/* Loads a program of this resolved problem. It takes the program over, even if it fails. */
+mxjit_status mx_plan_adopt(mxjit_device *device, const mxjit_problem *problem, mx_program *program,
+                           mxjit_plan **plan);
+
 /* Refuses a null plan, and one for another op. */
 mxjit_status mx_plan_check_op(const mxjit_plan *plan, mxjit_op op);
 

@@ -308,6 +308,10 @@ mx_cu_result cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     CALL(IN_CONTEXT, *graph = create(1));
 }
 
+mx_cu_result cuStreamIsCapturing(CUstream stream, unsigned *state) {
+    CALL(IN_CONTEXT, *state = stream && mock.capturing);
+}
+
 mx_cu_result cuThreadExchangeStreamCaptureMode(unsigned *mode) {
     unsigned previous = capture_mode;
     CALL(ANYWHERE, capture_mode = *mode, *mode = previous);

@@ -1,0 +1,69 @@
+/* Autotuning and experiments. These need the compiler, so libmxjit has them and libmxjit_rt does
+ * not; both use the records. docs/tuning.md is the manual. */
+#ifndef MXJIT_TUNE_H
+#define MXJIT_TUNE_H
+
+#include "mxjit.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The unit of tuning is a race: one problem, and one bucket of M. */
+typedef enum mxjit_tune_event {
+    MXJIT_TUNE_WORKING = 0,  /* nothing new, but a chance to stop */
+    MXJIT_TUNE_KNOWN = 1,    /* the records have this race already */
+    MXJIT_TUNE_DECIDED = 2,  /* its winner is now in the records */
+    MXJIT_TUNE_HURRIED = 3,  /* likewise, but time ran out for some candidates */
+    MXJIT_TUNE_REJECTED = 4, /* a candidate did not compile, or gave a wrong result */
+} mxjit_tune_event;
+
+/* The strings live until the observer returns. */
+typedef struct mxjit_tune_progress {
+    size_t size;
+    mxjit_tune_event event;
+    int64_t done; /* races of this shard */
+    int64_t total;
+    const char *problem; /* as records name it */
+    int64_t min_m;
+    int64_t max_m;
+    const char *note;    /* the work in hand, the winner, or why a candidate was rejected */
+    double microseconds; /* of a winner and of the default, at max_m */
+    double default_microseconds;
+} mxjit_tune_progress;
+
+/* Runs on the thread that called mxjit_tune. Anything but 0 stops the tuning. */
+typedef int mxjit_tune_observer(void *context, const mxjit_tune_progress *progress);
+
+enum {
+    MXJIT_TUNE_AGAIN = 1 << 0, /* also run the races that the records have */
+};
+
+typedef struct mxjit_tune_options {
+    size_t size;
+    const char *schedule; /* Lua source that ranks the candidates; default: the built-in schedule */
+    const char *schedule_name;
+    double seconds;     /* the budget; default: none */
+    int32_t candidates; /* the most for each product of a race; default: 12 */
+    int32_t shard;      /* run only share `shard`, counted from 0, of `shards` */
+    int32_t shards;
+    uint32_t flags; /* MXJIT_TUNE_* */
+    mxjit_tune_observer *observer;
+    void *context;
+    void *stream; /* the caller's; it gets no work, but tuning is refused during its capture */
+} mxjit_tune_options;
+
+/* Races candidates for each bucket of M that meets a problem's range, on buffers of its own, and
+ * adds each winner to the device's records at once. Plans that are made from then on use them.
+ * Stopping early is no failure, and another call takes up the rest. `options` may be NULL. */
+MXJIT_API mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *problems, size_t count,
+                                  const mxjit_tune_options *options);
+
+/* Adds the records of the file `from` to the file `into`, which need not exist. Where both have
+ * one race, that of `from` holds. */
+MXJIT_API mxjit_status mxjit_records_merge(const char *into, const char *from);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
