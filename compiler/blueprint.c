@@ -185,6 +185,18 @@ static mxjit_status check_residency(const mx_device_facts *device, const mx_blue
     return MXJIT_OK;
 }
 
+/* Every configuration that passes adds up K from end to end, with the same instruction. */
+static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *config) {
+    bool specialized = b->target->has_warpgroup_mma;
+    REQUIRE(config->loop == (specialized ? MX_LOOP_SPECIALIZED : MX_LOOP_PIPELINED),
+            "on %s a batch-invariant problem needs the %s loop", b->target->name,
+            specialized ? "specialized" : "pipelined");
+    REQUIRE(config->split_k == 1 && config->warps * b->packing.mma.rows <= config->tile_n,
+            "a batch-invariant problem sums K in one order, which rules out split_k above 1, and "
+            "more warps than tile_n has strips");
+    return MXJIT_OK;
+}
+
 mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
                                 mx_blueprint *blueprint) {
     *blueprint = (mx_blueprint){.problem = *problem};
@@ -206,11 +218,8 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
             config->swizzle);
 
     REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
-    bool one_order = config->loop != MX_LOOP_DIRECT && config->split_k == 1 &&
-                     config->warps * mma->rows <= config->tile_n;
-    REQUIRE(one_order || !(b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT),
-            "a batch-invariant problem sums K in one order, which rules out the direct loop, "
-            "split_k above 1, and more warps than tile_n has strips");
+    if (b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT)
+        MX_TRY(check_invariance(b, config));
 
     b->config = *config;
     b->tile_strips = config->tile_n / mma->rows;
