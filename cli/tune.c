@@ -7,9 +7,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device.h"
-#include "cli/problem.h"
+#include "cli/model.h"
 #include "cli/progress.h"
-#include "mxjit_files.h"
 #include "mxjit_tune.h"
 #include "runtime/arithmetic.h"
 #include "runtime/workload/burst.h"
@@ -22,9 +21,7 @@ typedef struct {
 typedef struct {
     cli_problem_settings problem;
     cli_device_settings device;
-    const char *model;
-    int64_t tensor_parallel;
-    bool weight_only;
+    cli_model_settings model;
     int64_t max_m;
     int64_t seconds;
     int64_t candidates;
@@ -46,12 +43,6 @@ static void parse_shard(const cli_option *option, const char *text, void *field)
 #define FIELD(name) offsetof(tune_settings, name)
 
 static const cli_option options[] = {
-    {"--model", "DIR", cli_parse_text, FIELD(model),
-     .help = "every problem of this model; its config.json is enough"},
-    {"--tensor-parallel", "RANKS", cli_parse_positive, FIELD(tensor_parallel), .alias = "--tp",
-     .help = "the model's layers are shared among so many GPUs"},
-    {"--weight-only", NULL, cli_parse_flag, FIELD(weight_only),
-     .help = "leave the model's activations at 16 bits"},
     {"--max-m", "M", cli_parse_positive, FIELD(max_m), .help = "leave out larger batches"},
     {"--seconds", "S", cli_parse_positive, FIELD(seconds), .help = "the budget; default: none"},
     {"--candidates", "COUNT", cli_parse_positive, FIELD(candidates),
@@ -79,33 +70,15 @@ static mxjit_status add_problem(void *context, const char *layer, const mxjit_pr
     return MXJIT_OK;
 }
 
-static void add_model(problem_list *list, const tune_settings *settings) {
-    const cli_problem_settings *given = &settings->problem;
-    if (given->n != CLI_UNSET || given->k != CLI_UNSET)
-        cli_bad_usage("--model has its own sizes, and takes no --n or --k");
-    bool quantized = mxjit_type_block(given->acts) > 0;
-    mxjit_checkpoint_options how = {
-        .size = sizeof how,
-        .x = quantized ? MXJIT_NONE : given->acts,
-        .y = given->out,
-        .tensor_parallel = (int32_t)mx_min(settings->tensor_parallel, INT32_MAX),
-        .weights = given->weights,
-        .acts = quantized ? given->acts : MXJIT_NONE,
-        .flags = settings->weight_only ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0,
-    };
-    mxjit_checkpoint *checkpoint;
-    cli_must(mxjit_checkpoint_open(settings->model, &how, &checkpoint));
-    cli_must(mxjit_checkpoint_problems(checkpoint, add_problem, list));
-    mxjit_checkpoint_close(checkpoint);
-}
-
 static problem_list list_problems(const tune_settings *settings) {
     const cli_problem_settings *given = &settings->problem;
     problem_list list = {0};
     if (given->m != CLI_UNSET && settings->max_m)
         cli_bad_usage("give --m or --max-m, not both");
-    if (settings->model) {
-        add_model(&list, settings);
+    if (settings->model.folder) {
+        mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, given);
+        cli_must(mxjit_checkpoint_problems(checkpoint, add_problem, &list));
+        mxjit_checkpoint_close(checkpoint);
     } else {
         if (!given->weights || given->n == CLI_UNSET || given->k == CLI_UNSET)
             cli_bad_usage("give --model, or else --weights, --n and --k");
@@ -236,6 +209,7 @@ static int tune(char **arguments) {
         return merge(arguments + 1);
     tune_settings settings = {.problem = CLI_NO_PROBLEM};
     const cli_group groups[] = {{"Tuning", options, &settings},
+                                {"Model", cli_model_options, &settings.model},
                                 {"Problem", cli_problem_options, &settings.problem},
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};

@@ -6,7 +6,6 @@
 #include <xxhash.h>
 
 #include "runtime/device.h"
-#include "runtime/problem.h"
 #include "runtime/record_file.h"
 #include "runtime/status.h"
 
@@ -28,6 +27,14 @@ mxjit_status mx_records_open(mxjit_device *device, const char *path) {
 void mx_records_close(mxjit_device *device) {
     free(device->records.path);
     json_decref(device->records.document);
+}
+
+/* With the quotes that JSON need not escape. */
+mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_LINE_BYTES]) {
+    MX_TRY(mx_problem_identity(problem, text));
+    for (char *quote = text; (quote = strchr(quote, '"'));)
+        *quote = '\'';
+    return MXJIT_OK;
 }
 
 /* ---- Finding -------------------------------------------------------------------------------- */
@@ -75,10 +82,9 @@ static void find_in(const json_t *list, const mxjit_device *device, const char *
 void mx_records_find(const mxjit_device *device, const mxjit_problem *problem, mx_tuned *tuned) {
     mx_records *records = (mx_records *)&device->records;
     memset(tuned, 0, sizeof *tuned);
-    if (!records->path)
+    char text[MX_PROBLEM_LINE_BYTES];
+    if (!records->path || mx_record_name(problem, text) != MXJIT_OK)
         return;
-    char text[MX_PROBLEM_TEXT_BYTES];
-    mx_problem_describe(problem, text);
     pthread_mutex_lock(&records->lock);
     find_in(mx_record_list(records->document), device, text, tuned);
     pthread_mutex_unlock(&records->lock);
@@ -127,9 +133,9 @@ mxjit_status mx_records_add(mxjit_device *device, const mxjit_problem *problem,
                             const mx_record *record, double microseconds,
                             double default_microseconds) {
     const mx_device_facts *facts = &device->facts;
-    char text[MX_PROBLEM_TEXT_BYTES];
+    char text[MX_PROBLEM_LINE_BYTES];
     char search[17];
-    mx_problem_describe(problem, text);
+    MX_TRY(mx_record_name(problem, text));
     (void)snprintf(search, sizeof search, "%016" PRIx64, record->search);
     return add_list(&device->records,
                     json_pack("[{s:s, s:I, s:I, s:I, s:I, s:I, s:o, s:s, s:s, s:i, s:s, s:s}]", //

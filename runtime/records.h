@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "runtime/groups.h"
+#include "runtime/problem_text.h"
 #include "runtime/program.h"
 
 enum { MX_MAX_RECORDS = MX_MAX_ROUTES * MX_MAX_PRODUCTS };
@@ -36,6 +37,9 @@ typedef struct {
  * last one may be damaged, since the cache never causes a failure. */
 mxjit_status mx_records_open(mxjit_device *device, const char *path);
 void mx_records_close(mxjit_device *device);
+
+/* What records call a resolved problem. It never changes. */
+mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_LINE_BYTES]);
 
 /* A GPU takes only its own records. A simulated or offline device stands for its target, and takes
  * those of the GPU of that target which tuned the problem last. The problem is resolved. */

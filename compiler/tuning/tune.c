@@ -104,8 +104,8 @@ static mxjit_status tune_problem(mx_tuner *tuner, const mxjit_problem *problem, 
                                  double deadline) {
     mx_bucket buckets[MX_MAX_ROUTES];
     int count = deal_buckets(tuner, problem, dealt, buckets);
-    char text[MX_PROBLEM_TEXT_BYTES];
-    mx_problem_describe(problem, text);
+    char text[MX_PROBLEM_LINE_BYTES];
+    MX_TRY(mx_record_name(problem, text));
     mx_contest *contest = calloc(1, sizeof *contest);
     if (!contest)
         return MX_OUT_OF_MEMORY();
