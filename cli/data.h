@@ -12,6 +12,9 @@ typedef enum { CLI_X, CLI_WEIGHTS, CLI_BIAS, CLI_GLOBAL_SCALE } cli_sequence;
 /* Standard normal values of a plain float type. They do not depend on the number of cores. */
 void *cli_gaussian(mxjit_type type, int64_t count, int64_t seed, cli_sequence sequence);
 
+/* An NVFP4 global scale that is calibrated for such values: 6 sigma become 6 * 448. */
+#define CLI_GAUSSIAN_GLOBAL_SCALE (1.0F / 448)
+
 typedef struct {
     uint8_t *codes;
     uint8_t *scales;

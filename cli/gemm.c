@@ -25,6 +25,11 @@ void cli_gemm_generate(cli_gemm *gemm, int64_t seed) {
     gemm->codes = weights.codes;
     gemm->scales = weights.scales;
     gemm->x = cli_gaussian(problem->x, gemm->m * problem->k, seed, CLI_X);
+    if (problem->acts && cli_has_float_scales(problem->acts)) {
+        float *scale = cli_allocate(1, sizeof *scale);
+        *scale = CLI_GAUSSIAN_GLOBAL_SCALE;
+        gemm->x_global_scale = scale;
+    }
     if (problem->bias)
         gemm->bias = cli_gaussian(problem->bias, problem->n, seed, CLI_BIAS);
     if (problem->global_scale) {
@@ -69,6 +74,7 @@ void cli_gemm_compute(cli_gemm *gemm, mxjit_device *device, const mxjit_plan *pl
     args.bias = cli_upload(device, gemm->bias, cli_bytes(problem->bias, problem->n));
     args.global_scale =
         cli_upload(device, gemm->global_scale, cli_bytes(MXJIT_F32, global_scale_count(problem)));
+    args.x_global_scale = cli_upload(device, gemm->x_global_scale, sizeof(float));
     args.workspace_bytes = mxjit_workspace_bytes(plan, gemm->m);
     if (args.workspace_bytes > 0)
         cli_must(mxjit_alloc(device, args.workspace_bytes, &args.workspace));
@@ -78,7 +84,8 @@ void cli_gemm_compute(cli_gemm *gemm, mxjit_device *device, const mxjit_plan *pl
     if (y_bytes > 0)
         cli_must(mxjit_download(device, gemm->y, args.y, y_bytes));
 
-    const void *buffers[] = {packed, args.x, args.y, args.bias, args.global_scale, args.workspace};
+    const void *buffers[] = {
+        packed, args.x, args.y, args.bias, args.global_scale, args.x_global_scale, args.workspace};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
         mxjit_free(device, (void *)buffers[i]);
 }
@@ -91,12 +98,14 @@ mxjit_status cli_gemm_check(const cli_gemm *gemm, mxjit_check_report *report) {
                              .scales = gemm->scales,
                              .global_scale = gemm->global_scale,
                              .bias = gemm->bias,
-                             .y = gemm->y};
+                             .y = gemm->y,
+                             .x_global_scale = gemm->x_global_scale};
     return mxjit_host_check(&gemm->problem, &args, report);
 }
 
 void cli_gemm_free(cli_gemm *gemm) {
-    const void *inputs[] = {gemm->x, gemm->codes, gemm->scales, gemm->global_scale, gemm->bias};
+    const void *inputs[] = {
+        gemm->x, gemm->codes, gemm->scales, gemm->global_scale, gemm->x_global_scale, gemm->bias};
     for (size_t i = 0; !gemm->file && i < sizeof inputs / sizeof *inputs; i++)
         free((void *)inputs[i]);
     mxjit_safetensors_close(gemm->file);

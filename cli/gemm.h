@@ -12,7 +12,8 @@ typedef struct {
     const void *x;
     const void *codes;
     const void *scales;
-    const float *global_scale; /* NULL if the problem has none; so is the bias */
+    const float *global_scale; /* NULL if the problem has none; so are the next two */
+    const float *x_global_scale;
     const void *bias;
     void *y;
     mxjit_safetensors *file; /* if set, it owns the inputs */

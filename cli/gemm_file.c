@@ -5,8 +5,6 @@
 #include "cli/gemm.h"
 #include "cli/tensors.h"
 
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 static void agree(const cli_input *input, const mxjit_tensor *tensor, const char *option,
                   int64_t given, int64_t found) {
     if (given != CLI_UNSET && given != found)
@@ -14,7 +12,7 @@ static void agree(const cli_input *input, const mxjit_tensor *tensor, const char
 }
 
 static void take_x(const cli_input *input, cli_problem_settings *stated, cli_gemm *gemm) {
-    mxjit_tensor x = cli_take_tensor(input, "x", LIST("BF16", "F16"));
+    mxjit_tensor x = cli_take_tensor(input, "x", CLI_LIST("BF16", "F16"));
     if (x.rank != 2)
         cli_refuse_tensor(input, &x, "its shape must be [M, K]");
     agree(input, &x, "--m", stated->m, x.shape[0]);
@@ -22,7 +20,7 @@ static void take_x(const cli_input *input, cli_problem_settings *stated, cli_gem
     int block = stated->block ? stated->block : mxjit_type_block(stated->weights);
     if (x.shape[1] == 0 || x.shape[1] % block != 0)
         cli_refuse_tensor(input, &x, "K must be a positive multiple of the block, %d", block);
-    stated->acts = cli_type_of(&x);
+    stated->x = cli_type_of(&x);
     stated->block = block;
     stated->m = x.shape[0];
     stated->k = x.shape[1];
@@ -30,7 +28,7 @@ static void take_x(const cli_input *input, cli_problem_settings *stated, cli_gem
 }
 
 static void take_weights(const cli_input *input, cli_problem_settings *stated, cli_gemm *gemm) {
-    mxjit_tensor w = cli_take_tensor(input, "w", LIST("U8"));
+    mxjit_tensor w = cli_take_tensor(input, "w", CLI_LIST("U8"));
     int64_t row_bytes = (int64_t)cli_bytes(stated->weights, stated->k);
     if (w.rank != 2 || w.shape[0] == 0 || w.shape[1] != row_bytes)
         cli_refuse_tensor(input, &w, "%s with K = %" PRId64 " needs [N, %" PRId64 "], N > 0",
@@ -40,7 +38,7 @@ static void take_weights(const cli_input *input, cli_problem_settings *stated, c
     gemm->codes = w.data;
 
     const char *own_dtype = cli_has_float_scales(stated->weights) ? "F8_E4M3" : "F8_E8M0";
-    mxjit_tensor scales = cli_take_tensor(input, "w_scale", LIST("U8", own_dtype));
+    mxjit_tensor scales = cli_take_tensor(input, "w_scale", CLI_LIST("U8", own_dtype));
     int64_t blocks = stated->k / stated->block;
     if (scales.rank != 2 || scales.shape[0] != stated->n || scales.shape[1] != blocks)
         cli_refuse_tensor(input, &scales, "blocks of %d (--block) need [%" PRId64 ", %" PRId64 "]",
@@ -55,7 +53,7 @@ static void take_global_scale(const cli_input *input, cli_problem_settings *stat
     bool asked = given != CLI_UNSET && given != MXJIT_GLOBAL_SCALE_NONE;
     if (!asked && !mxjit_safetensors_contains(input->file, "w_global_scale"))
         return;
-    mxjit_tensor scale = cli_take_tensor(input, "w_global_scale", LIST("F32"));
+    mxjit_tensor scale = cli_take_tensor(input, "w_global_scale", CLI_LIST("F32"));
     int64_t count = scale.rank == 0 ? 1 : scale.shape[0];
     if (scale.rank > 1 || (count != 1 && count != stated->n))
         cli_refuse_tensor(input, &scale, "its shape must be [1] or [%" PRId64 "]", stated->n);
@@ -66,7 +64,7 @@ static void take_global_scale(const cli_input *input, cli_problem_settings *stat
 }
 
 static void take_bias(const cli_input *input, cli_gemm *gemm) {
-    mxjit_tensor bias = cli_take_tensor(input, "bias", LIST("BF16", "F16", "F32"));
+    mxjit_tensor bias = cli_take_tensor(input, "bias", CLI_LIST("BF16", "F16", "F32"));
     if (bias.rank != 1 || bias.shape[0] != gemm->problem.n)
         cli_refuse_tensor(input, &bias, "its shape must be [%" PRId64 "]", gemm->problem.n);
     gemm->problem.bias = cli_type_of(&bias);
@@ -85,7 +83,14 @@ cli_gemm cli_gemm_from_file(const cli_problem_settings *settings, const char *pa
     gemm.m = stated.m;
     if (stated.bias || mxjit_safetensors_contains(input.file, "bias"))
         take_bias(&input, &gemm);
-    cli_note_unused(&input, LIST("x", "w", "w_scale", "w_global_scale", "bias"));
+    bool has_x_scale = gemm.problem.acts && cli_has_float_scales(gemm.problem.acts);
+    if (has_x_scale) {
+        static const float one = 1;
+        const float *given = cli_take_x_global_scale(&input);
+        gemm.x_global_scale = given ? given : &one;
+    }
+    cli_note_unused(&input, CLI_LIST("x", "w", "w_scale", "w_global_scale", "bias",
+                                     has_x_scale ? "x_global_scale" : NULL));
     return gemm;
 }
 

@@ -5,9 +5,9 @@
 #include "cli/console.h"
 #include "runtime/arithmetic.h"
 
-static const cli_command *const commands[] = {&cli_run,  &cli_compile, &cli_bench, &cli_tune,
-                                              &cli_pack, &cli_cache,   &cli_info};
-static const char *const reserved[] = {"quantize"};
+static const cli_command *const commands[] = {
+    &cli_run, &cli_quantize_command, &cli_compile, &cli_bench, &cli_tune, &cli_pack, &cli_cache,
+    &cli_info};
 
 static void overview(FILE *to) {
     fputs("mxjit: block-scaled matrix products, compiled at run time\n\n"
@@ -33,9 +33,6 @@ static int dispatch(const char *name, char **arguments) {
     for (int i = 0; i < MX_COUNT(commands); i++)
         if (strcmp(name, commands[i]->name) == 0)
             return commands[i]->main(arguments);
-    for (int i = 0; i < MX_COUNT(reserved); i++)
-        if (strcmp(name, reserved[i]) == 0)
-            cli_fail("the command '%s' is not supported in this release", name);
     cli_bad_usage("there is no command '%s'", name);
 }
 

@@ -13,10 +13,12 @@ enum { MAX_SCHEDULE_BYTES = 1 << 20 };
 
 static const cli_choice ops[] = {
     {"gemm", MXJIT_GEMM}, {"bmm", CLI_NOT_SUPPORTED}, {"moe", CLI_NOT_SUPPORTED}, {0}};
-static const cli_choice acts[] = {{"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {0}};
+const cli_choice cli_scale_rules[] = {
+    {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
+    {"rceil", MXJIT_SCALE_RCEIL}, {"even175", MXJIT_SCALE_EVEN_175}, {0}};
 static const cli_choice outs[] = {
     {"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {"f32", MXJIT_F32}, {0}};
-static const cli_choice blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
+const cli_choice cli_blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
 static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
                                            {"tensor", MXJIT_GLOBAL_SCALE_TENSOR},
                                            {"column", MXJIT_GLOBAL_SCALE_COLUMN},
@@ -24,9 +26,9 @@ static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
 
 static void parse_acts(const cli_option *option, const char *text, void *field) {
     mxjit_type type = mxjit_type_from_name(text);
-    if (type != MXJIT_NONE && mxjit_type_block(type) > 0)
-        cli_fail("--acts %s is not supported; this release has bf16, f16", text);
-    cli_parse_choice(option, text, field);
+    if (mxjit_type_block(type) == 0 && mxjit_type_bits(type) != 16)
+        cli_bad_usage("%s takes bf16, f16 or a format such as mxfp4, not '%s'", option->name, text);
+    *(mxjit_type *)field = type;
 }
 
 #define FIELD(name) offsetof(cli_problem_settings, name)
@@ -36,12 +38,14 @@ const cli_option cli_problem_options[] = {
      .help = "y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N]", .choices = ops},
     {"--weights", "FORMAT", cli_parse_format, FIELD(weights),
      .help = "such as mxfp4 or nvfp4; `mxjit info` lists them"},
-    {"--acts", NULL, parse_acts, FIELD(acts), .help = "the type of x; default: bf16",
-     .choices = acts},
+    {"--acts", "FORMAT", parse_acts, FIELD(acts),
+     .help = "round x to this format first; bf16 (default) or f16: weight-only"},
+    {"--scale-rule", NULL, cli_parse_choice, FIELD(scale_rule),
+     .help = "of that rounding; default: even", .choices = cli_scale_rules},
     {"--out", NULL, cli_parse_choice, FIELD(out), .help = "the type of y; default: that of x",
      .choices = outs},
     {"--block", NULL, cli_parse_choice, FIELD(block),
-     .help = "weights that share a scale; default: the format's own", .choices = blocks},
+     .help = "weights that share a scale; default: the format's own", .choices = cli_blocks},
     {"--m", "M", cli_parse_count, FIELD(m), .help = "rows of x and y"},
     {"--n", "N", cli_parse_positive, FIELD(n), .help = "columns of y"},
     {"--k", "K", cli_parse_positive, FIELD(k), .help = "columns of x; a multiple of the block"},
@@ -52,7 +56,6 @@ const cli_option cli_problem_options[] = {
      .help = "give a row of y the same bits whatever M is"},
     {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
      .help = "pick kernels with this script, not the built-in one"},
-    {"--scale-rule", "RULE", .parse = cli_parse_unsupported},
     {"--activation", "NAME", .parse = cli_parse_unsupported},
     {"--model", "DIR", .parse = cli_parse_unsupported},
     {"--layer", "NAME", .parse = cli_parse_unsupported},
@@ -76,16 +79,22 @@ void cli_serve_only(mxjit_problem *problem, int64_t m) {
 }
 
 mxjit_problem cli_problem(const cli_problem_settings *settings) {
+    bool rounds = mxjit_type_block(settings->acts) > 0;
+    if (settings->scale_rule && !rounds)
+        cli_bad_usage("--scale-rule needs a block-scaled --acts");
     mxjit_problem problem = {
         .size = sizeof problem,
         .op = settings->op,
         .weights = settings->weights,
         .block = settings->block ? settings->block : mxjit_type_block(settings->weights),
-        .x = settings->acts ? settings->acts : MXJIT_BF16,
+        .x = settings->acts && !rounds ? settings->acts : MXJIT_BF16,
+        .acts = rounds ? settings->acts : MXJIT_NONE,
+        .scale_rule = settings->scale_rule,
         .flags = settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0,
         .n = settings->n,
         .k = settings->k,
     };
+    problem.x = settings->x ? settings->x : problem.x;
     problem.y = settings->out ? settings->out : problem.x;
     problem.bias = settings->bias ? problem.y : MXJIT_NONE;
     if (settings->global_scale != CLI_UNSET)

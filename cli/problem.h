@@ -9,7 +9,9 @@ enum { CLI_UNSET = -1 };
 typedef struct {
     mxjit_op op;
     mxjit_type weights;
-    mxjit_type acts;
+    mxjit_type acts; /* a format to round x to, or x's own type */
+    mxjit_type x;    /* as a file has it, which overrules the latter */
+    mxjit_scale_rule scale_rule;
     mxjit_type out;
     int block;
     int global_scale; /* mxjit_global_scale, or CLI_UNSET */
@@ -22,6 +24,7 @@ typedef struct {
 #define CLI_NO_PROBLEM {.global_scale = CLI_UNSET, .m = CLI_UNSET, .n = CLI_UNSET, .k = CLI_UNSET}
 
 extern const cli_option cli_problem_options[];
+extern const cli_choice cli_blocks[], cli_scale_rules[];
 
 void cli_require_weights(const cli_problem_settings *settings);
 

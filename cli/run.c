@@ -35,7 +35,7 @@ static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
                        const mxjit_check_report *check) {
     const mxjit_problem *problem = &gemm->problem;
     printf("gemm: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64 "\n",
-           mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
+           mxjit_type_name(problem->weights), mxjit_type_name(problem->acts ?: problem->x),
            mxjit_type_name(problem->y), gemm->m, problem->n, problem->k);
     printf("device: %s, %s (%s); kernels compiled: %" PRId64 "\n",
            cli_backend_name(device->backend), device->name, device->target, device->compiled);
@@ -59,7 +59,7 @@ static void print_json(const cli_gemm *gemm, const mxjit_device_info *device,
                                "compiled", (json_int_t)device->compiled,                   //
                                "op", "gemm",                                               //
                                "weights", mxjit_type_name(problem->weights),               //
-                               "acts", mxjit_type_name(problem->x),                        //
+                               "acts", mxjit_type_name(problem->acts ?: problem->x),       //
                                "out", mxjit_type_name(problem->y),                         //
                                "m", (json_int_t)gemm->m,                                   //
                                "n", (json_int_t)problem->n,                                //
@@ -123,6 +123,7 @@ const cli_command cli_run = {
                "  w               [N, K * bits / 8]  U8, the first element in the lowest bits\n"
                "  w_scale         [N, K / block]     U8, or the scales' own 8-bit dtype\n"
                "  w_global_scale  [1] or [N]         F32 multipliers; optional\n"
+               "  x_global_scale  [1]                F32 multiplier, for --acts nvfp4; optional\n"
                "  bias            [N]                BF16, F16 or F32; optional\n\n"
                "Examples:\n"
                "  mxjit run --weights mxfp4 --m 16 --n 4096 --k 4096 --check\n"

@@ -2,6 +2,7 @@
 #include "cli/tensors.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -27,6 +28,16 @@ mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const cha
     for (int i = 0, used = 0; dtypes[i]; i++)
         used += snprintf(list + used, sizeof list - (size_t)used, i ? " or %s" : "%s", dtypes[i]);
     cli_refuse_tensor(input, &tensor, "its dtype must be %s", list);
+}
+
+const float *cli_take_x_global_scale(const cli_input *input) {
+    if (!mxjit_safetensors_contains(input->file, "x_global_scale"))
+        return NULL;
+    mxjit_tensor tensor = cli_take_tensor(input, "x_global_scale", CLI_LIST("F32"));
+    const float *scale = tensor.data;
+    if (tensor.bytes != sizeof *scale || !isnormal(*scale) || *scale < 0)
+        cli_refuse_tensor(input, &tensor, "it must be one positive, normal number");
+    return scale;
 }
 
 void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor, const char *format,

@@ -5,6 +5,8 @@
 #include "cli/console.h"
 #include "mxjit_files.h"
 
+#define CLI_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 typedef struct {
     const char *path;
     mxjit_safetensors *file;
@@ -12,6 +14,9 @@ typedef struct {
 
 /* `dtypes` lists the acceptable ones, and ends with NULL. */
 mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const char *const *dtypes);
+
+/* NULL if the file has none. */
+const float *cli_take_x_global_scale(const cli_input *input);
 
 /* Fails with "FILE: tensor 'w' is U8 [8, 16], but " and the rest. */
 CLI_PRINTF(3)

@@ -201,6 +201,8 @@ mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_probl
                                 mx_blueprint *blueprint) {
     *blueprint = (mx_blueprint){.problem = *problem};
     MX_TRY(mx_target_find(device->target, &blueprint->target));
+    if (!problem->weights)
+        return MXJIT_OK;
     return mx_packing_plan(blueprint->target, problem, &blueprint->packing);
 }
 

@@ -11,9 +11,13 @@
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
     const mxjit_problem *problem = &job->blueprint.problem;
     mx_kernel *kernel = job->kernel;
-    (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s_%s_n%lld_k%lld", role,
-                   mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
-                   (long long)problem->n, (long long)problem->k);
+    if (problem->weights)
+        (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s_%s_n%lld_k%lld", role,
+                       mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
+                       (long long)problem->n, (long long)problem->k);
+    else
+        (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s", role,
+                       mxjit_type_name(problem->acts));
 
     char problem_text[MX_PROBLEM_TEXT_BYTES];
     char bindings[MX_BINDINGS_TEXT_BYTES];

@@ -135,6 +135,9 @@ value ir_fma(value a, value b, value c);
 #define pick(condition, a, b) IR_APPLY3_(ir_pick, condition, a, b, IR_FRESH, IR_FRESH)
 #define fmadd(a, b, c) IR_APPLY3_(ir_fma, a, b, c, IR_FRESH, IR_FRESH)
 
+/* Of a float. */
+value absolute(value v);
+
 /* The same number in another type; floats round to nearest even. */
 value convert(value v, ir_type type);
 
@@ -158,7 +161,8 @@ value load_atomic(value address, ir_type type);
 value load_acquire(value address, ir_type type); /* but this one orders what follows it */
 void store_atomic(value address, value v);
 void swap_if_equal(value address, value expected, value desired);
-/* IR_ADD, IR_MIN, IR_MAX or IR_OR. Returns what was there. */
+/* IR_ADD, IR_MIN, IR_MAX or IR_OR. Returns what was there. Floats can only be added, and
+ * may lose their subnormals. */
 value update_atomic(ir_operator op, value address, value operand);
 
 /* The start of the block's shared memory, aligned to 1024 bytes. */

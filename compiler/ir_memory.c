@@ -105,7 +105,8 @@ value update_atomic(ir_operator op, value address, value operand) {
                                                     [IR_OR] = LLVMAtomicRMWBinOpOr};
     mx_ir *ir = address.ir;
     operand = ir_on_device(ir, operand, IR_I32);
-    LLVMValueRef node = LLVMBuildAtomicRMW(ir->builder, operations[op], address.node, operand.node,
+    LLVMAtomicRMWBinOp operation = operand.type == IR_F32 ? LLVMAtomicRMWBinOpFAdd : operations[op];
+    LLVMValueRef node = LLVMBuildAtomicRMW(ir->builder, operation, address.node, operand.node,
                                            LLVMAtomicOrderingMonotonic, false);
     LLVMSetAlignment(node, size_of(operand.type));
     set_scope(node, address);

@@ -152,6 +152,10 @@ value ir_fma(value a, value b, value c) {
     return call_overloaded("llvm.fma", 3, (value[]){a, b, c});
 }
 
+value absolute(value v) {
+    return call_overloaded("llvm.fabs", 1, &v);
+}
+
 value convert(value v, ir_type type) {
     if (v.type == type || !v.ir)
         return v;

@@ -53,6 +53,7 @@ static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_
     const mx_op *op = mx_op_of(request->problem);
     mx_orders repack = op->repack(&device->facts, request->problem);
     MX_TRY(place_orders(device, &repack, program, tasks, &program->repack));
+    program->layout = 1;
     for (int i = 0; i < program->kernel_count; i++) {
         program->packed_bytes += tasks[i].job.blueprint.packing.bytes;
         program->layout = (program->layout ^ program->kernels[i].key.low) | 1;

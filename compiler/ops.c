@@ -1,6 +1,8 @@
 #include "compiler/ops.h"
 
+#include "compiler/cast_ops.h"
 #include "compiler/group_ops.h"
+#include "runtime/acts.h"
 #include "runtime/groups.h"
 
 mx_order mx_order_repack(const mxjit_problem *problem) {
@@ -10,8 +12,8 @@ mx_order mx_order_repack(const mxjit_problem *problem) {
         .emit = mx_emit_repack,
         .problem = {.weights = problem->weights,
                     .block = problem->block,
-                    .x = problem->x,
-                    .y = problem->x,
+                    .x = mx_compute_type(problem),
+                    .y = mx_compute_type(problem),
                     .n = problem->n,
                     .k = problem->k,
                     .op = problem->groups > 1 || mx_is_gated(problem) ? MXJIT_GROUPED : MXJIT_GEMM,
@@ -37,7 +39,11 @@ static mx_orders gemm_repack(const mx_device_facts *device, const mxjit_problem 
 static mx_orders gemm_route(const mx_device_facts *device, const mxjit_problem *problem,
                             const mx_config *config) {
     (void)device;
-    return (mx_orders){.count = 1, .orders = {mx_order_product("gemm", problem, config)}};
+    mx_order product = mx_order_product("gemm", problem, config);
+    if (!problem->acts)
+        return (mx_orders){.count = 1, .orders = {product}};
+    mx_order round = mx_order_round_x(&product);
+    return (mx_orders){.count = 2, .orders = {round, product}, .main = 1};
 }
 
 const mx_op *mx_op_of(const mxjit_problem *problem) {
@@ -47,6 +53,8 @@ const mx_op *mx_op_of(const mxjit_problem *problem) {
         [MXJIT_GROUPED] = {gemm_repack, mx_grouped_route},
         [MXJIT_MASKED] = {gemm_repack, mx_grouped_route},
         [MXJIT_MOE] = {mx_moe_repack, mx_moe_route},
+        [MXJIT_QUANTIZE] = {mx_cast_repack, mx_cast_route},
+        [MXJIT_DEQUANTIZE] = {mx_cast_repack, mx_cast_route},
     };
     return &ops[problem->op];
 }

@@ -1,5 +1,6 @@
 #include "compiler/packing.h"
 
+#include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 #include "runtime/status.h"
@@ -93,7 +94,7 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
     *packing = (mx_packing){
         .element = format->element,
         .scale = format->scale,
-        .compute = mx_format_of(problem->x)->element,
+        .compute = mx_format_of(mx_compute_type(problem))->element,
         .block = problem->block,
         .lanes = target->isa->lanes,
     };

@@ -7,7 +7,6 @@
 #include "runtime/status.h"
 
 enum { KNOWN_FLAGS = MXJIT_LAUNCH_CONSTANT_WEIGHTS | MXJIT_LAUNCH_NO_OVERLAP };
-enum { WIDE_ALIGNMENT = 16 };
 
 static int bytes_of(mxjit_type type) {
     return mxjit_type_bits(type) / 8;
@@ -72,13 +71,10 @@ static mxjit_status take_rows(mx_arguments *arguments, const char *name, const m
     MX_TRY(mx_operand_batch(name, batch, &arguments->operands[arguments->count++], &strides));
 
     int64_t address = (intptr_t)batch.matrix.data;
-    int64_t group_stride = batch.count > 1 ? strides.matrices : 0;
-    if (!(problem->flags & MXJIT_PROBLEM_UNALIGNED) &&
-        (address | strides.rows | group_stride) & (alignment - 1))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
-                       "the rows of %s (at 0x%" PRIx64 ", %" PRId64 " bytes apart) do not all "
-                       "start on %d bytes; align them, or plan with MXJIT_PROBLEM_UNALIGNED",
-                       name, (uint64_t)address, strides.rows, alignment);
+    mx_operand rows = {.name = name, .address = (uint64_t)address, .stride = strides.rows};
+    MX_TRY(mx_operand_check_rows(problem, &rows, alignment));
+    rows.stride = batch.count > 1 ? strides.matrices : 0;
+    MX_TRY(mx_operand_check_rows(problem, &rows, alignment));
     arguments->call.inputs[inputs[0]] = address;
     arguments->call.inputs[inputs[1]] = strides.rows;
     arguments->call.inputs[inputs[2]] = strides.matrices;
@@ -90,7 +86,7 @@ mxjit_status mx_take_x(mx_arguments *arguments, const void *x, int64_t stride,
     static const mx_input inputs[] = {MX_IN_X, MX_IN_X_STRIDE, MX_IN_X_GROUP_STRIDE};
     const mxjit_problem *problem = &arguments->plan->problem;
     mx_batch batch = {{x, 0, problem->k, stride, bytes_of(problem->x)}, .stride = group_stride};
-    return take_rows(arguments, "x", inputs, batch, WIDE_ALIGNMENT);
+    return take_rows(arguments, "x", inputs, batch, MX_ROW_ALIGNMENT);
 }
 
 mxjit_status mx_take_y(mx_arguments *arguments, void *y, int64_t stride, int64_t group_stride) {
@@ -99,7 +95,7 @@ mxjit_status mx_take_y(mx_arguments *arguments, void *y, int64_t stride, int64_t
     mx_batch batch = {{y, 0, mx_y_columns(problem), stride, bytes_of(problem->y)},
                       .stride = group_stride};
     int pair_bytes = bytes_of(problem->y) * (problem->n % 2 == 0 ? 2 : 1);
-    return take_rows(arguments, "y", inputs, batch, problem->top_k ? WIDE_ALIGNMENT : pair_bytes);
+    return take_rows(arguments, "y", inputs, batch, problem->top_k ? MX_ROW_ALIGNMENT : pair_bytes);
 }
 
 mxjit_status mx_arguments_launch(mx_arguments *arguments, void *workspace, size_t workspace_bytes) {

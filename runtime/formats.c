@@ -66,10 +66,8 @@ mxjit_status mx_resolve_block(const char *role, const mx_format *format, int32_t
 }
 
 const char *const mx_scale_rule_names[] = {
-    [MXJIT_SCALE_EVEN] = "even",
-    [MXJIT_SCALE_FLOOR] = "floor",
-    [MXJIT_SCALE_CEIL] = "ceil",
-    [MXJIT_SCALE_RCEIL] = "rceil",
+    [MXJIT_SCALE_EVEN] = "even",   [MXJIT_SCALE_FLOOR] = "floor",      [MXJIT_SCALE_CEIL] = "ceil",
+    [MXJIT_SCALE_RCEIL] = "rceil", [MXJIT_SCALE_EVEN_175] = "even175",
 };
 
 mxjit_status mx_check_scale_rule(const mx_format *format, mxjit_scale_rule rule) {

@@ -60,7 +60,7 @@ int mx_smallest_exponent(const mx_encoding *encoding);
  * `role` is what messages call the format. */
 mxjit_status mx_resolve_block(const char *role, const mx_format *format, int32_t *block);
 
-extern const char *const mx_scale_rule_names[MXJIT_SCALE_RCEIL + 1];
+extern const char *const mx_scale_rule_names[MXJIT_SCALE_EVEN_175 + 1];
 
 mxjit_status mx_check_scale_rule(const mx_format *format, mxjit_scale_rule rule);
 

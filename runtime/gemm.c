@@ -1,32 +1,33 @@
 /* mxjit_gemm: checks its arguments and turns them into a recipe's inputs. */
 #include "runtime/acts.h"
 #include "runtime/arguments.h"
+#include "runtime/scaled.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
-static mxjit_status take_bytes(mx_arguments *taken, mx_input address, mx_input stride,
-                               const char *name, mx_matrix matrix) {
-    mx_operand *operand = &taken->operands[taken->count++];
-    MX_TRY(mx_operand_matrix(name, matrix, operand));
-    taken->call.inputs[address] = (intptr_t)matrix.data;
-    taken->call.inputs[stride] = operand->stride;
-    return MXJIT_OK;
+static mxjit_status take_codes(mx_arguments *taken, const mxjit_gemm_args *args) {
+    const mxjit_problem *problem = &taken->plan->problem;
+    mx_scaled x = {mx_format_of(problem->x), problem->acts_block, args->m, problem->k,
+                   .parts = {{args->x, args->x_stride, args->x_layout},
+                             {args->x_scales, args->x_scales_stride, args->x_scales_layout}}};
+    mx_operand *parts = &taken->operands[taken->count];
+    taken->count += MX_PARTS;
+    MX_TRY(mx_scaled_read(&x, mx_x_inputs, parts, taken->call.inputs));
+    return mx_operand_check_rows(problem, &parts[MX_CODES], mx_codes_alignment(x.format, x.block));
 }
 
 static mxjit_status take_x(mx_arguments *taken, const mxjit_gemm_args *args) {
     const mxjit_problem *problem = &taken->plan->problem;
     MX_TRY(mx_take_vector(taken, MX_IN_X_GLOBAL_SCALE, "x_global_scale", args->x_global_scale,
                           mx_has_x_global_scale(problem), MXJIT_F32));
-    if (!mx_x_is_codes(problem)) {
-        MX_TRY(mx_take_vector(taken, MX_IN_X_SCALES, "x_scales", args->x_scales, 0, MXJIT_NONE));
-        return mx_take_x(taken, args->x, args->x_stride, 0);
-    }
-    mx_matrix codes = {args->x, args->m, problem->k * mxjit_type_bits(problem->x) / 8,
-                       args->x_stride, 1};
-    mx_matrix scales = {args->x_scales, args->m, problem->k / problem->acts_block,
-                        args->x_scales_stride, 1};
-    MX_TRY(take_bytes(taken, MX_IN_X, MX_IN_X_STRIDE, "x", codes));
-    return take_bytes(taken, MX_IN_X_SCALES, MX_IN_X_SCALES_STRIDE, "x_scales", scales);
+    if (mx_x_is_codes(problem))
+        return take_codes(taken, args);
+    if (args->x_scales || args->x_layout || args->x_scales_layout)
+        return MX_FAIL(
+            MXJIT_INVALID_ARGUMENT,
+            "x_scales and the layouts are for an x that comes as codes, and the plan's is %s",
+            mxjit_type_name(problem->x));
+    return mx_take_x(taken, args->x, args->x_stride, 0);
 }
 
 mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *given) {

@@ -10,15 +10,19 @@
 #include "runtime/problem.h"
 #include "runtime/status.h"
 
-enum { OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT };
+enum {
+    OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
+};
 
 static const mx_op_traits ops[] = {
-    [MXJIT_GEMM] = {"gemm", 1, 1},
+    [MXJIT_GEMM] = {"gemm", 1, 1, .flags = MXJIT_PROBLEM_ACCUMULATE},
     [MXJIT_BMM] = {"bmm", MX_MAX_BATCH, 1, .is_batched = true, .flags = MXJIT_PROBLEM_Y_SCALE},
     [MXJIT_GROUPED] = {"grouped", MX_MAX_EXPERTS, 1, .has_experts = true},
     [MXJIT_MASKED] = {"masked", MX_MAX_EXPERTS, 1, .has_experts = true, .is_batched = true},
     [MXJIT_MOE] = {"moe", MX_MAX_EXPERTS, 2, .has_experts = true,
                    .flags = MXJIT_PROBLEM_WEIGHT_ON_INPUT},
+    [MXJIT_QUANTIZE] = {"quantize", 1, 0},
+    [MXJIT_DEQUANTIZE] = {"dequantize", 1, 0},
 };
 
 const char *const mx_activation_names[] = {

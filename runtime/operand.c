@@ -97,6 +97,17 @@ mxjit_status mx_operand_buffer(const char *name, const void *data, size_t bytes,
     return check_placement(operand, MX_BUFFER_ALIGNMENT);
 }
 
+mxjit_status mx_operand_check_rows(const mxjit_problem *problem, const mx_operand *operand,
+                                   int alignment) {
+    if (problem->flags & MXJIT_PROBLEM_UNALIGNED ||
+        ((operand->address | (uint64_t)operand->stride) & (uint64_t)(alignment - 1)) == 0)
+        return MXJIT_OK;
+    return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                   "the rows of %s (at 0x%" PRIx64 ", %" PRId64 " bytes apart) do not all start "
+                   "on %d bytes; align them, or plan with MXJIT_PROBLEM_UNALIGNED",
+                   operand->name, operand->address, operand->stride, alignment);
+}
+
 static uint64_t end_of(const mx_operand *operand) {
     return operand->address +
            (uint64_t)((operand->rows - 1) * operand->stride + operand->row_bytes);

@@ -10,6 +10,9 @@
 /* Of packed weights and workspaces. */
 enum { MX_BUFFER_ALIGNMENT = 16 };
 
+/* Of rows that are moved in the widest accesses. */
+enum { MX_ROW_ALIGNMENT = 16 };
+
 /* Rows of bytes on the device. An operand that is absent has no rows. */
 typedef struct {
     const char *name;
@@ -56,6 +59,10 @@ mxjit_status mx_operand_vector(const char *name, const void *data, int64_t eleme
 /* Opaque bytes, of which the launch needs `needed`. If it needs none, anything will do. */
 mxjit_status mx_operand_buffer(const char *name, const void *data, size_t bytes, int64_t needed,
                                mx_operand *operand);
+
+/* Refuses rows that do not all start on `alignment` bytes, unless the problem allows any. */
+mxjit_status mx_operand_check_rows(const mxjit_problem *problem, const mx_operand *operand,
+                                   int alignment);
 
 /* Refuses a written operand that shares a byte with any of the others. It never refuses wrongly,
  * and misses an overlap only between two matrices that both have gaps, with unequal strides. */

@@ -5,6 +5,7 @@
 
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
+#include "runtime/casts.h"
 #include "runtime/formats.h"
 #include "runtime/groups.h"
 #include "runtime/sized.h"
@@ -12,7 +13,7 @@
 
 enum {
     KNOWN_FLAGS = MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT | MXJIT_PROBLEM_Y_SCALE |
-                  MXJIT_PROBLEM_WEIGHT_ON_INPUT
+                  MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
 };
 
 const char *const mx_global_scale_names[] = {
@@ -91,6 +92,17 @@ static mxjit_status resolve_range(mxjit_problem *problem) {
     return MXJIT_OK;
 }
 
+static mxjit_status resolve_products(mxjit_problem *problem) {
+    if (problem->rounding || problem->quantize_flags)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "only quantize takes rounding and quantize_flags");
+    MX_TRY(resolve_types(problem));
+    if (problem->flags & MXJIT_PROBLEM_ACCUMULATE && problem->y != MXJIT_F32)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "only an f32 y can accumulate");
+    MX_TRY(resolve_shape(problem));
+    MX_TRY(mx_acts_resolve(problem));
+    return mx_groups_resolve(problem);
+}
+
 mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *problem) {
     mxjit_problem copy;
     MX_TRY(MX_SIZED_READ(mxjit_problem, given, &copy));
@@ -102,10 +114,7 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     if ((unsigned)copy.global_scale >= (unsigned)MX_COUNT(mx_global_scale_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no kind of global scale",
                        (int)copy.global_scale);
-    MX_TRY(resolve_types(&copy));
-    MX_TRY(resolve_shape(&copy));
-    MX_TRY(mx_acts_resolve(&copy));
-    MX_TRY(mx_groups_resolve(&copy));
+    MX_TRY(mx_is_cast(&copy) ? mx_cast_resolve(&copy) : resolve_products(&copy));
     MX_TRY(resolve_range(&copy));
     *problem = copy;
     return MXJIT_OK;
@@ -120,17 +129,22 @@ mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
 }
 
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
+    if (mx_is_cast(problem)) {
+        mx_cast_describe(problem, text);
+        return;
+    }
     char acts[MX_ACTS_TEXT_BYTES];
     char groups[MX_GROUPS_TEXT_BYTES];
     mx_acts_describe(problem, acts);
     mx_groups_describe(problem, groups);
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
                    "%s weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s%s%s%s",
+                   " k=%" PRId64 "%s%s%s%s%s",
                    mx_traits_of(problem->op)->name, mxjit_type_name(problem->weights),
                    problem->block, mxjit_type_name(problem->x), mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
                    mx_global_scale_names[problem->global_scale], problem->n, problem->k, groups,
-                   acts, problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
+                   acts, problem->flags & MXJIT_PROBLEM_ACCUMULATE ? " accumulate" : "",
+                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
                    problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

@@ -51,6 +51,22 @@ typedef enum {
     MX_IN_W2_TILE_TOKENS = 36,
     MX_IN_SORTED_PAIRS = 37, /* for each sorted row, its index into the top-k ids */
     MX_IN_PAIR_ROWS = 38,    /* and back, or -1 */
+    /* Calls supply these again. */
+    MX_IN_X_LAYOUT = 39, /* an mxjit_layout */
+    MX_IN_X_SCALES_LAYOUT = 40,
+    MX_IN_CODES_LAYOUT = 41,
+    MX_IN_SCALES_LAYOUT = 42,
+    MX_IN_COLUMN_CODES = 43,
+    MX_IN_COLUMN_CODES_STRIDE = 44,
+    MX_IN_COLUMN_CODES_LAYOUT = 45,
+    MX_IN_COLUMN_SCALES = 46,
+    MX_IN_COLUMN_SCALES_STRIDE = 47,
+    MX_IN_COLUMN_SCALES_LAYOUT = 48,
+    MX_IN_COLUMNS = 49,   /* of a matrix that is quantized or dequantized; M counts its rows */
+    MX_IN_SPAN_ROWS = 50, /* the same extents, widened to reach all padding of the results */
+    MX_IN_SPAN_COLUMNS = 51,
+    MX_IN_SEED = 52,
+    MX_IN_HADAMARD_SIGNS = 53,
     MX_INPUT_COUNT,
 } mx_input;
 

@@ -42,6 +42,8 @@ static mxjit_status read_operands(const mxjit_plan *plan, const mxjit_repack_arg
 mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,
                           mxjit_weights *weights) {
     MX_TRY(mx_check_given("the plan", plan));
+    if (!plan->problem.weights)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the plan's problem has no weights");
     MX_TRY(mx_check_given("the place for the weights", weights));
     mxjit_repack_args ours;
     MX_TRY(MX_SIZED_READ(mxjit_repack_args, args, &ours));

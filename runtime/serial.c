@@ -69,11 +69,12 @@ static void transfer_program(mx_stream *s, void *object) {
     mx_program *program = object;
     WORD(s, program->layout);
     s->failed |= program->layout == 0;
-    FIELD(s, program->packed_bytes, 8, 1, INT64_MAX);
+    FIELD(s, program->packed_bytes, 8, 0, INT64_MAX);
     FIELD(s, program->kernel_count, 2, 1, MX_MAX_KERNELS);
     for (int i = 0; !s->failed && i < program->kernel_count; i++)
         mx_transfer_key(s, &program->kernels[i].key);
-    transfer_steps(s, &program->repack, program->kernel_count);
+    if (program->packed_bytes > 0)
+        transfer_steps(s, &program->repack, program->kernel_count);
     FIELD(s, program->route_count, 2, 1, MX_MAX_ROUTES);
     for (int i = 0; !s->failed && i < program->route_count; i++) {
         mx_route *route = &program->routes[i];

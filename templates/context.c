@@ -1,5 +1,7 @@
 #include "templates/context.h"
 
+#include "runtime/acts.h"
+
 context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = {
         .ir = ir,
@@ -8,7 +10,7 @@ context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
         .packing = &blueprint->packing,
         .mma = &blueprint->packing.mma,
         .isa = blueprint->target->isa,
-        .pair = pair_type(blueprint->problem.x),
+        .pair = pair_type(mx_compute_type(&blueprint->problem)),
     };
     c.block = c.isa->block_index(ir);
     c.thread = c.isa->thread_index(ir);

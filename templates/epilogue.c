@@ -1,5 +1,6 @@
 #include "templates/epilogue.h"
 
+#include "runtime/acts.h"
 #include "runtime/groups.h"
 #include "templates/activation.h"
 
@@ -41,6 +42,8 @@ strip_terms epilogue_load(const context *c, const tile *t, value strip) {
         if (problem->bias)
             terms.bias[i] = load_term(c, t, MX_IN_BIAS, problem->bias, rows, stored_row(c, row));
     }
+    if (mx_has_x_global_scale(problem))
+        terms.x_global_scale = load_term(c, t, MX_IN_X_GLOBAL_SCALE, MXJIT_F32, 1, VALUE(0));
     if (problem->flags & MXJIT_PROBLEM_Y_SCALE)
         terms.y_scale = load_term(c, t, MX_IN_Y_SCALE, MXJIT_F32, 1, VALUE(0));
     return terms;
@@ -55,6 +58,8 @@ value strip_is_wide(const context *c, const strip_terms *terms) {
 static value finish(const context *c, const strip_terms *terms, int row, value sum) {
     const mxjit_problem *problem = &c->plan->problem;
     value factor = reinterpret(band(reinterpret(terms->factor[row], IR_I32), INT32_MAX), IR_F32);
+    if (mx_has_x_global_scale(problem))
+        factor = mul(factor, terms->x_global_scale);
     if (problem->global_scale) {
         /* Not one product: that of the two factors could leave f32's range where y does not. */
         sum = mul(sum, factor);
@@ -77,7 +82,11 @@ static int store_width(const context *c) {
 
 static void store_columns(const context *c, value address, const value results[]) {
     mxjit_type type = c->plan->problem.y;
-    if (float_type(type) == IR_F32)
+    /* Each element has one writer; an atomic only spares it the wait for the old value. */
+    if (c->plan->problem.flags & MXJIT_PROBLEM_ACCUMULATE)
+        for (int i = 0; i < store_width(c); i++)
+            update_atomic(IR_ADD, add(address, 4 * i), results[i]);
+    else if (float_type(type) == IR_F32)
         store_many(address, store_width(c), results);
     else if (store_width(c) == 2)
         store(address, pair_from_floats(results[0], results[1], pair_type(type)));

@@ -12,6 +12,7 @@ typedef struct {
     value factor[MAX_LANE_ROWS];
     value global_scale[MAX_LANE_ROWS];
     value bias[MAX_LANE_ROWS];
+    value x_global_scale;
     value y_scale;
 } strip_terms;
 

@@ -3,46 +3,62 @@
  *
  * It follows the product's own token tiles, so it touches no row that the product would not. */
 #include "runtime/arithmetic.h"
+#include "runtime/groups.h"
 #include "templates/placement.h"
+#include "templates/quantizer.h"
 #include "templates/templates.h"
 #include "templates/vectors.h"
 
 enum { THREADS = 256, BLOCK_TOKENS = 4, BATCH = 3 };
 
-static void weigh(const context *c, const token_tile *t, value token, value elements[]) {
+static void weigh(const context *c, const token_tile *t, value token, int count, value elements[]) {
     value weights = argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL);
     value weight = load(add(weights, mul(routed_pair(c, t, token), 4)), IR_F32);
-    for (int i = 0; i < VECTOR_ELEMENTS; i++)
+    for (int i = 0; i < count; i++)
         elements[i] =
             convert(convert(mul(elements[i], weight), float_type(c->plan->problem.x)), IR_F32);
 }
 
-/* The vectors of the block's tokens are numbered row by row. */
+static void round_block(const context *c, const token_tile *t, value elements[]) {
+    bool has_experts = mx_traits_of(c->plan->problem.op)->has_experts;
+    quantizer q = quantizer_open(c, has_experts ? t->group : VALUE(0));
+    quantize_in_place(&q, elements);
+}
+
+/* A thread takes a vector, or a whole block if it rounds. These are numbered row by row. */
 static void stage_tokens(const context *c, const token_tile *t, value first_token, value tokens) {
     const mxjit_problem *problem = &c->plan->problem;
     const placement *place = placement_of(c);
-    int64_t row_vectors = problem->k / VECTOR_ELEMENTS;
-    int batch = (int)mx_min(mx_ceil_div(BLOCK_TOKENS * row_vectors, THREADS), BATCH);
+    int width = problem->acts ? problem->acts_block : VECTOR_ELEMENTS;
+    int64_t row_vectors = problem->k / width;
+    int batch =
+        (int)mx_min(mx_ceil_div(BLOCK_TOKENS * row_vectors, THREADS), problem->acts ? 1 : BATCH);
     value vectors = mul(tokens, row_vectors);
     FOR (c->ir, first, 0, vectors, batch * THREADS) {
         value index[BATCH];
         value token[BATCH];
         value column[BATCH];
-        value elements[BATCH][VECTOR_ELEMENTS];
+        value elements[BATCH][MX_MAX_BLOCK];
         for (int i = 0; i < batch; i++) {
             index[i] = add(add(first, c->thread), i * THREADS);
             value read = least(index[i], sub(vectors, 1));
             token[i] = add(first_token, quot(read, row_vectors));
-            column[i] = mul(rem(read, row_vectors), VECTOR_ELEMENTS);
-            vector_load(place->x_row(c, t, token[i]), column[i], problem->x,
-                        !(problem->flags & MXJIT_PROBLEM_UNALIGNED), elements[i]);
+            column[i] = mul(rem(read, row_vectors), width);
+            value row = place->x_row(c, t, token[i]);
+            for (int j = 0; j < width; j += VECTOR_ELEMENTS)
+                vector_load(row, add(column[i], j), problem->x,
+                            !(problem->flags & MXJIT_PROBLEM_UNALIGNED), &elements[i][j]);
         }
         for (int i = 0; i < batch; i++) {
             if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
-                weigh(c, t, token[i], elements[i]);
-            IF (lt(index[i], vectors))
-                vector_store(place->y_row(c, t, token[i]), column[i], problem->y, true,
-                             elements[i]);
+                weigh(c, t, token[i], width, elements[i]);
+            if (problem->acts)
+                round_block(c, t, elements[i]);
+            IF (lt(index[i], vectors)) {
+                value row = place->y_row(c, t, token[i]);
+                for (int j = 0; j < width; j += VECTOR_ELEMENTS)
+                    vector_store(row, add(column[i], j), problem->y, true, &elements[i][j]);
+            }
         }
     }
 }

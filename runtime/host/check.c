@@ -5,7 +5,10 @@
 #include <stdlib.h>
 
 #include "mxjit_host.h"
+#include "runtime/acts.h"
 #include "runtime/arithmetic.h"
+#include "runtime/casts.h"
+#include "runtime/host/acts.h"
 #include "runtime/host/reference.h"
 #include "runtime/host/tolerance.h"
 #include "runtime/problem.h"
@@ -16,6 +19,7 @@ typedef struct {
     mxjit_problem problem;
     mxjit_check_args args;
     mx_operands operands;
+    void *rounded_x; /* if the activations are quantized */
     mx_float_type y_type;
     mx_float_type bias_type;
     mx_selection region; /* of the pass in progress */
@@ -35,6 +39,16 @@ static mxjit_status given_as_declared(const char *name, const void *given, bool 
 static mxjit_status resolve_operands(checker *job) {
     const mxjit_problem *problem = &job->problem;
     mxjit_check_args *args = &job->args;
+    MX_TRY(given_as_declared("x_scales", args->x_scales, mx_x_is_codes(problem)));
+    MX_TRY(
+        given_as_declared("x_global_scale", args->x_global_scale, mx_has_x_global_scale(problem)));
+    MX_TRY(
+        given_as_declared("y_before", args->y_before, problem->flags & MXJIT_PROBLEM_ACCUMULATE));
+    if (problem->acts) {
+        MX_TRY(mx_host_round_x(problem, args, &job->rounded_x));
+        args->x = job->rounded_x;
+        args->x_stride = 0;
+    }
     MX_TRY(mx_resolve_rows("x", args->x, args->m, problem->k, &args->x_stride));
     MX_TRY(mx_resolve_rows("y", args->y, args->m, problem->n, &args->y_stride));
     MX_TRY(given_as_declared("global_scale", args->global_scale, problem->global_scale));
@@ -52,10 +66,12 @@ static mxjit_status resolve_operands(checker *job) {
         args->codes_stride,
         args->scales,
         args->scales_stride,
+        MXJIT_LAYOUT_LINEAR,
+        MXJIT_LAYOUT_LINEAR,
     };
     MX_TRY(mx_resolve_scaled_matrix(&operands->weights));
     mx_reference_prepare(operands);
-    MX_TRY(mx_float_type_of(problem->x, "x", &operands->x_type));
+    MX_TRY(mx_float_type_of(mx_compute_type(problem), "x", &operands->x_type));
     MX_TRY(mx_float_type_of(problem->y, "y", &job->y_type));
     return args->bias ? mx_float_type_of(problem->bias, "bias", &job->bias_type) : MXJIT_OK;
 }
@@ -105,13 +121,17 @@ static void compare_tile(checker *job, mx_selection tile) {
         int64_t column = tile.columns[j];
         mx_exact_element exact = {
             .k = job->problem.k,
-            .global_scale = global_scale_at(job, column),
+            .accumulates = job->args.y_before != NULL,
+            .global_scale = global_scale_at(job, column) *
+                            (job->args.x_global_scale ? *job->args.x_global_scale : 1),
             .bias = job->args.bias ? element_of(&job->bias_type, job->args.bias, column) : 0,
         };
         for (int i = 0; i < tile.row_count; i++) {
             exact.sum = sums[i].sum[j];
             exact.magnitude = sums[i].magnitude[j];
             exact.runs = sums[i].runs[j];
+            if (job->args.y_before)
+                exact.before = job->args.y_before[tile.rows[i] * job->args.y_stride + column];
             float got = y_at(job, tile.rows[i], column);
             double share = mx_share_of_bound(&exact, &job->y_type, got);
             merge(&report, &(mxjit_check_report){.checked = 1,
@@ -235,8 +255,11 @@ mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_ar
                        job.args.m, MX_MAX_M);
     if (job.args.budget < 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the budget is negative");
-    if (job.args.m > 0)
-        MX_TRY(check_product(&job));
+    if (mx_is_cast(&job.problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem is not a product");
+    mxjit_status status = job.args.m > 0 ? check_product(&job) : MXJIT_OK;
+    free(job.rounded_x);
+    MX_TRY(status);
 
     const mxjit_check_report *found = &job.report;
     if (report)

@@ -4,15 +4,8 @@
 
 #include <string.h>
 
-#include "runtime/formats.h"
 #include "runtime/host/parallel.h"
-
-enum {
-    MX_F32_MANTISSA_BITS = 23,
-    MX_F32_BIAS = 127,
-    MX_F32_MAGNITUDE = 0x7fffffff,
-    MX_F32_INFINITY = 0x7f800000,
-};
+#include "runtime/quantizing.h"
 
 MX_INLINE uint32_t mx_bits_of(float value) {
     uint32_t bits;

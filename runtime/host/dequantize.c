@@ -1,6 +1,4 @@
 /* Dequantizing on the host. */
-#include <math.h>
-
 #include "mxjit_host.h"
 #include "runtime/arithmetic.h"
 #include "runtime/host/floats.h"
@@ -15,28 +13,17 @@ typedef struct {
     mx_code_values code_values;
 } dequantizer;
 
-/* An inexact result gets an odd last bit, so that rounding it further is as good as rounding once.
- */
-static float round_to_odd(double exact) {
-    float nearest = (float)exact;
-    uint32_t truncated = mx_bits_of(nearest) - (fabsf(nearest) > fabs(exact));
-    return mx_float_of(truncated | (nearest != exact));
-}
-
 static void dequantize_row(void *context, int64_t row) {
     const dequantizer *job = context;
     const mxjit_dequantize_args *args = &job->args;
-    double global_scale = args->global_scale ? *args->global_scale : 1;
-    bool rounded_again = job->values_type.bytes < (int)sizeof(float);
+    float global_scale = args->global_scale ? *args->global_scale : 1;
     for (int64_t first = 0; first < args->columns; first += MX_MAX_BLOCK) {
         int count = (int)mx_min(MX_MAX_BLOCK, args->columns - first);
         double scaled[MX_MAX_BLOCK];
         float values[MX_MAX_BLOCK];
         mx_read_scaled(&job->matrix, &job->code_values, row, first, count, scaled, 1);
-        for (int i = 0; i < count; i++) {
-            double exact = scaled[i] * global_scale;
-            values[i] = rounded_again ? round_to_odd(exact) : (float)exact;
-        }
+        for (int i = 0; i < count; i++)
+            values[i] = (float)scaled[i] * global_scale;
         mx_write_floats(&job->values_type, args->values, row * args->values_stride + first, values,
                         count);
     }
@@ -47,8 +34,16 @@ mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args) {
     MX_TRY(MX_SIZED_READ(mxjit_dequantize_args, args, &job.args));
     args = &job.args;
     job.matrix = (mx_scaled_matrix){
-        mx_format_of(args->format), args->block,  args->rows,          args->columns, args->codes,
-        args->codes_stride,         args->scales, args->scales_stride,
+        mx_format_of(args->format),
+        args->block,
+        args->rows,
+        args->columns,
+        args->codes,
+        args->codes_stride,
+        args->scales,
+        args->scales_stride,
+        args->codes_layout,
+        args->scales_layout,
     };
     MX_TRY(mx_resolve_scaled_matrix(&job.matrix));
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job.values_type));

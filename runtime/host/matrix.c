@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/layouts.h"
 #include "runtime/status.h"
 
 /* More elements than any address space holds, yet far from overflowing an offset. */
@@ -26,12 +27,22 @@ mxjit_status mx_resolve_rows(const char *name, const void *data, int64_t rows, i
     return MXJIT_OK;
 }
 
+mxjit_status mx_resolve_laid_out(const char *name, const void *data, mxjit_layout layout,
+                                 bool for_codes, int64_t rows, int64_t row_bytes, int64_t *stride) {
+    MX_TRY(mx_layout_pad(name, layout, for_codes, *stride, &rows, &row_bytes));
+    return mx_resolve_rows(name, data, rows, row_bytes, stride);
+}
+
+mxjit_status mx_check_host_extents(int64_t rows, int64_t columns) {
+    if (rows < 0 || columns < 0 || rows > MAX_SPAN || columns > MAX_SPAN)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "no matrix has %" PRId64 " rows and %" PRId64 " columns", rows, columns);
+    return MXJIT_OK;
+}
+
 mxjit_status mx_resolve_scaled_shape(mx_scaled_matrix *matrix) {
     MX_TRY(mx_resolve_block("format", matrix->format, &matrix->block));
-    if (matrix->rows < 0 || matrix->columns < 0 || matrix->columns > MAX_SPAN)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
-                       "no matrix has %" PRId64 " rows and %" PRId64 " columns", matrix->rows,
-                       matrix->columns);
+    MX_TRY(mx_check_host_extents(matrix->rows, matrix->columns));
     if (matrix->columns % matrix->block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "a row of %" PRId64 " elements is not a multiple of the block, %d",
@@ -41,22 +52,25 @@ mxjit_status mx_resolve_scaled_shape(mx_scaled_matrix *matrix) {
 
 mxjit_status mx_resolve_scaled_matrix(mx_scaled_matrix *matrix) {
     MX_TRY(mx_resolve_scaled_shape(matrix));
-    MX_TRY(mx_resolve_rows("codes", matrix->codes, matrix->rows,
-                           matrix->columns * mx_format_bits(matrix->format) / 8,
-                           &matrix->codes_stride));
-    return mx_resolve_rows("scales", matrix->scales, matrix->rows, matrix->columns / matrix->block,
-                           &matrix->scales_stride);
+    MX_TRY(mx_resolve_laid_out("codes", matrix->codes, matrix->codes_layout, true, matrix->rows,
+                               matrix->columns * mx_format_bits(matrix->format) / 8,
+                               &matrix->codes_stride));
+    return mx_resolve_laid_out("scales", matrix->scales, matrix->scales_layout, false, matrix->rows,
+                               matrix->columns / matrix->block, &matrix->scales_stride);
 }
 
 void mx_read_scaled(const mx_scaled_matrix *matrix, const mx_code_values *values, int64_t row,
                     int64_t first, int count, double *to, int64_t step) {
     int bits = mx_format_bits(matrix->format);
-    const uint8_t *scales = matrix->scales + row * matrix->scales_stride;
+    uint8_t bytes[MX_MAX_BLOCK];
     uint8_t codes[MX_MAX_BLOCK];
-    mx_unpack_codes(codes, matrix->codes + row * matrix->codes_stride + first * bits / 8, bits,
-                    count);
+    mx_layout_read(bytes, matrix->codes, matrix->codes_layout, matrix->codes_stride, row,
+                   first * bits / 8, count * bits / 8);
+    mx_unpack_codes(codes, bytes, bits, count);
     for (int group = 0; group < count; group += MX_LANES) {
-        double scale = values->scale[scales[(first + group) / matrix->block]];
+        int64_t at = mx_layout_offset(matrix->scales_layout, matrix->scales_stride, row,
+                                      (first + group) / matrix->block);
+        double scale = values->scale[matrix->scales[at]];
         for (int i = group; i < group + MX_LANES; i++)
             to[i * step] = values->element[codes[i]] * scale;
     }

@@ -8,6 +8,13 @@
 mxjit_status mx_resolve_rows(const char *name, const void *data, int64_t rows, int64_t width,
                              int64_t *stride);
 
+/* The same for bytes in any layout. The stride of a tiled one becomes its padded row. */
+mxjit_status mx_resolve_laid_out(const char *name, const void *data, mxjit_layout layout,
+                                 bool for_codes, int64_t rows, int64_t row_bytes, int64_t *stride);
+
+/* Refuses extents that are negative, or absurd. */
+mxjit_status mx_check_host_extents(int64_t rows, int64_t columns);
+
 typedef struct {
     const mx_format *format;
     int block;
@@ -17,6 +24,8 @@ typedef struct {
     int64_t codes_stride;
     const uint8_t *scales;
     int64_t scales_stride;
+    mxjit_layout codes_layout;
+    mxjit_layout scales_layout;
 } mx_scaled_matrix;
 
 /* Checks the format, the block and the extents, and fills in the default block. */

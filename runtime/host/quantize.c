@@ -6,8 +6,11 @@
 
 #include "mxjit_host.h"
 #include "runtime/arithmetic.h"
+#include "runtime/casts.h"
 #include "runtime/host/floats.h"
 #include "runtime/host/matrix.h"
+#include "runtime/host/transforms.h"
+#include "runtime/layouts.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 
@@ -15,7 +18,9 @@ enum { PIECE = 8 * MX_MAX_BLOCK }; /* elements of a row that are widened at a ti
 
 typedef struct {
     mxjit_quantize_args args;
-    mx_scaled_matrix matrix;
+    mx_scaled_matrix matrix; /* the one being written */
+    bool columnwise;
+    bool plain_zeros;
     mx_float_type values_type;
     mx_code_values code_values;
     mx_codec element;
@@ -32,8 +37,16 @@ static mxjit_status read_values_args(const mxjit_quantize_args *given, quantizer
     mxjit_quantize_args *args = &job->args;
     MX_TRY(MX_SIZED_READ(mxjit_quantize_args, given, args));
     job->matrix = (mx_scaled_matrix){
-        mx_format_of(args->format), args->block,  args->rows,          args->columns, args->codes,
-        args->codes_stride,         args->scales, args->scales_stride,
+        mx_format_of(args->format),
+        args->block,
+        args->rows,
+        args->columns,
+        args->codes,
+        args->codes_stride,
+        args->scales,
+        args->scales_stride,
+        args->codes_layout,
+        args->scales_layout,
     };
     MX_TRY(mx_resolve_scaled_shape(&job->matrix));
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job->values_type));
@@ -53,13 +66,8 @@ static mxjit_status read_exponent_rule(quantizer *job) {
     if (job->args.global_scale && *job->args.global_scale != 1)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is quantized without a global scale",
                        job->matrix.format->name);
-    uint32_t mantissa = (1U << MX_F32_MANTISSA_BITS) - 1;
-    switch (job->args.scale_rule) {
-    case MXJIT_SCALE_EVEN: job->carry = 1U << (job->element.dropped_bits - 1); break;
-    case MXJIT_SCALE_FLOOR: job->carry = 0; break;
-    case MXJIT_SCALE_CEIL: job->carry = mantissa; break;
-    case MXJIT_SCALE_RCEIL: job->carry = ~mx_bits_of(job->largest_element) & mantissa; break;
-    }
+    job->carry = mx_scale_rule_carry(job->args.scale_rule, job->matrix.format->element);
+    job->plain_zeros = job->args.flags & MXJIT_QUANTIZE_PLAIN_ZEROS;
     return MXJIT_OK;
 }
 
@@ -70,6 +78,7 @@ static mxjit_status read_global_scale(quantizer *job) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the global scale is %g, but must be positive, finite and not subnormal",
                        job->global_scale);
+    job->plain_zeros = true;
     job->scale = mx_codec_of(job->matrix.format->scale);
     return MXJIT_OK;
 }
@@ -93,6 +102,8 @@ MX_INLINE uint32_t choose_scale(const quantizer *job, uint32_t largest) {
     if (largest >= MX_F32_INFINITY)
         return job->nan_scale;
     if (job->power_of_two) {
+        if (largest == 0 && job->plain_zeros)
+            return job->matrix.format->scale->bias;
         int64_t exponent = (largest + job->carry) >> MX_F32_MANTISSA_BITS;
         exponent -= mx_bits_of(job->largest_element) >> MX_F32_MANTISSA_BITS;
         return (uint32_t)mx_max(exponent + job->matrix.format->scale->bias, 0);
@@ -102,16 +113,30 @@ MX_INLINE uint32_t choose_scale(const quantizer *job, uint32_t largest) {
     return (uint32_t)mx_max(mx_encode(job->scale, wanted == 0 ? 1 : wanted, job->scale.largest), 1);
 }
 
-MX_INLINE void encode_block(const quantizer *job, uint8_t *restrict codes,
-                            const float *restrict values, uint32_t scale) {
-    mx_codec element = job->element;
+/* Leaves in `values` what the elements are to hold. */
+MX_INLINE void remove_scale(const quantizer *job, float *values, uint32_t scale) {
     float divisor = (float)job->code_values.scale[scale] * job->global_scale;
-    /* Adding +0 drops the sign of a zero, as NVFP4 checkpoints do; MX ones keep it. */
-    float zero = job->power_of_two ? -0.0F : 0.0F;
-    for (int group = 0; group < job->matrix.block; group += MX_LANES) {
+    float zero = job->plain_zeros ? 0.0F : -0.0F; /* adding +0 drops the sign of a zero */
+    bool is_nan = scale == job->nan_scale;
+    for (float *group = values; group < values + job->matrix.block; group += MX_LANES)
+        for (int i = 0; i < MX_LANES; i++)
+            group[i] = mx_float_of(mx_choose(is_nan, 0, mx_bits_of((group[i] + zero) / divisor)));
+}
+
+static void nudge(const quantizer *job, int64_t row, int64_t first, float *values, int count) {
+    const mxjit_quantize_args *args = &job->args;
+    uint32_t key = mx_noise_key(args->seed ? *args->seed : 0, 2 * row + job->columnwise);
+    for (int i = 0; i < count; i++)
+        values[i] =
+            mx_nudge(job->matrix.format->element, args->rounding, values[i], key, first + i);
+}
+
+MX_INLINE void encode(mx_codec element, uint8_t *restrict codes, const float *restrict values,
+                      int count) {
+    for (int group = 0; group < count; group += MX_LANES) {
         uint32_t lanes[MX_LANES];
         for (int i = 0; i < MX_LANES; i++)
-            lanes[i] = mx_encode(element, (values[group + i] + zero) / divisor, element.largest);
+            lanes[i] = mx_encode(element, values[group + i], element.largest);
         for (int i = 0; i < MX_LANES; i++)
             codes[group + i] = (uint8_t)lanes[i];
     }
@@ -119,42 +144,100 @@ MX_INLINE void encode_block(const quantizer *job, uint8_t *restrict codes,
 
 /* Returns how many elements, from column `first` on, there were to read. */
 static int read_piece(const quantizer *job, int64_t row, int64_t first, float values[PIECE]) {
-    int count = (int)mx_min(PIECE, job->args.columns - first);
-    mx_read_floats(&job->values_type, values, job->args.values,
-                   row * job->args.values_stride + first, count);
+    const mxjit_quantize_args *args = &job->args;
+    int count = (int)mx_min(PIECE, job->matrix.columns - first);
+    if (!job->columnwise) {
+        mx_read_floats(&job->values_type, values, args->values, row * args->values_stride + first,
+                       count);
+        return count;
+    }
+    memset(values, 0, count * sizeof *values);
+    for (int i = 0; i < mx_min(count, args->rows - first); i++)
+        mx_read_floats(&job->values_type, &values[i], args->values,
+                       (first + i) * args->values_stride + row, 1);
     return count;
+}
+
+static void write_piece(const mx_scaled_matrix *m, int64_t row, int64_t first, int count,
+                        const uint8_t *codes, const uint8_t *scales) {
+    int bits = mx_format_bits(m->format);
+    uint8_t bytes[PIECE];
+    mx_pack_codes(bytes, codes, bits, count);
+    mx_layout_write(bytes, (uint8_t *)m->codes, m->codes_layout, m->codes_stride, row,
+                    first * bits / 8, count * bits / 8);
+    mx_layout_write(scales, (uint8_t *)m->scales, m->scales_layout, m->scales_stride, row,
+                    first / m->block, count / m->block);
 }
 
 MX_VECTORIZED static void quantize_row(void *context, int64_t row) {
     const quantizer *job = context;
     int block = job->matrix.block;
-    int bits = mx_format_bits(job->matrix.format);
-    uint8_t *bytes = (uint8_t *)job->args.codes + row * job->matrix.codes_stride;
-    uint8_t *scales = (uint8_t *)job->args.scales + row * job->matrix.scales_stride;
-    for (int64_t first = 0; first < job->args.columns; first += PIECE) {
+    for (int64_t first = 0; first < job->matrix.columns; first += PIECE) {
         float values[PIECE];
         uint8_t codes[PIECE];
+        uint8_t scales[PIECE / MX_MIN_BLOCK];
         int count = read_piece(job, row, first, values);
+        if (job->args.flags & MXJIT_QUANTIZE_HADAMARD)
+            mx_hadamard(values, count, (uint32_t)job->args.hadamard_signs);
         for (int i = 0; i < count; i += block) {
             uint32_t scale = choose_scale(job, largest_magnitude(values + i, block, UINT32_MAX));
-            *scales++ = (uint8_t)scale;
-            if (scale == job->nan_scale)
-                memset(codes + i, 0, block);
-            else
-                encode_block(job, codes + i, values + i, scale);
+            scales[i / block] = (uint8_t)scale;
+            remove_scale(job, values + i, scale);
         }
-        mx_pack_codes(bytes + first * bits / 8, codes, bits, count);
+        if (job->args.rounding != MXJIT_ROUND_TIES_EVEN)
+            nudge(job, row, first, values, count);
+        encode(job->element, codes, values, count);
+        write_piece(&job->matrix, row, first, count, codes, scales);
     }
+}
+
+static void clear_padding(const uint8_t *data, mxjit_layout layout, int64_t rows, int64_t stride) {
+    if (layout != MXJIT_LAYOUT_LINEAR)
+        memset((uint8_t *)data, 0, mxjit_layout_bytes(layout, rows, stride));
+}
+
+static void quantize_into(quantizer *job, mx_scaled_matrix m, bool columnwise) {
+    if (m.rows == 0 || m.columns == 0)
+        return;
+    job->matrix = m;
+    job->columnwise = columnwise;
+    clear_padding(m.codes, m.codes_layout, m.rows, m.codes_stride);
+    clear_padding(m.scales, m.scales_layout, m.rows, m.scales_stride);
+    mx_parallel_for(m.rows, m.columns, quantize_row, job);
+}
+
+static mxjit_status read_transpose(const quantizer *job, mx_scaled_matrix *transpose) {
+    const mxjit_quantize_args *args = &job->args;
+    if (!(args->flags & MXJIT_QUANTIZE_COLUMNWISE))
+        return MXJIT_OK;
+    *transpose = (mx_scaled_matrix){
+        job->matrix.format,
+        job->matrix.block,
+        args->columns,
+        mx_round_up(args->rows, job->matrix.block),
+        args->column_codes,
+        args->column_codes_stride,
+        args->column_scales,
+        args->column_scales_stride,
+        args->column_codes_layout,
+        args->column_scales_layout,
+    };
+    mxjit_status status = mx_resolve_scaled_matrix(transpose);
+    return status ? MX_FAIL(status, "of the columnwise results, %s", mxjit_last_error()) : MXJIT_OK;
 }
 
 mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args) {
     quantizer job = {.global_scale = 1};
+    mxjit_problem problem;
+    mx_scaled_matrix transpose = {0};
     MX_TRY(read_values_args(args, &job));
+    MX_TRY(mx_quantize_problem(&job.args, &problem));
+    MX_TRY(mx_quantize_check_extras(&job.args));
     MX_TRY(mx_resolve_scaled_matrix(&job.matrix));
-    MX_TRY(mx_check_scale_rule(job.matrix.format, job.args.scale_rule));
+    MX_TRY(read_transpose(&job, &transpose));
     MX_TRY(job.power_of_two ? read_exponent_rule(&job) : read_global_scale(&job));
-    if (job.args.columns > 0)
-        mx_parallel_for(job.args.rows, job.args.columns, quantize_row, &job);
+    quantize_into(&job, job.matrix, false);
+    quantize_into(&job, transpose, true);
     return MXJIT_OK;
 }
 

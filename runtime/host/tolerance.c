@@ -12,7 +12,8 @@ static double error_bound(const mx_exact_element *exact) {
     /* No order of the runs takes a sum beyond all the positive ones, or all the negative ones. */
     double reach = (exact->runs + fabs(exact->sum)) / 2;
     double summing = 0x1p-24 * (k * reach + MX_RUN * exact->magnitude) + k * 0x1p-125;
-    double finishing = 0x1p-23 * (scale * fabs(exact->sum) + fabs(exact->bias)) + 0x1p-149;
+    double finishing = 0x1p-23 * (scale * fabs(exact->sum) + fabs(exact->bias)) +
+                       (exact->accumulates ? 0x3p-126 : 0x1p-149);
     return scale * summing + finishing;
 }
 

@@ -12,10 +12,12 @@ typedef struct {
     double runs;
     double global_scale;
     double bias;
+    bool accumulates;
+    double before; /* what it then found in y */
 } mx_exact_element;
 
 static inline double mx_exact_value(const mx_exact_element *exact) {
-    return exact->global_scale * exact->sum + exact->bias;
+    return exact->global_scale * exact->sum + exact->bias + exact->before;
 }
 
 /* How far the exact value is from the nearest number that rounds to `got`, as a share of the

@@ -67,11 +67,29 @@ MXJIT_API int mxjit_type_block(mxjit_type type);
 
 /* How a power-of-two scale follows from the largest magnitude in its block. */
 typedef enum mxjit_scale_rule {
-    MXJIT_SCALE_EVEN = 0,  /* its exponent, once it is rounded to the element's precision */
-    MXJIT_SCALE_FLOOR = 1, /* its exponent, as the OCP specification has it */
-    MXJIT_SCALE_CEIL = 2,  /* its exponent, rounded up */
-    MXJIT_SCALE_RCEIL = 3, /* the least scale at which it does not saturate */
+    MXJIT_SCALE_EVEN = 0,     /* its exponent, once it is rounded to the element's precision */
+    MXJIT_SCALE_FLOOR = 1,    /* its exponent, as the OCP specification has it */
+    MXJIT_SCALE_CEIL = 2,     /* its exponent, rounded up */
+    MXJIT_SCALE_RCEIL = 3,    /* the least scale at which it does not saturate */
+    MXJIT_SCALE_EVEN_175 = 4, /* as even is for FP4, whatever the element: up from 1.75 */
 } mxjit_scale_rule;
+
+typedef enum mxjit_rounding {
+    MXJIT_ROUND_TIES_EVEN = 0,
+    MXJIT_ROUND_TIES_AWAY = 1,
+    MXJIT_ROUND_TIES_TO_ZERO = 2,
+    MXJIT_ROUND_STOCHASTIC = 3,
+} mxjit_rounding;
+
+/* How a matrix of codes or of scales lies in memory. All but the first take no stride, and are
+ * padded: see mxjit_layout_bytes. */
+typedef enum mxjit_layout {
+    MXJIT_LAYOUT_LINEAR = 0,
+    MXJIT_LAYOUT_128X4 = 1, /* scales, as CUTLASS and FlashInfer have them */
+    MXJIT_LAYOUT_8X4 = 2,   /* scales, as TensorRT-LLM has those of activations */
+    MXJIT_LAYOUT_AITER_SCALES = 3,
+    MXJIT_LAYOUT_AITER_CODES = 4, /* the (16, 16) weight shuffle */
+} mxjit_layout;
 
 /* ---- Devices -------------------------------------------------------------------------------- */
 
@@ -140,11 +158,13 @@ MXJIT_API mxjit_status mxjit_synchronize(mxjit_device *device, void *stream);
 typedef struct mxjit_plan mxjit_plan;
 
 typedef enum mxjit_op {
-    MXJIT_GEMM = 0,    /* y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N] */
-    MXJIT_BMM = 1,     /* a batch of such products; see mxjit_bmm.h */
-    MXJIT_GROUPED = 2, /* runs of x's rows, each with its expert's weights; see mxjit_moe.h */
-    MXJIT_MASKED = 3,  /* the same, with a matrix of x for each expert */
-    MXJIT_MOE = 4,     /* a whole layer of experts, from routing to y */
+    MXJIT_GEMM = 0,     /* y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N] */
+    MXJIT_BMM = 1,      /* a batch of such products; see mxjit_bmm.h */
+    MXJIT_GROUPED = 2,  /* runs of x's rows, each with its expert's weights; see mxjit_moe.h */
+    MXJIT_MASKED = 3,   /* the same, with a matrix of x for each expert */
+    MXJIT_MOE = 4,      /* a whole layer of experts, from routing to y */
+    MXJIT_QUANTIZE = 5, /* see mxjit_quantize.h */
+    MXJIT_DEQUANTIZE = 6,
 } mxjit_op;
 
 typedef enum mxjit_global_scale {
@@ -179,10 +199,18 @@ enum {
     MXJIT_PROBLEM_UNALIGNED = 1 << 0,
     /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
     MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
+    /* MXJIT_GEMM with an f32 y: the result is added to what y holds. */
+    MXJIT_PROBLEM_ACCUMULATE = 1 << 7,
     /* MXJIT_BMM: the result is divided by a number in device memory. */
     MXJIT_PROBLEM_Y_SCALE = 1 << 8,
     /* MXJIT_MOE: a router weight scales the token on its way into the expert, and not after. */
     MXJIT_PROBLEM_WEIGHT_ON_INPUT = 1 << 9,
+};
+
+enum {
+    MXJIT_QUANTIZE_COLUMNWISE = 1 << 0,  /* quantize the transpose too, in the same pass */
+    MXJIT_QUANTIZE_HADAMARD = 1 << 1,    /* transform every 16 elements of a block first */
+    MXJIT_QUANTIZE_PLAIN_ZEROS = 1 << 2, /* -0 counts as +0, and a block of zeros gets scale 1 */
 };
 
 typedef struct mxjit_problem {
@@ -209,6 +237,8 @@ typedef struct mxjit_problem {
     mxjit_activation activation; /* of experts; default: none, or SiLU for MXJIT_MOE */
     mxjit_gate gate;             /* if there is an activation */
     float swiglu_limit;          /* default: 7 */
+    mxjit_rounding rounding;     /* MXJIT_QUANTIZE only, */
+    uint32_t quantize_flags;     /* and so are these: MXJIT_QUANTIZE_* */
 } mxjit_problem;
 
 typedef struct mxjit_plan_options {
@@ -319,6 +349,8 @@ typedef struct mxjit_gemm_args {
     const void *x_scales; /* [M, K / acts_block] bytes, exactly if x comes as codes */
     int64_t x_scales_stride;
     const float *x_global_scale; /* one positive multiplier, exactly if `acts` is NVFP4 */
+    mxjit_layout x_layout;       /* if x comes as codes */
+    mxjit_layout x_scales_layout;
 } mxjit_gemm_args;
 
 MXJIT_API mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args);

@@ -7,7 +7,7 @@
 #ifndef MXJIT_HOST_H
 #define MXJIT_HOST_H
 
-#include "mxjit.h"
+#include "mxjit_quantize.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,51 +22,21 @@ MXJIT_API mxjit_status mxjit_host_convert(void *to, mxjit_type to_type, const vo
 
 /* ---- Quantizing ----------------------------------------------------------------------------- */
 
-typedef struct mxjit_quantize_args {
-    size_t size;
-    mxjit_type format;           /* a block-scaled format */
-    int32_t block;               /* 16, 32, 64 or 128; default: the format's own */
-    mxjit_scale_rule scale_rule; /* NVFP4 has one rule, and takes only the default */
-    mxjit_type values_type;      /* f32, bf16 or f16 */
-    int64_t rows;
-    int64_t columns; /* a multiple of the block */
-    const void *values;
-    int64_t values_stride;     /* in elements */
-    const float *global_scale; /* NVFP4 only: one positive multiplier; default: 1 */
-    void *codes;               /* [rows, columns * bits / 8] bytes, as mxjit_repack takes them */
-    int64_t codes_stride;
-    void *scales; /* [rows, columns / block] bytes */
-    int64_t scales_stride;
-} mxjit_quantize_args;
-
-/* Makes value = code * scale * global_scale as nearly as it can: codes round to nearest even and
- * saturate. A block that holds a NaN or an infinity gets the NaN scale. */
+/* The same bytes as mxjit_quantize and mxjit_dequantize give, for any alignment. */
 MXJIT_API mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args);
+MXJIT_API mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args);
 
 /* The global scale with which the largest finite value gets the largest code and the largest block
- * scale. It is positive and finite, and 1 for a format that takes none. The last five fields of
- * `args` are not read, so the same struct can go on to mxjit_host_quantize. */
+ * scale. It is positive and finite, and 1 for a format that takes none. Nothing after values_stride
+ * is read, so the same struct can go on to mxjit_host_quantize. */
 MXJIT_API mxjit_status mxjit_host_global_scale(const mxjit_quantize_args *args,
                                                float *global_scale);
 
-typedef struct mxjit_dequantize_args {
-    size_t size;
-    mxjit_type format;
-    int32_t block;
-    int64_t rows;
-    int64_t columns;
-    const void *codes;
-    int64_t codes_stride;
-    const void *scales;
-    int64_t scales_stride;
-    const float *global_scale; /* one multiplier; default: 1 */
-    mxjit_type values_type;    /* f32, bf16 or f16 */
-    void *values;
-    int64_t values_stride; /* in elements */
-} mxjit_dequantize_args;
-
-/* Writes code * scale * global_scale, rounded once. */
-MXJIT_API mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args);
+/* Copies a dense matrix of codes or of scales into another layout, whose padding gets zeros. The
+ * two must not overlap. */
+MXJIT_API mxjit_status mxjit_host_rearrange(void *to, mxjit_layout to_layout, const void *from,
+                                            mxjit_layout from_layout, int64_t rows,
+                                            int64_t row_bytes);
 
 /* ---- Checking ------------------------------------------------------------------------------- */
 
@@ -88,6 +58,10 @@ typedef struct mxjit_check_args {
      * columns are sampled, the first and last always, and so is every element that is not finite.
      */
     int64_t budget;
+    const void *x_scales; /* these three as in mxjit_gemm_args; every layout is linear here */
+    int64_t x_scales_stride;
+    const float *x_global_scale;
+    const float *y_before; /* what an accumulating product found in y, with y's stride */
 } mxjit_check_args;
 
 typedef struct mxjit_check_report {

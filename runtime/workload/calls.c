@@ -32,6 +32,8 @@ mxjit_status mx_check_drawn(const mx_drawn_call *call, int64_t budget, mxjit_che
                              .global_scale = product->global_scale.host,
                              .bias = product->bias.host,
                              .y = call->drawn->y.host,
-                             .budget = budget};
+                             .budget = budget,
+                             .x_scales = call->drawn->x_scales.host,
+                             .x_global_scale = product->x_global_scale.host};
     return mxjit_host_check(&call->plan->problem, &args, report);
 }

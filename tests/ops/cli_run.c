@@ -11,6 +11,7 @@
 
 static const char *const problems[] = {
     "--weights mxfp4",
+    "--weights nvfp4 --acts nvfp4",
     "--weights nvfp4 --acts f16 --bias",
     "--weights mxfp4 --block 64 --out f32 --global-scale column",
 };

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/problem.h"
 
@@ -133,6 +134,11 @@ static void allocate(product *p) {
     if (problem->global_scale)
         p->global_scale =
             buffer_create(device, sizeof(float), (buffer_shape){1, global_scales, .after = after});
+    if (problem->acts == MXJIT_NVFP4) {
+        p->x_global_scale =
+            buffer_create(device, sizeof(float), (buffer_shape){1, 1, .after = after});
+        memcpy(p->x_global_scale.host, &(float){0.0013F}, sizeof(float)); /* so that some x clip */
+    }
     if (problem->bias)
         p->bias =
             buffer_create(device, bytes_of(problem->bias), (buffer_shape){1, n, .after = after});
@@ -202,8 +208,9 @@ product product_open(product_spec spec) {
 }
 
 void product_close(product *p) {
-    buffer *all[] = {&p->x,    &p->codes, &p->scales, &p->global_scale,
-                     &p->bias, &p->y,     &p->packed, &p->workspace};
+    buffer *all[] = {&p->x,      &p->x_global_scale, &p->codes,
+                     &p->scales, &p->global_scale,   &p->bias,
+                     &p->y,      &p->packed,         &p->workspace};
     for (int i = 0; i < MX_COUNT(all); i++)
         buffer_destroy(all[i]);
     mxjit_plan_destroy(p->plan);
@@ -232,8 +239,9 @@ float product_y(const product *p, int64_t row, int64_t column) {
 void product_upload(product *p) {
     buffer_fill(&p->y, POISON);
     buffer_fill(&p->workspace, POISON);
-    const buffer *all[] = {&p->x,    &p->codes, &p->scales,   &p->global_scale,
-                           &p->bias, &p->y,     &p->workspace};
+    const buffer *all[] = {&p->x,      &p->x_global_scale, &p->codes,
+                           &p->scales, &p->global_scale,   &p->bias,
+                           &p->y,      &p->workspace};
     for (int i = 0; i < MX_COUNT(all); i++)
         buffer_upload(all[i]);
 }
@@ -258,6 +266,7 @@ mxjit_gemm_args product_gemm_args(const product *p, int64_t m) {
         .m = m,
         .x = p->x.device,
         .x_stride = p->spec.x_gap ? p->x.stride : 0,
+        .x_global_scale = (const float *)p->x_global_scale.device,
         .weights = p->weights,
         .global_scale = (const float *)p->global_scale.device,
         .bias = p->bias.device,
@@ -279,9 +288,9 @@ void product_launch(const product *p, int64_t m) {
     ASSERT_WORKS(p, mxjit_gemm(p->plan, &args));
 }
 
-void product_check(const product *p, int64_t m) {
-    mxjit_check_args args = {
-        .size = sizeof args,
+mxjit_check_args product_check_args(const product *p, int64_t m) {
+    return (mxjit_check_args){
+        .size = sizeof(mxjit_check_args),
         .m = m,
         .x = p->x.host,
         .x_stride = p->x.stride,
@@ -293,7 +302,12 @@ void product_check(const product *p, int64_t m) {
         .bias = p->bias.host,
         .y = p->y.host,
         .y_stride = p->y.stride,
+        .x_global_scale = (const float *)p->x_global_scale.host,
     };
+}
+
+void product_check(const product *p, int64_t m) {
+    mxjit_check_args args = product_check_args(p, m);
     ASSERT_WORKS(p, mxjit_host_check(&p->spec.problem, &args, NULL));
 }
 

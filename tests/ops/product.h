@@ -26,7 +26,7 @@ typedef struct {
     mxjit_device *device;
     mxjit_plan *plan;
     dice dice;
-    buffer x, codes, scales, global_scale, bias, y, packed, workspace;
+    buffer x, x_global_scale, codes, scales, global_scale, bias, y, packed, workspace;
     mxjit_weights weights;
     void *stream;
 } product;
@@ -73,6 +73,7 @@ void product_upload(product *p);
 
 mxjit_repack_args product_repack_args(const product *p);
 mxjit_gemm_args product_gemm_args(const product *p, int64_t m);
+mxjit_check_args product_check_args(const product *p, int64_t m);
 
 /* These two only queue work on the product's stream. */
 void product_repack(product *p);

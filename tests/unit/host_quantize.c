@@ -100,18 +100,6 @@ TEST(a_value_that_is_not_finite_spoils_its_block_alone) {
     ck_assert_uint_eq(row.scales[0], 255);
 }
 
-/* The product is just above a tie of bf16, and f32 would round it onto the tie. */
-TEST(dequantizing_rounds_once) {
-    small_row row = {.codes = {3}, .scales = {0x39}, .global_scale = 0x1.355556p-1F};
-    mxjit_quantize_args args = quantize_args(&row, MXJIT_NVFP4);
-    args.global_scale = &row.global_scale;
-    uint16_t values[32];
-    mxjit_dequantize_args inverse = inverse_of(&args, values);
-    inverse.values_type = MXJIT_BF16;
-    ASSERT_OK(mxjit_host_dequantize(&inverse));
-    ck_assert_uint_eq(values[0], 0x3f83);
-}
-
 static double least_error(const mx_encoding *element, double scale, double value) {
     double least = INFINITY;
     for (uint32_t code = 0; code <= mx_largest_code(element); code++)
@@ -183,7 +171,7 @@ TEST(bad_quantizations_are_refused) {
     ASSERT_BAD(args.block = 24, "block is 24");
     ASSERT_BAD(args.columns = 48, "multiple of the block");
     ASSERT_BAD(args.rows = -1, "-1 rows");
-    ASSERT_BAD(args.rows = INT64_MAX, "do not fit");
+    ASSERT_BAD(args.rows = INT64_MAX, "no matrix has");
     ASSERT_BAD(args.values_type = MXJIT_NONE, "values_type");
     ASSERT_BAD(args.values_stride = 31, "values_stride");
     ASSERT_BAD(args.codes_stride = -16, "codes_stride");

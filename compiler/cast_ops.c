@@ -1,0 +1,46 @@
+#include "compiler/cast_ops.h"
+
+#include "runtime/acts.h"
+
+mx_orders mx_cast_repack(const mx_device_facts *device, const mxjit_problem *problem) {
+    (void)device, (void)problem;
+    return (mx_orders){0};
+}
+
+mx_orders mx_cast_route(const mx_device_facts *device, const mxjit_problem *problem,
+                        const mx_config configs[]) {
+    (void)device, (void)configs;
+    mx_order order = {.role = "quantize", .emit = mx_emit_quantize, .problem = *problem};
+    if (problem->op == MXJIT_DEQUANTIZE) {
+        order.role = "dequantize";
+        order.emit = mx_emit_dequantize;
+    } else if (problem->quantize_flags & MXJIT_QUANTIZE_COLUMNWISE) {
+        order.role = "quantize_both_ways";
+        order.emit = mx_emit_quantize_both_ways;
+    }
+    return (mx_orders){.count = 1, .orders = {order}};
+}
+
+mx_order mx_order_round_x(mx_order *product) {
+    const mxjit_problem *problem = &product->problem;
+    mx_order round = {.role = "round_x",
+                      .emit = mx_emit_round_x,
+                      .problem = {.op = MXJIT_QUANTIZE,
+                                  .x = problem->x,
+                                  .y = mx_compute_type(problem),
+                                  .flags = problem->flags & MXJIT_PROBLEM_UNALIGNED,
+                                  .acts = problem->acts,
+                                  .acts_block = problem->acts_block,
+                                  .scale_rule = problem->scale_rule}};
+    int64_t row_bytes = problem->k * mxjit_type_bits(round.problem.y) / 8;
+    mx_amount region = mx_reserve(&product->bindings, (mx_amount){.per_m = row_bytes});
+    round.bindings = product->bindings;
+    mx_bind_number(&round.bindings, MX_IN_COLUMNS, (mx_amount){.fixed = problem->k});
+    mx_bind(&round.bindings, MX_IN_Y, MX_IN_WORKSPACE, region);
+    mx_bind_number(&round.bindings, MX_IN_Y_STRIDE, (mx_amount){.fixed = row_bytes});
+    mx_bind(&product->bindings, MX_IN_X, MX_IN_WORKSPACE, region);
+    mx_bind_number(&product->bindings, MX_IN_X_STRIDE, (mx_amount){.fixed = row_bytes});
+    /* The first step admits the product only once nothing can be writing the weights. */
+    mx_bind_number(&product->bindings, MX_IN_CONSTANT_WEIGHTS, (mx_amount){.fixed = 1});
+    return round;
+}

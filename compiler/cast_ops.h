@@ -1,0 +1,16 @@
+/* The orders of the kernels in templates/casts.c. */
+#ifndef MX_CAST_OPS_H
+#define MX_CAST_OPS_H
+
+#include "compiler/ops.h"
+
+/* The rows of MXJIT_QUANTIZE and MXJIT_DEQUANTIZE in the table of ops. */
+mx_orders mx_cast_repack(const mx_device_facts *device, const mxjit_problem *problem);
+mx_orders mx_cast_route(const mx_device_facts *device, const mxjit_problem *problem,
+                        const mx_config configs[]);
+
+/* A dense product with quantized activations: returns the step that must come first, which leaves
+ * code * scale in the workspace in the compute type, and makes that the product's x. */
+mx_order mx_order_round_x(mx_order *product);
+
+#endif

@@ -1,0 +1,49 @@
+#include "templates/block_scale.h"
+
+#include "runtime/quantizing.h"
+#include "templates/elements.h"
+
+value largest_magnitude(int count, const value values[]) {
+    if (count == 1)
+        return absolute(values[0]);
+    return most(largest_magnitude(count / 2, values),
+                largest_magnitude(count - count / 2, values + count / 2));
+}
+
+static value choose_exponent(const scale_recipe *recipe, value largest) {
+    const mx_encoding *element = recipe->format->element;
+    value bits = reinterpret(largest, IR_I32);
+    value field = shr(add(bits, mx_scale_rule_carry(recipe->rule, element)), MX_F32_MANTISSA_BITS);
+    int bias = recipe->format->scale->bias;
+    int lowest_field = MX_F32_BIAS + mx_largest_exponent(element) - bias;
+    value code = sub(most(field, lowest_field), lowest_field);
+    return recipe->plain_zeros ? pick(eq(bits, 0), bias, code) : code;
+}
+
+/* Never zero, so that any reader may divide by it. */
+static value choose_float(const scale_recipe *recipe, value largest) {
+    const mx_encoding *scale = recipe->format->scale;
+    value largest_element = reinterpret(
+        ir_constant(largest.ir, IR_I32, mx_largest_as_f32(recipe->format->element)), IR_F32);
+    value wanted = quot(largest, mul(largest_element, recipe->global_scale));
+    wanted = pick(eq(reinterpret(wanted, IR_I32), 0), ir_float(largest.ir, 1), wanted);
+    value rounded = element_round(scale, MXJIT_ROUND_TIES_EVEN, wanted, VALUE(0));
+    return most(element_code(scale, rounded, rounded), 1);
+}
+
+block_scale block_scale_choose(const scale_recipe *recipe, value largest) {
+    const mx_format *format = recipe->format;
+    value code = mx_format_has_global_scale(format) ? choose_float(recipe, largest)
+                                                    : choose_exponent(recipe, largest);
+    value is_nan = le(MX_F32_INFINITY, reinterpret(largest, IR_I32));
+    return (block_scale){pick(is_nan, mx_largest_code(format->scale) + 1, code), is_nan};
+}
+
+value block_scale_remove(const scale_recipe *recipe, block_scale scale, value number) {
+    const mx_encoding *encoding = recipe->format->scale;
+    if (mx_format_has_global_scale(recipe->format))
+        return quot(absolute(number),
+                    mul(element_value(encoding, scale.code), recipe->global_scale));
+    value inverse = shl(sub(MX_F32_BIAS + encoding->bias, scale.code), MX_F32_MANTISSA_BITS);
+    return mul(absolute(number), reinterpret(inverse, IR_F32));
+}

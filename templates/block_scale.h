@@ -1,0 +1,28 @@
+/* Choosing a block's scale on the device, as docs/numerics.md describes it. */
+#ifndef MX_BLOCK_SCALE_H
+#define MX_BLOCK_SCALE_H
+
+#include "compiler/ir.h"
+#include "runtime/formats.h"
+
+typedef struct {
+    const mx_format *format;
+    mxjit_scale_rule rule;
+    bool plain_zeros;   /* a block of zeros gets the scale 1 */
+    value global_scale; /* an f32, if the format has one */
+} scale_recipe;
+
+typedef struct {
+    value code;
+    value is_nan;
+} block_scale;
+
+/* Among f32 values; NaN if one of them is. */
+value largest_magnitude(int count, const value values[]);
+
+block_scale block_scale_choose(const scale_recipe *recipe, value largest);
+
+/* |number| over the block's scale and the global one: what is left for the element to hold. */
+value block_scale_remove(const scale_recipe *recipe, block_scale scale, value number);
+
+#endif

@@ -1,0 +1,95 @@
+#include "templates/elements.h"
+
+#include <math.h>
+
+#include "runtime/arithmetic.h"
+#include "runtime/quantizing.h"
+
+#define F32_SIGN 0x80000000U
+
+static value bits_of(value number) {
+    return reinterpret(number, IR_I32);
+}
+
+static value float_of(value bits) {
+    return reinterpret(bits, IR_F32);
+}
+
+static int dropped_bits(const mx_encoding *encoding) {
+    return MX_F32_MANTISSA_BITS - encoding->mantissa_bits;
+}
+
+/* Uniform within half of the encoding's last place at 1, and never quite at the edge. */
+static value dither(const mx_encoding *encoding, value noise) {
+    float unit = ldexpf(1, -16 - encoding->mantissa_bits);
+    return fmadd(convert(noise, IR_F32), ir_float(noise.ir, unit),
+                 ir_float(noise.ir, (0.5F - 32768) * unit));
+}
+
+value element_round(const mx_encoding *encoding, mxjit_rounding rounding, value magnitude,
+                    value noise) {
+    mx_ir *ir = magnitude.ir;
+    magnitude = least(magnitude, float_of(ir_constant(ir, IR_I32, mx_largest_as_f32(encoding))));
+    value binade = float_of(band(bits_of(magnitude), MX_F32_INFINITY));
+    binade = most(binade, ir_float(ir, ldexpf(1, 1 - encoding->bias)));
+
+    /* A tie's last bit is clear, so an odd neighbour of it rounds as wanted, and nothing else
+     * changes sides. */
+    if (rounding == MXJIT_ROUND_TIES_AWAY)
+        magnitude = float_of(bor(bits_of(magnitude), 1));
+    else if (rounding == MXJIT_ROUND_TIES_TO_ZERO)
+        magnitude = float_of(bor(sub(most(bits_of(magnitude), 1), 1), 1));
+    else if (rounding == MXJIT_ROUND_STOCHASTIC)
+        magnitude = fmadd(binade, dither(encoding, noise), magnitude);
+
+    /* Adding a number whose last place is the encoding's does the rounding. */
+    float aligner = ldexpf(1.5F, dropped_bits(encoding));
+    value aligned = fmadd(binade, ir_float(ir, aligner), magnitude);
+    return fmadd(binade, ir_float(ir, -aligner), aligned);
+}
+
+/* With the bias changed to the encoding's, an f32 has the code's bits, subnormal or not. */
+value element_code(const mx_encoding *encoding, value magnitude, value sign) {
+    value rebiased =
+        mul(magnitude, ir_float(magnitude.ir, ldexpf(1, encoding->bias - MX_F32_BIAS)));
+    value at_top = shl(bits_of(rebiased), 8 - encoding->exponent_bits);
+    return shr(bor(at_top, band(bits_of(sign), F32_SIGN)), 32 - mx_encoding_bits(encoding));
+}
+
+value element_value(const mx_encoding *encoding, value code) {
+    int magnitude_bits = encoding->exponent_bits + encoding->mantissa_bits;
+    value magnitude = band(code, (1 << magnitude_bits) - 1);
+    value bits = shl(magnitude, dropped_bits(encoding));
+    if (encoding->sign_bits)
+        bits = bor(bits, band(shl(code, 31 - magnitude_bits), F32_SIGN));
+    uint32_t top_mantissa_bit = 1U << (MX_F32_MANTISSA_BITS - 1);
+    if (!encoding->subnormals)
+        bits = most(bits, top_mantissa_bit);
+    value number = mul(float_of(bits), ir_float(code.ir, ldexpf(1, MX_F32_BIAS - encoding->bias)));
+    if (encoding->specials == MX_ALL_FINITE)
+        return number;
+    uint32_t special =
+        MX_F32_INFINITY | (encoding->specials == MX_TOP_CODE_IS_NAN ? top_mantissa_bit : 0);
+    return pick(lt(mx_largest_code(encoding), magnitude), float_of(bor(bits, special)), number);
+}
+
+/* From a word's last code to its first, so that each step is one funnel shift. */
+void elements_pack(int bits, int count, const value codes[], value words[]) {
+    for (int first_bit = 0; first_bit < count * bits; first_bit += 32) {
+        value word = VALUE(0);
+        for (int i = (first_bit + 31) / bits; i >= first_bit / bits; i--) {
+            int in_word_before = (int)mx_max(first_bit - i * bits, 0);
+            word = bor(shl(word, bits - in_word_before), shr(codes[i], in_word_before));
+        }
+        words[first_bit / 32] = word;
+    }
+}
+
+value element_unpack(int bits, const value words[], int index) {
+    int word = index * bits / 32;
+    int offset = index * bits % 32;
+    value code = shr(words[word], offset);
+    if (offset + bits > 32)
+        code = bor(code, shl(words[word + 1], 32 - offset));
+    return band(code, (1 << bits) - 1);
+}
