@@ -24,7 +24,7 @@ static const cli_option options[] = {
     {"--target", NULL, cli_parse_choice_name, FIELD(device.target), .help = "default: sm_90a",
      .choices = cli_targets},
     {"--emit", NULL, cli_parse_choice, FIELD(emit),
-     .help = "LLVM IR, PTX (the default), or a cubin", .choices = kinds},
+     .help = "LLVM IR, PTX or GCN (the default), or a cubin or code object", .choices = kinds},
     {"--output", "FILE", cli_parse_text, FIELD(output), .alias = "-o",
      .help = "where the code goes; - is standard output"},
     {"--json", NULL, cli_parse_flag, FIELD(json), .help = "report as one JSON object"},
@@ -76,7 +76,7 @@ const cli_command cli_compile = {
     .summary = "write a kernel's IR, assembly or binary; needs no GPU",
     .usage = "mxjit compile --weights FORMAT [--m M --n N --k K] [OPTIONS] -o FILE",
     .details = "Sizes default to M=16 N=4096 K=4096; M picks the kernel. A cubin needs ptxas or\n"
-               "nvJitLink.\n\n"
+               "nvJitLink, and a code object needs ld.lld.\n\n"
                "Examples:\n"
                "  mxjit compile --weights mxfp4 --m 256 --target sm_90a -o gemm.ptx\n"
                "  mxjit compile --weights nvfp4 --emit llvm -o - | less\n",

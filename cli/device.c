@@ -5,19 +5,13 @@
 
 static const cli_choice backends[] = {{"auto", MXJIT_BACKEND_AUTO},
                                       {"cuda", MXJIT_BACKEND_CUDA},
-                                      {"hip", CLI_NOT_SUPPORTED},
+                                      {"hip", MXJIT_BACKEND_HIP},
                                       {"sim", MXJIT_BACKEND_SIM},
                                       {0}};
 
-const cli_choice cli_targets[] = {{"sm_80", 0},
-                                  {"sm_90a", 0},
-                                  {"sm_100a", 0},
-                                  {"sm_103a", 0},
-                                  {"sm_120a", 0},
-                                  {"sm_121a", 0},
-                                  {"gfx942", CLI_NOT_SUPPORTED},
-                                  {"gfx950", CLI_NOT_SUPPORTED},
-                                  {0}};
+const cli_choice cli_targets[] = {{"sm_80", 0},   {"sm_90a", 0},  {"sm_100a", 0},
+                                  {"sm_103a", 0}, {"sm_120a", 0}, {"sm_121a", 0},
+                                  {"gfx942", 0},  {"gfx950", 0},  {0}};
 
 #define FIELD(name) offsetof(cli_device_settings, name)
 

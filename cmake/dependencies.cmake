@@ -44,7 +44,7 @@ mxjit_ask_llvm(llvm_library_dir --libdir)
 mxjit_ask_llvm(llvm_program_dir --bindir)
 
 # By name rather than by path, since the answer is split at spaces.
-mxjit_ask_llvm(llvm_libraries --link-static --libnames nvptx native orcjit passes)
+mxjit_ask_llvm(llvm_libraries --link-static --libnames nvptx amdgpu native orcjit passes)
 separate_arguments(llvm_libraries)
 list(FILTER llvm_libraries EXCLUDE REGEX "Polly")
 list(TRANSFORM llvm_libraries PREPEND ${llvm_library_dir}/)

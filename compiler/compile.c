@@ -92,10 +92,12 @@ static mxjit_status assemble(const mxjit_device *device, const mx_job *job, cons
 
 static mxjit_status generate_binary(const mxjit_device *device, const mx_job *job,
                                     mx_bytes *binary) {
-    mx_bytes assembly;
-    MX_TRY(generate(job, MX_ASSEMBLY, &assembly));
-    mxjit_status status = assemble(device, job, assembly.data, binary);
-    free(assembly.data);
+    const mx_isa *isa = job->blueprint.target->isa;
+    mx_bytes code;
+    MX_TRY(generate(job, isa->link ? MX_OBJECT : MX_ASSEMBLY, &code));
+    mxjit_status status =
+        isa->link ? isa->link(code, binary) : assemble(device, job, code.data, binary);
+    free(code.data);
     return status;
 }
 

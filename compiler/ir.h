@@ -32,6 +32,9 @@ typedef enum {
     IR_F32,
     IR_F16X2,
     IR_BF16X2,
+    IR_I16X4, /* vectors, which only instructions take */
+    IR_F16X4,
+    IR_F32X4,
     IR_GENERIC, /* pointers, by address space */
     IR_GLOBAL,
     IR_SHARED,
@@ -148,6 +151,11 @@ value reinterpret(value v, ir_type type);
 value pair_from_floats(value low, value high, ir_type pair);
 value pair_splat(value pair, int half);
 
+/* A vector of values of one type, for an instruction or for reinterpret; and one of its elements.
+ */
+value vector_of(int count, const value elements[]);
+value vector_element(value vector, ir_type type, int index);
+
 /* ---- Memory --------------------------------------------------------------------------------- */
 
 /* Accesses are aligned to their whole size, which is at most 16 bytes. */
@@ -232,9 +240,16 @@ typedef struct {
 void ir_intrinsic(mx_ir *ir, const char *name, ir_results results, int count,
                   const value arguments[]);
 
+/* An intrinsic with one result. */
+value ir_call(mx_ir *ir, const char *name, ir_type type, int count, const value arguments[]);
+
 /* One instruction that LLVM lacks. It stays in order with other instructions and memory. */
 void ir_assembly(mx_ir *ir, const char *text, const char *constraints, ir_results results,
                  int count, const value arguments[]);
+
+/* No load or store moves past this. LLVM takes some waits for touching no memory, and would move
+ * loads above them; it also sinks loads to their uses. */
+void hold_memory_accesses(mx_ir *ir);
 
 /* ---- The launch ----------------------------------------------------------------------------- */
 

@@ -122,6 +122,16 @@ void ir_intrinsic(mx_ir *ir, const char *name, ir_results results, int count,
     unpack(ir, LLVMBuildCall2(ir->builder, type, function, nodes, (unsigned)count, ""), results);
 }
 
+value ir_call(mx_ir *ir, const char *name, ir_type type, int count, const value arguments[]) {
+    value result;
+    ir_intrinsic(ir, name, (ir_results){type, 1, &result}, count, arguments);
+    return result;
+}
+
+void hold_memory_accesses(mx_ir *ir) {
+    ir_assembly(ir, "", "~{memory}", (ir_results){0}, 0, NULL);
+}
+
 void ir_assembly(mx_ir *ir, const char *text, const char *constraints, ir_results results,
                  int count, const value arguments[]) {
     LLVMValueRef nodes[IR_MAX_OPERANDS];

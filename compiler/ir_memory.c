@@ -42,10 +42,8 @@ void load_many(value address, ir_type type, int count, value values[]) {
     LLVMTypeRef vector_type = LLVMVectorType(ir_llvm_type(ir, type), (unsigned)count);
     LLVMValueRef vector = LLVMBuildLoad2(ir->builder, vector_type, address.node, "");
     LLVMSetAlignment(vector, size_of(type) * (unsigned)count);
-    for (int i = 0; i < count; i++) {
-        LLVMValueRef index = ir_constant(ir, IR_I32, i).node;
-        values[i] = ir_wrap(ir, type, LLVMBuildExtractElement(ir->builder, vector, index, ""));
-    }
+    for (int i = 0; i < count; i++)
+        values[i] = vector_element(ir_wrap(ir, type, vector), type, i);
 }
 
 void store_many(value address, int count, const value values[]) {
@@ -53,15 +51,9 @@ void store_many(value address, int count, const value values[]) {
         store(address, values[0]);
         return;
     }
-    mx_ir *ir = address.ir;
-    ir_type type = values[0].type;
-    LLVMValueRef vector = LLVMGetPoison(LLVMVectorType(ir_llvm_type(ir, type), (unsigned)count));
-    for (int i = 0; i < count; i++) {
-        LLVMValueRef index = ir_constant(ir, IR_I32, i).node;
-        vector = LLVMBuildInsertElement(ir->builder, vector, values[i].node, index, "");
-    }
-    LLVMSetAlignment(LLVMBuildStore(ir->builder, vector, address.node),
-                     size_of(type) * (unsigned)count);
+    LLVMValueRef vector = vector_of(count, values).node;
+    LLVMSetAlignment(LLVMBuildStore(address.ir->builder, vector, address.node),
+                     size_of(values[0].type) * (unsigned)count);
 }
 
 static void set_scope(LLVMValueRef node, value address) {
@@ -111,6 +103,11 @@ value update_atomic(ir_operator op, value address, value operand) {
     LLVMSetAlignment(node, size_of(operand.type));
     set_scope(node, address);
     return ir_wrap(ir, operand.type, node);
+}
+
+void ir_fence(mx_ir *ir, LLVMAtomicOrdering ordering, const char *scope) {
+    LLVMBuildFenceSyncScope(ir->builder, ordering,
+                            LLVMGetSyncScopeID(ir->context, scope, strlen(scope)), "");
 }
 
 value shared_memory(mx_ir *ir) {

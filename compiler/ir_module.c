@@ -1,6 +1,7 @@
 #include "compiler/ir_module.h"
 
 #include <llvm-c/Analysis.h>
+#include <string.h>
 
 #include "compiler/llvm_start.h"
 #include "runtime/status.h"
@@ -10,6 +11,7 @@ void mx_ir_open(mx_ir *ir, const mx_target *target, const mx_bindings *bindings)
     *ir = (mx_ir){.target = target, .bindings = bindings, .context = LLVMContextCreate()};
     ir->module = LLVMModuleCreateWithNameInContext("mxjit", ir->context);
     LLVMSetTarget(ir->module, target->isa->triple);
+    LLVMSetDataLayout(ir->module, target->isa->stack_layout);
     LLVMTypeRef draft = LLVMFunctionType(LLVMVoidTypeInContext(ir->context), NULL, 0, false);
     ir->function = LLVMAddFunction(ir->module, "", draft);
 
@@ -34,6 +36,12 @@ void ir_fail(mx_ir *ir, const char *reason) {
         ir->failure = reason;
 }
 
+void ir_annotate(mx_ir *ir, LLVMAttributeIndex index, const char *key, const char *text) {
+    LLVMAddAttributeAtIndex(ir->function, index,
+                            LLVMCreateStringAttribute(ir->context, key, (unsigned)strlen(key), text,
+                                                      (unsigned)strlen(text)));
+}
+
 LLVMTypeRef ir_llvm_type(mx_ir *ir, ir_type type) {
     LLVMContextRef context = ir->context;
     switch (type) {
@@ -46,6 +54,9 @@ LLVMTypeRef ir_llvm_type(mx_ir *ir, ir_type type) {
     case IR_F32: return LLVMFloatTypeInContext(context);
     case IR_F16X2: return LLVMVectorType(LLVMHalfTypeInContext(context), 2);
     case IR_BF16X2: return LLVMVectorType(LLVMBFloatTypeInContext(context), 2);
+    case IR_I16X4: return LLVMVectorType(LLVMInt16TypeInContext(context), 4);
+    case IR_F16X4: return LLVMVectorType(LLVMHalfTypeInContext(context), 4);
+    case IR_F32X4: return LLVMVectorType(LLVMFloatTypeInContext(context), 4);
     case IR_GENERIC: return LLVMPointerTypeInContext(context, 0);
     case IR_GLOBAL: return LLVMPointerTypeInContext(context, 1);
     case IR_SHARED: return LLVMPointerTypeInContext(context, 3);

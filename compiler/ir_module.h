@@ -37,6 +37,8 @@ void mx_ir_close(mx_ir *ir);
 /* Shared by the builder's files. */
 void ir_fail(mx_ir *ir, const char *reason);
 LLVMTypeRef ir_llvm_type(mx_ir *ir, ir_type type);
+void ir_annotate(mx_ir *ir, LLVMAttributeIndex index, const char *key, const char *text);
+void ir_fence(mx_ir *ir, LLVMAtomicOrdering ordering, const char *scope);
 value ir_apply_on_host(mx_ir *ir, ir_operator op, value a, value b);
 
 static inline value ir_wrap(mx_ir *ir, ir_type type, LLVMValueRef node) {

@@ -179,12 +179,26 @@ value reinterpret(value v, ir_type type) {
                    LLVMBuildCast(v.ir->builder, opcode, v.node, ir_llvm_type(v.ir, type), ""));
 }
 
+value vector_of(int count, const value elements[]) {
+    mx_ir *ir = elements[0].ir;
+    ir_type type = elements[0].type;
+    LLVMValueRef vector = LLVMGetPoison(LLVMVectorType(ir_llvm_type(ir, type), (unsigned)count));
+    for (int i = 0; i < count; i++) {
+        LLVMValueRef index = ir_constant(ir, IR_I32, i).node;
+        vector = LLVMBuildInsertElement(ir->builder, vector, elements[i].node, index, "");
+    }
+    return ir_wrap(ir, type, vector);
+}
+
+value vector_element(value vector, ir_type type, int index) {
+    mx_ir *ir = vector.ir;
+    LLVMValueRef place = ir_constant(ir, IR_I32, index).node;
+    return ir_wrap(ir, type, LLVMBuildExtractElement(ir->builder, vector.node, place, ""));
+}
+
 value pair_from_floats(value low, value high, ir_type pair) {
     mx_ir *ir = low.ir;
-    LLVMValueRef both = LLVMGetPoison(LLVMVectorType(ir_llvm_type(ir, IR_F32), 2));
-    both = LLVMBuildInsertElement(ir->builder, both, low.node, ir_constant(ir, IR_I32, 0).node, "");
-    both =
-        LLVMBuildInsertElement(ir->builder, both, high.node, ir_constant(ir, IR_I32, 1).node, "");
+    LLVMValueRef both = vector_of(2, (value[]){low, high}).node;
     return ir_wrap(ir, pair, LLVMBuildFPTrunc(ir->builder, both, ir_llvm_type(ir, pair), ""));
 }
 

@@ -48,11 +48,12 @@ static void keep_first_error(LLVMDiagnosticInfoRef diagnostic, void *first_error
         *message = LLVMGetDiagInfoDescription(diagnostic);
 }
 
-static mxjit_status generate_assembly(mx_ir *ir, LLVMTargetMachineRef machine, mx_bytes *code) {
+static mxjit_status generate_code(mx_ir *ir, LLVMTargetMachineRef machine, LLVMCodeGenFileType kind,
+                                  mx_bytes *code) {
     char *message = NULL;
     LLVMMemoryBufferRef buffer = NULL;
     LLVMContextSetDiagnosticHandler(ir->context, keep_first_error, (void *)&message);
-    LLVMTargetMachineEmitToMemoryBuffer(machine, ir->module, LLVMAssemblyFile, &message, &buffer);
+    LLVMTargetMachineEmitToMemoryBuffer(machine, ir->module, kind, &message, &buffer);
     LLVMContextSetDiagnosticHandler(ir->context, NULL, NULL);
     if (!message)
         return take_buffer(buffer, code);
@@ -62,8 +63,9 @@ static mxjit_status generate_assembly(mx_ir *ir, LLVMTargetMachineRef machine, m
 
 static mxjit_status write_out(mx_ir *ir, LLVMTargetMachineRef machine, mx_lowered form,
                               mx_bytes *code) {
-    if (form == MX_ASSEMBLY)
-        return generate_assembly(ir, machine, code);
+    if (form == MX_ASSEMBLY || form == MX_OBJECT)
+        return generate_code(ir, machine, form == MX_OBJECT ? LLVMObjectFile : LLVMAssemblyFile,
+                             code);
     if (form == MX_IR_BITCODE)
         return take_buffer(LLVMWriteBitcodeToMemoryBuffer(ir->module), code);
     char *text = LLVMPrintModuleToString(ir->module);

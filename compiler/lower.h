@@ -1,10 +1,10 @@
-/* Lowering a finished module: LLVM's passes, and then text, bitcode or assembly. */
+/* Lowering a finished module: LLVM's passes, and then text, bitcode, assembly or an object. */
 #ifndef MX_LOWER_H
 #define MX_LOWER_H
 
 #include "compiler/ir_module.h"
 
-typedef enum { MX_IR_TEXT, MX_IR_BITCODE, MX_ASSEMBLY } mx_lowered;
+typedef enum { MX_IR_TEXT, MX_IR_BITCODE, MX_ASSEMBLY, MX_OBJECT } mx_lowered;
 
 /* The result is followed by a zero byte that its size does not count. */
 mxjit_status mx_lower(mx_ir *ir, mx_lowered form, mx_bytes *code);

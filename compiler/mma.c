@@ -1,5 +1,6 @@
 #include "compiler/mma.h"
 
+#include "compiler/amd.h"
 #include "compiler/nvidia.h"
 #include "runtime/arithmetic.h"
 
@@ -22,6 +23,18 @@ const mx_mma mx_wgmma_k32 = {
     .depth = 32,
     .weights = {16, {{0, 4}, {0, 8}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {0, 2}, {8, 0}, {0, 16}}},
     .sums = {4, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}}},
+};
+
+/* CDNA3 ISA, "Matrix Arithmetic Instructions": two 16x16x16, one above the other, so that a lane
+ * has as much of a chunk as NVIDIA's have. Unlike theirs, it sums other rows than it decodes. */
+const mx_mma mx_mfma_32x16x16 = {
+    .rows = 32,
+    .tokens = 16,
+    .depth = 16,
+    .weights = {8, {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 4}, {0, 8}}, {{0, 1}, {0, 2}, {16, 0}}},
+    .x = {4, {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 4}, {0, 8}}, {{0, 1}, {0, 2}}},
+    .sums = {8, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{16, 0}, {1, 0}, {2, 0}}},
+    .multiply = amd_mfma_twice,
 };
 
 /* The rank of a row bit among those of the sums: first the elements' bits, then the lanes'. */

@@ -36,6 +36,7 @@ typedef struct {
 
 extern const mx_mma mx_mma_m16n8k16;
 extern const mx_mma mx_wgmma_k32;
+extern const mx_mma mx_mfma_32x16x16;
 
 /* The instruction's rows are ours to assign. This assigns them so that the rows which one lane
  * sums are neighbours in y, and can be stored together. */

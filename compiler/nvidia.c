@@ -41,29 +41,18 @@ static void append_tied(line *l, char kind, int count) {
         append(l, "%d,", i);
 }
 
-static value call(mx_ir *ir, const char *name, ir_type type, int count, const value arguments[]) {
-    value result;
-    ir_intrinsic(ir, name, (ir_results){type, 1, &result}, count, arguments);
-    return result;
-}
-
 static void run(mx_ir *ir, const char *name, int count, const value arguments[]) {
     ir_intrinsic(ir, name, no_results, count, arguments);
-}
-
-/* LLVM describes some waits as touching no memory, and would move loads above them. */
-static void hold_memory_accesses(mx_ir *ir) {
-    ir_assembly(ir, "", "~{memory}", no_results, 0, NULL);
 }
 
 /* ---- Threads and kernels -------------------------------------------------------------------- */
 
 static value thread_index(mx_ir *ir) {
-    return call(ir, "llvm.nvvm.read.ptx.sreg.tid.x", IR_I32, 0, NULL);
+    return ir_call(ir, "llvm.nvvm.read.ptx.sreg.tid.x", IR_I32, 0, NULL);
 }
 
 static value block_index(mx_ir *ir) {
-    return call(ir, "llvm.nvvm.read.ptx.sreg.ctaid.x", IR_I32, 0, NULL);
+    return ir_call(ir, "llvm.nvvm.read.ptx.sreg.ctaid.x", IR_I32, 0, NULL);
 }
 
 static void sync_block(mx_ir *ir) {
@@ -75,20 +64,20 @@ static void sync_warp(mx_ir *ir) {
 }
 
 static value broadcast(value v) {
-    return call(v.ir, "llvm.nvvm.shfl.sync.idx.i32", IR_I32,
-                ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
+    return ir_call(v.ir, "llvm.nvvm.shfl.sync.idx.i32", IR_I32,
+                   ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
 }
 
 static value look_up_bytes(value low, value high, value indices) {
-    return call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
+    return ir_call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
 
 static value fast_exp2(value v) {
-    return call(v.ir, "llvm.nvvm.ex2.approx.ftz.f32", IR_F32, ARGUMENTS(v));
+    return ir_call(v.ir, "llvm.nvvm.ex2.approx.ftz.f32", IR_F32, ARGUMENTS(v));
 }
 
 static value reciprocal(value v) {
-    return call(v.ir, "llvm.nvvm.rcp.approx.ftz.f", IR_F32, ARGUMENTS(v));
+    return ir_call(v.ir, "llvm.nvvm.rcp.approx.ftz.f", IR_F32, ARGUMENTS(v));
 }
 
 static void await_predecessor(mx_ir *ir) {
@@ -113,16 +102,10 @@ void nv_grow_registers(mx_ir *ir, int registers) {
     run(ir, "llvm.nvvm.setmaxnreg.inc.sync.aligned.u32", ARGUMENTS(ir_literal(registers)));
 }
 
-static void annotate(mx_ir *ir, LLVMAttributeIndex index, const char *key, const char *text) {
-    LLVMAddAttributeAtIndex(ir->function, index,
-                            LLVMCreateStringAttribute(ir->context, key, (unsigned)strlen(key), text,
-                                                      (unsigned)strlen(text)));
-}
-
 static void annotate_number(mx_ir *ir, const char *key, int number) {
     line text = {0};
     append(&text, "%d", number);
-    annotate(ir, LLVMAttributeFunctionIndex, key, text.text);
+    ir_annotate(ir, LLVMAttributeFunctionIndex, key, text.text);
 }
 
 static unsigned attribute_kind(const char *name) {
@@ -139,7 +122,7 @@ static void mark_kernel(mx_ir *ir) {
                                 LLVMCreateTypeAttribute(ir->context, attribute_kind("byval"), map));
         LLVMAddAttributeAtIndex(ir->function, index,
                                 LLVMCreateEnumAttribute(ir->context, attribute_kind("align"), 64));
-        annotate(ir, index, "nvvm.grid_constant", "");
+        ir_annotate(ir, index, "nvvm.grid_constant", "");
     }
 }
 
@@ -150,19 +133,19 @@ void nv_barrier_init(value barrier, int arrivals) {
 }
 
 void nv_barrier_arrive(value barrier) {
-    call(barrier.ir, "llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", IR_I64,
-         ARGUMENTS(barrier, ir_literal(1)));
+    ir_call(barrier.ir, "llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", IR_I64,
+            ARGUMENTS(barrier, ir_literal(1)));
 }
 
 void nv_barrier_arrive_expecting(value barrier, int bytes) {
-    call(barrier.ir, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", IR_I64,
-         ARGUMENTS(barrier, ir_literal(bytes)));
+    ir_call(barrier.ir, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", IR_I64,
+            ARGUMENTS(barrier, ir_literal(bytes)));
 }
 
 void nv_barrier_wait(value barrier, value parity) {
     mx_ir *ir = barrier.ir;
     const char *try_wait = "llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta";
-    WHILE (ir, negate(call(ir, try_wait, IR_BOOL, ARGUMENTS(barrier, parity)))) {
+    WHILE (ir, negate(ir_call(ir, try_wait, IR_BOOL, ARGUMENTS(barrier, parity)))) {
     }
     hold_memory_accesses(ir);
 }
@@ -329,6 +312,7 @@ void nv_pin(int count, value values[]) {
 
 const mx_isa mx_nvidia = {
     .triple = "nvptx64-nvidia-cuda",
+    .stack_layout = "",
     .block_scope = "block",
     .device_scope = "device",
     .lanes = 32,

@@ -81,7 +81,8 @@ mxjit_status mx_nvidia_assemble(const char *target, const char *assembly, mx_byt
     (void)snprintf(architecture, sizeof architecture, "-arch=%s", target);
     char ptxas[MX_PATH_BYTES];
     if (mx_tool_find("ptxas", "CUDA_HOME", "/usr/local/cuda", ptxas))
-        return mx_tool_run(ptxas, architecture, assembly, strlen(assembly), binary);
+        return mx_tool_run(ptxas, architecture, assembly, strlen(assembly), MX_TOOL_WRITES_OUTPUT,
+                           binary);
 
     /* nvJitLink compiles relocatable code, which silently loses that instruction, and spills. */
     if (strstr(assembly, "setmaxnreg"))

@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "compiler/amd.h"
 #include "compiler/nvidia.h"
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
 #define NVIDIA_UNIT                                                                                \
-    .isa = &mx_nvidia, .mma = &mx_mma_m16n8k16, .schedulers = 4,                                   \
+    .isa = &mx_nvidia, .mma = &mx_mma_m16n8k16, .has_bf16_multiply = true, .schedulers = 4,        \
     .registers_per_scheduler_lane = 512, .registers_per_thread = 255,                              \
     .shared_bytes_reserved = 1024
 
@@ -21,6 +22,20 @@
         .has_copy_engine = true,                                                                   \
         .overlaps_launches = true,                                                                 \
         .warps_per_unit = (warps),                                                                 \
+        .usual_device = {device, target, units, (kibibytes) * 1024},                               \
+    }
+
+/* CDNA4's block-scaled instructions are not used: it runs CDNA3's loops. */
+#define CDNA(target, device, units, kibibytes)                                                     \
+    {                                                                                              \
+        .name = (target),                                                                          \
+        .features = "",                                                                            \
+        .isa = &mx_amd,                                                                            \
+        .mma = &mx_mfma_32x16x16,                                                                  \
+        .schedulers = 4,                                                                           \
+        .registers_per_scheduler_lane = 512,                                                       \
+        .registers_per_thread = 256,                                                               \
+        .warps_per_unit = 32,                                                                      \
         .usual_device = {device, target, units, (kibibytes) * 1024},                               \
     }
 
@@ -47,6 +62,8 @@ static const mx_target targets[] = {
     BLACKWELL("sm_103a", "+ptx88", 64, "B300", 148, 227),
     BLACKWELL("sm_120a", "+ptx87", 48, "RTX 5090", 170, 99),
     BLACKWELL("sm_121a", "+ptx88", 48, "GB10", 48, 99),
+    CDNA("gfx942", "MI300X", 304, 64),
+    CDNA("gfx950", "MI355X", 256, 160),
 };
 
 mxjit_status mx_target_find(const char *name, const mx_target **target) {

@@ -8,14 +8,16 @@
 /* What all the targets of one vendor share. */
 typedef struct {
     const char *triple;
-    const char *block_scope; /* LLVM's names for the reach of an atomic */
+    const char *stack_layout; /* the part of LLVM's data layout that places variables */
+    const char *block_scope;  /* LLVM's names for the reach of an atomic */
     const char *device_scope;
     int lanes;
     bool loads_assembly; /* its driver takes assembly text in the place of a binary */
 
     /* Makes the finished function a kernel, with the bounds of its launch. */
     void (*mark_kernel)(mx_ir *ir);
-    /* Assembly text to a binary, with no GPU. */
+    /* One of these makes a binary, with no GPU: from an object file, or from assembly text. */
+    mxjit_status (*link)(mx_bytes object, mx_bytes *binary);
     mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
 
     value (*thread_index)(mx_ir *ir);
@@ -24,8 +26,6 @@ typedef struct {
     void (*sync_warp)(mx_ir *ir);
     /* Lane 0's 32-bit value, in every lane. */
     value (*broadcast)(value v);
-    /* Four of the eight bytes in two words, chosen by the low four nibbles of `indices`. */
-    value (*look_up_bytes)(value low, value high, value indices);
     /* Of an f32, to a few units in the last place. Subnormals may count as zero. */
     value (*exp2)(value v);
     value (*reciprocal)(value v);
@@ -45,6 +45,8 @@ typedef struct {
     void (*async_wait)(mx_ir *ir, int pending);
     /* Four 8 x 8 matrices of 16-bit elements from shared memory; each lane names one row. */
     void (*load_matrices)(value row, value words[4]);
+    /* For the FP8 path: four of two words' bytes, chosen by the low nibbles of `indices`. */
+    value (*look_up_bytes)(value low, value high, value indices);
     /* For targets that overlap launches. */
     void (*await_predecessor)(mx_ir *ir);
     void (*admit_successor)(mx_ir *ir);
@@ -59,6 +61,7 @@ typedef struct {
 
     bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */
+    bool has_bf16_multiply; /* of pairs */
     bool overlaps_launches; /* a kernel may start before its predecessor ends */
 
     /* One compute unit: its registers are split evenly among its schedulers. */

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "runtime/status.h"
+#include "runtime/symbols.h"
 
 /* Our PTX is of ISA 8.0, which came with this release, as did tensor maps and library loading. */
 enum { NEEDED_VERSION = 12000 };
@@ -13,13 +14,6 @@ const char *mx_cuda_explain(const mx_cuda_api *api, mx_cu_result result) {
     return text ? text : "unknown error";
 }
 
-static void *find(void *library, const char *symbol, const char **missing) {
-    void *function = dlsym(library, symbol);
-    if (!function)
-        *missing = symbol;
-    return function;
-}
-
 mxjit_status mx_cuda_api_load(mx_cuda_api *api) {
     /* It is never closed: the driver leaves threads and exit handlers behind. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -28,7 +22,7 @@ mxjit_status mx_cuda_api_load(mx_cuda_api *api) {
 
     const char *missing = NULL;
 #define FIND(name, suffix, parameters)                                                             \
-    api->name = (__typeof__(api->name))find(library, #name #suffix, &missing);
+    api->name = (__typeof__(api->name))mx_find_symbol(library, #name #suffix, &missing);
     MX_CUDA_FUNCTIONS(FIND)
 #undef FIND
 

@@ -54,6 +54,17 @@ static mxjit_status open_gpu(mxjit_device *device, const mx_driver *driver,
     return MXJIT_OK;
 }
 
+static mxjit_status open_any_gpu(mxjit_device *device, const mxjit_device_options *options) {
+    mxjit_status status = open_gpu(device, &mx_cuda_driver, options);
+    if (status != MXJIT_NO_DEVICE)
+        return status;
+    char no_cuda[MX_MESSAGE_BYTES];
+    (void)snprintf(no_cuda, sizeof no_cuda, "%s", mxjit_last_error());
+    status = open_gpu(device, &mx_hip_driver, options);
+    return status == MXJIT_NO_DEVICE ? MX_FAIL(status, "%s; %s", no_cuda, mxjit_last_error())
+                                     : status;
+}
+
 static mxjit_status open_without_gpu(mxjit_device *device, const mxjit_device_options *options) {
     if (!mx_linked_jit)
         return MX_FAIL(MXJIT_NO_DEVICE, "simulated and offline devices need the compiler, which "
@@ -67,9 +78,9 @@ static mxjit_status open_without_gpu(mxjit_device *device, const mxjit_device_op
 
 static mxjit_status open_backend(mxjit_device *device, const mxjit_device_options *options) {
     switch (options->backend) {
-    case MXJIT_BACKEND_AUTO:
+    case MXJIT_BACKEND_AUTO: return open_any_gpu(device, options);
     case MXJIT_BACKEND_CUDA: return open_gpu(device, &mx_cuda_driver, options);
-    case MXJIT_BACKEND_HIP: return MX_FAIL(MXJIT_NO_DEVICE, "this release has no HIP driver");
+    case MXJIT_BACKEND_HIP: return open_gpu(device, &mx_hip_driver, options);
     case MXJIT_BACKEND_SIM:
     case MXJIT_BACKEND_OFFLINE: return open_without_gpu(device, options);
     default: return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no back end", (int)options->backend);

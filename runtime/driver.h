@@ -85,5 +85,6 @@ struct mx_driver {
 };
 
 extern const mx_driver mx_cuda_driver;
+extern const mx_driver mx_hip_driver;
 
 #endif

@@ -184,7 +184,7 @@ static mxjit_status run_block(mx_sim_block *block) {
     if (block->failed)
         return MXJIT_DEVICE_FAILED;
     MX_TRY(check_all_exited(block));
-    const char *amiss = machine->check_exit(block);
+    const char *amiss = machine->check_exit ? machine->check_exit(block) : NULL;
     return amiss ? MX_FAIL(MXJIT_DEVICE_FAILED, "%s", amiss) : MXJIT_OK;
 }
 
@@ -229,7 +229,8 @@ static mxjit_status start_and_run(mx_sim_grid *grid, mx_sim_block *block, int64_
     if (!block->state)
         return MX_OUT_OF_MEMORY();
     mxjit_status status = run_block(block);
-    machine->clean_up(block);
+    if (machine->clean_up)
+        machine->clean_up(block);
     free(block->state);
     return status;
 }

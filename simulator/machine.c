@@ -2,6 +2,8 @@
 #include "simulator/machine.h"
 
 #include <ctype.h>
+#include <llvm-c/Core.h>
+#include <math.h>
 #include <string.h>
 
 #include "simulator/access.h"
@@ -44,6 +46,24 @@ static const mx_sim_model common_models[] = {
     {.pattern = "llvm.memmove.*", .run = move_bytes},
     {0},
 };
+
+static float flush_subnormal(float v) {
+    return fpclassify(v) == FP_SUBNORMAL ? copysignf(0, v) : v;
+}
+
+/* The hardware's results may be a unit or two in the last place from these. */
+void mx_sim_approximate(mx_sim_thread *thread) {
+    float v = flush_subnormal(thread->in[0].real);
+    float result = thread->site->model->variant == MX_SIM_RECIPROCAL ? 1 / v : exp2f(v);
+    thread->out[0].real = flush_subnormal(result);
+}
+
+const char *mx_sim_attribute(LLVMValueRef kernel, const char *name) {
+    LLVMAttributeRef attribute =
+        LLVMGetStringAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, name, strlen(name));
+    unsigned length = 0;
+    return attribute ? LLVMGetStringAttributeValue(attribute, &length) : "";
+}
 
 static const char *skip_spaces(const char *text) {
     while (isspace((unsigned char)*text))

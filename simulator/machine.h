@@ -12,7 +12,8 @@ typedef struct mx_sim_site mx_sim_site;
 
 enum { MX_SIM_MAX_OPERANDS = 272 };
 
-/* An operand or a result. Integers, pointers and short vectors are zero-extended into `bits`. */
+/* An operand or a result. Integers, pointers and short vectors are zero-extended into `bits`.
+ * A vector of more than 64 bits takes one of these for each element. */
 typedef union {
     uint64_t bits;
     float real;
@@ -63,7 +64,8 @@ typedef struct {
     mx_sim_bounds (*read_bounds)(LLVMValueRef kernel);
     mxjit_status (*check_launch)(const mx_launch *launch);
 
-    /* The models' own state is block->state. It starts zeroed, and `clean_up` always follows. */
+    /* The models' own state is block->state. It starts zeroed, and `clean_up` always follows.
+     * That and `check_exit` may be NULL. */
     size_t state_bytes;
     void (*clean_up)(mx_sim_block *block);
     /* Called when no thread can run. Completes one thing that is waited for, if there is any. */
@@ -74,6 +76,14 @@ typedef struct {
 
 extern const mx_sim_machine mx_sim_hopper;
 extern const mx_sim_machine mx_sim_nvidia; /* the others, which have no wgmma */
+extern const mx_sim_machine mx_sim_cdna;
+
+/* The model of every vendor's fast functions of an f32, which flush subnormals. */
+enum { MX_SIM_POWER_OF_TWO, MX_SIM_RECIPROCAL };
+void mx_sim_approximate(mx_sim_thread *thread);
+
+/* "" if the kernel has no such attribute. */
+const char *mx_sim_attribute(LLVMValueRef kernel, const char *name);
 
 /* Whether `text` fits a model's pattern. */
 bool mx_sim_matches(const char *pattern, const char *text);

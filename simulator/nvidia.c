@@ -1,9 +1,6 @@
 /* NVIDIA's machines, and the models of their special registers, shuffles and register budgets. */
 #include "simulator/nvidia.h"
 
-#include <llvm-c/Core.h>
-#include <math.h>
-
 #include "runtime/arithmetic.h"
 
 enum { REGISTER_FILE = 1 << 16, MIN_REGISTERS = 24, MAX_REGISTERS = 256, REGISTER_STEP = 8 };
@@ -33,19 +30,6 @@ static void read_special_register(mx_sim_thread *thread) {
 
 static void wait_for_predecessor(mx_sim_thread *thread) {
     thread->follows_predecessor = true;
-}
-
-enum { POWER_OF_TWO, RECIPROCAL };
-
-static float flush_subnormal(float v) {
-    return fpclassify(v) == FP_SUBNORMAL ? copysignf(0, v) : v;
-}
-
-/* The hardware's results may be a unit or two in the last place from these. */
-static void approximate(mx_sim_thread *thread) {
-    float v = flush_subnormal(thread->in[0].real);
-    float result = thread->site->model->variant == RECIPROCAL ? 1 / v : exp2f(v);
-    thread->out[0].real = flush_subnormal(result);
 }
 
 enum { BY_INDEX, BUTTERFLY };
@@ -105,8 +89,8 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = read_special_register, BLOCK_INDEX},
     {"llvm.nvvm.read.ptx.sreg.ntid.x", .run = read_special_register, BLOCK_THREADS},
     {"llvm.nvvm.read.ptx.sreg.nctaid.x", .run = read_special_register, GRID_BLOCKS},
-    {"llvm.nvvm.ex2.approx.ftz.f32", .run = approximate, POWER_OF_TWO},
-    {"llvm.nvvm.rcp.approx.ftz.f", .run = approximate, RECIPROCAL},
+    {"llvm.nvvm.ex2.approx.ftz.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
+    {"llvm.nvvm.rcp.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
     {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle, BY_INDEX},
     {"llvm.nvvm.shfl.sync.bfly.*", MX_SIM_FULL_WARP, .run = shuffle, BUTTERFLY},
@@ -119,10 +103,7 @@ static const mx_sim_model thread_models[] = {
 
 /* 0 if the kernel has no such attribute. */
 static int read_attribute(LLVMValueRef kernel, const char *name) {
-    LLVMAttributeRef attribute =
-        LLVMGetStringAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, name, strlen(name));
-    unsigned length = 0;
-    return attribute ? (int)strtol(LLVMGetStringAttributeValue(attribute, &length), NULL, 10) : 0;
+    return (int)strtol(mx_sim_attribute(kernel, name), NULL, 10);
 }
 
 /* A kernel that uses setmaxnreg starts with as many registers as its bounds allow. */

@@ -125,26 +125,41 @@ static bool is_struct(LLVMTypeRef type) {
     return LLVMGetTypeKind(type) == LLVMStructTypeKind;
 }
 
-static LLVMTypeRef result_type(LLVMValueRef call, int index) {
+/* How many elements a vector has that models see one by one; otherwise 0. */
+static int spread_elements(const rewriter *r, LLVMTypeRef type) {
+    bool is_long = LLVMGetTypeKind(type) == LLVMVectorTypeKind && !fits_in_word(r, type);
+    return is_long ? (int)LLVMGetVectorSize(type) : 0;
+}
+
+static LLVMTypeRef result_type(const rewriter *r, LLVMValueRef call, int index) {
     LLVMTypeRef type = LLVMTypeOf(call);
+    if (spread_elements(r, type))
+        return LLVMGetElementType(type);
     return is_struct(type) ? LLVMStructGetTypeAtIndex(type, index) : type;
 }
 
 /* False if a model could not be handed these operands or results. */
-static bool describe_site(const rewriter *r, LLVMValueRef call, mx_sim_site *site) {
-    LLVMTypeRef type = LLVMTypeOf(call);
-    site->operand_count = (int)LLVMGetNumArgOperands(call);
-    site->result_count =
-        is_struct(type) ? (int)LLVMCountStructElementTypes(type) : type != r->nothing;
-    if (site->operand_count > MX_SIM_MAX_OPERANDS || site->result_count > MX_SIM_MAX_OPERANDS)
-        return false;
-    bool fits = true;
-    for (int i = 0; i < site->operand_count; i++) {
-        site->is_real[i] = is_real(LLVMTypeOf(LLVMGetOperand(call, i)));
-        fits &= fits_in_word(r, LLVMTypeOf(LLVMGetOperand(call, i)));
+static bool describe_site(const rewriter *r, LLVMValueRef call, mx_sim_site *site,
+                          LLVMValueRef operands[MX_SIM_MAX_OPERANDS]) {
+    for (unsigned i = 0; i < LLVMGetNumArgOperands(call); i++) {
+        LLVMValueRef operand = LLVMGetOperand(call, i);
+        int elements = spread_elements(r, LLVMTypeOf(operand));
+        for (int j = 0; j < mx_max(elements, 1); j++) {
+            LLVMValueRef part =
+                elements ? LLVMBuildExtractElement(r->builder, operand, word(r, j), "") : operand;
+            if (site->operand_count == MX_SIM_MAX_OPERANDS || !fits_in_word(r, LLVMTypeOf(part)))
+                return false;
+            site->is_real[site->operand_count] = is_real(LLVMTypeOf(part));
+            operands[site->operand_count++] = part;
+        }
     }
+    LLVMTypeRef type = LLVMTypeOf(call);
+    site->result_count = is_struct(type)
+                             ? (int)LLVMCountStructElementTypes(type)
+                             : (int)mx_max(spread_elements(r, type), type != r->nothing);
+    bool fits = site->result_count <= MX_SIM_MAX_OPERANDS;
     for (int i = 0; i < site->result_count; i++)
-        fits &= fits_in_word(r, result_type(call, i));
+        fits &= fits_in_word(r, result_type(r, call, i));
     return fits;
 }
 
@@ -152,11 +167,15 @@ static void replace_results(const rewriter *r, LLVMValueRef call, int count) {
     LLVMValueRef results[MX_SIM_MAX_OPERANDS];
     for (int i = 0; i < count; i++) {
         size_t slot = offsetof(mx_sim_thread, out) + i * sizeof(mx_sim_value);
-        results[i] = load_value(r, offset_by(r, r->thread, slot), result_type(call, i));
+        results[i] = load_value(r, offset_by(r, r->thread, slot), result_type(r, call, i));
     }
     if (!is_struct(LLVMTypeOf(call))) {
-        if (count > 0)
-            LLVMReplaceAllUsesWith(call, results[0]);
+        LLVMValueRef whole = count == 1 ? results[0] : NULL;
+        for (int i = 0; i < spread_elements(r, LLVMTypeOf(call)); i++)
+            whole = LLVMBuildInsertElement(r->builder, i ? whole : LLVMGetPoison(LLVMTypeOf(call)),
+                                           results[i], word(r, i), "");
+        if (whole)
+            LLVMReplaceAllUsesWith(call, whole);
         return;
     }
     /* A struct of a hundred fields is slow to compile, so build it only for those who need it. */
@@ -176,10 +195,10 @@ static void replace_results(const rewriter *r, LLVMValueRef call, int count) {
     LLVMReplaceAllUsesWith(call, whole);
 }
 
-static void call_model(const rewriter *r, LLVMValueRef call, const mx_sim_site *site) {
+static void call_model(const rewriter *r, LLVMValueRef call, const mx_sim_site *site,
+                       const LLVMValueRef operands[]) {
     for (int i = 0; i < site->operand_count; i++) {
-        LLVMValueRef operand = LLVMGetOperand(call, i);
-        LLVMValueRef value = site->is_real[i] ? operand : to_word(r, operand);
+        LLVMValueRef value = site->is_real[i] ? operands[i] : to_word(r, operands[i]);
         size_t slot = offsetof(mx_sim_thread, in) + i * sizeof(mx_sim_value);
         LLVMBuildStore(r->builder, value, offset_by(r, r->thread, slot));
     }
@@ -205,11 +224,12 @@ static mxjit_status rewrite_call(const rewriter *r, LLVMValueRef call, bool *rep
         return MX_OUT_OF_MEMORY();
     site->next = r->kernel->sites;
     r->kernel->sites = site;
-    if (describe_site(r, call, site))
+    LLVMValueRef operands[MX_SIM_MAX_OPERANDS] = {0};
+    if (describe_site(r, call, site, operands))
         site->model = mx_sim_find_model(r->kernel->machine, text, site);
     if (!site->model)
         return MX_FAIL(MXJIT_UNSUPPORTED, "there is no model of \"%s\"", text);
-    call_model(r, call, site);
+    call_model(r, call, site, operands);
     *replaced = true;
     return MXJIT_OK;
 }

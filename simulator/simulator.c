@@ -11,7 +11,7 @@
 #include "runtime/status.h"
 #include "simulator/block.h"
 
-static const mx_sim_machine *const machines[] = {&mx_sim_hopper, &mx_sim_nvidia};
+static const mx_sim_machine *const machines[] = {&mx_sim_hopper, &mx_sim_nvidia, &mx_sim_cdna};
 
 typedef struct {
     const mx_sim_machine *machine;

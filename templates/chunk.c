@@ -27,6 +27,8 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
     value own =
         add(mul(in_panel, p->strip_scale_bytes), mul(row, c->packing->chunk_k / p->scale_span));
     address.parts[code_pieces(p)] = add(add(panel, own), panel_strips * p->strip_code_bytes);
+    address.all_scales =
+        add(add(panel, mul(in_panel, p->strip_scale_bytes)), panel_strips * p->strip_code_bytes);
     return address;
 }
 
@@ -44,6 +46,14 @@ chunk chunk_load(const context *c, const strip_address *strip, value offset) {
         load_words(c, add(strip->parts[piece], offset), piece_words(p, piece),
                    &packed.codes[piece * MX_PIECE_WORDS]);
     load_words(c, add(strip->parts[code_pieces(p)], offset), p->scale_words, packed.scales);
+    return packed;
+}
+
+chunk chunk_load_scales(const context *c, const strip_address *strip, value offset, value row) {
+    const mx_packing *p = c->packing;
+    value address = add(add(strip->all_scales, offset), mul(row, p->chunk_k / p->scale_span));
+    chunk packed = {0};
+    load_words(c, address, p->scale_words, packed.scales);
     return packed;
 }
 

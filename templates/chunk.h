@@ -14,6 +14,7 @@ enum { MAX_CHUNK_PARTS = 3 };
 /* Where the lane's share lies in a strip's first chunk: its pieces of codes, then its scales. */
 typedef struct {
     value parts[MAX_CHUNK_PARTS];
+    value all_scales; /* where those of the strip's first row lie */
 } strip_address;
 
 /* `panels` is in global or in shared memory, with `panel_chunks` chunks to a panel. */
@@ -21,6 +22,8 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
 
 /* `offset` is a whole number of chunks, in bytes. */
 chunk chunk_load(const context *c, const strip_address *strip, value offset);
+/* Only the scales, of the lanes whose first row is `row`. */
+chunk chunk_load_scales(const context *c, const strip_address *strip, value offset, value row);
 void chunk_store(const context *c, const strip_address *strip, value offset, const chunk *packed);
 
 /* The lane's scale bytes, by mx_scale_slot. */

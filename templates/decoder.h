@@ -30,4 +30,7 @@ static inline const decoder *decoder_of(const context *c) {
 /* The first half of decoder_multiply: the codes in position (bit_moves.h), but not yet scaled. */
 void spread_codes(const context *c, const chunk *packed, value pairs[]);
 
+/* The second: a pair in position times one half of a pair of multipliers. The product is exact. */
+value scale_pair(const context *c, value pair, value multipliers, int half);
+
 #endif

@@ -45,23 +45,37 @@ void spread_codes(const context *c, const chunk *packed, value pairs[]) {
     }
 }
 
+static value widen_bf16(value pair, int half) {
+    return reinterpret(half ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
+}
+
+value scale_pair(const context *c, value pair, value multipliers, int half) {
+    if (c->pair == IR_F16X2 || c->plan->target->has_bf16_multiply) {
+        value scale = pair_splat(reinterpret(multipliers, c->pair), half);
+        return reinterpret(mul(reinterpret(pair, c->pair), scale), IR_I32);
+    }
+    /* The products fit in bf16, so in f32 their low halves are zero and need no rounding. */
+    value scale = widen_bf16(multipliers, half);
+    value low = reinterpret(mul(widen_bf16(pair, 0), scale), IR_I32);
+    value high = reinterpret(mul(widen_bf16(pair, 1), scale), IR_I32);
+    return bor(shr(low, 16), high);
+}
+
 /* One mask makes two multipliers, and the multiplication picks its half for free. */
-static value multiplier(const context *c, const chunk *packed, int slot) {
+static value two_multipliers(const context *c, const chunk *packed, int slot) {
     const mx_packing *p = c->packing;
     value word = rotr(packed->scales[slot / 4], slot % 2 * 8);
-    value two =
-        bor(band(word, (0xFFU << p->stored_bit) * both_halves), p->implied_bits * both_halves);
-    return pair_splat(reinterpret(two, c->pair), slot % 4 / 2);
+    return bor(band(word, (0xFFU << p->stored_bit) * both_halves), p->implied_bits * both_halves);
 }
 
 static void decode(const context *c, const chunk *packed, value operands[]) {
     value multipliers[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < c->packing->scale_slots; slot++)
-        multipliers[slot] = multiplier(c, packed, slot);
+        multipliers[slot] = two_multipliers(c, packed, slot);
     spread_codes(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
-        value scale = multipliers[mx_scale_slot(c->packing, mx_pair_offset(c->packing, i))];
-        operands[i] = reinterpret(mul(reinterpret(operands[i], c->pair), scale), IR_I32);
+        int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));
+        operands[i] = scale_pair(c, operands[i], multipliers[slot], slot % 4 / 2);
     }
 }
 

@@ -4,7 +4,7 @@
 
 #include "templates/walker.h"
 
-enum { MAX_LANE_ROWS = 4 };
+enum { MAX_LANE_ROWS = 8 };
 
 /* What a lane needs to finish its rows of one strip, which are columns of y. */
 typedef struct {

@@ -17,40 +17,69 @@ static void load_x(const context *c, value row, value first_k, value pairs[]) {
     }
 }
 
-/* Scales `weights`, which are one instruction's operand from pair `first` on, as far as is exact,
- * and gives each row's remaining factor. */
-static void scale_partly(const context *c, const chunk *packed, int first, value weights[],
-                         value rest[]) {
+static scale_parts scale_at(const context *c, const chunk *packed, mx_coordinate offset) {
+    return scale_take_apart(c, chunk_scale_byte(c, packed, mx_scale_slot(c->packing, offset)));
+}
+
+/* Scales `weights`, which are one instruction's operand from pair `first` on, as far as is exact.
+ */
+static void scale_partly(const context *c, const chunk *packed, int first, value weights[]) {
     for (int i = 0; i < c->mma->weights.elements / 2; i++) {
-        mx_coordinate offset = mx_pair_offset(c->packing, first + i);
-        value byte = chunk_scale_byte(c, packed, mx_scale_slot(c->packing, offset));
-        scale_parts scale = scale_take_apart(c, byte);
+        scale_parts scale = scale_at(c, packed, mx_pair_offset(c->packing, first + i));
         value level = scale_nearest_in_window(c, scale.level);
-        value multiplier = reinterpret(scale_multiplier(c, level, scale.fraction), c->pair);
-        weights[i] =
-            reinterpret(mul(reinterpret(weights[i], c->pair), pair_splat(multiplier, 0)), IR_I32);
-        rest[offset.row] = power_of_two(sub(add(scale.level, LEVEL_OF_ONE), level));
+        weights[i] = scale_pair(c, weights[i], scale_multiplier(c, level, scale.fraction), 0);
     }
 }
 
-static void add_chunk(const context *c, const chunk *packed, value x_row, value first_k,
+/* A lane may sum other rows than it decodes. These have their scales, as their decoders hold them.
+ */
+typedef struct {
+    chunk holders[MAX_LANE_ROWS];
+} summed_scales;
+
+static summed_scales load_summed_scales(const context *c, const strip_address *strip, value offset,
+                                        const chunk *own) {
+    int lane_rows = c->packing->lane_rows;
+    if (mx_fragment_rows(&c->mma->sums) == lane_rows)
+        return (summed_scales){{*own}};
+    value first_row = mx_fragment_row(&c->mma->sums, c->lane);
+    summed_scales scales = {0};
+    for (int row = 0; row < mx_fragment_rows(&c->mma->sums); row += lane_rows)
+        scales.holders[row / lane_rows] = chunk_load_scales(c, strip, offset, add(first_row, row));
+    return scales;
+}
+
+/* What scale_partly has left over for one of the rows that the lane sums. */
+static value remaining_factor(const context *c, const summed_scales *scales, int row, int k) {
+    int lane_rows = c->packing->lane_rows;
+    value level =
+        scale_at(c, &scales->holders[row / lane_rows], (mx_coordinate){row % lane_rows, k}).level;
+    return power_of_two(sub(add(level, LEVEL_OF_ONE), scale_nearest_in_window(c, level)));
+}
+
+static void add_chunk(const context *c, const strip_address *strip, value index, value x_row,
                       const variable sums[]) {
     const mx_mma *mma = c->mma;
+    value offset = mul(index, c->packing->chunk_bytes);
+    value first_k = mul(index, c->packing->chunk_k);
+    chunk packed = chunk_load(c, strip, offset);
+    summed_scales scales = load_summed_scales(c, strip, offset, &packed);
     value pairs[MX_CHUNK_OPERANDS];
-    spread_codes(c, packed, pairs);
+    spread_codes(c, &packed, pairs);
     for (int step = 0; step < c->packing->chunk_k / mma->depth; step++) {
         int first = step * mma->weights.elements / 2;
         value x[MX_MAX_FRAGMENT];
-        value rest[MAX_LANE_ROWS];
         value products[MX_MAX_FRAGMENT];
         load_x(c, x_row, add(first_k, step * mma->depth), x);
-        scale_partly(c, packed, first, &pairs[first], rest);
+        scale_partly(c, &packed, first, &pairs[first]);
         for (int i = 0; i < mma->sums.elements; i++)
             products[i] = ir_constant(c->ir, IR_F32, 0);
         mma->multiply(c->pair, &pairs[first], x, products);
-        for (int i = 0; i < mma->sums.elements; i++)
-            set(sums[i],
-                fmadd(products[i], rest[mx_fragment_offset(&mma->sums, i).row], get(sums[i])));
+        for (int i = 0; i < mma->sums.elements; i++) {
+            int row = mx_fragment_offset(&mma->sums, i).row;
+            value rest = remaining_factor(c, &scales, row, step * mma->depth);
+            set(sums[i], fmadd(products[i], rest, get(sums[i])));
+        }
     }
 }
 
@@ -64,10 +93,8 @@ static void compute_fragment(const context *c, const tile *t, value strip, value
     variable sums[MX_MAX_FRAGMENT];
     for (int i = 0; i < c->mma->sums.elements; i++)
         sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
-    FOR (c->ir, index, 0, p->chunks, 1) {
-        chunk packed = chunk_load(c, &weights, mul(index, p->chunk_bytes));
-        add_chunk(c, &packed, x_row, mul(index, c->packing->chunk_k), sums);
-    }
+    FOR (c->ir, index, 0, p->chunks, 1)
+        add_chunk(c, &weights, index, x_row, sums);
     for (int i = 0; i < c->mma->sums.elements; i++)
         results[i] = get(sums[i]);
 }

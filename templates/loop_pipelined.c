@@ -90,6 +90,8 @@ static void multiply_tile(const context *c, const tile *t, const variable sums[]
         value refill = add(step, ahead);
         fetch_stage(c, t, refill, get(vacant), &carrier);
         copies_commit(c);
+        if (carrier.count)
+            hold_memory_accesses(c->ir); /* the courier's loads start before the products */
         multiply_stage(c, index, sums);
         copy_deliver(&carrier);
         set(vacant, index);

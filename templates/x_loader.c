@@ -75,8 +75,25 @@ static value group_address(const context *c, value chunk, int group, value token
     return add(add(chunk, x_offset(c, token, k_byte)), group * c->mma->tokens * c->config->swizzle);
 }
 
+/* Where a lane's elements of one instruction lie side by side. */
+static void read_by_lane(const context *c, value chunk, int group, value operands[]) {
+    const mx_fragment *fragment = &c->mma->x;
+    int words = fragment->elements * element_bytes(c) / 4;
+    value token = mx_fragment_row(fragment, c->lane);
+    value first_k = mx_fragment_column(fragment, c->lane);
+    for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++) {
+        value k_byte = mul(add(first_k, step * c->mma->depth), element_bytes(c));
+        load_many(group_address(c, chunk, group, token, k_byte), IR_I32, words,
+                  &operands[step * words]);
+    }
+}
+
 void x_read_group(const context *c, value chunk, int group, value operands[]) {
     enum { MATRIX_ROWS = 8, MATRICES = 4 };
+    if (!c->isa->load_matrices) {
+        read_by_lane(c, chunk, group, operands);
+        return;
+    }
     for (int first = 0; first < ROW_PIECES; first += MATRICES) {
         value token = rem(c->lane, MATRIX_ROWS);
         value k_byte = mul(add(quot(c->lane, MATRIX_ROWS), first), MX_PIECE_BYTES);

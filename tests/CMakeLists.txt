@@ -30,12 +30,13 @@ if(MXJIT_VECTORS)
 endif()
 mxjit_test_program(unit_tests unit runtime_objects jit_objects)
 mxjit_test_program(op_tests ops mxjit cli_parts)
+target_compile_definitions(op_tests PRIVATE LLVM_PROGRAMS="${llvm_program_dir}")
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
 set(sample 0)
-foreach(target sm_80 sm_120a)
+foreach(target sm_80 sm_120a gfx942 gfx950)
   math(EXPR sample "${sample} + 1")
-  add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/13)
+  add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23)
 endforeach()
 
 # These test the files that we ship, which sanitized ones are not.
@@ -53,7 +54,10 @@ endif()
 add_library(mock_cuda SHARED mock_cuda/mock_cuda.c)
 set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
-add_dependencies(unit_tests mock_cuda)
+add_library(mock_hip SHARED mock_hip/mock_hip.c) # and one for AMD's
+set_target_properties(mock_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
+add_dependencies(unit_tests mock_cuda mock_hip)
 
 find_path(cuda_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(cuda_INCLUDE_DIR)

@@ -33,7 +33,12 @@ static const char *emit(const char *target, const layer *l, mxjit_code kind) {
     void *code;
     size_t bytes;
     ASSERT_OK(mxjit_device_open(&options, &device));
-    ASSERT_OK(mxjit_emit(device, &problem, NULL, l->m, kind, &code, &bytes));
+    mxjit_status status = mxjit_emit(device, &problem, NULL, l->m, kind, &code, &bytes);
+    if (status == MXJIT_UNSUPPORTED && strstr(mxjit_last_error(), "ld.lld")) {
+        mxjit_device_close(device);
+        test_skip("needs ld.lld");
+    }
+    ASSERT_OK(status);
     const char *path = test_scratch_path("kernel");
     FILE *file = fopen(path, "wb");
     ck_assert(file && fwrite(code, 1, bytes, file) == bytes && fclose(file) == 0);
@@ -65,6 +70,26 @@ static const char *inspect_with_ptxas(const char *target, const layer *l) {
     return ptx;
 }
 
+/* Returns the disassembly, in which an opcode that the GPU lacks shows as data. */
+static const char *inspect_code_object(const char *target, const layer *l) {
+    if (test_shell(NULL, "cd '%s' && test -x llvm-objdump -a -x llvm-readelf", LLVM_PROGRAMS) != 0)
+        test_skip("needs llvm-objdump and llvm-readelf");
+    const char *path = emit(target, l, MXJIT_CODE_BINARY);
+    const char *notes;
+    ck_assert_int_eq(
+        test_shell(&notes, "'%s'/llvm-readelf --notes '%s' | tr -s ' '", LLVM_PROGRAMS, path), 0);
+    ASSERT_CONTAINS(notes, test_format("amdgcn-amd-amdhsa--%s", target));
+    ASSERT_CONTAINS(notes, ".private_segment_fixed_size: 0\n");
+    ASSERT_CONTAINS(notes, ".vgpr_spill_count: 0\n");
+    ASSERT_CONTAINS(notes, ".sgpr_spill_count: 0\n");
+    assert_lacks(notes, "hidden_"); /* arguments that the runtime would have to supply */
+    const char *code;
+    ck_assert_int_eq(test_shell(&code, "'%s'/llvm-objdump -d '%s'", LLVM_PROGRAMS, path), 0);
+    assert_lacks(code, ".long");
+    assert_lacks(code, "<unknown>");
+    return code;
+}
+
 static const struct {
     const char *name;
     int layers;
@@ -77,6 +102,8 @@ static const struct {
     {"sm_103a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_120a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_121a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"gfx942", 3, inspect_code_object, "v_mfma_f32_16x16x16_bf16"},
+    {"gfx950", 2, inspect_code_object, "v_mfma_f32_16x16x16_bf16"},
 };
 
 LOOP_TEST(kernels_use_their_instruction_and_do_not_spill, MX_COUNT(targets)) {

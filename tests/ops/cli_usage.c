@@ -30,7 +30,6 @@ static const struct {
     {"run --weights mxfp4 --acts f32", 2, "bf16, f16 or a format"},
     {"run --model dir --layer name", 1, "--model is not supported"},
     {"run --weights mxfp4 --pack file --no-jit", 1, "cannot open the pack file"},
-    {"compile --weights mxfp4 --target gfx950 -o out", 1, "not supported"},
     {"quantize --format mxfp4", 2, "--input"},
     {"run --weights mxfp4 --k 40 --device sim", 1, "40"},
     {"run --weights mxfp4 --m 4000000000000 --device sim", 1, "4000000000000"},

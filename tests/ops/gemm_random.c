@@ -82,8 +82,27 @@ static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem
     return with_field(fields, "group_m", DICE_PICK(d, 1, 2, 3, 8));
 }
 
-static const char *draw_config(dice *d, const mxjit_problem *problem, bool direct) {
-    const char *fields = direct ? draw_direct_fields(d) : draw_specialized_fields(d, problem);
+static const char *draw_pipelined_fields(dice *d) {
+    const char *fields = "loop='pipelined'";
+    int tile_n = 64 * dice_between(d, 1, 4);
+    int most_m = DICE_PICK(d, 32, 64, 128);
+    fields = with_field(fields, "tile_n", tile_n);
+    fields = with_field(fields, "warps", tile_n / 16 / DICE_PICK(d, 1, 2, 4));
+    fields = with_field(fields, "tile_m", 8 * dice_between(d, 1, most_m / 8));
+    fields = with_field(fields, "tile_k", 64 * DICE_PICK(d, 1, 1, 2, 3));
+    fields = with_field(fields, "stages", DICE_PICK(d, 2, 2, 3, 5));
+    fields = with_field(fields, "split_k", DICE_PICK(d, 1, 2, 3, 7, 64));
+    return with_field(fields, "group_m", DICE_PICK(d, 1, 3, 8));
+}
+
+/* The first draw of a test is for the direct loop, and the last for the pipelined one. */
+enum { DRAWS = 4 };
+
+static const char *draw_config(dice *d, const mxjit_problem *problem, int which) {
+    const char *fields = which == 0 ? draw_direct_fields(d)
+                         : which == DRAWS - 1 || !has_specialized_loop()
+                             ? draw_pipelined_fields(d)
+                             : draw_specialized_fields(d, problem);
     fields = with_field(fields, "swizzle", DICE_PICK(d, 32, 64, 128));
     fields = with_field(fields, "blocks", DICE_PICK(d, 0, 1, 1, 1, 2));
     fields = with_field(fields, "occupancy", DICE_PICK(d, 1, 1, 2));
@@ -91,10 +110,10 @@ static const char *draw_config(dice *d, const mxjit_problem *problem, bool direc
 }
 
 /* Registers and shared memory rule out many draws, but a loop that took none would go untested. */
-static const char *draw_legal_config(dice *d, product_spec spec, bool direct) {
+static const char *draw_legal_config(dice *d, product_spec spec, int which) {
     enum { MOST_DRAWS = 100 };
     for (int draw = 0; draw < MOST_DRAWS; draw++) {
-        spec.config = draw_config(d, &spec.problem, direct);
+        spec.config = draw_config(d, &spec.problem, which);
         mxjit_plan *plan = NULL;
         mxjit_status status = plan_spec(shared_device(spec.compute_units), spec, &plan);
         if (status == MXJIT_OK)
@@ -121,8 +140,8 @@ LOOP_TEST(the_built_in_schedule_agrees_with_the_reference, test_options.full ? 1
 LOOP_TEST(legal_schedules_agree_with_the_reference, test_options.full ? 120 : 12) {
     dice d = {test_seed()};
     product_spec spec = draw_spec(&d, _i);
-    for (int i = 0; i < 3; i++) {
-        spec.config = draw_legal_config(&d, spec, i == 0);
+    for (int i = 0; i < DRAWS; i++) {
+        spec.config = draw_legal_config(&d, spec, i);
         run_spec(spec);
     }
 }

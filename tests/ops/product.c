@@ -57,6 +57,12 @@ static product_spec with_defaults(product_spec spec) {
     return spec;
 }
 
+bool has_specialized_loop(void) {
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_describe(shared_device(0), &info));
+    return strcmp(info.target, "sm_90a") == 0;
+}
+
 const char *schedule_of(const char *config) {
     return test_format("return function(problem, device)\n"
                        "  local c = %s\n"

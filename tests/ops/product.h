@@ -47,6 +47,9 @@ product_spec usual_spec(const char *config, int64_t m);
 mxjit_device *shared_device(int compute_units);
 int64_t kernels_compiled(const mxjit_device *device);
 
+/* Whether the runner's target has it. */
+bool has_specialized_loop(void);
+
 /* A schedule that answers with this table, or with its nearest kin where the target has no
  * specialized loop or has larger matrix instructions. */
 const char *schedule_of(const char *config);

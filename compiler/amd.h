@@ -1,0 +1,13 @@
+/* AMD's CDNA instructions. The "CDNA3 Instruction Set Architecture" manual has their contracts. */
+#ifndef MX_AMD_H
+#define MX_AMD_H
+
+#include "compiler/targets.h"
+
+extern const mx_isa mx_amd;
+
+/* Two v_mfma_f32_16x16x16 that share x. Their operands follow each other, and their sums alternate.
+ */
+void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value sums[]);
+
+#endif

@@ -1,0 +1,121 @@
+/* AMD's CDNA machines, modeled after the "CDNA3 Instruction Set Architecture" manual. */
+#include <stdlib.h>
+
+#include "runtime/status.h"
+#include "simulator/block.h"
+#include "simulator/narrow_floats.h"
+
+enum { LANES = 64 };
+
+typedef struct {
+    int arrived; /* waves, at the workgroup's one barrier */
+    mx_sim_queue waiters;
+} workgroup;
+
+static void read_thread_index(mx_sim_thread *thread) {
+    thread->out[0].bits = (uint64_t)thread->index;
+}
+
+static void read_block_index(mx_sim_thread *thread) {
+    thread->out[0].bits = (uint64_t)thread->block->index;
+}
+
+/* The lanes of a wave run in step, which here they do only by meeting. */
+static void meet(mx_sim_thread *thread) {
+    (void)thread;
+}
+
+static void read_first_lane(mx_sim_thread *thread) {
+    mx_sim_thread *lanes = thread->warp->lanes;
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane].out[0] = lanes[0].in[0];
+}
+
+/* Waves that have ended count as having arrived. */
+static bool open_barrier(mx_sim_block *block) {
+    workgroup *group = block->state;
+    int expected = 0;
+    for (int i = 0; i < block->warp_count; i++)
+        expected += block->warps[i].live != 0;
+    if (group->arrived == 0 || group->arrived < expected)
+        return false;
+    group->arrived = 0;
+    mx_sim_wake_all(&group->waiters);
+    return true;
+}
+
+static void wait_at_barrier(mx_sim_thread *thread) {
+    workgroup *group = thread->block->state;
+    group->arrived++;
+    if (open_barrier(thread->block))
+        mx_sim_yield(thread); /* or the last to arrive would always be the first to leave */
+    else
+        mx_sim_sleep(thread, &group->waiters, "other waves at a barrier");
+}
+
+enum { BF16, F16 };
+
+/* Operands: A, B, four of C, and three modifiers. Lane l has row l % 16 of A and that column of B
+ * and D. Its item j is at k = 4 (l / 16) + j in A and B, and in that row of D. */
+static void multiply_16x16x16(mx_sim_thread *thread) {
+    enum { SIDE = 16, ITEMS = 4, C = 2, MODIFIERS = C + ITEMS };
+    mx_sim_thread *lanes = thread->warp->lanes;
+    const mx_sim_value *modifiers = &thread->in[MODIFIERS];
+    if (modifiers[0].bits || modifiers[1].bits || modifiers[2].bits)
+        mx_sim_fault(thread, "the broadcasts of an MFMA are not modeled");
+    float (*widen)(uint16_t) =
+        thread->site->model->variant == BF16 ? mx_sim_widen_bf16 : mx_sim_widen_f16;
+    float a[SIDE][SIDE]; /* [k][row] */
+    float b[SIDE][SIDE]; /* [k][column] */
+    for (int lane = 0; lane < LANES; lane++)
+        for (int j = 0; j < ITEMS; j++) {
+            int k = ITEMS * (lane / SIDE) + j;
+            a[k][lane % SIDE] = widen((uint16_t)(lanes[lane].in[0].bits >> 16 * j));
+            b[k][lane % SIDE] = widen((uint16_t)(lanes[lane].in[1].bits >> 16 * j));
+        }
+    for (int lane = 0; lane < LANES; lane++) {
+        float sums[ITEMS] = {0};
+        for (int k = 0; k < SIDE; k++)
+            for (int j = 0; j < ITEMS; j++)
+                sums[j] += a[k][ITEMS * (lane / SIDE) + j] * b[k][lane % SIDE];
+        for (int j = 0; j < ITEMS; j++)
+            lanes[lane].out[j].real = lanes[lane].in[C + j].real + sums[j];
+    }
+}
+
+static const mx_sim_model models[] = {
+    {"llvm.amdgcn.workitem.id.x", .run = read_thread_index},
+    {"llvm.amdgcn.workgroup.id.x", .run = read_block_index},
+    {"llvm.amdgcn.exp2.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
+    {"llvm.amdgcn.rcp.f32", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
+    {"llvm.amdgcn.wave.barrier", MX_SIM_WARP, .run = meet},
+    {"llvm.amdgcn.s.barrier", MX_SIM_WARP, .run = wait_at_barrier},
+    {"llvm.amdgcn.readfirstlane.*", MX_SIM_FULL_WARP, .run = read_first_lane},
+    {"llvm.amdgcn.mfma.f32.16x16x16bf16.1k", MX_SIM_FULL_WARP, .run = multiply_16x16x16, BF16},
+    {"llvm.amdgcn.mfma.f32.16x16x16f16", MX_SIM_FULL_WARP, .run = multiply_16x16x16, F16},
+    {0},
+};
+
+/* The attribute reads "fewest,most". */
+static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
+    const char *sizes = mx_sim_attribute(kernel, "amdgpu-flat-work-group-size");
+    const char *comma = strchr(sizes, ',');
+    return (mx_sim_bounds){.max_threads = comma ? (int)strtol(comma + 1, NULL, 10) : 0};
+}
+
+static mxjit_status check_launch(const mx_launch *launch) {
+    if (launch->tensor_map_count || launch->overlap)
+        return MX_FAIL(MXJIT_DEVICE_FAILED, "CDNA has no tensor maps and no overlapping launches");
+    return MXJIT_OK;
+}
+
+const mx_sim_machine mx_sim_cdna = {
+    .target = "gfx9*",
+    .architecture = "amdgcn-*",
+    .warp_lanes = LANES,
+    .tables = (const mx_sim_model *const[]){models, NULL},
+    .read_bounds = read_bounds,
+    .check_launch = check_launch,
+    .state_bytes = sizeof(workgroup),
+    .advance = open_barrier,
+};

@@ -1,0 +1,146 @@
+/* The HIP driver, against a mock of the runtime that is given real code objects. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/plan.h"
+#include "tests/mock_hip/mock_hip.h"
+#include "tests/support/harness.h"
+
+/* Once it is loaded, its soname makes it the answer to every dlopen of libamdhip64.so.7. */
+static mock_hip *start(const char *architecture) {
+    if (test_options.backend != MXJIT_BACKEND_SIM)
+        test_skip("the mock runtime is not for a machine with a GPU");
+    void *library = dlopen(test_program_path("../mock/libamdhip64.so.7"), RTLD_NOW);
+    ck_assert_msg(library, "%s", dlerror());
+    mock_hip *mock = dlsym(library, "mock");
+    *mock = (mock_hip){.architecture = architecture};
+    setenv("MXJIT_CHECK_KERNELS", "0", 1); /* its kernels compute nothing */
+    return mock;
+}
+
+static void stop(mock_hip *mock, mxjit_device *device) {
+    mxjit_device_close(device);
+    ck_assert_int_eq(mock->live_objects, 0);
+    mock->architecture = NULL;
+    unsetenv("MXJIT_CHECK_KERNELS");
+}
+
+static mxjit_device *open_gpu(int ordinal) {
+    mxjit_device_options options = {
+        .size = sizeof options, .backend = MXJIT_BACKEND_HIP, .ordinal = ordinal};
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    return device;
+}
+
+static mxjit_status plan_small(mxjit_device *device, mxjit_plan **plan) {
+    mxjit_problem problem = {
+        .size = sizeof problem, .weights = MXJIT_MXFP4, .n = 200, .k = 128, .max_m = 8};
+    mxjit_status status = mxjit_plan_create(device, &problem, NULL, plan);
+    if (status == MXJIT_UNSUPPORTED && strstr(mxjit_last_error(), "ld.lld"))
+        test_skip("needs ld.lld");
+    return status;
+}
+
+TEST(an_amd_gpu_describes_itself_or_says_what_is_missing) {
+    mock_hip *mock = start(NULL);
+    mxjit_device_options options = {.size = sizeof options, .backend = MXJIT_BACKEND_HIP};
+    mxjit_device *device;
+    ASSERT_REFUSED(mxjit_device_open(&options, &device), MXJIT_NO_DEVICE, "no ROCm-capable device");
+    mock->architecture = "gfx942:sramecc+:xnack-";
+    options.ordinal = MOCK_HIP_GPUS;
+    ASSERT_REFUSED(mxjit_device_open(&options, &device), MXJIT_NO_DEVICE, "there is no GPU 2");
+    options.ordinal = 0;
+    options.target = "sm_80";
+    ASSERT_REFUSED(mxjit_device_open(&options, &device), MXJIT_UNSUPPORTED, "runs gfx942");
+
+    device = open_gpu(0);
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    ck_assert_str_eq(info.name, "Mock Instinct");
+    ck_assert_str_eq(info.target, "gfx942");
+    ck_assert(info.backend == MXJIT_BACKEND_HIP && info.compute_units == MOCK_HIP_UNITS);
+    ck_assert_int_eq(info.shared_bytes, MOCK_HIP_SHARED_BYTES);
+    stop(mock, device);
+}
+
+TEST(an_amd_gpu_of_another_kind_is_refused_by_name) {
+    mock_hip *mock = start("gfx1100");
+    mxjit_device *device = open_gpu(0);
+    mxjit_plan *plan;
+    ASSERT_REFUSED(plan_small(device, &plan), MXJIT_UNSUPPORTED, "gfx1100");
+    stop(mock, device);
+}
+
+LOOP_TEST(a_launch_reaches_the_plans_gpu_and_leaves_the_current_one, 2) {
+    mock_hip *mock = start(_i ? "gfx950" : "gfx942:sramecc+:xnack-");
+    mxjit_device *device = open_gpu(1);
+    mxjit_plan *plan;
+    mock->capturing = true;
+    ASSERT_OK(plan_small(device, &plan));
+    ck_assert(!mock->capture_spoilt);
+
+    const mx_kernel *kernel = &plan->program->kernels[1];
+    mx_launch launch = {.function = plan->functions[1],
+                        .stream = &launch,
+                        .blocks = 7,
+                        .threads = kernel->recipe.threads,
+                        .shared_bytes = kernel->recipe.shared_bytes,
+                        .parameter_count = 1,
+                        .parameters = {-5}};
+    ASSERT_OK(device->driver->launch(device->self, &launch));
+    ck_assert_str_eq(mock->last_launch.name, test_format("%s.kd", kernel->name));
+    ck_assert(mock->last_launch.gpu == 1 && mock->current_gpu == 0);
+    ck_assert(mock->last_launch.blocks == 7 && mock->last_launch.stream == &launch);
+    ck_assert_int_eq(mock->last_launch.threads, launch.threads);
+    ck_assert_int_eq(mock->last_launch.shared_bytes, launch.shared_bytes);
+    ck_assert_int_eq(mock->last_launch.first_parameter, -5);
+
+    launch.blocks = INT32_MAX;
+    ASSERT_REFUSED(device->driver->launch(device->self, &launch), MXJIT_UNSUPPORTED, "blocks");
+    mxjit_plan_destroy(plan);
+    ck_assert(!mock->capture_spoilt);
+    stop(mock, device);
+}
+
+TEST(memory_streams_and_graphs_work_through_hip) {
+    mock_hip *mock = start("gfx942");
+    mxjit_device *device = open_gpu(0);
+    const mx_driver *driver = device->driver;
+    void *memory, *stream, *graph;
+    char text[8] = "abcdefg";
+    ASSERT_OK(mxjit_alloc(device, sizeof text, &memory));
+    ASSERT_OK(driver->create_stream(device->self, &stream));
+    ASSERT_OK(mxjit_upload(device, memory, text, sizeof text));
+    ASSERT_OK(driver->fill(device->self, stream, memory, '-', 2));
+    ASSERT_OK(driver->copy(device->self, stream, (char *)memory + 4, (char *)memory + 1, 2));
+    ASSERT_OK(mxjit_synchronize(device, stream));
+    ASSERT_OK(mxjit_download(device, text, memory, sizeof text));
+    ck_assert_str_eq(text, "--cd-cg");
+
+    double microseconds = 0;
+    ASSERT_OK(driver->begin_capture(device->self, stream));
+    ASSERT_OK(driver->end_capture(device->self, stream, &graph));
+    ASSERT_OK(driver->replay(device->self, stream, graph, &microseconds));
+    ck_assert(microseconds == 250);
+    driver->destroy_graph(device->self, graph);
+    driver->destroy_stream(device->self, stream);
+    mxjit_free(device, memory);
+    stop(mock, device);
+}
+
+TEST(a_failure_of_hip_is_named_and_leaks_nothing) {
+    mock_hip *mock = start("gfx942");
+    mxjit_device *device = open_gpu(1);
+    mxjit_plan *plan;
+    void *memory;
+    mock->failure = 2;
+    mock->failing = "hipMalloc";
+    ASSERT_REFUSED(mxjit_alloc(device, 64, &memory), MXJIT_OUT_OF_MEMORY, "64 bytes");
+    mock->failure = 500;
+    mock->failing = "hipModuleGetFunction";
+    ASSERT_REFUSED(plan_small(device, &plan), MXJIT_DEVICE_FAILED, "(HIP error 500)");
+    ck_assert_int_eq(mock->current_gpu, 0);
+    stop(mock, device);
+}
