@@ -14,10 +14,13 @@ extern const cli_choice bench_variants[];
 typedef struct {
     mxjit_type format;
     int64_t m, n, k;
+    mxjit_op op;
+    int64_t groups, top_k, skew; /* 0 where the op has none */
 } bench_cell;
 
 typedef struct {
     cli_device_settings device;
+    bench_cell kind;   /* the op and what follows it, for every cell */
     bench_cell *cells; /* of the grid: by format, then by shape, then by M */
     int cell_count;
     bool variants[BENCH_VARIANTS];

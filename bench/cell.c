@@ -9,11 +9,23 @@
 #include "runtime/arithmetic.h"
 
 mxjit_problem bench_problem(const bench_cell *cell) {
-    return cli_problem(&(cli_problem_settings){.weights = cell->format,
-                                               .global_scale = CLI_UNSET,
-                                               .m = cell->m,
-                                               .n = cell->n,
-                                               .k = cell->k});
+    return cli_problem(&(cli_problem_settings){
+        .op = cell->op,
+        .weights = cell->format,
+        .global_scale = CLI_UNSET,
+        .m = cell->m,
+        .n = cell->n,
+        .k = cell->k,
+        .groups = cell->groups,
+        .top_k = cell->top_k,
+        .activation = cell->top_k ? MXJIT_ACTIVATION_SWIGLU_OAI : MXJIT_ACTIVATION_NONE,
+        .gate = CLI_UNSET});
+}
+
+bench_cell bench_usual_cell(mxjit_op op) {
+    static const bench_cell cells[] = {[MXJIT_BMM] = {.op = MXJIT_BMM, .groups = 128},
+                                       [MXJIT_MOE] = {.op = MXJIT_MOE, .groups = 32, .top_k = 4}};
+    return cells[op];
 }
 
 mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char *table,
@@ -23,7 +35,7 @@ mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char
         return mxjit_plan_create(device, &problem, NULL, plan);
     size_t bytes = strlen(table) + 64;
     char *source = cli_allocate(bytes, 1);
-    snprintf(source, bytes, "return function() return %s\nend", table);
+    snprintf(source, bytes, "return function(problem) return %s\nend", table);
     mxjit_plan_options options = {
         .size = sizeof options, .schedule = source, .schedule_name = "table"};
     mxjit_status status = mxjit_plan_create(device, &problem, &options, plan);
@@ -32,7 +44,8 @@ mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char
 }
 
 int bench_compare_cells(const bench_cell *a, const bench_cell *b) {
-    const int64_t left[] = {a->format, a->n, a->k, a->m}, right[] = {b->format, b->n, b->k, b->m};
+    const int64_t left[] = {a->op, a->groups, a->top_k, a->skew, a->format, a->n, a->k, a->m};
+    const int64_t right[] = {b->op, b->groups, b->top_k, b->skew, b->format, b->n, b->k, b->m};
     for (int i = 0; i < MX_COUNT(left); i++)
         if (left[i] != right[i])
             return left[i] < right[i] ? -1 : 1;

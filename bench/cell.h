@@ -13,6 +13,9 @@
 /* bf16 x and y, no bias, and a global scale if the format needs one, as checkpoints have. */
 mxjit_problem bench_problem(const bench_cell *cell);
 
+/* What a row of the CSV leaves unsaid: 128 heads, or the experts of gpt-oss-20b. */
+bench_cell bench_usual_cell(mxjit_op op);
+
 /* `table` is a configuration in Lua, or NULL for the built-in schedule. */
 mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char *table,
                         mxjit_plan **plan);

@@ -1,6 +1,8 @@
 /* Our own GEMM as a subject of the benchmark. */
 #include "bench/gemm.h"
 
+#include "bench/workload.h"
+
 mxjit_gemm_args bench_gemm_args(const bench_gemm *gemm, int call) {
     const bench_rig *rig = gemm->rig;
     return (mxjit_gemm_args){
@@ -33,6 +35,9 @@ static bool verify(void *self, char note[BENCH_NOTE_BYTES]) {
 }
 
 bench_result bench_measure_gemm(bench_gemm *gemm, double hopeless) {
+    if (gemm->cell->op != MXJIT_GEMM)
+        return bench_measure_workload(gemm->rig, gemm->cell, gemm->plan, gemm->variant, hopeless,
+                                      gemm->verifier->few_rows);
     bench_prepare(gemm->rig, gemm->cell, gemm->plan);
     return bench_measure(gemm->rig, &(bench_subject){gemm->cell, gemm, launch, verify, hopeless});
 }

@@ -6,6 +6,7 @@
 #include "bench/gemm.h"
 #include "bench/peers.h"
 #include "cli/console.h"
+#include "cli/problem.h"
 #include "runtime/host/parallel.h"
 
 enum { PLAN_NANOSECONDS = 500000000 };
@@ -40,8 +41,14 @@ static void record(grid *run, bench_variant variant, const bench_cell *cell,
     bench_add_row(&run->results, peer, cell, result->microseconds);
     if (!run->csv)
         return;
-    fprintf(run->csv, "gemm,%s,%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",", peer,
-            BENCH_CELL_FIELDS(cell));
+    fprintf(run->csv, "%s,%s", cli_op_name(cell->op), peer);
+    bench_cell usual = bench_usual_cell(cell->op);
+    if (cell->groups != usual.groups || cell->top_k != usual.top_k)
+        fprintf(run->csv, cell->top_k ? "_g%" PRId64 "_top%" PRId64 : "_g%" PRId64, cell->groups,
+                cell->top_k);
+    if (cell->skew)
+        fprintf(run->csv, "_skew%" PRId64, cell->skew);
+    fprintf(run->csv, ",%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",", BENCH_CELL_FIELDS(cell));
     if (!isnan(result->microseconds))
         fprintf(run->csv, "%.2f", result->microseconds);
     fputc('\n', run->csv);
@@ -83,8 +90,8 @@ static void print_json(const grid *run) {
     for (int i = 0; i < run->results.count; i++) {
         const bench_row *row = &run->results.rows[i];
         json_array_append_new(
-            rows, json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:o?}", "op", "gemm", "peer", row->peer,
-                            "format", mxjit_type_name(row->cell.format), "m",
+            rows, json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:o?}", "op", cli_op_name(row->cell.op),
+                            "peer", row->peer, "format", mxjit_type_name(row->cell.format), "m",
                             (json_int_t)row->cell.m, "n", (json_int_t)row->cell.n, "k",
                             (json_int_t)row->cell.k, "us", json_real(row->microseconds)));
     }
@@ -127,7 +134,7 @@ int bench_grid(const bench_settings *settings) {
     if (run.csv)
         fputs(BENCH_COLUMNS "\n", run.csv);
     measure_ours(&run);
-    if (settings->variants[BENCH_CUBLAS])
+    if (settings->variants[BENCH_CUBLAS] && settings->kind.op == MXJIT_GEMM)
         measure_cublas(&run);
     report(&run, &peers);
 

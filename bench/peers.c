@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/console.h"
+#include "cli/problem.h"
 #include "runtime/arithmetic.h"
 
 enum { OP, PEER, FORMAT, M, N, K, US, COLUMNS, LINE_BYTES = 1024 };
@@ -32,9 +33,13 @@ static bool read_row(bench_table *table, char *line) {
         fields[i] = strsep(&line, ",");
     if (!fields[US] || line)
         return false;
-    bench_cell cell = {.format = mxjit_type_from_name(fields[FORMAT])};
-    if (strcmp(fields[OP], "gemm") != 0 || cell.format == MXJIT_NONE ||
-        starts_with(fields[PEER], "cublas") || starts_with(fields[PEER], "mxjit"))
+    const cli_choice *op = cli_ops;
+    while (op->name && strcmp(op->name, fields[OP]) != 0)
+        op++;
+    bench_cell cell = bench_usual_cell((mxjit_op)op->value);
+    cell.format = mxjit_type_from_name(fields[FORMAT]);
+    if (!op->name || cell.format == MXJIT_NONE || starts_with(fields[PEER], "mxjit") ||
+        (starts_with(fields[PEER], "cublas") && cell.op != MXJIT_BMM))
         return true;
     char *end;
     double microseconds = strtod(fields[US], &end);
@@ -71,7 +76,10 @@ const bench_row *bench_fastest(const bench_table *table, const bench_cell *cell)
     const bench_row *best = NULL;
     for (int i = 0; i < table->count; i++) {
         const bench_row *row = &table->rows[i];
-        if (bench_compare_cells(&row->cell, cell) == 0 &&
+        bench_cell rival = row->cell;
+        if (rival.op == MXJIT_BMM && rival.format == MXJIT_BF16)
+            rival.format = cell->format;
+        if (bench_compare_cells(&rival, cell) == 0 &&
             (!best || row->microseconds < best->microseconds))
             best = row;
     }

@@ -20,8 +20,8 @@ typedef struct {
 void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
                    double microseconds);
 
-/* The GEMM rows of real peers: cuBLAS is a reference, and we are not our own peer. A NULL path
- * gives an empty table. */
+/* The rows of real peers: we are not our own, and cuBLAS is one only for BMM, in every format. A
+ * NULL path gives an empty table. */
 bench_table bench_read_peers(const char *path);
 
 /* The fastest row of the cell, or NULL. */

@@ -28,6 +28,7 @@ static void free_quantized(bench_rig *rig) {
 
 void bench_close_rig(bench_rig *rig) {
     free_quantized(rig);
+    mxjit_workload_destroy(rig->workload);
     free(rig->x_pool);
     free(rig->w_pool);
     mxjit_free(rig->device, rig->x);
@@ -39,11 +40,14 @@ void bench_close_rig(bench_rig *rig) {
 }
 
 void bench_announce(bench_rig *rig, const bench_cell *cell) {
+    rig->max_m = mx_max(rig->max_m, cell->m);
     rig->x_count = mx_max(rig->x_count, cell->m * cell->k);
     rig->w_count = mx_max(rig->w_count, mx_round_up(cell->n * cell->k, POOL_ROW));
 }
 
 void bench_generate(bench_rig *rig) {
+    if (rig->settings->kind.op != MXJIT_GEMM)
+        return;
     rig->x_pool = cli_gaussian(MXJIT_BF16, rig->x_count, SEED, CLI_X);
     rig->w_pool = cli_gaussian(MXJIT_BF16, rig->w_count, SEED, CLI_WEIGHTS);
     rig->x = cli_upload(rig->device, rig->x_pool, cli_bytes(MXJIT_BF16, rig->x_count));
@@ -60,7 +64,8 @@ static void reserve(bench_rig *rig, bench_buffer *buffer, size_t bytes) {
 
 static void quantize_pool(bench_rig *rig, mxjit_type format) {
     free_quantized(rig);
-    mxjit_problem pool = bench_problem(&(bench_cell){format, 1, rig->w_count / POOL_ROW, POOL_ROW});
+    mxjit_problem pool = bench_problem(
+        &(bench_cell){.format = format, .m = 1, .n = rig->w_count / POOL_ROW, .k = POOL_ROW});
     rig->quantized = cli_quantize(&pool, rig->w_pool);
     rig->quantized_format = format;
     rig->global_scale = cli_upload(rig->device, &rig->quantized.global_scale,
@@ -80,9 +85,8 @@ static void load_weights(bench_rig *rig, const bench_cell *cell, const mxjit_pla
         if (rig->quantized_format != cell->format)
             quantize_pool(rig, cell->format);
         mxjit_problem problem = bench_problem(cell);
-        const cli_quantized *pool = &rig->quantized;
-        rig->layout =
-            cli_repack(rig->device, plan, &problem, pool->codes, pool->scales, first).layout;
+        cli_weights pool = {.codes = rig->quantized.codes, .scales = rig->quantized.scales};
+        rig->layout = cli_repack(rig->device, plan, &problem, &pool, first).layout;
     } else {
         cli_must(mxjit_upload(rig->device, first, rig->w_pool, bytes));
     }
@@ -95,7 +99,7 @@ void bench_prepare(bench_rig *rig, const bench_cell *cell, const mxjit_plan *pla
     reserve(rig, &rig->y, cli_bytes(MXJIT_BF16, cell->m * cell->n));
     if (plan)
         reserve(rig, &rig->workspace, mxjit_workspace_bytes(plan, cell->m));
-    bench_cell weights = {cell->format, 0, cell->n, cell->k};
+    bench_cell weights = {.format = cell->format, .n = cell->n, .k = cell->k};
     if (bench_compare_cells(&weights, &rig->loaded) != 0)
         load_weights(rig, cell, plan);
     rig->loaded = weights;

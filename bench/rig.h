@@ -7,6 +7,7 @@
 
 #include "bench/cell.h"
 #include "cli/data.h"
+#include "mxjit_workload.h"
 #include "runtime/workload/burst.h"
 
 /* Calls an entry of the driver's table. */
@@ -41,6 +42,10 @@ typedef struct {
     uint64_t layout;
     size_t copy_stride;
     int copies;
+
+    /* For an op with groups, this has all the data and buffers instead. */
+    mxjit_workload *workload;
+    int64_t max_m;
 } bench_rig;
 
 /* Refuses a device that cannot time, unless the settings ask only for checks. */

@@ -26,8 +26,9 @@ typedef struct {
     const bench_lines *sweep;
     bench_rig rig;
     bench_verifier verifier;
-    mxjit_plan **plans;               /* for each line */
-    double fastest[BENCH_NO_PDL + 1]; /* in the current cell, or 0 */
+    mxjit_plan **plans; /* for each line */
+    bench_cell cell;
+    double fastest[BENCH_NO_PDL + 1]; /* in that cell, or 0 */
 } worker;
 
 static void plan_line(void *context, int64_t index) {
@@ -67,10 +68,12 @@ static void plan_lines(worker *self) {
 
 static void run_line(worker *self, bench_line *line, const mxjit_plan *plan) {
     const bench_settings *settings = self->rig.settings;
-    if (bench_compare_cells(&self->verifier.cell, &line->cell) != 0)
+    if (bench_compare_cells(&self->cell, &line->cell) != 0)
         memset(self->fastest, 0, sizeof self->fastest);
+    self->cell = line->cell;
     line->state = BENCH_LINE_RUNNING;
-    bench_prepare(&self->rig, &line->cell, plan);
+    if (line->cell.op == MXJIT_GEMM)
+        bench_prepare(&self->rig, &line->cell, plan);
     alarm((unsigned)mx_min(settings->timeout, INT32_MAX));
     bench_result result = {.verdict = BENCH_RIGHT};
     for (bench_variant variant = BENCH_MXJIT; variant <= BENCH_NO_PDL; variant++) {
@@ -145,7 +148,8 @@ static bool blame(const bench_lines *sweep, int status) {
 
 int bench_sweep(const bench_settings *settings) {
     bench_table peers = bench_read_peers(settings->peers_path);
-    bench_lines sweep = bench_read_lines(settings->sweep_path, settings->output_path);
+    bench_lines sweep =
+        bench_read_lines(settings->sweep_path, settings->kind, settings->output_path);
     for (int64_t crashes = 1;; crashes++) {
         int status = run_worker(settings, &sweep);
         if (status == 0 || !blame(&sweep, status))

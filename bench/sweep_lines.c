@@ -19,11 +19,11 @@ static const char *const state_names[] = {
 #undef NAME
 };
 
-static void parse(char *text, bench_line *line) {
+static void parse(char *text, bench_cell cell, bench_line *line) {
     snprintf(line->table, sizeof line->table, "%s", text); /* so that a bad line shows in full */
     char *rest;
     const char *format = strtok_r(text, " \t", &rest);
-    bench_cell cell = {.format = mxjit_type_from_name(format)};
+    cell.format = mxjit_type_from_name(format);
     int64_t *sizes[] = {&cell.m, &cell.n, &cell.k};
     for (int i = 0; i < 3; i++) {
         const char *word = strtok_r(NULL, " \t", &rest);
@@ -37,7 +37,7 @@ static void parse(char *text, bench_line *line) {
     snprintf(line->table, sizeof line->table, "%s", rest);
 }
 
-static void read_all(const char *path, bench_lines *sweep) {
+static void read_all(const char *path, bench_cell kind, bench_lines *sweep) {
     FILE *file = cli_open(path, "r");
     char text[BENCH_LINE_BYTES];
     for (int number = 1; fgets(text, sizeof text, file); number++) {
@@ -54,7 +54,7 @@ static void read_all(const char *path, bench_lines *sweep) {
             cli_fail("%s has too many lines; the limit is %d", path, MAX_LINES);
         bench_line *line = &sweep->lines[sweep->count++];
         *line = (bench_line){.number = number, .microseconds = {NAN, NAN}};
-        parse(start, line);
+        parse(start, kind, line);
     }
     if (ferror(file))
         cli_fail("cannot read %s: %s", path, strerror(errno));
@@ -69,12 +69,12 @@ static int by_cell(const void *left, const void *right) {
     return order ? order : a->number - b->number;
 }
 
-bench_lines bench_read_lines(const char *path, const char *output_path) {
+bench_lines bench_read_lines(const char *path, bench_cell kind, const char *output_path) {
     bench_lines sweep = {.lines = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE,
                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (sweep.lines == MAP_FAILED)
         cli_fail("the host is out of memory");
-    read_all(path, &sweep);
+    read_all(path, kind, &sweep);
     qsort(sweep.lines, (size_t)sweep.count, sizeof(bench_line), by_cell);
 
     sweep.csv = output_path ? cli_open(output_path, "w") : stdout;

@@ -39,7 +39,7 @@ typedef struct {
 } bench_lines;
 
 /* Starts the CSV too, with a row for each malformed line. */
-bench_lines bench_read_lines(const char *path, const char *output_path);
+bench_lines bench_read_lines(const char *path, bench_cell kind, const char *output_path);
 void bench_free_lines(bench_lines *sweep);
 
 /* Sets the line's last state, and writes and flushes its row. Threads may call it at once. */

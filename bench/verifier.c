@@ -78,7 +78,8 @@ static mxjit_check_report check_whole(const bench_verifier *verifier, const benc
 /* Gathers the columns into a small dense problem. */
 static mxjit_check_report check_columns(const bench_verifier *verifier, const bench_rig *rig,
                                         const int64_t *columns, int64_t count) {
-    bench_cell part = {verifier->cell.format, verifier->rows, count, verifier->cell.k};
+    bench_cell part = {
+        .format = verifier->cell.format, .m = verifier->rows, .n = count, .k = verifier->cell.k};
     int64_t code_bytes = (int64_t)cli_bytes(part.format, part.k);
     int64_t scale_bytes = part.k / mxjit_type_block(part.format);
     uint8_t *codes = cli_allocate((size_t)count, (size_t)code_bytes);

@@ -2,9 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/bench.h"
+#include "bench/cell.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/problem.h"
 #include "runtime/workload/burst.h"
 
 enum { MAX_ITEMS = 64, ITEM_BYTES = 64 };
@@ -29,10 +30,17 @@ typedef struct {
 #define FIELD(name) offsetof(bench_flags, name)
 
 static const cli_option grid_options[] = {
+    {"--op", NULL, cli_parse_choice, FIELD(bench.kind.op), .help = "default: gemm",
+     .choices = cli_ops},
+    {"--experts", "G", cli_parse_positive, FIELD(bench.kind.groups), .alias = "--batch",
+     .help = "default: 128 for bmm, 32 for moe"},
+    {"--top-k", "COUNT", cli_parse_positive, FIELD(bench.kind.top_k), .help = "default: 4"},
+    {"--skew", "S", cli_parse_count, FIELD(bench.kind.skew),
+     .help = "route to expert e in proportion to (e + 1)^-S; default: 0"},
     {"--weights", "FORMAT,...", cli_parse_text, FIELD(formats), .help = "default: mxfp4,nvfp4"},
     {"--shapes", "NxK,...", cli_parse_text, FIELD(shapes),
-     .help = "default: six layers of Llama 3 8B and 70B"},
-    {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default: 1,16,64,256,1024,4096"},
+     .help = "default: layers of Llama 3, DeepSeek's MLA or gpt-oss"},
+    {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default for gemm: 1,16,64,256,1024,4096"},
     {"--overheads", NULL, cli_parse_flag, FIELD(overheads),
      .help = "time compiling, planning and launching instead"},
     {0},
@@ -75,8 +83,8 @@ static list split(const char *option, const char *text) {
     return result;
 }
 
-static bench_cell parse_cell(const char *format, const char *shape, const char *m) {
-    bench_cell cell;
+static bench_cell parse_cell(bench_cell cell, const char *format, const char *shape,
+                             const char *m) {
     cli_parse_format(&(cli_option){.name = "--weights"}, format, &cell.format);
     cli_parse_positive(&(cli_option){.name = "--m"}, m, &cell.m);
     char n[ITEM_BYTES] = "";
@@ -89,18 +97,35 @@ static bench_cell parse_cell(const char *format, const char *shape, const char *
 }
 
 static void make_grid(bench_flags *flags) {
-    const char *layers = "6144x4096,4096x4096,28672x4096,4096x14336,57344x8192,8192x28672";
-    list formats = split("--weights", flags->formats ? flags->formats : "mxfp4,nvfp4");
-    list shapes = split("--shapes", flags->shapes ? flags->shapes : layers);
-    list ms = split("--m", flags->ms ? flags->ms : "1,16,64,256,1024,4096");
+    static const struct {
+        const char *formats, *shapes, *ms;
+    } grids[] = {
+        [MXJIT_GEMM] = {"mxfp4,nvfp4",
+                        "6144x4096,4096x4096,28672x4096,4096x14336,57344x8192,8192x28672",
+                        "1,16,64,256,1024,4096"},
+        [MXJIT_BMM] = {"mxfp4", "512x128,128x512", "1,16,128"},
+        [MXJIT_MOE] = {"mxfp4,nvfp4", "2880x2880", "1,16,256,4096"},
+    };
     bench_settings *bench = &flags->bench;
+    mxjit_op op = bench->kind.op;
+    list formats = split("--weights", flags->formats ? flags->formats : grids[op].formats);
+    list shapes = split("--shapes", flags->shapes ? flags->shapes : grids[op].shapes);
+    list ms = split("--m", flags->ms ? flags->ms : grids[op].ms);
     int count = formats.count * shapes.count * ms.count;
     bench->cells = cli_allocate((size_t)count, sizeof(bench_cell));
     for (int format = 0; format < formats.count; format++)
         for (int shape = 0; shape < shapes.count; shape++)
             for (int m = 0; m < ms.count; m++)
-                bench->cells[bench->cell_count++] =
-                    parse_cell(formats.items[format], shapes.items[shape], ms.items[m]);
+                bench->cells[bench->cell_count++] = parse_cell(bench->kind, formats.items[format],
+                                                               shapes.items[shape], ms.items[m]);
+}
+
+static void complete_kind(bench_cell *kind) {
+    bench_cell usual = bench_usual_cell(kind->op);
+    if (kind->skew && !usual.top_k)
+        cli_bad_usage("--skew is for --op moe");
+    kind->groups = kind->groups ? kind->groups : usual.groups;
+    kind->top_k = kind->top_k ? kind->top_k : usual.top_k;
 }
 
 static void choose_variants(bench_flags *flags) {
@@ -117,8 +142,8 @@ static void refuse_conflicts(const bench_flags *flags) {
     const bench_settings *bench = &flags->bench;
     if (bench->replays > MX_MAX_REPLAYS)
         cli_bad_usage("--replays is at most %d", MX_MAX_REPLAYS);
-    if (flags->overheads && (bench->output_path || bench->peers_path))
-        cli_bad_usage("--overheads takes neither --output nor --peers");
+    if (flags->overheads && (bench->output_path || bench->peers_path || bench->kind.op))
+        cli_bad_usage("--overheads takes neither --output nor --peers, and only gemm");
     if (!bench->sweep_path)
         return;
     if (flags->formats || flags->shapes || flags->ms || flags->overheads || bench->json)
@@ -137,6 +162,7 @@ static int bench(char **arguments) {
                                 {0}};
     cli_parse(&cli_bench, groups, arguments);
     choose_variants(&flags);
+    complete_kind(&flags.bench.kind);
     refuse_conflicts(&flags);
     if (flags.bench.sweep_path)
         return bench_sweep(&flags.bench);

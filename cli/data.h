@@ -7,7 +7,7 @@
 #include "mxjit.h"
 
 /* One seed gives each of these an unrelated sequence. */
-typedef enum { CLI_X, CLI_WEIGHTS, CLI_BIAS, CLI_GLOBAL_SCALE } cli_sequence;
+typedef enum { CLI_X, CLI_WEIGHTS, CLI_BIAS, CLI_GLOBAL_SCALE, CLI_ROUTING } cli_sequence;
 
 /* Standard normal values of a plain float type. They do not depend on the number of cores. */
 void *cli_gaussian(mxjit_type type, int64_t count, int64_t seed, cli_sequence sequence);

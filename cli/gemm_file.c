@@ -1,106 +1,221 @@
-/* The tensors of a GEMM in safetensors files. */
+/* The tensors of an op in safetensors files. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "cli/data.h"
 #include "cli/gemm.h"
 #include "cli/tensors.h"
 
-static void agree(const cli_input *input, const mxjit_tensor *tensor, const char *option,
-                  int64_t given, int64_t found) {
-    if (given != CLI_UNSET && given != found)
-        cli_refuse_tensor(input, tensor, "%s is %" PRId64, option, given);
+#define FLOATS CLI_LIST("BF16", "F16", "F32")
+
+/* The file, what has been learnt of the problem so far, and where its tensors go. */
+typedef struct {
+    cli_input input;
+    cli_problem_settings stated;
+    cli_gemm gemm;
+} reader;
+
+static bool has(const reader *r, const char *name) {
+    return mxjit_safetensors_contains(r->input.file, name);
 }
 
-static void take_x(const cli_input *input, cli_problem_settings *stated, cli_gemm *gemm) {
-    mxjit_tensor x = cli_take_tensor(input, "x", CLI_LIST("BF16", "F16"));
-    if (x.rank != 2)
-        cli_refuse_tensor(input, &x, "its shape must be [M, K]");
-    agree(input, &x, "--m", stated->m, x.shape[0]);
-    agree(input, &x, "--k", stated->k, x.shape[1]);
-    int block = stated->block ? stated->block : mxjit_type_block(stated->weights);
-    if (x.shape[1] == 0 || x.shape[1] % block != 0)
-        cli_refuse_tensor(input, &x, "K must be a positive multiple of the block, %d", block);
+/* Learns a size from a tensor, unless the command line has said otherwise. */
+static void learn(const reader *r, const mxjit_tensor *tensor, const char *option, int64_t *size,
+                  int64_t found) {
+    if (*size != CLI_UNSET && *size != found)
+        cli_refuse_tensor(&r->input, tensor, "%s is %" PRId64, option, *size);
+    *size = found;
+}
+
+static void take_x(reader *r) {
+    cli_problem_settings *stated = &r->stated;
+    bool batched = stated->op == MXJIT_BMM;
+    mxjit_tensor x = cli_take_tensor(&r->input, "x", CLI_LIST("BF16", "F16"));
+    if (x.rank != 2 + batched)
+        cli_refuse_tensor(&r->input, &x, "its shape must be [%sM, K]", batched ? "B, " : "");
+    if (batched)
+        learn(r, &x, "--batch", &stated->groups, x.shape[0]);
+    learn(r, &x, "--m", &stated->m, x.shape[batched]);
+    learn(r, &x, "--k", &stated->k, x.shape[batched + 1]);
+    if (!stated->block)
+        stated->block = mxjit_type_block(stated->weights);
+    if (stated->k == 0 || stated->k % stated->block != 0)
+        cli_refuse_tensor(&r->input, &x, "K must be a positive multiple of the block, %d",
+                          stated->block);
     stated->x = cli_type_of(&x);
-    stated->block = block;
-    stated->m = x.shape[0];
-    stated->k = x.shape[1];
-    gemm->x = x.data;
+    r->gemm.x = x.data;
 }
 
-static void take_weights(const cli_input *input, cli_problem_settings *stated, cli_gemm *gemm) {
-    mxjit_tensor w = cli_take_tensor(input, "w", CLI_LIST("U8"));
-    int64_t row_bytes = (int64_t)cli_bytes(stated->weights, stated->k);
-    if (w.rank != 2 || w.shape[0] == 0 || w.shape[1] != row_bytes)
-        cli_refuse_tensor(input, &w, "%s with K = %" PRId64 " needs [N, %" PRId64 "], N > 0",
-                          mxjit_type_name(stated->weights), stated->k, row_bytes);
-    agree(input, &w, "--n", stated->n, w.shape[0]);
-    stated->n = w.shape[0];
-    gemm->codes = w.data;
+/* Takes codes and their scales, with a matrix for each group if the op has groups. */
+static mxjit_tensor take_matrices(reader *r, const char *name, const char *scales_name, int64_t k,
+                                  cli_weights *weights) {
+    cli_problem_settings *stated = &r->stated;
+    int rows = stated->op != MXJIT_GEMM; /* which dimension they are */
+    mxjit_tensor w = cli_take_tensor(&r->input, name, CLI_LIST("U8"));
+    int64_t row_bytes = (int64_t)cli_bytes(stated->weights, k);
+    if (w.rank != rows + 2 || w.bytes == 0 || w.shape[rows + 1] != row_bytes)
+        cli_refuse_tensor(&r->input, &w, "%s with K = %" PRId64 " needs [%sN, %" PRId64 "], N > 0",
+                          mxjit_type_name(stated->weights), k, rows ? "groups, " : "", row_bytes);
+    if (rows)
+        learn(r, &w, "the number of groups", &stated->groups, w.shape[0]);
+    weights->codes = w.data;
 
     const char *own_dtype = cli_has_float_scales(stated->weights) ? "F8_E4M3" : "F8_E8M0";
-    mxjit_tensor scales = cli_take_tensor(input, "w_scale", CLI_LIST("U8", own_dtype));
-    int64_t blocks = stated->k / stated->block;
-    if (scales.rank != 2 || scales.shape[0] != stated->n || scales.shape[1] != blocks)
-        cli_refuse_tensor(input, &scales, "blocks of %d (--block) need [%" PRId64 ", %" PRId64 "]",
-                          stated->block, stated->n, blocks);
-    gemm->scales = scales.data;
+    mxjit_tensor scales = cli_take_tensor(&r->input, scales_name, CLI_LIST("U8", own_dtype));
+    int64_t blocks = k / stated->block;
+    if (scales.rank != w.rank || scales.shape[0] != w.shape[0] ||
+        scales.shape[rows] != w.shape[rows] || scales.shape[rows + 1] != blocks)
+        cli_refuse_tensor(&r->input, &scales,
+                          "blocks of %d (--block) need [%s%" PRId64 ", %" PRId64 "]", stated->block,
+                          rows ? "groups, " : "", w.shape[rows], blocks);
+    weights->scales = scales.data;
+    return w;
 }
 
-static void take_global_scale(const cli_input *input, cli_problem_settings *stated,
-                              cli_gemm *gemm) {
+/* ---- A product, or a batch of them ---- */
+
+static void take_global_scale(reader *r) {
+    cli_problem_settings *stated = &r->stated;
     int given = stated->global_scale;
     stated->global_scale = MXJIT_GLOBAL_SCALE_NONE;
     bool asked = given != CLI_UNSET && given != MXJIT_GLOBAL_SCALE_NONE;
-    if (!asked && !mxjit_safetensors_contains(input->file, "w_global_scale"))
+    if (!asked && !has(r, "w_global_scale"))
         return;
-    mxjit_tensor scale = cli_take_tensor(input, "w_global_scale", CLI_LIST("F32"));
+    mxjit_tensor scale = cli_take_tensor(&r->input, "w_global_scale", CLI_LIST("F32"));
     int64_t count = scale.rank == 0 ? 1 : scale.shape[0];
     if (scale.rank > 1 || (count != 1 && count != stated->n))
-        cli_refuse_tensor(input, &scale, "its shape must be [1] or [%" PRId64 "]", stated->n);
+        cli_refuse_tensor(&r->input, &scale, "its shape must be [1] or [%" PRId64 "]", stated->n);
     stated->global_scale = count == 1 ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_COLUMN;
     if (given != CLI_UNSET && given != stated->global_scale && !(asked && stated->n == 1))
-        cli_refuse_tensor(input, &scale, "--global-scale says otherwise");
-    gemm->global_scale = scale.data;
+        cli_refuse_tensor(&r->input, &scale, "--global-scale says otherwise");
+    r->gemm.products[0].global_scale = scale.data;
 }
 
-static void take_bias(const cli_input *input, cli_gemm *gemm) {
-    mxjit_tensor bias = cli_take_tensor(input, "bias", CLI_LIST("BF16", "F16", "F32"));
-    if (bias.rank != 1 || bias.shape[0] != gemm->problem.n)
-        cli_refuse_tensor(input, &bias, "its shape must be [%" PRId64 "]", gemm->problem.n);
-    gemm->problem.bias = cli_type_of(&bias);
-    gemm->bias = bias.data;
+static void take_product(reader *r) {
+    cli_gemm *gemm = &r->gemm;
+    mxjit_tensor w = take_matrices(r, "w", "w_scale", r->stated.k, gemm->products);
+    learn(r, &w, "--n", &r->stated.n, w.shape[w.rank - 2]);
+    take_global_scale(r);
+    gemm->problem = cli_problem(&r->stated);
+    if (r->stated.bias || has(r, "bias")) {
+        mxjit_tensor bias = cli_take_tensor(&r->input, "bias", FLOATS);
+        if (bias.rank != 1 || bias.shape[0] != r->stated.n)
+            cli_refuse_tensor(&r->input, &bias, "its shape must be [%" PRId64 "]", r->stated.n);
+        gemm->problem.bias = cli_type_of(&bias);
+        gemm->products[0].bias = bias.data;
+    }
+    static const float one = 1;
+    bool has_x_scale = cli_extents_of(&gemm->problem, 0).x_global_scales;
+    if (has_x_scale)
+        gemm->products[0].x_global_scale = cli_take_x_global_scale(&r->input) ?: &one;
+    cli_note_unused(&r->input, CLI_LIST("x", "w", "w_scale", "w_global_scale", "bias",
+                                        has_x_scale ? "x_global_scale" : NULL));
+}
+
+/* ---- A layer of experts ---- */
+
+/* `count` floats as f32, from a tensor with a row for each expert. If it is missing they are all
+ * `otherwise`. */
+static const float *take_terms(reader *r, const char *name, int64_t count, float otherwise) {
+    if (count == 0)
+        return NULL;
+    float *terms = cli_gemm_own(&r->gemm, cli_allocate((size_t)count, sizeof *terms));
+    for (int64_t i = 0; i < count; i++)
+        terms[i] = otherwise;
+    if (!has(r, name))
+        return terms;
+    mxjit_tensor tensor = cli_take_tensor(&r->input, name, FLOATS);
+    mxjit_type type = cli_type_of(&tensor);
+    int64_t experts = r->stated.groups;
+    if (tensor.rank < 1 || tensor.shape[0] != experts || tensor.bytes != cli_bytes(type, count))
+        cli_refuse_tensor(&r->input, &tensor, "its shape must be [%" PRId64 ", %" PRId64 "]",
+                          experts, count / experts);
+    cli_must(mxjit_host_convert(terms, MXJIT_F32, tensor.data, type, (size_t)count));
+    return terms;
+}
+
+static void take_experts(reader *r) {
+    cli_problem_settings *stated = &r->stated;
+    mxjit_tensor w13 = take_matrices(r, "w13", "w13_scale", stated->k, &r->gemm.products[0]);
+    mxjit_tensor w2 = cli_take_tensor(&r->input, "w2", CLI_LIST("U8"));
+    int64_t rows = w13.shape[1];
+    if (stated->gate == CLI_UNSET && w2.shape[2] == (int64_t)cli_bytes(stated->weights, rows))
+        stated->gate = MXJIT_GATE_NONE;
+    int halves = stated->gate == MXJIT_GATE_NONE ? 1 : 2;
+    if (rows % ((int64_t)halves * stated->block) != 0)
+        cli_refuse_tensor(&r->input, &w13, "an expert's rows must be a multiple of %d",
+                          halves * stated->block);
+    learn(r, &w13, "--n", &stated->n, rows / halves);
+    take_matrices(r, "w2", "w2_scale", stated->n, &r->gemm.products[1]);
+    if (w2.shape[1] != stated->k)
+        cli_refuse_tensor(&r->input, &w2, "x needs %" PRId64 " rows in each expert", stated->k);
+}
+
+static void take_routing(reader *r) {
+    mxjit_tensor ids, weights;
+    cli_take_routing(&r->input, r->stated.m, &ids, &weights);
+    learn(r, &ids, "--top-k", &r->stated.top_k, ids.shape[1]);
+    r->gemm.topk_ids = ids.data;
+    r->gemm.topk_weights = weights.data;
+    if (!has(r, "expert_map"))
+        return;
+    mxjit_tensor map = cli_take_tensor(&r->input, "expert_map", CLI_LIST("I32"));
+    if (map.rank != 1 || map.shape[0] == 0)
+        cli_refuse_tensor(&r->input, &map, "its shape must be [experts of all ranks]");
+    r->gemm.expert_map = map.data;
+    r->gemm.expert_map_count = map.shape[0];
+}
+
+static mxjit_global_scale kind_of_global_scale(const reader *r) {
+    if (!has(r, "w13_global_scale"))
+        return has(r, "w2_global_scale") ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_NONE;
+    mxjit_tensor scale = cli_take_tensor(&r->input, "w13_global_scale", FLOATS);
+    if (scale.rank < 2 || scale.shape[1] == 1)
+        return MXJIT_GLOBAL_SCALE_TENSOR;
+    return scale.shape[1] == 2 ? MXJIT_GLOBAL_SCALE_HALF : MXJIT_GLOBAL_SCALE_COLUMN;
+}
+
+static void take_layer(reader *r) {
+    static const char *const names[][3] = {{"w13_bias", "w13_global_scale", "x_global_scale"},
+                                           {"w2_bias", "w2_global_scale", "h_global_scale"}};
+    take_experts(r);
+    take_routing(r);
+    r->stated.global_scale = (int)kind_of_global_scale(r);
+    mxjit_problem *problem = &r->gemm.problem;
+    *problem = cli_problem(&r->stated);
+    problem->bias = has(r, "w13_bias") || has(r, "w2_bias") ? MXJIT_F32 : MXJIT_NONE;
+    for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
+        cli_extents extents = cli_extents_of(problem, i);
+        cli_weights *weights = &r->gemm.products[i];
+        weights->bias = take_terms(r, names[i][0], extents.biases, 0);
+        weights->global_scale = take_terms(r, names[i][1], extents.global_scales, 1);
+        weights->x_global_scale = take_terms(r, names[i][2], extents.x_global_scales, 1);
+    }
+    cli_note_unused(&r->input, CLI_LIST("x", "w13", "w13_scale", "w2", "w2_scale", "topk_ids",
+                                        "topk_weights", "expert_map", names[0][0], names[0][1],
+                                        names[0][2], names[1][0], names[1][1], names[1][2]));
 }
 
 cli_gemm cli_gemm_from_file(const cli_problem_settings *settings, const char *path) {
-    cli_input input = {.path = path};
-    cli_must(mxjit_safetensors_open(path, &input.file));
-    cli_gemm gemm = {.file = input.file};
-    cli_problem_settings stated = *settings;
-    take_x(&input, &stated, &gemm);
-    take_weights(&input, &stated, &gemm);
-    take_global_scale(&input, &stated, &gemm);
-    gemm.problem = cli_problem(&stated);
-    gemm.m = stated.m;
-    if (stated.bias || mxjit_safetensors_contains(input.file, "bias"))
-        take_bias(&input, &gemm);
-    bool has_x_scale = gemm.problem.acts && cli_has_float_scales(gemm.problem.acts);
-    if (has_x_scale) {
-        static const float one = 1;
-        const float *given = cli_take_x_global_scale(&input);
-        gemm.x_global_scale = given ? given : &one;
-    }
-    cli_note_unused(&input, CLI_LIST("x", "w", "w_scale", "w_global_scale", "bias",
-                                     has_x_scale ? "x_global_scale" : NULL));
-    return gemm;
+    reader r = {.input.path = path, .stated = *settings};
+    cli_must(mxjit_safetensors_open(path, &r.input.file));
+    take_x(&r);
+    (settings->op == MXJIT_MOE ? take_layer : take_product)(&r);
+    r.gemm.file = r.input.file;
+    r.gemm.m = r.stated.m;
+    return r.gemm;
 }
 
 void cli_gemm_save(const cli_gemm *gemm, const char *path) {
+    const mxjit_problem *problem = &gemm->problem;
+    bool batched = problem->op == MXJIT_BMM;
+    int64_t shape[] = {batched ? problem->groups : 1, gemm->m, mx_y_columns(problem)};
     mxjit_tensor y = {.size = sizeof y,
                       .name = "y",
-                      .dtype = cli_dtype_of(gemm->problem.y),
-                      .rank = 2,
-                      .shape = {gemm->m, gemm->problem.n},
+                      .dtype = cli_dtype_of(problem->y),
+                      .rank = 2 + batched,
                       .data = gemm->y,
-                      .bytes = cli_bytes(gemm->problem.y, gemm->m * gemm->problem.n)};
+                      .bytes = cli_bytes(problem->y, shape[0] * shape[1] * shape[2])};
+    memcpy(y.shape, &shape[!batched], (size_t)y.rank * sizeof *shape);
     cli_must(mxjit_safetensors_write(path, &y, 1));
 }

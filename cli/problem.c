@@ -11,17 +11,26 @@
 
 enum { MAX_SCHEDULE_BYTES = 1 << 20 };
 
-static const cli_choice ops[] = {
-    {"gemm", MXJIT_GEMM}, {"bmm", CLI_NOT_SUPPORTED}, {"moe", CLI_NOT_SUPPORTED}, {0}};
 const cli_choice cli_scale_rules[] = {
     {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
     {"rceil", MXJIT_SCALE_RCEIL}, {"even175", MXJIT_SCALE_EVEN_175}, {0}};
+const cli_choice cli_ops[] = {{"gemm", MXJIT_GEMM}, {"bmm", MXJIT_BMM}, {"moe", MXJIT_MOE}, {0}};
+static const cli_choice activations[] = {
+    {"silu", MXJIT_ACTIVATION_SILU},   {"swigluoai", MXJIT_ACTIVATION_SWIGLU_OAI},
+    {"gelu", MXJIT_ACTIVATION_GELU},   {"gelu_tanh", MXJIT_ACTIVATION_GELU_TANH},
+    {"relu2", MXJIT_ACTIVATION_RELU2}, {0}};
+static const cli_choice gates[] = {{"first", MXJIT_GATE_FIRST},
+                                   {"second", MXJIT_GATE_SECOND},
+                                   {"interleaved", MXJIT_GATE_INTERLEAVED},
+                                   {"none", MXJIT_GATE_NONE},
+                                   {0}};
 static const cli_choice outs[] = {
     {"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {"f32", MXJIT_F32}, {0}};
 const cli_choice cli_blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
 static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
                                            {"tensor", MXJIT_GLOBAL_SCALE_TENSOR},
                                            {"column", MXJIT_GLOBAL_SCALE_COLUMN},
+                                           {"half", MXJIT_GLOBAL_SCALE_HALF},
                                            {0}};
 
 static void parse_acts(const cli_option *option, const char *text, void *field) {
@@ -35,7 +44,7 @@ static void parse_acts(const cli_option *option, const char *text, void *field) 
 
 const cli_option cli_problem_options[] = {
     {"--op", NULL, cli_parse_choice, FIELD(op),
-     .help = "y[M,N] = global_scale * (x[M,K] . w[N,K]^T) + bias[N]", .choices = ops},
+     .help = "y[M,N] = x[M,K] . w[N,K]^T, a batch of those, or a MoE layer", .choices = cli_ops},
     {"--weights", "FORMAT", cli_parse_format, FIELD(weights),
      .help = "such as mxfp4 or nvfp4; `mxjit info` lists them"},
     {"--acts", "FORMAT", parse_acts, FIELD(acts),
@@ -47,8 +56,19 @@ const cli_option cli_problem_options[] = {
     {"--block", NULL, cli_parse_choice, FIELD(block),
      .help = "weights that share a scale; default: the format's own", .choices = cli_blocks},
     {"--m", "M", cli_parse_count, FIELD(m), .help = "rows of x and y"},
-    {"--n", "N", cli_parse_positive, FIELD(n), .help = "columns of y"},
+    {"--n", "N", cli_parse_positive, FIELD(n),
+     .help = "columns of y; for moe, the intermediate size"},
     {"--k", "K", cli_parse_positive, FIELD(k), .help = "columns of x; a multiple of the block"},
+    {"--experts", "G", cli_parse_positive, FIELD(groups), .alias = "--batch",
+     .help = "of bmm or moe; default: 8"},
+    {"--top-k", "COUNT", cli_parse_positive, FIELD(top_k),
+     .help = "experts for each token; default: 2"},
+    {"--activation", NULL, cli_parse_choice, FIELD(activation), .help = "of moe; default: silu",
+     .choices = activations},
+    {"--gate", NULL, cli_parse_choice, FIELD(gate),
+     .help = "its rows in w13; default: interleaved for swigluoai, else first", .choices = gates},
+    {"--weight-on-input", NULL, cli_parse_flag, FIELD(weight_on_input),
+     .help = "router weights scale the tokens, not the experts' results"},
     {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
     {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
      .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
@@ -56,9 +76,6 @@ const cli_option cli_problem_options[] = {
      .help = "give a row of y the same bits whatever M is"},
     {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
      .help = "pick kernels with this script, not the built-in one"},
-    {"--activation", "NAME", .parse = cli_parse_unsupported},
-    {"--model", "DIR", .parse = cli_parse_unsupported},
-    {"--layer", "NAME", .parse = cli_parse_unsupported},
     {0},
 };
 
@@ -76,6 +93,32 @@ void cli_default_sizes(cli_problem_settings *settings, int64_t m, int64_t n, int
 void cli_serve_only(mxjit_problem *problem, int64_t m) {
     /* Every plan serves M = 0, but a range of 0 would ask for every M. */
     problem->min_m = problem->max_m = mx_max(m, 1);
+}
+
+const char *cli_op_name(mxjit_op op) {
+    const cli_choice *choice = cli_ops;
+    while (choice->name && choice->value != (int)op)
+        choice++;
+    return choice->name;
+}
+
+static int32_t count_or(int64_t stated, int32_t otherwise) {
+    return stated == CLI_UNSET ? otherwise : (int32_t)mx_min(stated, INT32_MAX);
+}
+
+/* What was stated for an op that does not take it goes through, and planning refuses it. */
+static void state_groups(const cli_problem_settings *settings, mxjit_problem *problem) {
+    bool routed = settings->op == MXJIT_MOE;
+    problem->groups = count_or(settings->groups, settings->op == MXJIT_GEMM ? 0 : 8);
+    problem->top_k = count_or(settings->top_k, routed ? 2 : 0);
+    problem->activation =
+        routed && !settings->activation ? MXJIT_ACTIVATION_SILU : settings->activation;
+    if (settings->gate != CLI_UNSET)
+        problem->gate = (mxjit_gate)settings->gate;
+    else if (settings->activation == MXJIT_ACTIVATION_SWIGLU_OAI)
+        problem->gate = MXJIT_GATE_INTERLEAVED;
+    if (settings->weight_on_input)
+        problem->flags |= MXJIT_PROBLEM_WEIGHT_ON_INPUT;
 }
 
 mxjit_problem cli_problem(const cli_problem_settings *settings) {
@@ -101,6 +144,7 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
         problem.global_scale = (mxjit_global_scale)settings->global_scale;
     else if (cli_has_float_scales(settings->weights))
         problem.global_scale = MXJIT_GLOBAL_SCALE_TENSOR;
+    state_groups(settings, &problem);
     if (settings->m != CLI_UNSET)
         cli_serve_only(&problem, settings->m);
     return problem;

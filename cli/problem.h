@@ -17,14 +17,28 @@ typedef struct {
     int global_scale; /* mxjit_global_scale, or CLI_UNSET */
     bool bias;
     bool batch_invariant;
-    int64_t m, n, k; /* or CLI_UNSET */
+    int64_t m, n, k;       /* or CLI_UNSET */
+    int64_t groups, top_k; /* likewise */
+    mxjit_activation activation;
+    int gate; /* mxjit_gate, or CLI_UNSET */
+    bool weight_on_input;
     const char *schedule_path;
 } cli_problem_settings;
 
-#define CLI_NO_PROBLEM {.global_scale = CLI_UNSET, .m = CLI_UNSET, .n = CLI_UNSET, .k = CLI_UNSET}
+#define CLI_NO_PROBLEM                                                                             \
+    {.global_scale = CLI_UNSET,                                                                    \
+     .m = CLI_UNSET,                                                                               \
+     .n = CLI_UNSET,                                                                               \
+     .k = CLI_UNSET,                                                                               \
+     .groups = CLI_UNSET,                                                                          \
+     .top_k = CLI_UNSET,                                                                           \
+     .gate = CLI_UNSET}
 
 extern const cli_option cli_problem_options[];
 extern const cli_choice cli_blocks[], cli_scale_rules[];
+extern const cli_choice cli_ops[];
+
+const char *cli_op_name(mxjit_op op);
 
 void cli_require_weights(const cli_problem_settings *settings);
 

@@ -34,10 +34,14 @@ static const cli_option options[] = {
 static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
                        const mxjit_check_report *check) {
     const mxjit_problem *problem = &gemm->problem;
-    printf("gemm: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64 "\n",
-           mxjit_type_name(problem->weights), mxjit_type_name(problem->acts ?: problem->x),
-           mxjit_type_name(problem->y), gemm->m, problem->n, problem->k);
-    printf("device: %s, %s (%s); kernels compiled: %" PRId64 "\n",
+    printf("%s: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64,
+           cli_op_name(problem->op), mxjit_type_name(problem->weights),
+           mxjit_type_name(problem->acts ?: problem->x), mxjit_type_name(problem->y), gemm->m,
+           problem->n, problem->k);
+    if (problem->groups)
+        printf(problem->top_k ? ", %d experts, top %d" : ", a batch of %d", problem->groups,
+               problem->top_k);
+    printf("\ndevice: %s, %s (%s); kernels compiled: %" PRId64 "\n",
            cli_backend_name(device->backend), device->name, device->target, device->compiled);
     if (check)
         printf("check: %s; %" PRId64 " of %" PRId64
@@ -57,7 +61,7 @@ static void print_json(const cli_gemm *gemm, const mxjit_device_info *device,
                                "device", cli_backend_name(device->backend),                //
                                "target", device->target,                                   //
                                "compiled", (json_int_t)device->compiled,                   //
-                               "op", "gemm",                                               //
+                               "op", cli_op_name(problem->op),                             //
                                "weights", mxjit_type_name(problem->weights),               //
                                "acts", mxjit_type_name(problem->acts ?: problem->x),       //
                                "out", mxjit_type_name(problem->y),                         //
@@ -117,16 +121,22 @@ const cli_command cli_run = {
     .summary = "compute a product, on random data or on your tensors",
     .usage = "mxjit run --weights FORMAT [--m M --n N --k K] [--check] [OPTIONS]\n"
              "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]",
-    .details = "Random data is Gaussian, and its sizes default to M=16 N=256 K=512.\n"
-               "An input file holds:\n"
-               "  x               [M, K]             BF16 or F16\n"
-               "  w               [N, K * bits / 8]  U8, the first element in the lowest bits\n"
-               "  w_scale         [N, K / block]     U8, or the scales' own 8-bit dtype\n"
-               "  w_global_scale  [1] or [N]         F32 multipliers; optional\n"
-               "  x_global_scale  [1]                F32 multiplier, for --acts nvfp4; optional\n"
-               "  bias            [N]                BF16, F16 or F32; optional\n\n"
-               "Examples:\n"
-               "  mxjit run --weights mxfp4 --m 16 --n 4096 --k 4096 --check\n"
-               "  mxjit run --weights nvfp4 --input layer.safetensors --output y.safetensors\n",
+    .details =
+        "Random data is Gaussian, and its sizes default to M=16 N=256 K=512.\n"
+        "An input file holds:\n"
+        "  x               [M, K]             BF16 or F16\n"
+        "  w               [N, K * bits / 8]  U8, the first element in the lowest bits\n"
+        "  w_scale         [N, K / block]     U8, or the scales' own 8-bit dtype\n"
+        "  w_global_scale  [1] or [N]         F32 multipliers; optional\n"
+        "  x_global_scale  [1]                F32 multiplier, for --acts nvfp4; optional\n"
+        "  bias            [N]                BF16, F16 or F32; optional\n"
+        "For bmm, x, w and w_scale have a batch dimension in front. For moe it holds x, and:\n"
+        "  w13, w13_scale  [E, 2N, ...]       as w; optionally w13_bias [E, 2N]\n"
+        "  w2, w2_scale    [E, K, ...]        optionally w2_bias [E, K]\n"
+        "  topk_ids        [M, top k]         I32; optionally expert_map, I32\n"
+        "  topk_weights    [M, top k]         F32\n\n"
+        "Examples:\n"
+        "  mxjit run --weights mxfp4 --m 16 --n 4096 --k 4096 --check\n"
+        "  mxjit run --weights nvfp4 --input layer.safetensors --output y.safetensors\n",
     .main = run,
 };

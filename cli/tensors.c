@@ -40,6 +40,16 @@ const float *cli_take_x_global_scale(const cli_input *input) {
     return scale;
 }
 
+void cli_take_routing(const cli_input *input, int64_t tokens, mxjit_tensor *ids,
+                      mxjit_tensor *weights) {
+    *ids = cli_take_tensor(input, "topk_ids", CLI_LIST("I32"));
+    *weights = cli_take_tensor(input, "topk_weights", CLI_LIST("F32"));
+    if (ids->rank != 2 || ids->shape[0] != tokens || ids->shape[1] < 1 || ids->shape[1] > INT32_MAX)
+        cli_refuse_tensor(input, ids, "its shape must be [%" PRId64 ", top k]", tokens);
+    if (weights->rank != 2 || weights->shape[0] != tokens || weights->shape[1] != ids->shape[1])
+        cli_refuse_tensor(input, weights, "its shape must be that of topk_ids");
+}
+
 void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor, const char *format,
                        ...) {
     char shape[TEXT_BYTES] = "", reason[TEXT_BYTES];

@@ -18,6 +18,10 @@ mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const cha
 /* NULL if the file has none. */
 const float *cli_take_x_global_scale(const cli_input *input);
 
+/* topk_ids and topk_weights, for so many tokens. */
+void cli_take_routing(const cli_input *input, int64_t tokens, mxjit_tensor *ids,
+                      mxjit_tensor *weights);
+
 /* Fails with "FILE: tensor 'w' is U8 [8, 16], but " and the rest. */
 CLI_PRINTF(3)
 _Noreturn void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor,

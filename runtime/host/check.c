@@ -9,6 +9,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/casts.h"
 #include "runtime/host/acts.h"
+#include "runtime/host/check_groups.h"
 #include "runtime/host/reference.h"
 #include "runtime/host/tolerance.h"
 #include "runtime/problem.h"
@@ -28,7 +29,7 @@ typedef struct {
     mxjit_check_report report;
 } checker;
 
-static mxjit_status given_as_declared(const char *name, const void *given, bool declared) {
+mxjit_status mx_given_as_declared(const char *name, const void *given, bool declared) {
     if (declared && !given)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is NULL, but the problem has one", name);
     if (!declared && given)
@@ -39,11 +40,11 @@ static mxjit_status given_as_declared(const char *name, const void *given, bool 
 static mxjit_status resolve_operands(checker *job) {
     const mxjit_problem *problem = &job->problem;
     mxjit_check_args *args = &job->args;
-    MX_TRY(given_as_declared("x_scales", args->x_scales, mx_x_is_codes(problem)));
-    MX_TRY(
-        given_as_declared("x_global_scale", args->x_global_scale, mx_has_x_global_scale(problem)));
-    MX_TRY(
-        given_as_declared("y_before", args->y_before, problem->flags & MXJIT_PROBLEM_ACCUMULATE));
+    MX_TRY(mx_given_as_declared("x_scales", args->x_scales, mx_x_is_codes(problem)));
+    MX_TRY(mx_given_as_declared("x_global_scale", args->x_global_scale,
+                                mx_has_x_global_scale(problem)));
+    MX_TRY(mx_given_as_declared("y_before", args->y_before,
+                                problem->flags & MXJIT_PROBLEM_ACCUMULATE));
     if (problem->acts) {
         MX_TRY(mx_host_round_x(problem, args, &job->rounded_x));
         args->x = job->rounded_x;
@@ -51,8 +52,8 @@ static mxjit_status resolve_operands(checker *job) {
     }
     MX_TRY(mx_resolve_rows("x", args->x, args->m, problem->k, &args->x_stride));
     MX_TRY(mx_resolve_rows("y", args->y, args->m, problem->n, &args->y_stride));
-    MX_TRY(given_as_declared("global_scale", args->global_scale, problem->global_scale));
-    MX_TRY(given_as_declared("bias", args->bias, problem->bias));
+    MX_TRY(mx_given_as_declared("global_scale", args->global_scale, problem->global_scale));
+    MX_TRY(mx_given_as_declared("bias", args->bias, problem->bias));
 
     mx_operands *operands = &job->operands;
     operands->x = args->x;
@@ -105,7 +106,7 @@ static bool names_better_element(const mxjit_check_report *a, const mxjit_check_
     return a->row != b->row ? a->row < b->row : a->column < b->column;
 }
 
-static void merge(mxjit_check_report *total, const mxjit_check_report *part) {
+void mx_report_merge(mxjit_check_report *total, const mxjit_check_report *part) {
     mxjit_check_report merged = names_better_element(part, total) ? *part : *total;
     merged.checked = total->checked + part->checked;
     merged.wrong = total->wrong + part->wrong;
@@ -134,17 +135,17 @@ static void compare_tile(checker *job, mx_selection tile) {
                 exact.before = job->args.y_before[tile.rows[i] * job->args.y_stride + column];
             float got = y_at(job, tile.rows[i], column);
             double share = mx_share_of_bound(&exact, &job->y_type, got);
-            merge(&report, &(mxjit_check_report){.checked = 1,
-                                                 .wrong = share > 1,
-                                                 .worst = share,
-                                                 .row = tile.rows[i],
-                                                 .column = column,
-                                                 .got = got,
-                                                 .expected = mx_exact_value(&exact)});
+            mx_report_merge(&report, &(mxjit_check_report){.checked = 1,
+                                                           .wrong = share > 1,
+                                                           .worst = share,
+                                                           .row = tile.rows[i],
+                                                           .column = column,
+                                                           .got = got,
+                                                           .expected = mx_exact_value(&exact)});
         }
     }
     pthread_mutex_lock(&job->lock);
-    merge(&job->report, &report);
+    mx_report_merge(&job->report, &report);
     pthread_mutex_unlock(&job->lock);
 }
 
@@ -234,6 +235,8 @@ static void check_samples(checker *job, int32_t *rows, int32_t *columns) {
 }
 
 static mxjit_status check_product(checker *job) {
+    if (job->problem.op != MXJIT_GEMM)
+        return mx_check_groups(&job->problem, &job->args, &job->report);
     MX_TRY(resolve_operands(job));
     int32_t *rows = calloc(job->args.m, sizeof *rows);
     int32_t *columns = calloc(job->problem.n, sizeof *columns);

@@ -6,7 +6,7 @@
 
 #include "runtime/host/reference.h"
 
-static double error_bound(const mx_exact_element *exact) {
+double mx_error_bound(const mx_exact_element *exact) {
     double k = (double)exact->k;
     double scale = fabs(exact->global_scale);
     /* No order of the runs takes a sum beyond all the positive ones, or all the negative ones. */
@@ -14,7 +14,7 @@ static double error_bound(const mx_exact_element *exact) {
     double summing = 0x1p-24 * (k * reach + MX_RUN * exact->magnitude) + k * 0x1p-125;
     double finishing = 0x1p-23 * (scale * fabs(exact->sum) + fabs(exact->bias)) +
                        (exact->accumulates ? 0x3p-126 : 0x1p-149);
-    return scale * summing + finishing;
+    return scale * summing + finishing + exact->slack;
 }
 
 /* Whether the terms of one sign could take an f32 past its range, which `got` then reflects. */
@@ -28,8 +28,7 @@ static bool explained_by_overflow(const mx_exact_element *exact, float got) {
     return (got > 0) == (exact->global_scale > 0) ? upward : downward;
 }
 
-/* Half the gap between the numbers of that encoding in the binade of `magnitude`. */
-static double half_gap(const mx_encoding *encoding, double magnitude) {
+double mx_half_gap(const mx_encoding *encoding, double magnitude) {
     int least = 1 - encoding->bias;
     int exponent = magnitude > 0 && ilogb(magnitude) > least ? ilogb(magnitude) : least;
     return ldexp(1, exponent - encoding->mantissa_bits - 1);
@@ -41,8 +40,8 @@ static double distance(const mx_encoding *encoding, double value, float got) {
     double center = isinf(got) ? ldexp(1, mx_largest_exponent(encoding) + 1) : fabsf(got);
     double beyond = (signbit(got) ? -value : value) - center;
     if (beyond < 0)
-        return fmax(-beyond - half_gap(encoding, center * (1 - DBL_EPSILON)), 0);
-    return isinf(got) ? 0 : fmax(beyond - half_gap(encoding, center), 0);
+        return fmax(-beyond - mx_half_gap(encoding, center * (1 - DBL_EPSILON)), 0);
+    return isinf(got) ? 0 : fmax(beyond - mx_half_gap(encoding, center), 0);
 }
 
 double mx_share_of_bound(const mx_exact_element *exact, const mx_float_type *type, float got) {
@@ -53,5 +52,5 @@ double mx_share_of_bound(const mx_exact_element *exact, const mx_float_type *typ
         return got == value ? 0 : INFINITY;
     if (!isfinite(got) && explained_by_overflow(exact, got))
         return 0;
-    return isnan(got) ? INFINITY : distance(type->encoding, value, got) / error_bound(exact);
+    return isnan(got) ? INFINITY : distance(type->encoding, value, got) / mx_error_bound(exact);
 }

@@ -62,6 +62,24 @@ typedef struct mxjit_check_args {
     int64_t x_scales_stride;
     const float *x_global_scale;
     const float *y_before; /* what an accumulating product found in y, with y's stride */
+    /* The ops with groups, as in mxjit_repack_args, mxjit_bmm.h and mxjit_moe.h. For MXJIT_MOE the
+     * fields above are those of w13. A report numbers rows through all the matrices of y, and only
+     * whole rows are sampled. */
+    int64_t x_group_stride;
+    int64_t y_group_stride;
+    int64_t codes_group_stride;
+    int64_t scales_group_stride;
+    const float *y_scale;
+    const int32_t *counts;
+    const int32_t *topk_ids;
+    const float *topk_weights;
+    const int32_t *expert_map;
+    int64_t expert_map_count;
+    const void *w2_codes;
+    const void *w2_scales;
+    const float *w2_global_scale;
+    const void *w2_bias;
+    const float *w2_x_global_scale;
 } mxjit_check_args;
 
 typedef struct mxjit_check_report {

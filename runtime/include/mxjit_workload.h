@@ -19,8 +19,21 @@ MXJIT_API mxjit_status mxjit_workload_create(const mxjit_plan *plan, int64_t max
                                              mxjit_workload **workload);
 MXJIT_API void mxjit_workload_destroy(mxjit_workload *workload);
 
+typedef struct mxjit_workload_method {
+    size_t size;
+    int32_t no_overlap; /* launch with MXJIT_LAUNCH_NO_OVERLAP */
+    int32_t replays;    /* default: 9 */
+    double hopeless;    /* a replay of more microseconds than this is the last; default: no limit */
+    int64_t budget;     /* of a check; default: two billion products */
+    double skew;        /* expert e is picked in proportion to (e + 1)^-skew; default: uniform */
+} mxjit_workload_method;
+
+/* Sets how the calls below check and time. */
+MXJIT_API mxjit_status mxjit_workload_configure(mxjit_workload *workload,
+                                                const mxjit_workload_method *method);
+
 /* Launches into poisoned memory, and judges as mxjit_host_check does: every element, or samples if
- * that would take more than two billion products. `report` may be NULL. */
+ * that would take more than the budget. `report` may be NULL. */
 MXJIT_API mxjit_status mxjit_workload_check(mxjit_workload *workload, const mxjit_plan *plan,
                                             int64_t m, mxjit_check_report *report);
 

@@ -14,6 +14,7 @@ typedef struct {
     mxjit_weights weights;
     void *workspace;
     size_t workspace_bytes;
+    uint64_t flags; /* MXJIT_LAUNCH_* */
 } mx_drawn_call;
 
 mxjit_status mx_launch_drawn(const mx_drawn_call *call);

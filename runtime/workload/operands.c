@@ -100,22 +100,39 @@ static mxjit_status draw_product(artist *by, const mxjit_problem *product,
     return MXJIT_OK;
 }
 
-/* Uniform, and no token has an expert twice while there are enough of them. */
-static mxjit_status draw_routing(artist *by, const mxjit_problem *problem, int64_t tokens,
-                                 mx_drawn *drawn) {
-    int top_k = problem->top_k, experts = problem->groups;
-    int32_t *ids = calloc((size_t)(tokens * top_k), sizeof *ids);
+/* No token has an expert twice while there are enough of them. */
+mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem, double skew,
+                             const mx_drawn *drawn) {
+    int32_t *ids = drawn->topk_ids.host;
+    if (!ids)
+        return MXJIT_OK;
+    int experts = problem->groups;
+    double chances[MX_MAX_EXPERTS], all = 0, left = 0;
     int32_t deck[MX_MAX_EXPERTS];
-    for (int i = 0; i < MX_MAX_EXPERTS; i++)
-        deck[i] = i;
-    for (int64_t i = 0; ids && i < tokens * top_k; i++) {
-        int dealt = (int)(i % top_k % experts);
-        int pick = dealt + (int)(mx_random_bits((uint64_t)i + 1) % (uint64_t)(experts - dealt));
+    for (int e = 0; e < experts; e++) {
+        deck[e] = e;
+        all += chances[e] = pow(e + 1, -skew);
+    }
+    for (size_t i = 0; i < drawn->topk_ids.bytes / sizeof *ids; i++) {
+        int dealt = (int)(i % problem->top_k % experts), pick = dealt;
+        left = dealt ? left : all;
+        double point = left * (double)(mx_random_bits(i + 1) >> 11) * 0x1p-53;
+        for (; pick + 1 < experts && point >= chances[deck[pick]]; pick++)
+            point -= chances[deck[pick]];
         ids[i] = deck[pick];
         deck[pick] = deck[dealt];
         deck[dealt] = ids[i];
+        left -= chances[ids[i]];
     }
-    MX_TRY(share(by, &drawn->topk_ids, ids, (size_t)(tokens * top_k) * sizeof *ids));
+    return mxjit_upload(device, drawn->topk_ids.device, ids, drawn->topk_ids.bytes);
+}
+
+static mxjit_status draw_routing(artist *by, const mxjit_problem *problem, int64_t tokens,
+                                 mx_drawn *drawn) {
+    int top_k = problem->top_k;
+    size_t bytes = (size_t)(tokens * top_k) * sizeof(int32_t);
+    MX_TRY(pair(by, &drawn->topk_ids, malloc(bytes), bytes));
+    MX_TRY(mx_draw_experts(by->device, problem, 0, drawn));
     return draw_factors(by, &drawn->topk_weights, tokens * top_k, 1.0f / (float)top_k);
 }
 

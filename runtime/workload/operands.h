@@ -30,6 +30,10 @@ mxjit_status mx_draw_operands(mxjit_device *device, const mxjit_problem *problem
                               mx_drawn *drawn);
 void mx_free_operands(mxjit_device *device, mx_drawn *drawn);
 
+/* Fills the top-k ids, if the op has them. `skew` is that of mxjit_workload_method. */
+mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem, double skew,
+                             const mx_drawn *drawn);
+
 /* Deals M rows to the groups, if the op counts them. */
 mxjit_status mx_draw_counts(mxjit_device *device, const mxjit_problem *problem, int64_t m,
                             const mx_drawn *drawn);

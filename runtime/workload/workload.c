@@ -8,6 +8,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/plan.h"
 #include "runtime/problem.h"
+#include "runtime/sized.h"
 #include "runtime/status.h"
 #include "runtime/workload/burst.h"
 #include "runtime/workload/calls.h"
@@ -17,7 +18,9 @@ enum { CHECK_BUDGET = 2000000000, POISON = 0xFF /* all ones is a NaN */ };
 struct mxjit_workload {
     mxjit_device *device;
     char problem[MX_PROBLEM_TEXT_BYTES];
+    mxjit_problem sized;
     int64_t max_m;
+    mxjit_workload_method method;
     mx_drawn drawn;
     void *stream;
     void *workspace;
@@ -58,6 +61,7 @@ static mxjit_status fill(mxjit_workload *w, const mxjit_plan *plan) {
     sized.min_m = sized.max_m = w->max_m;
     MX_TRY(mx_problem_resolve(&sized, &sized));
     mx_problem_describe(&sized, w->problem);
+    w->sized = sized;
     MX_TRY(DRIVER(w, create_stream, &w->stream));
     MX_TRY(mx_draw_operands(w->device, &sized, w->max_m, &w->drawn));
     return repack(w, plan);
@@ -93,6 +97,18 @@ void mxjit_workload_destroy(mxjit_workload *w) {
     free(w);
 }
 
+mxjit_status mxjit_workload_configure(mxjit_workload *w, const mxjit_workload_method *method) {
+    MX_TRY(mx_check_given("the workload", w));
+    mxjit_workload_method ours;
+    MX_TRY(MX_SIZED_READ(mxjit_workload_method, method, &ours));
+    if (ours.replays < 0 || ours.budget < 0 || !(ours.hopeless >= 0 && ours.skew >= 0))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "no number of the method may be negative");
+    if (ours.skew != w->method.skew)
+        MX_TRY(mx_draw_experts(w->device, &w->sized, ours.skew, &w->drawn));
+    w->method = ours;
+    return MXJIT_OK;
+}
+
 static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
                             mx_drawn_call *call) {
     MX_TRY(mx_check_given("the workload", w));
@@ -114,7 +130,16 @@ static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m
         w->workspace = larger;
         w->workspace_bytes = bytes;
     }
-    *call = (mx_drawn_call){plan, &w->drawn, w->stream, m, 0, w->weights, w->workspace, bytes};
+    *call = (mx_drawn_call){plan,
+                            &w->drawn,
+                            w->stream,
+                            m,
+                            0,
+                            w->weights,
+                            w->workspace,
+                            bytes,
+                            w->method.no_overlap ? MXJIT_LAUNCH_NO_OVERLAP
+                                                 : MXJIT_LAUNCH_CONSTANT_WEIGHTS};
     return mx_draw_counts(w->device, &plan->problem, m, &w->drawn);
 }
 
@@ -130,7 +155,7 @@ mxjit_status mxjit_workload_check(mxjit_workload *w, const mxjit_plan *plan, int
     MX_TRY(mx_launch_drawn(&call));
     MX_TRY(mxjit_synchronize(w->device, w->stream));
     MX_TRY(mxjit_download(w->device, y->host, y->device, bytes));
-    return mx_check_drawn(&call, CHECK_BUDGET, report);
+    return mx_check_drawn(&call, w->method.budget ? w->method.budget : CHECK_BUDGET, report);
 }
 
 /* ---- Timing --------------------------------------------------------------------------------- */
@@ -207,5 +232,8 @@ mxjit_status mx_workload_time(mxjit_workload *w, const mxjit_plan *plan, int64_t
 mxjit_status mxjit_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
                                  double *microseconds) {
     MX_TRY(mx_check_given("the place for the time", microseconds));
-    return mx_workload_time(workload, plan, m, MX_USUAL_REPLAYS, 0, microseconds);
+    MX_TRY(mx_check_given("the workload", workload));
+    const mxjit_workload_method *method = &workload->method;
+    return mx_workload_time(workload, plan, m, method->replays ? method->replays : MX_USUAL_REPLAYS,
+                            method->hopeless, microseconds);
 }

@@ -16,11 +16,11 @@ TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {
                                           "gemm,fast,mxfp4,16,64,128,2.5\n"
                                           "gemm,fast,nvfp4,1,64,128,30\n");
     bench_table peers = bench_read_peers(test_scratch_path("peers.csv")), ours = {0};
-    const bench_cell cells[] = {{MXJIT_MXFP4, 1, 64, 128},
-                                {MXJIT_MXFP4, 1, 128, 64},
-                                {MXJIT_MXFP4, 16, 64, 128},
-                                {MXJIT_NVFP4, 1, 64, 128},
-                                {MXJIT_NVFP4, 7, 64, 128}};
+    const bench_cell cells[] = {{MXJIT_MXFP4, 1, 64, .k = 128},
+                                {MXJIT_MXFP4, 1, 128, .k = 64},
+                                {MXJIT_MXFP4, 16, 64, .k = 128},
+                                {MXJIT_NVFP4, 1, 64, .k = 128},
+                                {MXJIT_NVFP4, 7, 64, .k = 128}};
     for (int i = 0; i < 5; i++) {
         bench_add_row(&ours, "mxjit", &cells[i], 10);
         bench_add_row(&ours, "mxjit_no_pdl", &cells[i], 20);

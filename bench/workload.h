@@ -1,0 +1,11 @@
+/* The ops with groups as subjects of the benchmark: the library's workloads check and time them. */
+#ifndef BENCH_WORKLOAD_H
+#define BENCH_WORKLOAD_H
+
+#include "bench/measure.h"
+
+/* `hopeless` is as in bench_subject. A `brief` check takes few rows. */
+bench_result bench_measure_workload(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan,
+                                    bench_variant variant, double hopeless, bool brief);
+
+#endif
