@@ -73,13 +73,14 @@ static void stage(chain *c, const mxjit_problem *product, const mx_config *confi
     read_what_was_written(c);
 }
 
-/* Which expert's weights a block needs is known only once the routing is. */
-static void wait_before_anything(chain *c) {
-    mx_bind_number(&c->bindings, MX_IN_CONSTANT_WEIGHTS, fixed(0));
+/* No block knows which weights it needs before the routing is done. So the step after that waits
+ * before anything, and for the rest the weights and the tile lists are as good as constant. */
+static void order_starts(chain *c) {
+    for (int i = 0; i < c->orders.count; i++)
+        mx_bind_number(&c->orders.orders[i].bindings, MX_IN_CONSTANT_WEIGHTS, fixed(i != 1));
 }
 
 static void list_tiles(chain *c, const mx_config *config) {
-    wait_before_anything(c);
     bind_tile_list(c, MX_IN_TILE_LIST);
     mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(config->tile_m));
     place(c, (mx_order){.role = "list", .emit = mx_emit_tile_list, .problem = *c->problem});
@@ -96,6 +97,8 @@ mx_orders mx_grouped_route(const mx_device_facts *device, const mxjit_problem *p
         stage(&c, problem, configs);
     c.orders.main = c.orders.count;
     place(&c, mx_order_product(op->name, problem, configs));
+    if (op->has_experts)
+        order_starts(&c);
     return finish(&c);
 }
 
@@ -171,7 +174,6 @@ static void multiply(chain *c, const char *role, const mxjit_problem *product,
 mx_orders mx_moe_route(const mx_device_facts *device, const mxjit_problem *problem,
                        const mx_config configs[]) {
     chain c = {.problem = problem};
-    wait_before_anything(&c);
     mx_bind_number(&c.bindings, MX_IN_M, for_each_row(&c, 1));
     sort_pairs(&c, configs);
 
@@ -191,5 +193,6 @@ mx_orders mx_moe_route(const mx_device_facts *device, const mxjit_problem *probl
 
     c.bindings.inputs[MX_IN_M] = (mx_binding){0};
     place(&c, (mx_order){.role = "combine", .emit = mx_emit_combine, .problem = *problem});
+    order_starts(&c);
     return finish(&c);
 }

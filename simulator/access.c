@@ -6,6 +6,17 @@
 
 static const char *const verbs[] = {[MX_SIM_READ] = "read", [MX_SIM_WRITE] = "write"};
 
+static bool meets(mx_sim_span span, uint64_t address, uint64_t bytes) {
+    return address < span.end && span.begin < address + bytes;
+}
+
+static void extend(mx_sim_span *span, uint64_t serial, uint64_t address, uint64_t bytes) {
+    bool is_new = span->serial != serial;
+    span->serial = serial;
+    span->begin = is_new || address < span->begin ? address : span->begin;
+    span->end = is_new || address + bytes > span->end ? address + bytes : span->end;
+}
+
 void *mx_sim_global(mx_sim_thread *thread, uint64_t address, uint64_t bytes, uint64_t alignment,
                     mx_sim_use use) {
     const mx_sim_grid *grid = thread->block->grid;
@@ -15,14 +26,16 @@ void *mx_sim_global(mx_sim_thread *thread, uint64_t address, uint64_t bytes, uin
     if (address & (alignment - 1))
         mx_sim_fault(thread, "a global %s at 0x%" PRIx64 " is not aligned to %" PRIu64 " bytes",
                      verbs[use], address, alignment);
+    bool was_written = meets(allocation->predecessor_written, address, bytes);
     if (!thread->follows_predecessor &&
-        (allocation->predecessor_writes || (use == MX_SIM_WRITE && allocation->predecessor_reads)))
+        (was_written ||
+         (use == MX_SIM_WRITE && meets(allocation->predecessor_read, address, bytes))))
         mx_sim_fault(thread,
                      "a global %s comes before the wait for the previous launch, which %s that "
                      "allocation (of %zu bytes)",
-                     verbs[use], allocation->predecessor_writes ? "writes" : "reads",
-                     allocation->bytes);
-    *(use == MX_SIM_WRITE ? &allocation->written_by : &allocation->read_by) = grid->serial;
+                     verbs[use], was_written ? "writes" : "reads", allocation->bytes);
+    extend(use == MX_SIM_WRITE ? &allocation->written : &allocation->read, grid->serial, address,
+           bytes);
     return mx_sim_touch(allocation, address, bytes);
 }
 

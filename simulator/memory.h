@@ -9,17 +9,21 @@
 /* What nobody has written yet. It is a NaN in every float format that has one. */
 enum { MX_SIM_POISON = 0xFF };
 
+/* From the first address that a launch touched to the last. */
+typedef struct {
+    uint64_t serial;
+    uint64_t begin;
+    uint64_t end;
+} mx_sim_span;
+
 typedef struct mx_sim_allocation {
     struct mx_sim_allocation *next;
     uint8_t *start;
     size_t bytes;
 
-    /* The latest launches to use it, by serial number. */
-    uint64_t read_by;
-    uint64_t written_by;
-    /* What the launch that the running one overlaps did with it. */
-    bool predecessor_reads;
-    bool predecessor_writes;
+    /* What the latest launches to use it did, and the launch that the running one overlaps. */
+    mx_sim_span read, written;
+    mx_sim_span predecessor_read, predecessor_written;
 
     int16_t owed_fill[]; /* for each chunk, the byte that it is yet to be filled with, or -1 */
 } mx_sim_allocation;

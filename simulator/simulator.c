@@ -127,8 +127,9 @@ static mxjit_status run_launch(const device *self, stream *queue, const mx_launc
     for (int i = 0; i < launch->parameter_count; i++)
         grid.arguments[launch->tensor_map_count + i] = launch->parameters[i];
     for (mx_sim_allocation *it = gpu.memory.allocations; it; it = it->next) {
-        it->predecessor_reads = queue->unfinished && it->read_by == queue->unfinished;
-        it->predecessor_writes = queue->unfinished && it->written_by == queue->unfinished;
+        const mx_sim_span none = {0};
+        it->predecessor_read = it->read.serial == queue->unfinished ? it->read : none;
+        it->predecessor_written = it->written.serial == queue->unfinished ? it->written : none;
     }
     queue->unfinished = grid.serial;
     return mx_sim_run_grid(&grid, &running_block);

@@ -13,12 +13,13 @@ typedef struct {
     value address;
 } summand;
 
+/* The routing is older than the predecessor; placement.c says why the loads are atomic. */
 static summand find_summand(const context *c, value pair) {
     value offset = mul(pair, 4);
-    value row = load(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), offset), IR_I32);
+    value row = load_atomic(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), offset), IR_I32);
     summand s = {.is_routed = ne(row, -1), .weight = ir_constant(c->ir, IR_F32, 1)};
     if (!(c->plan->problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT))
-        s.weight = load(add(argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL), offset), IR_F32);
+        s.weight = load_atomic(add(argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL), offset), IR_F32);
     value rows = argument(c, MX_IN_X, IR_GLOBAL);
     value stride = argument(c, MX_IN_X_STRIDE, IR_I64);
     s.address = row_address(rows, pick(s.is_routed, row, 0), stride);
@@ -31,6 +32,7 @@ static void combine(const context *c, value token, value column) {
     summand summands[MX_MAX_TOP_K];
     for (int j = 0; j < problem->top_k; j++)
         summands[j] = find_summand(c, add(mul(token, problem->top_k), j));
+    await_predecessor(c);
 
     value sums[VECTOR_ELEMENTS];
     for (int i = 0; i < VECTOR_ELEMENTS; i++)

@@ -23,6 +23,9 @@ static token_tile find_even_tile(const context *c, value index) {
 
 /* ---- Tiles that an earlier kernel has listed ------------------------------------------------- */
 
+/* A kernel may read its list before it waits, if the list is older than its predecessor. Only the
+ * wait clears the unit's own cache, so these loads go past it. */
+
 enum { GROUP, FIRST_TOKEN, TOKENS, IS_ALONE, WORDS };
 
 static value listed_address(value list, value index) {
@@ -46,12 +49,17 @@ static value most_tiles_in_runs(const context *c) {
 }
 
 static value count_listed_tiles(const context *c) {
-    return load(argument(c, MX_IN_TILE_LIST, IR_GLOBAL), IR_I32);
+    return load_atomic(argument(c, MX_IN_TILE_LIST, IR_GLOBAL), IR_I32);
 }
 
 static token_tile find_listed_tile(const context *c, value index) {
+    value address = listed_address(argument(c, MX_IN_TILE_LIST, IR_GLOBAL), index);
     value words[WORDS];
-    load_many(listed_address(argument(c, MX_IN_TILE_LIST, IR_GLOBAL), index), IR_I32, WORDS, words);
+    for (int i = 0; i < WORDS; i += 2) {
+        value both = load_atomic(add(address, 4 * i), IR_I64);
+        words[i] = convert(both, IR_I32);
+        words[i + 1] = convert(shr(both, 32), IR_I32);
+    }
     return (token_tile){words[GROUP], words[FIRST_TOKEN], words[TOKENS], ne(words[IS_ALONE], 0)};
 }
 

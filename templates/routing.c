@@ -89,6 +89,7 @@ static void launch_routing(const context *c, value blocks) {
 void mx_emit_tile_list(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     begin_overlapped(&c);
+    await_predecessor(&c);
     value m = argument(&c, MX_IN_M, IR_I32);
     value given = load(word_of(&c, MX_IN_COUNTS, least(c.thread, experts(&c) - 1)), IR_I32);
     value counts = band(lt(c.thread, experts(&c)), le(given, INT32_MAX));
@@ -200,6 +201,7 @@ void mx_emit_sort(mx_ir *ir, const mx_blueprint *blueprint) {
     store(slot(&c, NEXT_ROWS, c.thread), VALUE(0));
     c.isa->sync_block(ir);
     begin_overlapped(&c);
+    await_predecessor(&c);
     count_pairs(&c, begin);
     c.isa->sync_block(ir);
     lay_out_experts(&c, parameter(blocks, IR_I32));

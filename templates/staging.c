@@ -73,6 +73,7 @@ void mx_emit_staging(mx_ir *ir, const mx_blueprint *blueprint) {
     value first_token = mul(rem(c.block, tile_blocks), BLOCK_TOKENS);
 
     begin_overlapped(&c);
+    await_predecessor(&c);
     IF (lt(index, on_device(place->count_tiles(&c)))) {
         token_tile t = place->find_tile(&c, index);
         IF (lt(first_token, t.tokens))

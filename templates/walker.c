@@ -128,6 +128,9 @@ tile next_tile(const tile_cursor *cursor) {
 
 void launch_over_tiles(const walker *walk, value workspace_bytes) {
     const mx_blueprint *plan = walk->c->plan;
+    /* Even with no tiles at all, the kernel must not end before its predecessor. */
+    IF (is_listed(walk->c) ? eq(walk->c->block, 0) : VALUE(false))
+        await_predecessor(walk->c);
     set_launch(walk->c->ir, &(ir_launch){.blocks = walk->blocks,
                                          .workspace_bytes = workspace_bytes,
                                          .threads = plan->resources.threads,

@@ -45,7 +45,7 @@ tile_cursor walker_start(const walker *walk);
 value has_next_tile(const tile_cursor *cursor);
 tile next_tile(const tile_cursor *cursor);
 
-/* Sets the kernel's launch: as many blocks as have work. */
+/* Ends the kernel, and sets its launch: as many blocks as have work. */
 void launch_over_tiles(const walker *walk, value workspace_bytes);
 
 /* The rows of a token, counted from the tile's first. */
