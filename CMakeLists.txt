@@ -77,8 +77,9 @@ file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(example IN LISTS examples)
   cmake_path(GET example STEM name)
   add_executable(${name} ${example})
-  target_link_libraries(${name} PRIVATE mxjit m)
+  target_link_libraries(${name} PRIVATE $<IF:$<STREQUAL:${name},from_pack>,mxjit_rt,mxjit> m)
 endforeach()
+configure_file(examples/from_pack.lua ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/from_pack.lua COPYONLY)
 
 include(cmake/install.cmake)
 

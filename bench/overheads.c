@@ -1,9 +1,11 @@
 /* What the host pays: to compile a kernel, to plan from the cache, and to launch. */
 #include <errno.h>
 #include <ftw.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/bare_launch.h"
 #include "bench/gemm.h"
 #include "cli/console.h"
 
@@ -18,6 +20,8 @@ typedef struct {
     double *samples; /* seconds */
     int count;
 } overhead;
+
+enum { COLD_PLAN, LLVM, WARM_PLAN, LAUNCH, BARE_LAUNCH, LAUNCH_EXCESS, OVERHEAD_COUNT };
 
 /* Times the plans that compile if `cold`, and else those that do not. Cells may share kernels. */
 static void time_plans(const bench_rig *rig, bool cold, overhead *times) {
@@ -38,8 +42,45 @@ static void time_plans(const bench_rig *rig, bool cold, overhead *times) {
         cli_fail("no plan was %s, so the cache is not working", cold ? "cold" : "warm");
 }
 
+/* All that comes before the assembler: the schedule, the template, and LLVM. */
+static void time_llvm(const bench_rig *rig, overhead *times) {
+    const bench_settings *settings = rig->settings;
+    times->samples = cli_allocate((size_t)settings->cell_count, sizeof(double));
+    for (int i = 0; i < settings->cell_count; i++) {
+        mxjit_problem problem = bench_problem(&settings->cells[i]);
+        void *code;
+        size_t bytes;
+        double start = mx_seconds();
+        cli_must(mxjit_emit(rig->device, &problem, NULL, settings->cells[i].m, MXJIT_CODE_ASSEMBLY,
+                            &code, &bytes));
+        times->samples[times->count++] = mx_seconds() - start;
+        free(code);
+    }
+}
+
+static void add_sample(overhead *times, double seconds) {
+    if (!isnan(seconds))
+        times->samples[times->count++] = seconds;
+}
+
+/* Ours and the bare call take turns, so that both meet the same state of the machine. */
+static void time_batch(const bench_rig *rig, const mxjit_plan *plan, const mxjit_gemm_args *args,
+                       overhead all[]) {
+    int launches = rig->settings->check_only ? 1 : LAUNCHES;
+    double start = mx_seconds();
+    for (int call = 0; call < launches; call++)
+        cli_must(mxjit_gemm(plan, args));
+    double ours = (mx_seconds() - start) / launches;
+    cli_must(mxjit_synchronize(rig->device, rig->stream));
+    double bare = bench_bare_launch(plan, args, launches);
+    cli_must(mxjit_synchronize(rig->device, rig->stream));
+    add_sample(&all[LAUNCH], ours);
+    add_sample(&all[BARE_LAUNCH], bare);
+    add_sample(&all[LAUNCH_EXCESS], ours - bare);
+}
+
 /* Batches for every M of the first shape, since kernels differ in what a launch must encode. */
-static void time_launches(bench_rig *rig, overhead *times) {
+static void time_launches(bench_rig *rig, overhead all[]) {
     const bench_settings *settings = rig->settings;
     const bench_cell *cells = settings->cells;
     int count = 0;
@@ -47,27 +88,26 @@ static void time_launches(bench_rig *rig, overhead *times) {
            cells[count].n == cells->n && cells[count].k == cells->k)
         bench_announce(rig, &cells[count++]);
     bench_generate(rig);
-    int launches = settings->check_only ? 1 : LAUNCHES;
-    times->samples = cli_allocate((size_t)(count * settings->replays), sizeof(double));
+    for (int i = LAUNCH; i <= LAUNCH_EXCESS; i++)
+        all[i].samples = cli_allocate((size_t)(count * settings->replays), sizeof(double));
+    bench_enter_context(rig->device);
     for (int i = 0; i < count; i++) {
         mxjit_plan *plan;
         cli_must(bench_plan(rig->device, &cells[i], NULL, &plan));
         bench_prepare(rig, &cells[i], plan);
         mxjit_gemm_args args = bench_gemm_args(&(bench_gemm){.rig = rig, .cell = &cells[i]}, 0);
-        for (int batch = 0; batch < settings->replays; batch++) {
-            double start = mx_seconds();
-            for (int call = 0; call < launches; call++)
-                cli_must(mxjit_gemm(plan, &args));
-            times->samples[times->count++] = (mx_seconds() - start) / launches;
-            cli_must(mxjit_synchronize(rig->device, rig->stream));
-        }
+        for (int batch = 0; batch < settings->replays; batch++)
+            time_batch(rig, plan, &args, all);
         mxjit_plan_destroy(plan);
     }
+    bench_leave_context(rig->device);
 }
 
 static void report(const bench_settings *settings, overhead *all, int count) {
     json_t *object = json_object();
     for (overhead *times = all; times < all + count; times++) {
+        if (times->count == 0)
+            continue;
         double median = mx_median(times->samples, times->count) * times->per_second;
         double worst = times->samples[times->count - 1] * times->per_second;
         if (settings->json)
@@ -78,8 +118,9 @@ static void report(const bench_settings *settings, overhead *all, int count) {
         else
             printf("%-32s %8.2f %s (median of %d; the worst is %.2f)\n", times->label, median,
                    times->unit, times->count, worst);
-        free(times->samples);
     }
+    for (int i = 0; i < count; i++)
+        free(all[i].samples);
     if (settings->json)
         cli_print_json(json_incref(object));
     json_decref(object);
@@ -93,6 +134,7 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
 int bench_overheads(const bench_settings *settings) {
     /* Both caches start empty: the driver's is off, and ours is a new folder. */
     setenv("CUDA_CACHE_DISABLE", "1", 1);
+    unsetenv("MXJIT_PACK");
     char folder[PATH_BYTES];
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/mxjit-bench-XXXXXX", parent && *parent ? parent : "/tmp");
@@ -103,17 +145,21 @@ int bench_overheads(const bench_settings *settings) {
                                          .target = settings->device.target,
                                          .cache_dir = folder};
 
-    overhead times[] = {
-        {"cold_plan_ms", "cold compile to a loaded kernel", "ms", .per_second = 1e3},
-        {"warm_plan_ms", "plan from the cache", "ms", .per_second = 1e3},
-        {"launch_us", "host time of a launch", "us", .per_second = 1e6},
+    overhead times[OVERHEAD_COUNT] = {
+        [COLD_PLAN] = {"cold_plan_ms", "cold compile to a loaded kernel", "ms", .per_second = 1e3},
+        [LLVM] = {"llvm_ms", "  of which, up to assembly text", "ms", .per_second = 1e3},
+        [WARM_PLAN] = {"warm_plan_ms", "plan from the cache", "ms", .per_second = 1e3},
+        [LAUNCH] = {"launch_us", "host time of a launch", "us", .per_second = 1e6},
+        [BARE_LAUNCH] = {"bare_launch_us", "  the bare driver call", "us", .per_second = 1e6},
+        [LAUNCH_EXCESS] = {"launch_excess_us", "  the difference", "us", .per_second = 1e6},
     };
     bench_rig rig = bench_open_rig(&fresh);
-    time_plans(&rig, true, &times[0]);
-    time_plans(&rig, false, &times[1]);
-    time_launches(&rig, &times[2]);
+    time_plans(&rig, true, &times[COLD_PLAN]);
+    time_llvm(&rig, &times[LLVM]);
+    time_plans(&rig, false, &times[WARM_PLAN]);
+    time_launches(&rig, times);
     bench_close_rig(&rig);
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    report(&fresh, times, 3);
+    report(&fresh, times, OVERHEAD_COUNT);
     return CLI_DONE;
 }

@@ -79,6 +79,20 @@ static mxjit_status load(const mx_gpu *gpu, const mx_kernel *kernel, loaded_kern
     return MX_CUDA(gpu, cuKernelGetFunction, &function, loaded->kernel);
 }
 
+/* The usual cause is code that is newer than the driver. */
+static mxjit_status explain_refusal(const mx_gpu *gpu, const mx_kernel *kernel,
+                                    mxjit_status status) {
+    static const char directive[] = "\n.version ";
+    const char *found =
+        memmem(kernel->binary.data, kernel->binary.size, directive, strlen(directive));
+    const char *version = found ? found + strlen(directive) : "";
+    return MX_FAIL(
+        status, "cannot load %s: %s; the driver is for CUDA %d.%d, and the kernel is %s%.*s",
+        kernel->name, mxjit_last_error(), gpu->api.version / 1000, gpu->api.version % 1000 / 10,
+        found ? "PTX " : "a cubin, which may need a newer one", (int)strspn(version, "0123456789."),
+        version);
+}
+
 mxjit_status mx_cuda_load(void *self, const mx_kernel *kernel, void **function) {
     MX_VISIT(visit);
     MX_TRY(mx_gpu_enter(self, &visit));
@@ -90,7 +104,7 @@ mxjit_status mx_cuda_load(void *self, const mx_kernel *kernel, void **function) 
     mx_gpu_restore_capture(self, mode);
     if (status != MXJIT_OK) {
         mx_cuda_unload(self, loaded);
-        return MX_FAIL(status, "cannot load %s: %s", kernel->name, mxjit_last_error());
+        return explain_refusal(self, kernel, status);
     }
     *function = loaded;
     return MXJIT_OK;

@@ -7,7 +7,13 @@
 #define DECLARE(name, suffix, parameters) MXJIT_API mx_cu_result name##suffix parameters;
 MX_CUDA_FUNCTIONS(DECLARE)
 
-enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_CONTEXT = 201, INVALID_PTX = 218 };
+enum {
+    INVALID_VALUE = 1,
+    NO_DEVICE = 100,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    INVALID_PTX = 218
+};
 
 MXJIT_API mock_cuda mock = {
     .push = cuCtxPushCurrent_v2,
@@ -183,6 +189,10 @@ mx_cu_result cuLinkDestroy(CUlinkState linker) {
 mx_cu_result cuLibraryLoadData(CUlibrary *library, const void *code, unsigned *jit_options,
                                void **jit_values, unsigned jit_count, unsigned *options,
                                void **values, unsigned count) {
+    if (mock.refused_images > 0) {
+        mock.refused_images--;
+        return INVALID_IMAGE;
+    }
     struct CUlib_st state = {.cubin = *(const mock_cubin *)code, .shared_bytes = 48 << 10};
     CALL(SLOW, *library = create(sizeof state), **library = state);
 }

@@ -43,6 +43,7 @@ typedef struct {
     int version, major, minor;
     const char *failing; /* the function that returns `failure` */
     mx_cu_result failure;
+    int refused_images; /* how many of the next loads fail */
     bool capturing;
     mx_cu_result (*push)(CUcontext context); /* filled in when it is loaded, as are these */
     mx_cu_result (*pop)(CUcontext *context);

@@ -74,6 +74,7 @@ TEST(a_sweep_ends_a_kernel_that_hangs) {
 TEST(overheads_cover_cold_plans_warm_plans_and_launches) {
     outcome result = on_device(GRID "--overheads --weights mxfp4 --m 1 --replays 2");
     ASSERT_EXIT(result, 0);
-    ck_assert_int_eq(occurrences(result.out, "ran 1 times"), 2);
-    ck_assert_int_eq(occurrences(result.out, "ran 2 times"), 1);
+    ck_assert_int_eq(occurrences(result.out, "ran 1 times"), 3);
+    ck_assert_int_eq(occurrences(result.out, "ran 2 times"),
+                     test_options.backend == MXJIT_BACKEND_CUDA ? 3 : 1);
 }

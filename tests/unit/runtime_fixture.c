@@ -69,7 +69,7 @@ mx_program *sample_program(void) {
     program->packed_bytes = SAMPLE_PACKED_BYTES;
     program->repack = (mx_steps){.count = 1, .kernels = {0}};
     program->route_count = 2;
-    program->routes[0] = (mx_route){1, 16, {.count = 1, .kernels = {1}}};
+    program->routes[0] = (mx_route){.min_m = 1, .max_m = 16, .steps = {.count = 1, .kernels = {1}}};
     program->routes[1] =
         (mx_route){.min_m = 17, .max_m = SAMPLE_MAX_M, .steps = {.count = 2, .kernels = {2, 3}}};
     return program;
