@@ -99,7 +99,7 @@ TEST(a_schedule_is_never_replaced_by_that_of_a_pack) {
 TEST(tuning_records_choose_the_kernels_of_a_pack) {
     write_text("records.json",
                "{\"format\": \"mxjit tuning records\", \"version\": 1, \"records\": [{\"problem\": "
-               "\"gemm { weights = \\\"mxfp4\\\", n = 32, k = 64 }\", "
+               "\"gemm { weights = 'mxfp4', n = 32, k = 64 }\", "
                "\"min_m\": 1, \"max_m\": 8, \"product\": 0, \"device\": \"H100 PCIe\", "
                "\"target\": \"sm_90a\", \"compute_units\": 114, \"config\": {\"loop\": \"direct\", "
                "\"tile_m\": 24, \"tile_n\": 32, \"warps\": 2, \"stages\": 2}}]}");
