@@ -72,6 +72,8 @@ const cli_option cli_problem_options[] = {
     {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
     {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
      .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
+    {"--fp8", NULL, cli_parse_flag, FIELD(fp8),
+     .help = "with mxfp4 weights and --acts: multiply in FP8, faster but not exactly"},
     {"--batch-invariant", NULL, cli_parse_flag, FIELD(batch_invariant),
      .help = "give a row of y the same bits whatever M is"},
     {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
@@ -133,7 +135,8 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
         .x = settings->acts && !rounds ? settings->acts : MXJIT_BF16,
         .acts = rounds ? settings->acts : MXJIT_NONE,
         .scale_rule = settings->scale_rule,
-        .flags = settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0,
+        .flags = (settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0) |
+                 (settings->fp8 ? MXJIT_PROBLEM_FP8 : 0),
         .n = settings->n,
         .k = settings->k,
     };

@@ -17,6 +17,7 @@ typedef struct {
     int global_scale; /* mxjit_global_scale, or CLI_UNSET */
     bool bias;
     bool batch_invariant;
+    bool fp8;
     int64_t m, n, k;       /* or CLI_UNSET */
     int64_t groups, top_k; /* likewise */
     mxjit_activation activation;

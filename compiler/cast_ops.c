@@ -32,8 +32,16 @@ mx_order mx_order_round_x(mx_order *product) {
                                   .acts = problem->acts,
                                   .acts_block = problem->acts_block,
                                   .scale_rule = problem->scale_rule}};
-    int64_t row_bytes = problem->k * mxjit_type_bits(round.problem.y) / 8;
+    int64_t row_bytes = problem->k * mx_format_bits(mx_operand_format(problem)) / 8;
     mx_amount region = mx_reserve(&product->bindings, (mx_amount){.per_m = row_bytes});
+    if (problem->flags & MXJIT_PROBLEM_FP8) {
+        round.role = "fold_x";
+        round.emit = mx_emit_fold_x;
+        /* A tile reads the factors of all its tokens, those past M too. */
+        mx_amount factors = {.fixed = 4 * MX_MAX_TILE_M, .per_m = 4};
+        mx_bind(&product->bindings, MX_IN_TOKEN_FACTORS, MX_IN_WORKSPACE,
+                mx_reserve(&product->bindings, factors));
+    }
     round.bindings = product->bindings;
     mx_bind_number(&round.bindings, MX_IN_COLUMNS, (mx_amount){.fixed = problem->k});
     mx_bind(&round.bindings, MX_IN_Y, MX_IN_WORKSPACE, region);

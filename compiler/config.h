@@ -11,7 +11,7 @@
  * each field does. */
 #define MX_CONFIG_FIELDS(X)                                                                        \
     X(loop, MX_REQUIRED, 0, 2, mx_loop_names)                                                      \
-    X(tile_m, MX_REQUIRED, 8, 256, NULL)                                                           \
+    X(tile_m, MX_REQUIRED, 8, MX_MAX_TILE_M, NULL)                                                 \
     X(tile_n, MX_REQUIRED, 16, 512, NULL)                                                          \
     X(tile_k, 64, 64, 512, NULL)                                                                   \
     X(warps, MX_REQUIRED, 1, 32, NULL)                                                             \
@@ -24,7 +24,7 @@
     X(blocks, 1, 0, 32, NULL)                                                                      \
     X(occupancy, 1, 1, 32, NULL)
 
-enum { MX_REQUIRED = -1 };
+enum { MX_REQUIRED = -1, MX_MAX_TILE_M = 256 };
 
 typedef enum { MX_LOOP_DIRECT, MX_LOOP_SPECIALIZED, MX_LOOP_PIPELINED } mx_loop_kind;
 typedef enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS } mx_loader_kind;

@@ -68,6 +68,16 @@ static value broadcast(value v) {
                    ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
 }
 
+static value four_to_e4m3(const value values[4]) {
+    value word = VALUE(0);
+    for (int i = 0; i < 4; i += 2) {
+        value two = ir_call(values[i].ir, "llvm.nvvm.ff.to.e4m3x2.rn", IR_I16,
+                            ARGUMENTS(values[i + 1], values[i]));
+        word = bor(shl(convert(two, IR_I32), 8 * i), word);
+    }
+    return word;
+}
+
 static value look_up_bytes(value low, value high, value indices) {
     return ir_call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
@@ -325,6 +335,7 @@ const mx_isa mx_nvidia = {
     .sync_warp = sync_warp,
     .broadcast = broadcast,
     .look_up_bytes = look_up_bytes,
+    .four_to_e4m3 = four_to_e4m3,
     .exp2 = fast_exp2,
     .reciprocal = reciprocal,
     .load_once = load_once,

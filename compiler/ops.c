@@ -14,6 +14,7 @@ mx_order mx_order_repack(const mxjit_problem *problem) {
                     .block = problem->block,
                     .x = mx_compute_type(problem),
                     .y = mx_compute_type(problem),
+                    .flags = problem->flags & MXJIT_PROBLEM_FP8,
                     .n = problem->n,
                     .k = problem->k,
                     .op = problem->groups > 1 || mx_is_gated(problem) ? MXJIT_GROUPED : MXJIT_GEMM,

@@ -74,11 +74,8 @@ static mxjit_status plan_multiplying(const mx_target *target, mx_packing *p) {
 static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
     if (!target->mma_8_bit)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no FP8 path", target->name);
-    if (mx_encoding_bits(p->element) != 4 || p->scale->mantissa_bits ||
-        p->block < target->mma_8_bit->depth)
-        return MX_FAIL(MXJIT_UNSUPPORTED,
-                       "the FP8 path takes 4-bit weights with power-of-two scales, in blocks of at "
-                       "least %d",
+    if (p->block < target->mma_8_bit->depth)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the FP8 path needs weights in blocks of at least %d",
                        target->mma_8_bit->depth);
     p->decoder = MX_DECODE_BY_TABLE;
     p->mma = mx_mma_with_adjacent_rows(target->mma_8_bit);
@@ -94,7 +91,7 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
     *packing = (mx_packing){
         .element = format->element,
         .scale = format->scale,
-        .compute = mx_format_of(mx_compute_type(problem))->element,
+        .compute = mx_operand_format(problem)->element,
         .block = problem->block,
         .lanes = target->isa->lanes,
     };

@@ -124,7 +124,7 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     set_string(L, "op", mx_traits_of(problem->op)->name);
     set_string(L, "weights", mxjit_type_name(problem->weights));
     set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
-    set_integer(L, "operand_bits", mxjit_type_bits(mx_compute_type(problem)));
+    set_integer(L, "operand_bits", mx_format_bits(mx_operand_format(problem)));
     set_integer(L, "block", problem->block);
     set_string(L, "x", mxjit_type_name(problem->x));
     set_string(L, "y", mxjit_type_name(problem->y));

@@ -5,9 +5,24 @@
 
 #include "runtime/status.h"
 
+static mxjit_status check_fp8(const mxjit_problem *problem) {
+    const mx_format *acts = mx_format_of(problem->acts);
+    const mx_format *weights = mx_format_of(problem->weights);
+    if (problem->op != MXJIT_GEMM)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "only the dense product has an FP8 path");
+    if (!acts || mx_format_has_global_scale(acts))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the FP8 path needs activations in an MX format");
+    if (mx_format_bits(weights) != 4 || mx_format_has_global_scale(weights))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the FP8 path needs mxfp4 weights, not %s",
+                       weights->name);
+    return MXJIT_OK;
+}
+
 mxjit_status mx_acts_resolve(mxjit_problem *problem) {
     if (mx_x_is_codes(problem) && problem->acts == MXJIT_NONE)
         problem->acts = problem->x;
+    if (problem->flags & MXJIT_PROBLEM_FP8)
+        MX_TRY(check_fp8(problem));
     if (problem->acts == MXJIT_NONE) {
         if (problem->acts_block || problem->scale_rule)
             return MX_FAIL(MXJIT_INVALID_ARGUMENT,
@@ -30,7 +45,8 @@ mxjit_status mx_acts_resolve(mxjit_problem *problem) {
 void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]) {
     text[0] = 0;
     if (problem->acts)
-        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s",
+        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s%s",
                        mxjit_type_name(problem->acts), problem->acts_block,
-                       mx_scale_rule_names[problem->scale_rule]);
+                       mx_scale_rule_names[problem->scale_rule],
+                       problem->flags & MXJIT_PROBLEM_FP8 ? " fp8" : "");
 }

@@ -4,7 +4,7 @@
 
 #include "runtime/formats.h"
 
-enum { MX_ACTS_TEXT_BYTES = 64 };
+enum { MX_ACTS_TEXT_BYTES = 80 };
 
 /* Checks acts, acts_block and scale_rule against x and K, and fills in their defaults. */
 mxjit_status mx_acts_resolve(mxjit_problem *problem);
@@ -23,6 +23,12 @@ static inline bool mx_has_x_global_scale(const mxjit_problem *problem) {
 /* The type in which x meets the weights. Quantized values fit bf16 exactly, and could pass f16. */
 static inline mxjit_type mx_compute_type(const mxjit_problem *problem) {
     return problem->acts ? MXJIT_BF16 : problem->x;
+}
+
+/* The format whose elements the matrix instructions take. */
+static inline const mx_format *mx_operand_format(const mxjit_problem *problem) {
+    return mx_format_of(problem->flags & MXJIT_PROBLEM_FP8 ? MXJIT_MXFP8_E4M3
+                                                           : mx_compute_type(problem));
 }
 
 #endif

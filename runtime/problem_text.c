@@ -48,6 +48,7 @@ const mx_problem_field mx_problem_fields[] = {
     {AT(swiglu_limit, MX_FIELD_FLOAT)},
     FLAG("unaligned", MXJIT_PROBLEM_UNALIGNED),
     FLAG("batch_invariant", MXJIT_PROBLEM_BATCH_INVARIANT),
+    FLAG("fp8", MXJIT_PROBLEM_FP8),
     FLAG("y_scale", MXJIT_PROBLEM_Y_SCALE),
     FLAG("weight_on_input", MXJIT_PROBLEM_WEIGHT_ON_INPUT),
     {AT(min_m, MX_FIELD_INT64)},

@@ -67,6 +67,7 @@ typedef enum {
     MX_IN_SPAN_COLUMNS = 51,
     MX_IN_SEED = 52,
     MX_IN_HADAMARD_SIGNS = 53,
+    MX_IN_TOKEN_FACTORS = 54,
     MX_INPUT_COUNT,
 } mx_input;
 

@@ -1,6 +1,10 @@
 /* NVIDIA's machines, and the models of their special registers, shuffles and register budgets. */
 #include "simulator/nvidia.h"
 
+#include <math.h>
+
+#include "simulator/narrow_floats.h"
+
 #include "runtime/arithmetic.h"
 
 enum { REGISTER_FILE = 1 << 16, MIN_REGISTERS = 24, MAX_REGISTERS = 256, REGISTER_STEP = 8 };
@@ -33,6 +37,21 @@ static void wait_for_predecessor(mx_sim_thread *thread) {
 }
 
 enum { BY_INDEX, BUTTERFLY };
+
+/* To nearest even, saturating. */
+static uint64_t nearest_e4m3(float number) {
+    uint64_t code = 0;
+    for (; code < 0x7E; code++) {
+        float middle = (mx_sim_widen_e4m3(code) + mx_sim_widen_e4m3(code + 1)) / 2;
+        if (fabsf(number) < middle || (fabsf(number) == middle && code % 2 == 0))
+            break;
+    }
+    return isnan(number) ? 0x7F : code | (signbit(number) ? 0x80 : 0);
+}
+
+static void convert_to_e4m3(mx_sim_thread *thread) {
+    thread->out[0].bits = nearest_e4m3(thread->in[0].real) << 8 | nearest_e4m3(thread->in[1].real);
+}
 
 /* A selector's top bit asks for the chosen byte's sign, eight times. */
 static void permute_bytes(mx_sim_thread *thread) {
@@ -91,6 +110,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.read.ptx.sreg.nctaid.x", .run = read_special_register, GRID_BLOCKS},
     {"llvm.nvvm.ex2.approx.ftz.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
     {"llvm.nvvm.rcp.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
+    {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
     {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle, BY_INDEX},
     {"llvm.nvvm.shfl.sync.bfly.*", MX_SIM_FULL_WARP, .run = shuffle, BUTTERFLY},

@@ -4,6 +4,7 @@
  * threads take neighbouring blocks of the matrix that they write. */
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
+#include "templates/cast.h"
 #include "templates/elements.h"
 #include "templates/quantizer.h"
 #include "templates/scaled_matrix.h"
@@ -17,22 +18,7 @@ enum {
     TILE_ROW_BYTES = 256,
 };
 
-typedef struct {
-    context c;
-    const mxjit_problem *problem;
-    const mx_format *format;
-    int block;
-    value rows;
-    value columns;
-} cast;
-
-/* A block: its row, and its index in that row. */
-typedef struct {
-    value row;
-    value block;
-} spot;
-
-static cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
+cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
     const mxjit_problem *problem = &blueprint->problem;
     cast k = {.c = context_open(ir, blueprint),
               .problem = problem,
@@ -157,17 +143,23 @@ static void quantize_block(const cast *k, const quantizer *q, bool columnwise, s
 
 /* ---- Row by row ----------------------------------------------------------------------------- */
 
+void cast_read_x(const cast *k, spot at, value values[]) {
+    if (mx_x_is_codes(k->problem)) {
+        decode_block(k, mx_x_inputs, at, values);
+        return;
+    }
+    value words[MX_MAX_BLOCK];
+    load_x(k, at, words);
+    widen_x(k, words, values);
+}
+
 void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
     spot at = take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value values[MX_MAX_BLOCK];
-        if (mx_x_is_codes(k.problem)) {
-            decode_block(&k, mx_x_inputs, at, values);
-        } else {
-            value words[MX_MAX_BLOCK];
-            load_x(&k, at, words);
-            widen_x(&k, words, values);
+        cast_read_x(&k, at, values);
+        if (!mx_x_is_codes(k.problem)) {
             quantizer q = quantizer_open(&k.c, VALUE(0));
             quantize_in_place(&q, values);
         }

@@ -18,5 +18,6 @@ mx_template mx_emit_quantize;
 mx_template mx_emit_quantize_both_ways;
 mx_template mx_emit_dequantize;
 mx_template mx_emit_round_x;
+mx_template mx_emit_fold_x;
 
 #endif

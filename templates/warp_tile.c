@@ -2,6 +2,7 @@
 
 #include "templates/exact.h"
 #include "templates/shared_tile.h"
+#include "templates/token_factors.h"
 
 value own_strip(const context *c, int index) {
     int strips = c->plan->tile_strips;
@@ -57,6 +58,7 @@ static void store_strips(const context *c, const tile *t, const strip_terms term
 
 void warp_tile_finish(const walker *walk, const tile *t, const strip_terms terms[],
                       const variable sums[]) {
+    apply_token_factors(walk->c, t, sums);
     IF (shared_tile_combine(walk, t, sums))
         store_strips(walk->c, t, terms, sums);
 }

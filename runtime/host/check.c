@@ -10,6 +10,7 @@
 #include "runtime/casts.h"
 #include "runtime/host/acts.h"
 #include "runtime/host/check_groups.h"
+#include "runtime/host/folding.h"
 #include "runtime/host/reference.h"
 #include "runtime/host/tolerance.h"
 #include "runtime/problem.h"
@@ -20,7 +21,8 @@ typedef struct {
     mxjit_problem problem;
     mxjit_check_args args;
     mx_operands operands;
-    void *rounded_x; /* if the activations are quantized */
+    void *rounded_x;      /* if the activations are quantized */
+    void *folded_weights; /* on the FP8 path */
     mx_float_type y_type;
     mx_float_type bias_type;
     mx_selection region; /* of the pass in progress */
@@ -71,6 +73,10 @@ static mxjit_status resolve_operands(checker *job) {
         MXJIT_LAYOUT_LINEAR,
     };
     MX_TRY(mx_resolve_scaled_matrix(&operands->weights));
+    if (problem->flags & MXJIT_PROBLEM_FP8) {
+        mx_fold_x(job->rounded_x, args->m, problem->k);
+        MX_TRY(mx_fold_weights(&operands->weights, &job->folded_weights));
+    }
     mx_reference_prepare(operands);
     MX_TRY(mx_float_type_of(mx_compute_type(problem), "x", &operands->x_type));
     MX_TRY(mx_float_type_of(problem->y, "y", &job->y_type));
@@ -122,6 +128,7 @@ static void compare_tile(checker *job, mx_selection tile) {
         int64_t column = tile.columns[j];
         mx_exact_element exact = {
             .k = job->problem.k,
+            .in_fp8 = job->problem.flags & MXJIT_PROBLEM_FP8,
             .accumulates = job->args.y_before != NULL,
             .global_scale = global_scale_at(job, column) *
                             (job->args.x_global_scale ? *job->args.x_global_scale : 1),
@@ -262,6 +269,7 @@ mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_ar
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem is not a product");
     mxjit_status status = job.args.m > 0 ? check_product(&job) : MXJIT_OK;
     free(job.rounded_x);
+    free(job.folded_weights);
     MX_TRY(status);
 
     const mxjit_check_report *found = &job.report;

@@ -12,6 +12,12 @@ double mx_error_bound(const mx_exact_element *exact) {
     /* No order of the runs takes a sum beyond all the positive ones, or all the negative ones. */
     double reach = (exact->runs + fabs(exact->sum)) / 2;
     double summing = 0x1p-24 * (k * reach + MX_RUN * exact->magnitude) + k * 0x1p-125;
+    if (exact->in_fp8) {
+        /* Each instruction cuts its sum short. Its products are cut too, which cancels out as far
+         * as their signs do. */
+        double lopsided = exact->magnitude > 0 ? fabs(exact->sum) / exact->magnitude : 0;
+        summing += 0x1p-13 * ((k / 32 + k * lopsided) * reach + 8 * exact->magnitude);
+    }
     double finishing = 0x1p-23 * (scale * fabs(exact->sum) + fabs(exact->bias)) +
                        (exact->accumulates ? 0x3p-126 : 0x1p-149);
     return scale * summing + finishing + exact->slack;

@@ -7,6 +7,7 @@
 /* One element in exact arithmetic. The three sums are those of mx_row_sums. */
 typedef struct {
     int64_t k;
+    bool in_fp8;
     double sum;
     double magnitude;
     double runs;

@@ -1,0 +1,28 @@
+/* What the kernels that read x block by block have in common. */
+#ifndef MX_CAST_H
+#define MX_CAST_H
+
+#include "templates/context.h"
+
+typedef struct {
+    context c;
+    const mxjit_problem *problem;
+    const mx_format *format;
+    int block;
+    value rows;
+    value columns;
+} cast;
+
+/* A block: its row, and its index in that row. */
+typedef struct {
+    value row;
+    value block;
+} spot;
+
+/* Waits for the predecessor, too. */
+cast cast_open(mx_ir *ir, const mx_blueprint *blueprint);
+
+/* A block of x as f32 values, whether it comes as floats or as codes. */
+void cast_read_x(const cast *k, spot at, value values[]);
+
+#endif
