@@ -71,6 +71,7 @@ mxjit_status mx_check_drawn(const mx_drawn_call *call, int64_t budget, mxjit_che
                              .global_scale = first->global_scale.host,
                              .bias = first->bias.host,
                              .y = drawn->y.host,
+                             .y_before = drawn->y_before.host,
                              .budget = budget,
                              .y_scale = drawn->y_scale.host,
                              .counts = drawn->counts.host,

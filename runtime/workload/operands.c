@@ -162,6 +162,8 @@ mxjit_status mx_draw_operands(mxjit_device *device, const mxjit_problem *problem
         MX_TRY(pair(&by, &drawn->counts, malloc(counts_bytes), counts_bytes));
     if (problem->flags & MXJIT_PROBLEM_Y_SCALE)
         MX_TRY(draw_factors(&by, &drawn->y_scale, 1, 3));
+    if (problem->flags & MXJIT_PROBLEM_ACCUMULATE)
+        MX_TRY(draw_normal(&by, &drawn->y_before, problem->y, max_m * problem->n));
 
     int64_t count = all_rows(problem, max_m) * problem->k;
     if (!mx_x_is_codes(problem))

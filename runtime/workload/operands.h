@@ -17,7 +17,7 @@ enum { MX_SPARE_TOKENS = 1024 };
 
 /* Values are independent, so the start of x is a dense x for any smaller M. */
 typedef struct {
-    mx_twin x, x_scales, y, y_scale;
+    mx_twin x, x_scales, y, y_scale, y_before;
     mx_twin counts; /* their values depend on M */
     mx_twin topk_ids, topk_weights;
     struct mx_drawn_product {

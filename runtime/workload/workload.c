@@ -32,6 +32,14 @@ struct mxjit_workload {
 
 #define DRIVER(w, entry, ...) (w)->device->driver->entry((w)->device->self, __VA_ARGS__)
 
+mxjit_status mx_workload_serves(const mxjit_problem *problem) {
+    const mx_op_traits *op = mx_traits_of(problem->op);
+    if (op->products == 0)
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "%s is no product, so it has no workload and nothing to tune", op->name);
+    return MXJIT_OK;
+}
+
 static mxjit_status repack(mxjit_workload *w, const mxjit_plan *plan) {
     struct mx_drawn_product *products = w->drawn.products;
     w->packed_bytes = mxjit_packed_bytes(plan);
@@ -60,6 +68,7 @@ static mxjit_status fill(mxjit_workload *w, const mxjit_plan *plan) {
     mxjit_problem sized = plan->problem;
     sized.min_m = sized.max_m = w->max_m;
     MX_TRY(mx_problem_resolve(&sized, &sized));
+    MX_TRY(mx_workload_serves(&sized));
     mx_problem_describe(&sized, w->problem);
     w->sized = sized;
     MX_TRY(DRIVER(w, create_stream, &w->stream));
@@ -149,7 +158,9 @@ mxjit_status mxjit_workload_check(mxjit_workload *w, const mxjit_plan *plan, int
     MX_TRY(prepare(w, plan, m, &call));
     const mx_twin *y = &w->drawn.y;
     size_t bytes = mx_y_bytes(&plan->problem, m);
-    MX_TRY(DRIVER(w, fill, w->stream, y->device, POISON, bytes));
+    const mx_twin *before = &w->drawn.y_before;
+    MX_TRY(before->host ? DRIVER(w, copy, w->stream, y->device, before->device, bytes)
+                        : DRIVER(w, fill, w->stream, y->device, POISON, bytes));
     if (call.workspace_bytes > 0)
         MX_TRY(DRIVER(w, fill, w->stream, call.workspace, POISON, call.workspace_bytes));
     MX_TRY(mx_launch_drawn(&call));

@@ -6,6 +6,9 @@
 
 enum { MX_USUAL_REPLAYS = 9 };
 
+/* Refuses an op that is no product. */
+mxjit_status mx_workload_serves(const mxjit_problem *problem);
+
 /* As mxjit_workload_time; `replays` and `hopeless` are those of mx_burst_time. */
 mxjit_status mx_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
                               int replays, double hopeless, double *microseconds);
