@@ -49,8 +49,10 @@ mxjit_device *cli_open_device(const cli_device_settings *settings) {
     mxjit_device *device;
     mxjit_status status = mxjit_device_open(&options, &device);
     if (status == MXJIT_NO_DEVICE && options.backend == MXJIT_BACKEND_AUTO) {
-        cli_note("using the simulator, since there is no GPU (%s)", mxjit_last_error());
-        options.backend = MXJIT_BACKEND_SIM;
+        options.backend = settings->without_gpu ? settings->without_gpu : MXJIT_BACKEND_SIM;
+        cli_note("%s, since there is no GPU (%s)",
+                 settings->without_gpu ? "only compiling" : "using the simulator",
+                 mxjit_last_error());
         status = mxjit_device_open(&options, &device);
     }
     cli_must(status);

@@ -6,6 +6,7 @@
 
 typedef struct {
     mxjit_backend backend;
+    mxjit_backend without_gpu; /* what "auto" then takes; default: the simulator */
     const char *target;
     const char *cache_dir;
     const char *records;

@@ -6,7 +6,8 @@
 #include "runtime/arithmetic.h"
 
 static const cli_command *const commands[] = {
-    &cli_run, &cli_quantize_command, &cli_compile, &cli_bench, &cli_tune, &cli_pack, &cli_cache,
+    &cli_run,  &cli_quantize_command, &cli_compile, &cli_bench,
+    &cli_tune, &cli_experiment,       &cli_pack,    &cli_cache,
     &cli_info};
 
 static void overview(FILE *to) {
@@ -14,7 +15,7 @@ static void overview(FILE *to) {
           "Usage: mxjit COMMAND [OPTIONS]\n\nCommands:\n",
           to);
     for (int i = 0; i < MX_COUNT(commands); i++)
-        fprintf(to, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(to, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`mxjit COMMAND --help` lists its options. To begin:\n"
           "  mxjit run --weights mxfp4 --m 16 --n 256 --k 512 --check\n\n"
           "Exit status: 0 done, 1 failed, 2 bad usage.\n",

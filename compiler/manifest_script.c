@@ -69,26 +69,31 @@ static double read_value(lua_State *L, const mx_problem_field *field) {
     return number;
 }
 
-/* gemm { ... }, and its like. */
-static int add_problem(lua_State *L) {
-    reader *r = lua_touserdata(L, lua_upvalueindex(1));
-    mxjit_problem problem = {.size = sizeof problem,
-                             .op = (mxjit_op)lua_tointeger(L, lua_upvalueindex(2))};
-    mxjit_plan_options own = {.size = sizeof own};
-    lua_settop(L, 1);
-    expect_type(L, mx_traits_of(problem.op)->name, LUA_TTABLE);
-    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
+mxjit_problem mx_read_problem(lua_State *L, int table, mxjit_op op, const char **schedule) {
+    mxjit_problem problem = {.size = sizeof problem, .op = op};
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
         if (lua_type(L, -2) != LUA_TSTRING)
             mx_sandbox_fail(L, NULL, "a problem has only named fields");
         const char *name = lua_tostring(L, -2);
         if (strcmp(name, "schedule") == 0) {
             expect_type(L, name, LUA_TSTRING);
-            own.schedule = lua_tostring(L, -1); /* the table keeps it alive */
+            *schedule = lua_tostring(L, -1); /* the table keeps it alive */
         } else {
             const mx_problem_field *field = find_field(L, name);
             mx_field_set(field, &problem, read_value(L, field));
         }
     }
+    return problem;
+}
+
+/* gemm { ... }, and its like. */
+static int add_problem(lua_State *L) {
+    reader *r = lua_touserdata(L, lua_upvalueindex(1));
+    mxjit_op op = (mxjit_op)lua_tointeger(L, lua_upvalueindex(2));
+    mxjit_plan_options own = {.size = sizeof own};
+    lua_settop(L, 1);
+    expect_type(L, mx_traits_of(op)->name, LUA_TTABLE);
+    mxjit_problem problem = mx_read_problem(L, 1, op, &own.schedule);
     if (mxjit_manifest_add(r->manifest, &problem, own.schedule ? &own : r->options) != MXJIT_OK)
         mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
     r->added++;

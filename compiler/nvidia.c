@@ -6,6 +6,7 @@
 
 #include "compiler/ir_module.h"
 #include "compiler/nvidia_assembler.h"
+#include "compiler/nvidia_cubin.h"
 #include "runtime/arithmetic.h"
 
 #define ARGUMENTS(...) MX_COUNT(((value[]){__VA_ARGS__})), ((value[]){__VA_ARGS__})
@@ -328,6 +329,7 @@ const mx_isa mx_nvidia = {
     .lanes = 32,
     .mark_kernel = mark_kernel,
     .assemble = mx_nvidia_assemble,
+    .inspect = mx_nvidia_inspect,
     .loads_assembly = true,
     .thread_index = thread_index,
     .block_index = block_index,

@@ -63,6 +63,11 @@ static double cpu_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+void mx_sandbox_restart_clock(lua_State *L) {
+    sandbox *box = sandbox_of(L);
+    box->deadline = cpu_seconds() + box->limits->seconds;
+}
+
 static bool in_script(lua_State *L, lua_Debug *frame) {
     return lua_getinfo(L, "Sl", frame) && strcmp(frame->source, script_chunk) == 0;
 }
@@ -202,7 +207,7 @@ static int run_protected(lua_State *L) {
     sandbox *box = sandbox_of(L);
     open_environment(L);
     load_text(L, box->script->source, script_chunk);
-    box->deadline = cpu_seconds() + box->limits->seconds;
+    mx_sandbox_restart_clock(L);
     lua_sethook(L, watch, LUA_MASKLINE | LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
     box->body(L, box->context);
     return 0;

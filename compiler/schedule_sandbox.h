@@ -29,6 +29,9 @@ mxjit_status mx_sandbox_run(const mx_script *script, const mx_sandbox_limits *li
 __attribute__((format(printf, 3, 4))) _Noreturn void
 mx_sandbox_fail(lua_State *L, const char *field, const char *format, ...);
 
+/* Gives the script its time anew, after the host has worked on this thread. */
+void mx_sandbox_restart_clock(lua_State *L);
+
 /* Raises an error that makes mx_sandbox_run return MXJIT_OUT_OF_MEMORY. */
 _Noreturn void mx_sandbox_out_of_memory(lua_State *L);
 

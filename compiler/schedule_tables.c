@@ -104,52 +104,52 @@ static void push_strict_table(lua_State *L, const char *name) {
     lua_setmetatable(L, -2);
 }
 
-static void set_integer(lua_State *L, const char *field, int64_t value) {
+void mx_set_integer(lua_State *L, const char *field, int64_t value) {
     lua_pushinteger(L, value);
     lua_setfield(L, -2, field);
 }
 
-static void set_string(lua_State *L, const char *field, const char *value) {
+void mx_set_string(lua_State *L, const char *field, const char *value) {
     lua_pushstring(L, value);
     lua_setfield(L, -2, field);
 }
 
-static void set_boolean(lua_State *L, const char *field, bool value) {
+void mx_set_boolean(lua_State *L, const char *field, bool value) {
     lua_pushboolean(L, value);
     lua_setfield(L, -2, field);
 }
 
 void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     push_strict_table(L, "problem");
-    set_string(L, "op", mx_traits_of(problem->op)->name);
-    set_string(L, "weights", mxjit_type_name(problem->weights));
-    set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
-    set_integer(L, "operand_bits", mx_format_bits(mx_operand_format(problem)));
-    set_integer(L, "block", problem->block);
-    set_string(L, "x", mxjit_type_name(problem->x));
-    set_string(L, "y", mxjit_type_name(problem->y));
-    set_integer(L, "m", m);
-    set_integer(L, "min_m", problem->min_m);
-    set_integer(L, "n", mx_weight_rows(problem));
-    set_integer(L, "k", problem->k);
-    set_integer(L, "groups", mx_max(problem->groups, 1));
-    set_integer(L, "rows", m * mx_rows_per_m(problem));
-    set_string(L, "activation", mx_activation_name(problem->activation));
-    set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);
-    set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
+    mx_set_string(L, "op", mx_traits_of(problem->op)->name);
+    mx_set_string(L, "weights", mxjit_type_name(problem->weights));
+    mx_set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
+    mx_set_integer(L, "operand_bits", mx_format_bits(mx_operand_format(problem)));
+    mx_set_integer(L, "block", problem->block);
+    mx_set_string(L, "x", mxjit_type_name(problem->x));
+    mx_set_string(L, "y", mxjit_type_name(problem->y));
+    mx_set_integer(L, "m", m);
+    mx_set_integer(L, "min_m", problem->min_m);
+    mx_set_integer(L, "n", mx_weight_rows(problem));
+    mx_set_integer(L, "k", problem->k);
+    mx_set_integer(L, "groups", mx_max(problem->groups, 1));
+    mx_set_integer(L, "rows", m * mx_rows_per_m(problem));
+    mx_set_string(L, "activation", mx_activation_name(problem->activation));
+    mx_set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);
+    mx_set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
 }
 
 void mx_push_device(lua_State *L, const mx_device_facts *device) {
     push_strict_table(L, "device");
-    set_string(L, "name", device->name);
-    set_string(L, "target", device->target);
-    set_integer(L, "compute_units", device->compute_units);
-    set_integer(L, "shared_bytes", device->shared_bytes);
+    mx_set_string(L, "name", device->name);
+    mx_set_string(L, "target", device->target);
+    mx_set_integer(L, "compute_units", device->compute_units);
+    mx_set_integer(L, "shared_bytes", device->shared_bytes);
     mx_abilities abilities = mx_abilities_of(device);
-    set_boolean(L, "has_warpgroup_mma", abilities.has_warpgroup_mma);
-    set_boolean(L, "has_async_copies", abilities.has_async_copies);
-    set_integer(L, "tile_m_step", abilities.tile_m_step);
-    set_integer(L, "tile_n_step", abilities.tile_n_step);
+    mx_set_boolean(L, "has_warpgroup_mma", abilities.has_warpgroup_mma);
+    mx_set_boolean(L, "has_async_copies", abilities.has_async_copies);
+    mx_set_integer(L, "tile_m_step", abilities.tile_m_step);
+    mx_set_integer(L, "tile_n_step", abilities.tile_n_step);
 }
 
 void mx_push_config(lua_State *L, const mx_config *config) {
@@ -158,17 +158,17 @@ void mx_push_config(lua_State *L, const mx_config *config) {
         const mx_config_field *field = &mx_config_fields[i];
         int value = mx_config_get(config, field);
         if (field->choices)
-            set_string(L, field->name, field->choices[value]);
+            mx_set_string(L, field->name, field->choices[value]);
         else
-            set_integer(L, field->name, value);
+            mx_set_integer(L, field->name, value);
     }
 }
 
 void mx_push_resources(lua_State *L, const mx_resources *resources) {
     push_strict_table(L, "the result of mxjit.check");
-    set_integer(L, "threads", resources->threads);
-    set_integer(L, "shared_bytes", resources->shared_bytes);
-    set_integer(L, "registers", resources->registers);
+    mx_set_integer(L, "threads", resources->threads);
+    mx_set_integer(L, "shared_bytes", resources->shared_bytes);
+    mx_set_integer(L, "registers", resources->registers);
 }
 
 /* ---- From Lua ------------------------------------------------------------------------------- */

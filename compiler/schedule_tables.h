@@ -8,6 +8,11 @@
 
 #include "compiler/legality.h"
 
+/* These set a field of the table on top of the stack. */
+void mx_set_integer(lua_State *L, const char *field, int64_t value);
+void mx_set_string(lua_State *L, const char *field, const char *value);
+void mx_set_boolean(lua_State *L, const char *field, bool value);
+
 void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m);
 void mx_push_device(lua_State *L, const mx_device_facts *device);
 void mx_push_config(lua_State *L, const mx_config *config);

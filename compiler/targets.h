@@ -5,6 +5,12 @@
 #include "compiler/mma.h"
 #include "runtime/driver.h"
 
+/* What one thread of an assembled kernel takes. */
+typedef struct {
+    int registers;
+    int spill_bytes;
+} mx_footprint;
+
 /* What all the targets of one vendor share. */
 typedef struct {
     const char *triple;
@@ -18,6 +24,8 @@ typedef struct {
     void (*mark_kernel)(mx_ir *ir);
     /* One of these makes a binary, with no GPU: from an object file, or from assembly text. */
     mxjit_status (*link)(mx_bytes object, mx_bytes *binary);
+    /* False if the binary does not tell. May be NULL. */
+    bool (*inspect)(mx_bytes binary, mx_footprint *footprint);
     mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
 
     value (*thread_index)(mx_ir *ir);

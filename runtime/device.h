@@ -27,6 +27,10 @@ static inline mx_binary_kind mx_device_loads(const mxjit_device *device) {
     return device->driver ? device->driver->loads : device->offline_kind;
 }
 
+static inline bool mx_device_is_gpu(const mxjit_device *device) {
+    return device->driver && device->driver->backend != MXJIT_BACKEND_SIM;
+}
+
 /* Refuses NULL and an offline device. */
 mxjit_status mx_device_check_online(const mxjit_device *device);
 

@@ -64,8 +64,8 @@ static bool read_record(json_t *entry, const char *problem, owner *by, mx_record
 static void find_in(const json_t *list, const mxjit_device *device, const char *problem,
                     mx_tuned *tuned) {
     const mx_device_facts *facts = &device->facts;
-    bool is_gpu = device->driver && device->driver->backend != MXJIT_BACKEND_SIM;
-    owner wanted = {is_gpu ? facts->name : NULL, facts->target, facts->compute_units};
+    owner wanted = {mx_device_is_gpu(device) ? facts->name : NULL, facts->target,
+                    facts->compute_units};
     for (size_t i = json_array_size(list); i-- > 0 && tuned->count < MX_MAX_RECORDS;) {
         owner by;
         mx_record record;

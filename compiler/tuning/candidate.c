@@ -18,21 +18,25 @@ mxjit_status mx_plan_afresh(mxjit_device *device, const mx_request *request, mxj
     return mx_plan_adopt(device, request->problem, build.program, plan);
 }
 
-static mxjit_status compile(mxjit_device *device, mxjit_problem problem, mx_candidate *candidate) {
+mxjit_status mx_candidate_request(const mx_candidate *candidate, mxjit_problem *problem,
+                                  mx_request *request) {
     mx_choice everywhere = candidate->choice;
     everywhere.min_m = 1;
     everywhere.max_m = INT64_MAX;
-    problem.min_m = candidate->choice.min_m;
-    problem.max_m = candidate->choice.max_m;
-    mx_request request = {.problem = &problem, .tuned.count = mx_traits_of(problem.op)->products};
-    for (int i = 0; i < request.tuned.count; i++)
-        MX_TRY(mx_record_of(&everywhere, i, &request.tuned.records[i]));
-    return mx_plan_afresh(device, &request, &candidate->plan);
+    problem->min_m = candidate->choice.min_m;
+    problem->max_m = candidate->choice.max_m;
+    *request = (mx_request){.problem = problem, .tuned.count = mx_traits_of(problem->op)->products};
+    for (int i = 0; i < request->tuned.count; i++)
+        MX_TRY(mx_record_of(&everywhere, i, &request->tuned.records[i]));
+    return MXJIT_OK;
 }
 
 void mx_candidate_compile(mxjit_device *device, const mxjit_problem *problem,
                           mx_candidate *candidate) {
-    if (compile(device, *problem, candidate) != MXJIT_OK)
+    mxjit_problem narrowed = *problem;
+    mx_request request;
+    if (mx_candidate_request(candidate, &narrowed, &request) != MXJIT_OK ||
+        mx_plan_afresh(device, &request, &candidate->plan) != MXJIT_OK)
         (void)snprintf(candidate->failure, sizeof candidate->failure, "%s", mxjit_last_error());
 }
 

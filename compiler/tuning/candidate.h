@@ -12,7 +12,15 @@ typedef struct {
     char failure[MX_MESSAGE_BYTES]; /* empty, unless compiling failed */
 } mx_candidate;
 
-enum { MX_CANDIDATE_TEXT_BYTES = MX_MAX_PRODUCTS * (MX_SCHEDULE_BYTES + 8) };
+enum {
+    MX_MAX_CANDIDATES = 256,
+    MX_COMPILE_NANOSECONDS = 500000000,
+    MX_CANDIDATE_TEXT_BYTES = MX_MAX_PRODUCTS * (MX_SCHEDULE_BYTES + 8)
+};
+
+/* The request that chooses it. This narrows `problem` to its range of M, and points to that. */
+mxjit_status mx_candidate_request(const mx_candidate *candidate, mxjit_problem *problem,
+                                  mx_request *request);
 
 /* Its configurations are legal for the problem, which is resolved. Sets `plan` or `failure`. */
 void mx_candidate_compile(mxjit_device *device, const mxjit_problem *problem,

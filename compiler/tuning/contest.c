@@ -11,8 +11,6 @@
 #include "runtime/host/parallel.h"
 #include "runtime/workload/burst.h"
 
-enum { COMPILE_NANOSECONDS = 500000000 };
-
 /* ---- Gathering ------------------------------------------------------------------------------ */
 
 static bool same_configs(const mx_choice *a, const mx_choice *b) {
@@ -154,7 +152,7 @@ mxjit_status mx_contest_prepare(mx_contest *contest, double deadline) {
 
     qsort((void *)contest->candidates, (size_t)contest->candidate_count, sizeof(mx_candidate *),
           by_rank);
-    mx_parallel_for(contest->candidate_count, COMPILE_NANOSECONDS, compile_candidate,
+    mx_parallel_for(contest->candidate_count, MX_COMPILE_NANOSECONDS, compile_candidate,
                     &(compilation){contest, deadline, pthread_self()});
     return MXJIT_OK;
 }

@@ -7,7 +7,6 @@
 #include "runtime/workload/workload.h"
 
 enum {
-    MX_MAX_CANDIDATES = 256,
     /* Each product's candidates, the record's, and one that combines the products' best. */
     MX_MAX_CHALLENGERS = MX_MAX_PRODUCTS * MX_MAX_CANDIDATES + 2,
 };

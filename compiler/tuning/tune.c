@@ -49,7 +49,7 @@ static mxjit_status read_options(const mxjit_tune_options *given, mxjit_tune_opt
 
 static mxjit_status check_device(const mxjit_device *device, void *stream) {
     MX_TRY(mx_check_given("the device", device));
-    if (!device->driver || device->driver->backend == MXJIT_BACKEND_SIM)
+    if (!mx_device_is_gpu(device))
         return MX_FAIL(MXJIT_UNSUPPORTED,
                        "tuning needs a GPU, since nothing else can time kernels");
     if (!device->may_compile)
@@ -66,6 +66,7 @@ static mxjit_status read_problem(const mxjit_device *device, const mxjit_problem
     MX_TRY(mx_check_given("the list of problems", problems));
     MX_TRY(mx_problem_resolve((const void *)((const char *)problems + index * problems->size),
                               problem));
+    MX_TRY(mx_workload_serves(problem));
     return mx_linked_jit->supported(&device->facts, problem);
 }
 

@@ -63,6 +63,20 @@ MXJIT_API mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *pro
  * one race, that of `from` holds. */
 MXJIT_API mxjit_status mxjit_records_merge(const char *into, const char *from);
 
+typedef struct mxjit_experiment_args {
+    size_t size;
+    const char *source;            /* Lua; docs/schedules.md says what it can do */
+    const char *name;              /* what error messages call it */
+    const char *const *settings;   /* "NAME=VALUE" for its options, and then NULL; or NULL */
+    mxjit_tune_observer *observer; /* hears MXJIT_TUNE_WORKING, and counts trials */
+    void *context;
+} mxjit_experiment_args;
+
+/* Runs an experiment on any device: an offline one compiles its trials, the simulator also checks
+ * them, and a GPU also times them. `report` gets JSON text, which the caller passes to free(). */
+MXJIT_API mxjit_status mxjit_experiment(mxjit_device *device, const mxjit_experiment_args *args,
+                                        char **report);
+
 #ifdef __cplusplus
 }
 #endif
