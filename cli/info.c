@@ -14,6 +14,11 @@ static const cli_option folder[] = {
     {0},
 };
 
+static const cli_option checking[] = {
+    {"--check", NULL, cli_parse_flag, 0, .help = "read every expert and every scale of the model"},
+    {0},
+};
+
 static json_t *describe_formats(const mxjit_device *device) {
     json_t *formats = json_array();
     for (mxjit_type type = cli_next_format(MXJIT_NONE); type; type = cli_next_format(type)) {
@@ -109,9 +114,10 @@ static int info(char **arguments) {
     cli_problem_settings problem = CLI_NO_PROBLEM;
     cli_device_settings where = {0};
     cli_model_settings model = {0};
-    bool json = false;
+    bool json = false, check = false;
     const cli_group groups[] = {{"Argument", folder, &model.folder},
                                 {"Model", cli_model_options, &model},
+                                {"Checking", checking, &check},
                                 {"Problem", cli_problem_options, &problem},
                                 {"Device", cli_device_options, &where},
                                 {"Report", options, &json},
@@ -119,7 +125,7 @@ static int info(char **arguments) {
     cli_parse(&cli_info, groups, arguments);
     if (model.folder) {
         mxjit_checkpoint *checkpoint = cli_open_model(&model, &problem);
-        int status = cli_report_model(checkpoint, json);
+        int status = cli_report_model(checkpoint, check, json);
         mxjit_checkpoint_close(checkpoint);
         return status;
     }
@@ -153,7 +159,7 @@ const cli_command cli_info = {
     .name = "info",
     .summary = "describe the device, the kernels of a problem, or the layers of a model",
     .usage = "mxjit info [--weights FORMAT [--m M --n N --k K]] [OPTIONS]\n"
-             "       mxjit info DIR [--tp RANKS] [--weight-only] [--weights FORMAT] [--json]",
+             "       mxjit info DIR [--check] [--tp RANKS] [--weights FORMAT] [--json]",
     .details = "With --weights, plans the problem and lists its kernels, for every M unless --m\n"
                "is given. N and K default to 4096. An unsupported problem gives exit status 1.\n"
                "With a folder, lists its layers; a damaged one, or none to run, gives status 1.\n\n"

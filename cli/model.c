@@ -1,15 +1,26 @@
 #include "cli/model.h"
 
-#include "cli/console.h"
-
 #define FIELD(name) offsetof(cli_model_settings, name)
+
+static const cli_choice x_types[] = {{"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {0}};
 
 const cli_option cli_model_options[] = {
     {"--model", "DIR", cli_parse_text, FIELD(folder), .help = "a Hugging Face folder"},
     {"--tensor-parallel", "RANKS", cli_parse_positive, FIELD(tensor_parallel), .alias = "--tp",
      .help = "how many ranks share each layer; default: 1"},
+    {"--dtype", NULL, cli_parse_choice, FIELD(x), .choices = x_types,
+     .help = "the type in which x comes; default: the config's"},
     {"--weight-only", NULL, cli_parse_flag, FIELD(weight_only),
      .help = "leave x at 16 bits, even where the config quantizes it"},
+    {0},
+};
+
+const cli_option cli_layer_options[] = {
+    {"--layer", "NAME", cli_parse_text, FIELD(layer),
+     .help = "as `mxjit info DIR` lists it, or a fusion: ...qkv_proj"},
+    {"--rank", "R", cli_parse_count, FIELD(rank), .help = "whose share to run; default: 0"},
+    {"--share-x-scale", NULL, cli_parse_flag, FIELD(share_x_scale),
+     .help = "fuse despite unequal x global scales, taking the largest"},
     {0},
 };
 
@@ -23,15 +34,17 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
     bool rounded = mxjit_type_block(problem->acts) > 0;
     if (rounded && !problem->weights)
         cli_bad_usage("the model's config decides how x is quantized, so --acts takes bf16 or f16");
+    mxjit_type plain = rounded ? MXJIT_NONE : problem->acts;
     mxjit_checkpoint_options options = {
         .size = sizeof options,
-        .x = rounded ? MXJIT_NONE : problem->acts,
+        .x = settings->x ?: plain,
         .y = problem->out,
         .tensor_parallel = (int32_t)settings->tensor_parallel,
         .rank = (int32_t)settings->rank,
         .weights = problem->weights,
         .acts = rounded ? problem->acts : MXJIT_NONE,
-        .flags = settings->weight_only ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0};
+        .flags = (settings->weight_only || plain ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0) |
+                 (settings->share_x_scale ? MXJIT_CHECKPOINT_SHARE_X_SCALE : 0)};
     mxjit_checkpoint *checkpoint;
     cli_must(mxjit_checkpoint_open(settings->folder, &options, &checkpoint));
     return checkpoint;

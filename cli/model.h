@@ -1,25 +1,46 @@
-/* Naming a model folder on the command line. */
+/* Model folders on the command line: naming one, listing its layers, and running one of them. */
 #ifndef CLI_MODEL_H
 #define CLI_MODEL_H
 
+#include "cli/console.h"
+#include "cli/device.h"
 #include "cli/problem.h"
 #include "mxjit_files.h"
 
 typedef struct {
     const char *folder;
     int64_t tensor_parallel;
-    int64_t rank;
+    mxjit_type x;
     bool weight_only;
+    const char *layer; /* from here on, cli_layer_options */
+    int64_t rank;
+    bool share_x_scale;
 } cli_model_settings;
 
 extern const cli_option cli_model_options[];
+extern const cli_option cli_layer_options[];
 
-/* Of the problem's options, --acts and --out give the types of x and y, and --weights, with a
- * block-scaled --acts if any, stands in for the config's scheme. */
+/* Of the problem's options, --out is the type of y, and a 16-bit --acts means weight-only, as ever.
+ * --weights, with a block-scaled --acts if any, stands in for the config's scheme. */
 mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
                                  const cli_problem_settings *problem);
 
-/* Lists the layers and the distinct problems, and gives the exit status. */
-int cli_report_model(const mxjit_checkpoint *checkpoint, bool json);
+/* Lists the layers and the distinct problems, and gives the exit status. `check` reads every expert
+ * and every scale. */
+int cli_report_model(const mxjit_checkpoint *checkpoint, bool check, bool json);
+
+json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem);
+void cli_print_layer(const char *layer, int width, const mxjit_problem *problem);
+
+typedef struct {
+    const cli_model_settings *model;
+    const cli_problem_settings *problem;
+    const cli_device_settings *device;
+    const char *input;
+    const char *output;
+    bool json;
+} cli_layer_run;
+
+int cli_run_layer(const cli_layer_run *run);
 
 #endif

@@ -6,10 +6,12 @@
 #include "cli/console.h"
 #include "cli/device.h"
 #include "cli/gemm.h"
+#include "cli/model.h"
 
 typedef struct {
     cli_problem_settings problem;
     cli_device_settings device;
+    cli_model_settings model;
     const char *input;
     const char *output;
     int64_t seed;
@@ -105,9 +107,17 @@ static int run(char **arguments) {
     run_settings settings = {.problem = CLI_NO_PROBLEM};
     const cli_group groups[] = {{"Problem", cli_problem_options, &settings.problem},
                                 {"Data", options, &settings},
+                                {"Model", cli_model_options, &settings.model},
+                                {"Layer", cli_layer_options, &settings.model},
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_run, groups, arguments);
+    if (settings.model.folder || settings.model.layer) {
+        if (settings.check)
+            cli_bad_usage("--check does not go with --model");
+        return cli_run_layer(&(cli_layer_run){&settings.model, &settings.problem, &settings.device,
+                                              settings.input, settings.output, settings.json});
+    }
     cli_require_weights(&settings.problem);
     if (!settings.input)
         cli_default_sizes(&settings.problem, 16, 256, 512);
@@ -120,7 +130,8 @@ const cli_command cli_run = {
     .name = "run",
     .summary = "compute a product, on random data or on your tensors",
     .usage = "mxjit run --weights FORMAT [--m M --n N --k K] [--check] [OPTIONS]\n"
-             "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]",
+             "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]\n"
+             "       mxjit run --model DIR --layer NAME --input IN --output OUT [OPTIONS]",
     .details =
         "Random data is Gaussian, and its sizes default to M=16 N=256 K=512.\n"
         "An input file holds:\n"

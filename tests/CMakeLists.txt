@@ -67,4 +67,4 @@ endif()
 # The op tests run the command and the examples, and spoil launches to see their checks fail.
 add_library(sabotage MODULE sabotage/sabotage.c)
 set_target_properties(sabotage PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
-add_dependencies(op_tests sabotage cli from_pack linear_layer minimal)
+add_dependencies(op_tests sabotage cli checkpoint_layer from_pack linear_layer minimal)

@@ -160,7 +160,7 @@ typedef struct {
 
 static mxjit_status add_linears(mxjit_checkpoint *checkpoint, const char *stem, const char *block,
                                 const linear *linears, int count) {
-    char name[MX_NAME_BYTES];
+    char name[MX_LAYER_NAME_BYTES];
     (void)snprintf(name, sizeof name, "%.200s.%.50s", stem, block);
     for (int i = 0; i < count; i++)
         if (linears[i].shape.rows > 0 && linears[i].shape.columns > 0)
@@ -218,9 +218,12 @@ static mxjit_status add_feed_forward(mxjit_checkpoint *checkpoint, const char *s
         return add_mlp(checkpoint, stem, block, d->hidden, d->intermediate);
     }
     MX_TRY(require(d->expert_intermediate, "intermediate_size"));
-    char name[MX_NAME_BYTES];
+    char name[MX_LAYER_NAME_BYTES];
     (void)snprintf(name, sizeof name, "%.200s.%.50s", stem, block);
-    MX_TRY(mx_module_add(checkpoint, name, "experts", &mx_expert_layouts[kin->experts],
+    const mx_method *method = checkpoint->schemes.method;
+    bool split = kin->experts == MX_EXPERTS_INTERLEAVED && method && method->splits_gate;
+    MX_TRY(mx_module_add(checkpoint, name, "experts",
+                         &mx_expert_layouts[split ? MX_EXPERTS_NAMED : kin->experts],
                          (mx_shape){d->expert_intermediate, d->hidden, kin->clamped}));
     int64_t shared = kin->weight_on_input ? d->expert_intermediate : d->shared_intermediate;
     MX_TRY(add_mlp(checkpoint, name, "shared_expert", d->hidden, shared));
@@ -255,7 +258,7 @@ mxjit_status mx_architecture_add_modules(mxjit_checkpoint *checkpoint) {
         return MX_FAIL(MXJIT_UNSUPPORTED, "'num_hidden_layers' is over the limit of %d", MAX_DEPTH);
     const char *prefix = prefix_of(&checkpoint->schemes);
     for (int layer = 0; layer < d.depth; layer++) {
-        char stem[MX_NAME_BYTES];
+        char stem[MX_LAYER_NAME_BYTES];
         (void)snprintf(stem, sizeof stem, "%s.layers.%d", prefix, layer);
         MX_TRY(add_attention(checkpoint, stem, &d));
         MX_TRY(add_feed_forward(checkpoint, stem, &d, layer));

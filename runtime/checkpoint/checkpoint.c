@@ -30,7 +30,8 @@ mxjit_status mx_module_add(mxjit_checkpoint *checkpoint, const char *stem, const
     }
     mx_module *module = &checkpoint->modules[checkpoint->count++];
     *module = (mx_module){.layout = layout, .shape = shape};
-    (void)snprintf(module->name, MX_NAME_BYTES, "%s%s%s", stem, leaf ? "." : "", leaf ? leaf : "");
+    (void)snprintf(module->name, MX_LAYER_NAME_BYTES, "%s%s%s", stem, leaf ? "." : "",
+                   leaf ? leaf : "");
     return MXJIT_OK;
 }
 
@@ -63,7 +64,7 @@ static mxjit_status check_options(mxjit_checkpoint_options *options) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "there is no rank %d in a tensor-parallel size of %d", options->rank,
                        options->tensor_parallel);
-    if (options->flags & ~(uint64_t)MXJIT_CHECKPOINT_WEIGHT_ONLY)
+    if (options->flags & ~(uint64_t)(MXJIT_CHECKPOINT_WEIGHT_ONLY | MXJIT_CHECKPOINT_SHARE_X_SCALE))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the checkpoint's options have unknown flags");
     if (options->acts && !options->weights)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a format for activations needs one for weights");

@@ -33,7 +33,7 @@ typedef struct {
 
 /* A linear layer, or the experts of a MoE layer. */
 typedef struct {
-    char name[MX_NAME_BYTES];
+    char name[MX_LAYER_NAME_BYTES];
     const mx_expert_layout *layout; /* NULL for a linear layer */
     mx_shape shape; /* known only without tensors; of experts: [intermediate, hidden] */
 } mx_module;

@@ -53,11 +53,10 @@ static void blank_extras(text *file) {
     if (strncmp(file->data, "\xef\xbb\xbf", 3) == 0)
         memset(file->data, ' ', 3);
     bool quoted = false;
-    for (char *at = file->data; *at; at++) {
-        if (quoted && at[0] == '\\' && at[1])
-            at++;
-        else if (*at == '"')
-            quoted = !quoted;
+    for (size_t place = 0; place < file->bytes; place++) {
+        char *at = file->data + place;
+        quoted ^= *at == '"';
+        place += quoted && *at == '\\';
         for (int i = 0; !quoted && i < MX_COUNT(words); i++)
             if (*at == words[i][0] && strncmp(at, words[i], strlen(words[i])) == 0) {
                 memset(at, ' ', strlen(words[i]));
@@ -71,6 +70,11 @@ static mxjit_status parse(const char *path, text *file, json_t **object) {
     blank_extras(file);
     json_error_t error;
     *object = json_loadb(file->data, file->bytes, JSON_DECODE_INT_AS_REAL, &error);
+    if (!*object && json_error_code(&error) == json_error_invalid_utf8) { /* some code page */
+        for (size_t i = 0; i < file->bytes; i++)
+            file->data[i] = (unsigned char)file->data[i] > 127 ? '?' : file->data[i];
+        *object = json_loadb(file->data, file->bytes, JSON_DECODE_INT_AS_REAL, &error);
+    }
     if (!*object)
         return MX_FAIL(MXJIT_BAD_FILE, "%s is not JSON: line %d, column %d: %s", path, error.line,
                        error.column, error.text);

@@ -28,8 +28,8 @@ static const char *leaf_of(const char *name) {
     return dot ? dot + 1 : name;
 }
 
-static void name_sibling(const char *name, const char *leaf, char sibling[MX_NAME_BYTES]) {
-    (void)snprintf(sibling, MX_NAME_BYTES, "%.*s%s", (int)(leaf_of(name) - name), name, leaf);
+static void name_sibling(const char *name, const char *leaf, char sibling[MX_LAYER_NAME_BYTES]) {
+    (void)snprintf(sibling, MX_LAYER_NAME_BYTES, "%.*s%s", (int)(leaf_of(name) - name), name, leaf);
 }
 
 static const fusion_rule *fusion_named(const char *name) {
@@ -39,7 +39,7 @@ static const fusion_rule *fusion_named(const char *name) {
     return NULL;
 }
 
-bool mx_fusion_led_by(const char *name, char fusion[MX_NAME_BYTES]) {
+bool mx_fusion_led_by(const char *name, char fusion[MX_LAYER_NAME_BYTES]) {
     for (int i = 0; i < MX_COUNT(fusions); i++) {
         if (strcmp(fusions[i].members[0], leaf_of(name)) == 0) {
             name_sibling(name, fusions[i].leaf, fusion);
@@ -49,7 +49,7 @@ bool mx_fusion_led_by(const char *name, char fusion[MX_NAME_BYTES]) {
     return false;
 }
 
-enum { PROJECTION_NAME_BYTES = MX_NAME_BYTES + 64 };
+enum { PROJECTION_NAME_BYTES = MX_LAYER_NAME_BYTES + 64 };
 
 static void name_projection(const mx_projection *projection, int expert,
                             char name[PROJECTION_NAME_BYTES]) {
@@ -63,25 +63,34 @@ static void name_projection(const mx_projection *projection, int expert,
                        projection->leaf);
 }
 
-static mxjit_status list_projections(mx_layer *layer) {
-    const mxjit_checkpoint *checkpoint = layer->checkpoint;
-    const mx_module *module = mx_module_find(checkpoint, layer->name);
-    const fusion_rule *fusion = module ? NULL : fusion_named(layer->name);
-    if (!module && !fusion)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s has no layer '%s'", checkpoint->folder,
-                       layer->name);
-    const char *const *leaves = fusion           ? fusion->members
-                                : module->layout ? module->layout->projections
-                                                 : (const char *[]){leaf_of(module->name), NULL};
-    for (; layer->count < MX_MAX_PROJECTIONS && leaves[layer->count]; layer->count++) {
-        char member[MX_NAME_BYTES];
-        name_sibling(layer->name, leaves[layer->count], member);
-        if (fusion && !(module = mx_module_find(checkpoint, member)))
+static mxjit_status list_members(mx_layer *layer, const fusion_rule *fusion) {
+    int i = 0;
+    do {
+        char member[MX_LAYER_NAME_BYTES];
+        name_sibling(layer->name, fusion->members[i], member);
+        const mx_module *module = mx_module_find(layer->checkpoint, member);
+        if (!module)
             return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no layer '%s', nor '%s' to make it from",
-                           checkpoint->folder, layer->name, member);
-        layer->projections[layer->count] =
-            (mx_projection){.module = module, .leaf = leaves[layer->count]};
-    }
+                           layer->checkpoint->folder, layer->name, member);
+        layer->projections[i] = (mx_projection){.module = module, .leaf = fusion->members[i]};
+    } while (++i < MX_MAX_PROJECTIONS && fusion->members[i]);
+    layer->count = i;
+    return MXJIT_OK;
+}
+
+static mxjit_status list_projections(mx_layer *layer) {
+    const mx_module *module = mx_module_find(layer->checkpoint, layer->name);
+    const fusion_rule *fusion = fusion_named(layer->name);
+    if (!module && fusion)
+        return list_members(layer, fusion);
+    if (!module)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s has no layer '%s'", layer->checkpoint->folder,
+                       layer->name);
+    const mx_expert_layout *layout = module->layout;
+    layer->count = !layout ? 1 : layout->projections[2] ? 3 : 2;
+    for (int i = 0; i < layer->count; i++)
+        layer->projections[i] = (mx_projection){
+            .module = module, .leaf = layout ? layout->projections[i] : leaf_of(module->name)};
     return MXJIT_OK;
 }
 
@@ -174,12 +183,17 @@ mxjit_status mx_layer_find(const mx_layer *layer, int index, int expert, mx_stor
 /* ---- Problems ---- */
 
 static mxjit_status size_experts(mx_layer *layer, bool global_scale) {
-    const mx_projection *w2 = &layer->projections[layer->count - 1];
+    const mx_projection *w2 = &layer->projections[layer->count == 3 ? 2 : 1];
     mx_shape sizes = {w2->shape.columns, w2->shape.rows, w2->shape.bias};
     for (int i = 0; i < layer->count - 1; i++)
         MX_TRY(check_fit(layer, layer->projections[i].leaf, layer->projections[i].shape,
                          expert_shape(layer, i, sizes)));
     mxjit_problem *problem = &layer->problem;
+    char beyond[PROJECTION_NAME_BYTES];
+    name_projection(w2, problem->groups, beyond);
+    if (mx_shards_contain(&layer->checkpoint->shards, beyond, ".weight_scale"))
+        return MX_FAIL(MXJIT_BAD_FILE, "%s holds '%s', but its config counts only %d experts",
+                       layer->checkpoint->folder, beyond, problem->groups);
     problem->n = w2->columns.count;
     problem->k = w2->rows.count;
     if (global_scale)

@@ -35,6 +35,6 @@ mxjit_status mx_layer_describe(const mxjit_checkpoint *checkpoint, const char *n
 mxjit_status mx_layer_find(const mx_layer *layer, int index, int expert, mx_stored *stored);
 
 /* If `name` is the first member of a fusion, writes the name of that. */
-bool mx_fusion_led_by(const char *name, char fusion[MX_NAME_BYTES]);
+bool mx_fusion_led_by(const char *name, char fusion[MX_LAYER_NAME_BYTES]);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct {
     char *to;
     long growth;
     bool alternatives; /* met a | outside all groups */
+    char posix[6 * MAX_LENGTH];
 } speller;
 
 static bool take(speller *s, const char *prefix) {
@@ -116,14 +117,20 @@ static bool spell(speller *s) {
 }
 
 /* Compiles the next link of the chain. One that a lookahead follows must match all of its span. */
-static bool compile_link(speller *s, mx_expression *link) {
-    char posix[6 * MAX_LENGTH];
+static bool compile_link(speller *s, int lookaheads, mx_expression *link) {
     link->role = take(s, "(?!") ? MUST_NOT_FOLLOW : take(s, "(?=") ? MUST_FOLLOW : CONSUMES;
-    *s = (speller){.from = s->from, .to = stpcpy(posix, "^("), .growth = s->growth};
-    if (!spell(s) || (link->role != CONSUMES && !take(s, ")")))
+    s->to = stpcpy(s->posix, "^(");
+    s->alternatives = false;
+    if (!spell(s))
+        return false;
+    if (link->role != CONSUMES && (!take(s, ")") || lookaheads == MAX_LOOKAHEADS))
+        return false;
+    /* A chain cannot express alternatives of which only one has the lookahead. */
+    if (link->role == CONSUMES &&
+        (*s->from == ')' || (s->alternatives && (lookaheads || *s->from))))
         return false;
     put(s, link->role == CONSUMES && *s->from ? ")$" : ")");
-    return regcomp(&link->regex, posix, REG_EXTENDED | REG_NOSUB) == 0;
+    return regcomp(&link->regex, s->posix, REG_EXTENDED | REG_NOSUB) == 0;
 }
 
 static mxjit_status compile_chain(const char *source, mx_pattern *pattern) {
@@ -131,23 +138,19 @@ static mxjit_status compile_chain(const char *source, mx_pattern *pattern) {
     mx_expression **end = &pattern->expression;
     int lookaheads = 0;
     do {
-        mx_expression link = {0};
-        bool sound = strlen(s.from) <= MAX_LENGTH && *s.from != ')' && compile_link(&s, &link);
-        if (sound && !(*end = malloc(sizeof link))) {
-            regfree(&link.regex);
+        mx_expression *link = calloc(1, sizeof *link);
+        if (!link)
             return MX_OUT_OF_MEMORY();
-        }
-        if (sound) {
-            **end = link;
-            end = &(*end)->next;
-        }
-        lookaheads += link.role != CONSUMES;
-        bool cut_alternatives = link.role == CONSUMES && s.alternatives && (lookaheads || *s.from);
-        if (!sound || cut_alternatives || lookaheads > MAX_LOOKAHEADS)
+        if (strlen(source) > MAX_LENGTH || !compile_link(&s, lookaheads, link)) {
+            free(link);
             return MX_FAIL(MXJIT_UNSUPPORTED,
                            "the pattern '%.200s' is malformed, or beyond the expressions that "
                            "mxjit reads",
                            pattern->text);
+        }
+        lookaheads += link->role != CONSUMES;
+        *end = link;
+        end = &link->next;
     } while (*s.from);
     return MXJIT_OK;
 }
@@ -190,7 +193,7 @@ bool mx_pattern_matches(const mx_pattern *pattern, const char *name) {
     const char *dot = pattern->children ? strrchr(name, '.') : NULL;
     if (!dot)
         return false;
-    char parent[MX_NAME_BYTES];
+    char parent[MX_LAYER_NAME_BYTES];
     (void)snprintf(parent, sizeof parent, "%.*s", (int)(dot - name), name);
     return mx_pattern_matches(pattern, parent);
 }

@@ -6,7 +6,7 @@
 
 #include "mxjit.h"
 
-enum { MX_NAME_BYTES = 256 }; /* of a layer or a tensor, with its zero */
+enum { MX_LAYER_NAME_BYTES = 256 }; /* of a layer or a tensor, with its zero */
 
 typedef struct mx_expression mx_expression;
 

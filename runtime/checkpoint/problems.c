@@ -46,7 +46,7 @@ static mxjit_status visit_layers(walk *w) {
             "%s/config.json has no quantization_config, so name a format for the weights",
             checkpoint->folder);
     for (size_t i = 0; i < checkpoint->count; i++) {
-        char fusion[MX_NAME_BYTES];
+        char fusion[MX_LAYER_NAME_BYTES];
         MX_TRY(visit_layer(w, checkpoint->modules[i].name));
         if (mx_fusion_led_by(checkpoint->modules[i].name, fusion))
             MX_TRY(visit_layer(w, fusion));

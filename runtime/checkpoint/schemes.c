@@ -36,13 +36,15 @@ static mxjit_status add_list(mx_schemes *schemes, const json_t *owner, const cha
     const json_t *list = mx_json_get(owner, key);
     if (json_is_string(list))
         return mx_schemes_add(schemes, json_string_value(list), children, scheme);
-    bool names = !list || json_is_array(list);
-    for (size_t i = 0; names && i < json_array_size(list); i++) {
+    if (list && !json_is_array(list))
+        return MX_FAIL(MXJIT_BAD_FILE, "'%s' must be a list", key);
+    for (size_t i = 0; i < json_array_size(list); i++) {
         const char *pattern = json_string_value(json_array_get(list, i));
-        if ((names = pattern != NULL))
-            MX_TRY(mx_schemes_add(schemes, pattern, children, scheme));
+        if (!pattern)
+            return MX_FAIL(MXJIT_BAD_FILE, "'%s' must be a list of names", key);
+        MX_TRY(mx_schemes_add(schemes, pattern, children, scheme));
     }
-    return names ? MXJIT_OK : MX_FAIL(MXJIT_BAD_FILE, "'%s' must be a list of names", key);
+    return MXJIT_OK;
 }
 
 /* ---- compressed-tensors ---- */
@@ -69,7 +71,7 @@ static mx_quantizer ct_quantizer(const json_t *group, const char *operand, bool 
                                 : json_is_true(json_object_get(settings, "dynamic"))))
         return foreign(settings, "dynamic");
     if (bits == 8)
-        return grouped(settings, MXJIT_MXFP8_E4M3, MXJIT_SCALE_RCEIL);
+        return grouped(settings, MXJIT_MXFP8_E4M3, MXJIT_SCALE_EVEN_175);
     return grouped(settings, two_levels ? MXJIT_NVFP4 : MXJIT_MXFP4, MXJIT_SCALE_EVEN);
 }
 
@@ -259,8 +261,10 @@ static const struct {
     mx_method method;
     mxjit_status (*read)(json_t *config, mx_schemes *schemes);
 } methods[] = {
-    {{"compressed-tensors", ".weight_global_scale", ".input_global_scale", true, true}, read_ct},
-    {{"modelopt", ".weight_scale_2", ".input_scale", false, false}, read_modelopt},
+    {{"compressed-tensors", ".weight_global_scale", ".input_global_scale", true, true, true},
+     read_ct},
+    {{"modelopt", ".weight_scale_2", .x_global_scale = ".input_scale"}, read_modelopt},
+    {{"modelopt_fp4", ".weight_scale_2", .x_global_scale = ".input_scale"}, read_modelopt},
     {{.name = "quark"}, read_quark},
     {{.name = "mxfp4"}, read_gpt_oss},
 };

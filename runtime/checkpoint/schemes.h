@@ -31,6 +31,7 @@ typedef struct {
     const char *x_global_scale;
     bool divisors;    /* the two are reciprocals of our multipliers */
     bool says_packed; /* codes of fewer than 8 bits are "weight_packed" */
+    bool splits_gate; /* stores an interleaved gate and up as two matrices */
 } mx_method;
 
 /* Points into the config, which must outlive it. The first rule that matches a name decides. */

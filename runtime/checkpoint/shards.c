@@ -117,19 +117,19 @@ void mx_shards_close(mx_shards *shards) {
 }
 
 static const json_t *home_of(const mx_shards *shards, const char *stem, const char *suffix,
-                             char name[MX_NAME_BYTES]) {
-    bool fits = snprintf(name, MX_NAME_BYTES, "%s%s", stem, suffix) < MX_NAME_BYTES;
+                             char name[MX_LAYER_NAME_BYTES]) {
+    bool fits = snprintf(name, MX_LAYER_NAME_BYTES, "%s%s", stem, suffix) < MX_LAYER_NAME_BYTES;
     return fits ? json_object_get(shards->homes, name) : NULL;
 }
 
 bool mx_shards_contain(const mx_shards *shards, const char *stem, const char *suffix) {
-    char name[MX_NAME_BYTES];
+    char name[MX_LAYER_NAME_BYTES];
     return home_of(shards, stem, suffix, name) != NULL;
 }
 
 mxjit_status mx_shards_find(const mx_shards *shards, const char *stem, const char *suffix,
                             mxjit_tensor *tensor) {
-    char name[MX_NAME_BYTES];
+    char name[MX_LAYER_NAME_BYTES];
     const json_t *home = home_of(shards, stem, suffix, name);
     if (!home)
         return MX_FAIL(MXJIT_BAD_FILE, "%s has no tensor '%s'%s", shards->folder, name,

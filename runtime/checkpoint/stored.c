@@ -45,7 +45,7 @@ static bool cut_suffix(char *name, const char *suffix) {
 static const mx_expert_layout *layout_of(const mx_shards *shards, const char *name) {
     for (int i = 0; i < MX_EXPERTS_STACKED; i++) {
         for (int expert = 0; expert < 2; expert++) {
-            char stem[2 * MX_NAME_BYTES];
+            char stem[2 * MX_LAYER_NAME_BYTES];
             (void)snprintf(stem, sizeof stem, "%s.%d.%s", name, expert,
                            mx_expert_layouts[i].projections[0]);
             if (mx_shards_contain(shards, stem, plain.codes) ||
@@ -57,10 +57,10 @@ static const mx_expert_layout *layout_of(const mx_shards *shards, const char *na
 }
 
 static mxjit_status add_module_of(mxjit_checkpoint *checkpoint, const char *tensor_name) {
-    char name[MX_NAME_BYTES];
-    if (snprintf(name, sizeof name, "%s", tensor_name) >= MX_NAME_BYTES)
+    char name[MX_LAYER_NAME_BYTES];
+    if (snprintf(name, sizeof name, "%s", tensor_name) >= MX_LAYER_NAME_BYTES)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s: the name of tensor '%s' is over %d bytes long",
-                       checkpoint->folder, name, MX_NAME_BYTES - 1);
+                       checkpoint->folder, name, MX_LAYER_NAME_BYTES - 1);
     char *experts = strstr(name, ".experts.");
     if (experts) {
         experts[strlen(".experts")] = 0;

@@ -2,7 +2,7 @@
 #ifndef MXJIT_FILES_H
 #define MXJIT_FILES_H
 
-#include "mxjit.h"
+#include "mxjit_moe.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -53,6 +53,9 @@ typedef struct mxjit_checkpoint mxjit_checkpoint;
 enum {
     /* Leave x at 16 bits, even where the config quantizes activations. */
     MXJIT_CHECKPOINT_WEIGHT_ONLY = 1 << 0,
+    /* Fused matrices share one rounding of x. If their x global scales differ, take the largest
+     * rather than refuse; the result is then not that of the separate products. */
+    MXJIT_CHECKPOINT_SHARE_X_SCALE = 1 << 1,
 };
 
 typedef struct mxjit_checkpoint_options {
@@ -94,9 +97,56 @@ typedef mxjit_status mxjit_problem_visitor(void *context, const char *layer,
 MXJIT_API mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
                                                  mxjit_problem_visitor *visit, void *context);
 
+/* A layer on a device: what mxjit_gemm or mxjit_moe takes besides x, y and the routing. */
+typedef struct mxjit_layer {
+    size_t size;
+    void *memory; /* holds all the rest; pass it to mxjit_free */
+    mxjit_weights weights;
+    mxjit_expert_terms terms; /* of a linear layer, or of w13 */
+    mxjit_expert_terms w2_terms;
+} mxjit_layer;
+
+/* Uploads and repacks a layer, and waits. The plan is one of the layer's problem, but its x, y,
+ * flags, top_k and range of M are free. The checkpoint may be closed afterwards. */
+MXJIT_API mxjit_status mxjit_checkpoint_load(const mxjit_checkpoint *checkpoint, const char *layer,
+                                             const mxjit_plan *plan, mxjit_layer *loaded);
+
+/* This rank's share of one stored matrix. The pointers lead into the mapped files, and live until
+ * the checkpoint is closed. Strides count bytes. */
+typedef struct mxjit_stored_matrix {
+    size_t size;
+    int32_t expert;  /* 0 in a linear layer */
+    int32_t product; /* 1 for w2, and otherwise 0 */
+    int64_t row;     /* where it starts among the rows of its fusion, or of its expert's w13 */
+    int64_t rows;
+    int64_t columns;
+    const void *codes;
+    int64_t codes_stride;
+    const void *scales;
+    int64_t scales_stride;
+    float global_scale; /* multipliers, whatever the file holds; 1 if there is none */
+    float x_global_scale;
+    const void *bias; /* or NULL; of ranks that share K, only the first has it */
+    mxjit_type bias_type;
+} mxjit_stored_matrix;
+
+typedef mxjit_status mxjit_matrix_visitor(void *context, const mxjit_stored_matrix *matrix);
+
+/* For callers who own their buffers: checks and visits a layer's matrices, expert by expert. */
+MXJIT_API mxjit_status mxjit_checkpoint_matrices(const mxjit_checkpoint *checkpoint,
+                                                 const char *layer, mxjit_matrix_visitor *visit,
+                                                 void *context);
+
 /* Any tensor of the folder, as mxjit_safetensors_find gives it. */
 MXJIT_API mxjit_status mxjit_checkpoint_tensor(const mxjit_checkpoint *checkpoint, const char *name,
                                                mxjit_tensor *tensor);
+
+/* ---- GGUF ----------------------------------------------------------------------------------- */
+
+/* Turns `count` elements in GGUF's MXFP4 blocks (type 39) or NVFP4 blocks (type 40) into codes and
+ * scales as mxjit_repack takes them. `count` fills whole blocks, of 32 or of 64 elements. */
+MXJIT_API mxjit_status mxjit_gguf_convert(mxjit_type format, const void *blocks, size_t count,
+                                          void *codes, void *scales);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,252 @@
+/* What a config alone says: the layers, their schemes, and the distinct problems. */
+#include <string.h>
+
+#include "tests/ops/model_folder.h"
+
+#define AS_STORED ((mxjit_checkpoint_options){0})
+
+#define LLAMA_8B                                                                                   \
+    "'hidden_size': 4096, 'intermediate_size': 14336, 'num_hidden_layers': 32, "                   \
+    "'num_attention_heads': 32, 'num_key_value_heads': 8, 'vocab_size': 128256"
+
+#define GPT_OSS_20B                                                                                \
+    "{'model_type': 'gpt_oss', 'hidden_size': 2880, 'intermediate_size': 2880, 'head_dim': 64, "   \
+    "'num_hidden_layers': 24, 'num_attention_heads': 64, 'num_key_value_heads': 8, "               \
+    "'attention_bias': true, 'num_local_experts': 32, 'num_experts_per_tok': 4, "                  \
+    "'swiglu_limit': 7.0, 'quantization_config': {'quant_method': 'mxfp4'}}"
+
+static const char *problems_of(mxjit_checkpoint_options options) {
+    mxjit_checkpoint *checkpoint = must_open(test_scratch_path(""), options);
+    const char *list = list_problems(checkpoint);
+    mxjit_checkpoint_close(checkpoint);
+    return list;
+}
+
+static const struct {
+    const char *config;
+    int ranks;
+    const char *shapes; /* each ends with a semicolon */
+} models[] = {
+    {"{" LLAMA_8B "}", 1, "4096x14336;14336x4096;28672x4096;1024x4096;4096x4096;6144x4096;"},
+    {"{'text_config': {" LLAMA_8B "}}", 16, /* with more ranks than KV heads */
+     "4096x896;896x4096;1792x4096;128x4096;4096x256;256x4096;512x4096;"},
+    {"{'model_type': 'mixtral', 'num_local_experts': 8, 'num_experts_per_tok': 2, " LLAMA_8B "}", 2,
+     "7168x4096;512x4096;4096x2048;2048x4096;3072x4096;"},
+    {"{'model_type': 'qwen2', 'hidden_size': 3584, 'intermediate_size': 18944, "
+     "'num_hidden_layers': 28, 'num_attention_heads': 28, 'num_key_value_heads': 4}",
+     1, "3584x18944;18944x3584;37888x3584;512x3584 bias;3584x3584;3584x3584 bias;4608x3584 bias;"},
+    {"{'model_type': 'qwen3_moe', 'hidden_size': 2048, 'intermediate_size': 6144, 'head_dim': 128, "
+     "'moe_intermediate_size': 768, 'num_experts': 128, 'num_experts_per_tok': 8, "
+     "'num_hidden_layers': 48, 'num_attention_heads': 32, 'num_key_value_heads': 4}",
+     1, "768x2048;512x2048;2048x4096;4096x2048;5120x2048;"},
+    {"{'model_type': 'deepseek_v3', 'hidden_size': 7168, 'intermediate_size': 18432, "
+     "'moe_intermediate_size': 2048, 'n_routed_experts': 256, 'n_shared_experts': 1, "
+     "'num_experts_per_tok': 8, 'first_k_dense_replace': 3, 'num_hidden_layers': 61, "
+     "'num_attention_heads': 128, 'q_lora_rank': 1536, 'kv_lora_rank': 512, 'v_head_dim': 128, "
+     "'qk_nope_head_dim': 128, 'qk_rope_head_dim': 64, "
+     "'quantization_config': {'quant_method': 'fp8'}}",
+     8,
+     "7168x2304;2304x7168;4608x7168;576x7168;4096x512;7168x2048;1536x7168;2112x7168;3072x1536;"
+     "256x7168;7168x256;256x7168;512x7168;"},
+};
+
+LOOP_TEST(well_known_models_have_their_shapes, MX_COUNT(models)) {
+    write_json("config.json", models[_i].config);
+    const char *list = problems_of(
+        (mxjit_checkpoint_options){.weights = MXJIT_MXFP4, .tensor_parallel = models[_i].ranks});
+    const char *shapes = "";
+    for (const char *at = list; (at = strstr(at, "mxfp4/bf16 ")); at++) {
+        at += strlen("mxfp4/bf16 ");
+        shapes = test_format("%s%.*s;", shapes, (int)strcspn(at, "\n"), at);
+    }
+    ck_assert_str_eq(shapes, models[_i].shapes);
+}
+
+TEST(gpt_oss_quantizes_its_experts_alone) {
+    write_json("config.json", GPT_OSS_20B);
+    ck_assert_str_eq(problems_of(AS_STORED), "moe4/32 mxfp4/bf16 2880x2880 bias\n");
+    ck_assert_str_eq(problems_of((mxjit_checkpoint_options){.x = MXJIT_F16, .tensor_parallel = 2}),
+                     "moe4/32 mxfp4/f16 1440x2880 bias\n");
+}
+
+static mxjit_status stop_walk(void *context, const char *layer, const mxjit_problem *problem) {
+    (void)context, (void)layer, (void)problem;
+    return MXJIT_WRONG_RESULT;
+}
+
+static mxjit_status walk(mxjit_checkpoint_options options) {
+    mxjit_checkpoint *checkpoint;
+    mxjit_status status = open_scratch(options, &checkpoint);
+    if (status == MXJIT_OK)
+        status = mxjit_checkpoint_problems(checkpoint, stop_walk, NULL);
+    mxjit_checkpoint_close(checkpoint);
+    return status;
+}
+
+TEST(shards_that_cut_a_block_are_refused) {
+    write_json("config.json", GPT_OSS_20B);
+    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 4}), MXJIT_INVALID_ARGUMENT,
+                   "'model.layers.0.mlp.experts': each of 4 ranks would hold 720 columns of "
+                   "down_proj, which cuts a block of 32");
+    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 7}), MXJIT_INVALID_ARGUMENT,
+                   "7 ranks cannot share the 5760 rows");
+    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 2, .rank = 2}),
+                   MXJIT_INVALID_ARGUMENT, "no rank 2");
+    ASSERT_STATUS(walk(AS_STORED), MXJIT_WRONG_RESULT);
+}
+
+/* "weights/x", or the refusal. */
+static const char *scheme_of(const char *layer, uint64_t flags) {
+    mxjit_checkpoint *checkpoint =
+        must_open(test_scratch_path(""), (mxjit_checkpoint_options){.flags = flags});
+    mxjit_problem p = {.size = sizeof p};
+    const char *scheme = mxjit_checkpoint_problem(checkpoint, layer, &p) != MXJIT_OK
+                             ? test_format("%s", mxjit_last_error())
+                             : test_format("%s/%s", mxjit_type_name(p.weights),
+                                           mxjit_type_name(p.acts ? p.acts : p.x));
+    mxjit_checkpoint_close(checkpoint);
+    return scheme;
+}
+
+/* Each is tried on model.layers.12.mlp.gate_proj. */
+static const struct {
+    const char *pattern;
+    bool matches;
+} patterns[] = {
+    {"model.layers.12.mlp.gate_proj", true},
+    {"model.layers.12.mlp.gate", false},
+    {"model.layers.1", false},
+    {"model.layers.12", true},
+    {"model.layers.*.mlp", true},
+    {"model.layers.1?.mlp*", true},
+    {"*self_attn*", false},
+    {"re:.*gate$", false},
+    {"re:.*gate", true},
+    {"re:mlp", false},
+    {"re:lm_head|mlp", false},
+    {"re:^model\\\\.layers\\\\.\\\\d{1,2}\\\\.mlp\\\\.(?:gate|up)_proj$", true},
+    {"re:model[.]layers[.][\\\\d\\\\-]\\\\..*?proj", false},
+    {"re:.*layers\\\\.([0-9]|1[0-2])\\\\.\\\\w+\\\\.", true},
+    {"re:^(?!.*mlp).*", false},
+    {"re:^(?!.*attn).*", true},
+    {"re:.*\\\\.mlp\\\\.(?!gate|up).*", false},
+    {"re:.*\\\\.mlp\\\\.(?=gate|up)\\\\w+$", true},
+};
+
+LOOP_TEST(patterns_mean_what_they_do_in_python, MX_COUNT(patterns)) {
+    write_json("config.json", test_format("{" LLAMA_8B ", 'quantization_config': {'quant_method': "
+                                          "'modelopt', 'quant_algo': 'NVFP4', 'ignore': ['%s']}}",
+                                          patterns[_i].pattern));
+    ASSERT_CONTAINS(scheme_of("model.layers.12.mlp.gate_proj", 0),
+                    patterns[_i].matches ? "is not quantized" : "nvfp4/nvfp4");
+}
+
+#define MXFP4_GROUP "{'type': 'float', 'num_bits': 4, 'strategy': 'group', 'group_size': 32}"
+#define FP8_GROUP "{'type': 'float', 'num_bits': 8, 'strategy': 'channel'}"
+
+TEST(a_target_by_name_prevails_over_a_class) {
+    write_config("'quantization_config': {'quant_method': 'compressed-tensors', "
+                 "'ignore': ['" BLOCK "mlp', '" BLOCK "mlp.up_proj'], 'config_groups': {"
+                 "'a': {'targets': ['Linear'], 'weights': " MXFP4_GROUP "}, "
+                 "'b': {'targets': ['re:.*attn.*'], 'weights': " FP8_GROUP "}, "
+                 "'c': {'targets': ['" BLOCK "self_attn.o_proj'], 'weights': " MXFP4_GROUP
+                 ", 'input_activations': " FP8_GROUP "}}}");
+    ck_assert_str_eq(scheme_of(BLOCK "mlp.gate_proj", 0), "mxfp4/bf16");
+    ASSERT_CONTAINS(scheme_of(BLOCK "mlp.gate_up_proj", 0), "mlp.up_proj' is not quantized");
+    ASSERT_CONTAINS(scheme_of(BLOCK "self_attn.q_proj", 0), "weights, 'strategy' is \"channel\"");
+    ASSERT_CONTAINS(scheme_of(BLOCK "self_attn.o_proj", 0), "can still run weight-only");
+    ck_assert_str_eq(scheme_of(BLOCK "self_attn.o_proj", MXJIT_CHECKPOINT_WEIGHT_ONLY),
+                     "mxfp4/bf16");
+    ck_assert_str_eq(problems_of(AS_STORED), "gemm mxfp4/bf16 64x128\ngemm mxfp4/bf16 128x64\n");
+}
+
+TEST(quark_overrides_layers) {
+    const char *global = dialects[QUARK_W4A6].quantization;
+    write_config(test_format(
+        "'quantization_config': {'layer_quant_config': {'*k_proj': {'weight': {'dtype': "
+        "'fp6_e3m2', 'qscheme': 'per_group', 'scale_format': 'e8m0'}}, '*mlp*': {'weight': "
+        "{'dtype': 'int4'}}}, %s",
+        global + 1));
+    ck_assert_str_eq(scheme_of(BLOCK "self_attn.q_proj", 0), "mxfp4/mxfp6_e3m2");
+    ck_assert_str_eq(scheme_of(BLOCK "self_attn.k_proj", 0), "mxfp6_e3m2/bf16");
+    ASSERT_CONTAINS(scheme_of(BLOCK "self_attn.qkv_proj", 0), "k_proj' has another");
+    ASSERT_CONTAINS(scheme_of(BLOCK "mlp.up_proj", 0), "'dtype' is \"int4\"");
+}
+
+TEST(modelopt_may_keep_its_config_apart) {
+    write_config("'torch_dtype': 'float16'");
+    write_json("hf_quant_config.json",
+               "{'producer': {'name': 'modelopt'}, 'quantization': {'quant_algo': "
+               "'MIXED_PRECISION', 'quantized_layers': {'" BLOCK "mlp': {'quant_algo': "
+               "'W4A16_NVFP4'}, '" BLOCK "self_attn.q_proj': {'quant_algo': 'FP8'}}}}");
+    ck_assert_str_eq(scheme_of(BLOCK "mlp.up_proj", 0), "nvfp4/f16");
+    ASSERT_CONTAINS(scheme_of(BLOCK "self_attn.q_proj", 0), "'quant_algo' is \"FP8\"");
+    ASSERT_CONTAINS(scheme_of(BLOCK "self_attn.k_proj", 0), "is not quantized");
+}
+
+#define IGNORING(pattern)                                                                          \
+    "'quantization_config': {'quant_method': 'modelopt', 'ignore': " pattern "}"
+
+static const struct {
+    const char *members;
+    mxjit_status status;
+    const char *message;
+} refusals[] = {
+    {"'a': 1", MXJIT_UNSUPPORTED, "no quantization_config, so name a format"},
+    {"'a': 1,", MXJIT_BAD_FILE, "config.json is not JSON: line 1, column"},
+    {"'hidden_size': '64'", MXJIT_BAD_FILE, "config.json: 'hidden_size' must be a whole number"},
+    {"'hidden_size': NaN", MXJIT_BAD_FILE, "'hidden_size' must be a whole number"},
+    {"'num_attention_heads': null", MXJIT_BAD_FILE, "'num_attention_heads' is missing"},
+    {"'num_hidden_layers': 1000000", MXJIT_UNSUPPORTED, "limit of 1024"},
+    {"'quantization_config': {'quant_method': 'gptq'}", MXJIT_UNSUPPORTED, "'gptq'"},
+    {"'quantization_config': {'quant_method': 'modelopt', 'quant_algo': 'NVFP4_AWQ'}",
+     MXJIT_UNSUPPORTED, "'quant_algo' is \"NVFP4_AWQ\""},
+    {"'quantization_config': {'quant_method': 'compressed-tensors', 'transform_config': "
+     "{'config_groups': {'r': {'apply': [{'location': 'input'}]}}}}",
+     MXJIT_UNSUPPORTED, "'transform_config' rotates"},
+    {IGNORING("[3]"), MXJIT_BAD_FILE, "'ignore' must be a list of names"},
+    {IGNORING("['re:(a']"), MXJIT_UNSUPPORTED, "pattern 're:(a'"},
+    {IGNORING("['re:(?<!a)b']"), MXJIT_UNSUPPORTED, "pattern 're:(?<!a)b'"},
+    {IGNORING("['re:a|(?!b)c']"), MXJIT_UNSUPPORTED, "pattern 're:a|(?!b)c'"},
+    {IGNORING("['re:((a{99}){99}){99}']"), MXJIT_UNSUPPORTED, "pattern 're:((a{99})"},
+};
+
+LOOP_TEST(a_bad_config_is_refused_by_name, MX_COUNT(refusals)) {
+    write_config(refusals[_i].members);
+    ASSERT_REFUSED(walk(AS_STORED), refusals[_i].status, refusals[_i].message);
+}
+
+static const char *const resavings[] = {
+    "printf '\\357\\273\\277'; sed 's/, /,\\r\\n\\t/g' saved",
+    "iconv -t UTF-16 saved",
+    "iconv -t UTF-16BE saved",
+    "sed -E 's/: ([0-9]+)/: \\1.0/g' saved",
+    "sed 's/^{/{\"a\": [-Infinity, NaN, 123456789012345678901234, \"NaN\"], /' saved",
+    "sed 's/^{/{\"name\": \"caf\\xe9\", /' saved",
+};
+
+LOOP_TEST(a_config_saved_by_another_editor_reads_the_same, MX_COUNT(resavings)) {
+    folder_begin(CT_NVFP4, "");
+    const char *before = problems_of(AS_STORED);
+    ASSERT_CONTAINS(before, "gemm nvfp4/nvfp4 256x64 columns\n");
+    ck_assert_int_eq(test_shell(NULL, "cd '%s' && mv config.json saved && (%s) >config.json",
+                                test_scratch_path(""), resavings[_i]),
+                     0);
+    ck_assert_str_eq(problems_of(AS_STORED), before);
+}
+
+TEST(info_lists_layers_shapes_and_schemes) {
+    write_json("config.json", GPT_OSS_20B);
+    outcome result = shell_in("", "mxjit info .");
+    ASSERT_EXIT(result, 0);
+    ck_assert_int_eq(occurrences(result.out, "N=2880   K=2880   mxfp4 weights, bf16 x, 4 of 32"),
+                     25);
+    ck_assert_int_eq(occurrences(result.out, "is not quantized"), 24 * 4);
+    result = shell_in("", "mxjit info --json . --weights nvfp4 --acts f16");
+    ASSERT_CONTAINS(result.out,
+                    "\"name\": \"" BLOCK "self_attn.qkv_proj\", \"op\": \"gemm\", "
+                    "\"weights\": \"nvfp4\", \"block\": 16, \"acts\": \"f16\", \"n\": 5120");
+    result = shell_in("", "mxjit info absent");
+    ASSERT_EXIT(result, 1);
+    ASSERT_CONTAINS(result.err, "there is no absent/config.json");
+}
