@@ -1,0 +1,103 @@
+/* The FP8 path: exact where scales fold, and rounded as the contract says where they do not. */
+#include <math.h>
+
+#include "tests/ops/product.h"
+
+static const char *const fp8_configs[] = {
+    NULL,
+    "{loop='specialized', tile_m=24, tile_n=128, tile_k=256, warps=4, stages=3, split_k=3}",
+    "{loop='specialized', tile_m=64, tile_n=64, tile_k=256, warps=8, stages=2, loader='threads'}",
+    "{loop='specialized', tile_m=256, tile_n=128, tile_k=128, warps=8, stages=3, swizzle=64}",
+};
+
+static product_spec fp8_spec(mxjit_type acts, const char *config, int64_t m) {
+    if (!has_specialized_loop())
+        test_skip("the target has no FP8 path");
+    return (product_spec){.problem = {.weights = MXJIT_MXFP4,
+                                      .acts = acts,
+                                      .y = MXJIT_F32,
+                                      .flags = MXJIT_PROBLEM_FP8,
+                                      .n = 130,
+                                      .k = 416},
+                          .m = m,
+                          .config = config,
+                          .compute_units = 5};
+}
+
+LOOP_TEST(random_products_agree_with_the_reference, 2 * MX_COUNT(fp8_configs)) {
+    dice d = {test_seed()};
+    product_spec spec = fp8_spec(_i % 2 ? MXJIT_MXFP8_E4M3 : MXJIT_MXFP4, fp8_configs[_i / 2],
+                                 dice_between(&d, 1, 300));
+    spec.problem.n = dice_between(&d, 1, 300);
+    spec.problem.block = DICE_PICK(&d, 32, 32, 64, 128);
+    spec.problem.k = spec.problem.block * dice_between(&d, 8, 13);
+    spec.problem.x = x_types[dice_between(&d, 0, 1)];
+    spec.problem.y = DICE_PICK(&d, MXJIT_F32, MXJIT_BF16);
+    spec.problem.bias = DICE_PICK(&d, MXJIT_NONE, MXJIT_BF16);
+    spec.problem.scale_rule = dice_between(&d, 0, 3);
+    if (_i % 3 == 0) {
+        spec.problem.flags |= MXJIT_PROBLEM_UNALIGNED;
+        spec.x_gap = spec.y_offset = 1;
+    }
+    product p = product_open(spec);
+    product_run(&p, spec.m);
+    product_close(&p);
+}
+
+/* Row i of x picks column i of the weights, so no sum hides a product's last bit. Scales fall by
+ * up to `spread` binades along each row of the weights. */
+static product picking_product(int spread) {
+    product_spec spec = fp8_spec(MXJIT_MXFP4, fp8_configs[1], 416);
+    product p = product_open(spec);
+    for (int64_t row = 0; row < spec.m; row++)
+        for (int64_t k = 0; k < spec.problem.k; k++)
+            product_set_x(&p, row, k, row == k ? ldexpf(1.5F, (int)(row % 41) - 20) : 0);
+    int64_t blocks = spec.problem.k / 32;
+    for (int64_t row = 0; row < spec.problem.n; row++)
+        for (int64_t block = 0; block < blocks; block++)
+            p.scales.host[row * blocks + block] = 60 + row - (row + 2 * block) % (spread + 1);
+    product_run(&p, spec.m);
+    return p;
+}
+
+static mxjit_status check_as_exact(const product *p) {
+    mxjit_problem exact = p->spec.problem;
+    exact.flags = 0;
+    mxjit_check_args args = product_check_args(p, p->spec.m);
+    return mxjit_host_check(&exact, &args, NULL);
+}
+
+TEST(scales_within_eleven_binades_fold_exactly) {
+    product p = picking_product(11);
+    ASSERT_OK(check_as_exact(&p));
+    product_close(&p);
+}
+
+TEST(lower_scales_are_rounded_and_the_exact_contract_would_notice) {
+    product p = picking_product(18);
+    ASSERT_STATUS(check_as_exact(&p), MXJIT_WRONG_RESULT);
+    product_close(&p);
+}
+
+TEST(a_token_that_is_not_finite_spoils_its_own_row_alone) {
+    product p = product_open(fp8_spec(MXJIT_MXFP4, fp8_configs[1], 416));
+    product_set_x(&p, 3, 77, INFINITY);
+    for (int64_t k = 0; k < p.spec.problem.k; k++)
+        product_set_x(&p, 4, k, 0);
+    product_run(&p, p.spec.m);
+    ck_assert(isfinite(product_y(&p, 2, 0)) && isnan(product_y(&p, 3, 0)));
+    ck_assert(product_y(&p, 4, 0) == 0);
+    product_close(&p);
+}
+
+TEST(the_path_is_refused_where_it_does_not_apply) {
+    mxjit_problem problem = fp8_spec(MXJIT_NONE, NULL, 1).problem;
+    problem.size = sizeof problem;
+    const mxjit_device *device = shared_device(0);
+    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "needs activations");
+    problem.acts = MXJIT_MXFP4;
+    problem.block = 16;
+    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "blocks of at least 32");
+    problem.weights = MXJIT_NVFP4;
+    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "needs mxfp4 weights");
+}
