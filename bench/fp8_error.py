@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def distance(got: NDArray[np.generic], wanted: NDArray[np.generic]) -> float:
     return float(np.linalg.norm(got.astype(np.float64) - exact) / np.linalg.norm(exact))
 
 
-def measure(mxjit: str, k: int, data: str) -> None:
+def measure(mxjit: str, k: int, data: str) -> str:
     random = np.random.default_rng(1)
     x, w = random.normal(size=(TOKENS, k)), random.normal(size=(ROWS, k)) / 50
     if data == "outliers":
@@ -39,14 +40,17 @@ def measure(mxjit: str, k: int, data: str) -> None:
     tensors = {"x": x.astype(np.float16), "w": packed["q"], "w_scale": packed["scale"]}
     product = [mxjit, "run", "--op", "gemm", "--weights", "mxfp4", "--out", "f32"]
     weight_only = run(product, tensors)["y"]
+    lines = []
     for acts in ("mxfp4", "mxfp8_e4m3"):
         exact = run([*product, "--acts", acts], tensors)["y"]
         fast = run([*product, "--acts", acts, "--fp8"], tensors)["y"]
-        print(f"{data},{k},{acts},{distance(fast, exact):.1e},{distance(exact, weight_only):.1e}")
+        errors = f"{distance(fast, exact):.1e},{distance(exact, weight_only):.1e}"
+        lines.append(f"{data},{k},{acts},{errors}")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
     print("data,k,acts,fp8_from_exact,exact_from_weight_only")
-    for kind in ("gaussian", "outliers", "one sign"):
-        for depth in (4096, 28672):
-            measure(sys.argv[1], depth, kind)
+    cases = [(k, data) for data in ("gaussian", "outliers", "one sign") for k in (4096, 28672)]
+    with ThreadPoolExecutor() as pool:
+        print(*pool.map(lambda case: measure(sys.argv[1], *case), cases), sep="\n")
