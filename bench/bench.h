@@ -1,4 +1,4 @@
-/* What `mxjit bench` is asked to do, and its three modes. Each returns the exit status. */
+/* What `mxjit bench` is asked to do, and its modes. Each returns the exit status. */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 
@@ -14,6 +14,7 @@ extern const cli_choice bench_variants[];
 typedef struct {
     mxjit_type format;
     int64_t m, n, k;
+    mxjit_type acts; /* MXJIT_NONE: weight-only */
     mxjit_op op;
     int64_t groups, top_k, skew; /* 0 where the op has none */
 } bench_cell;
@@ -36,6 +37,7 @@ typedef struct {
 
 int bench_grid(const bench_settings *settings);
 int bench_sweep(const bench_settings *settings);
+int bench_casts(const bench_settings *settings);
 int bench_overheads(const bench_settings *settings);
 
 #endif

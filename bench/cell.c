@@ -8,10 +8,36 @@
 #include "cli/problem.h"
 #include "runtime/arithmetic.h"
 
+bench_label bench_label_of(const bench_cell *cell) {
+    bench_label label;
+    const char *weights = mxjit_type_name(cell->format);
+    if (!cell->acts)
+        snprintf(label.text, sizeof label.text, "%s", weights);
+    else if (cell->acts == cell->format)
+        snprintf(label.text, sizeof label.text, "%s_a%d", weights, mxjit_type_bits(cell->acts));
+    else
+        snprintf(label.text, sizeof label.text, "%s_a_%s", weights, mxjit_type_name(cell->acts));
+    return label;
+}
+
+void bench_read_label(const char *text, bench_cell *cell) {
+    bench_cell pair = {0};
+    cell->format = mxjit_type_from_name(text);
+    while ((pair.format = cli_next_format(pair.format))) {
+        while ((pair.acts = cli_next_format(pair.acts))) {
+            if (strcmp(bench_label_of(&pair).text, text) == 0) {
+                cell->format = pair.format;
+                cell->acts = pair.acts;
+            }
+        }
+    }
+}
+
 mxjit_problem bench_problem(const bench_cell *cell) {
     return cli_problem(&(cli_problem_settings){
         .op = cell->op,
         .weights = cell->format,
+        .acts = cell->acts,
         .global_scale = CLI_UNSET,
         .m = cell->m,
         .n = cell->n,
@@ -44,8 +70,10 @@ mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char
 }
 
 int bench_compare_cells(const bench_cell *a, const bench_cell *b) {
-    const int64_t left[] = {a->op, a->groups, a->top_k, a->skew, a->format, a->n, a->k, a->m};
-    const int64_t right[] = {b->op, b->groups, b->top_k, b->skew, b->format, b->n, b->k, b->m};
+    const int64_t left[] = {a->op,   a->groups, a->top_k, a->skew, a->format,
+                            a->acts, a->n,      a->k,     a->m};
+    const int64_t right[] = {b->op,   b->groups, b->top_k, b->skew, b->format,
+                             b->acts, b->n,      b->k,     b->m};
     for (int i = 0; i < MX_COUNT(left); i++)
         if (left[i] != right[i])
             return left[i] < right[i] ? -1 : 1;

@@ -6,9 +6,18 @@
 
 #include "bench/bench.h"
 
+typedef struct {
+    char text[32];
+} bench_label;
+
+/* The CSV's format column: "mxfp4", "mxfp4_a4" if x has that same format, or "mxfp4_a_mxfp8_e4m3".
+ * Reading an unknown one leaves the cell without a format. */
+bench_label bench_label_of(const bench_cell *cell);
+void bench_read_label(const char *text, bench_cell *cell);
+
 /* printf("time of " BENCH_CELL_FORMAT, BENCH_CELL_FIELDS(cell)) */
 #define BENCH_CELL_FORMAT "%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64
-#define BENCH_CELL_FIELDS(cell) mxjit_type_name((cell)->format), (cell)->m, (cell)->n, (cell)->k
+#define BENCH_CELL_FIELDS(cell) bench_label_of(cell).text, (cell)->m, (cell)->n, (cell)->k
 
 /* bf16 x and y, no bias, and a global scale if the format needs one, as checkpoints have. */
 mxjit_problem bench_problem(const bench_cell *cell);

@@ -12,6 +12,7 @@ mxjit_gemm_args bench_gemm_args(const bench_gemm *gemm, int call) {
         .x = rig->x,
         .weights = {bench_weights(rig, call), rig->layout},
         .global_scale = rig->global_scale,
+        .x_global_scale = bench_has_x_global_scale(gemm->cell) ? rig->x_global_scale : NULL,
         .y = rig->y.data,
         .workspace = rig->workspace.data,
         .workspace_bytes = rig->workspace.bytes,

@@ -77,6 +77,7 @@ static void measure_cublas(grid *run) {
     for (int i = 0; i < run->settings->cell_count; i++) {
         bench_cell cell = run->settings->cells[i];
         cell.format = MXJIT_BF16;
+        cell.acts = MXJIT_NONE;
         if (!run->plans[i] || bench_fastest(&run->results, &cell))
             continue;
         bench_result result = bench_measure_cublas(cublas, &cell);
@@ -91,7 +92,7 @@ static void print_json(const grid *run) {
         const bench_row *row = &run->results.rows[i];
         json_array_append_new(
             rows, json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:o?}", "op", cli_op_name(row->cell.op),
-                            "peer", row->peer, "format", mxjit_type_name(row->cell.format), "m",
+                            "peer", row->peer, "format", bench_label_of(&row->cell).text, "m",
                             (json_int_t)row->cell.m, "n", (json_int_t)row->cell.n, "k",
                             (json_int_t)row->cell.k, "us", json_real(row->microseconds)));
     }

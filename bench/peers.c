@@ -37,7 +37,7 @@ static bool read_row(bench_table *table, char *line) {
     while (op->name && strcmp(op->name, fields[OP]) != 0)
         op++;
     bench_cell cell = bench_usual_cell((mxjit_op)op->value);
-    cell.format = mxjit_type_from_name(fields[FORMAT]);
+    bench_read_label(fields[FORMAT], &cell);
     if (!op->name || cell.format == MXJIT_NONE || starts_with(fields[PEER], "mxjit") ||
         (starts_with(fields[PEER], "cublas") && cell.op != MXJIT_BMM))
         return true;
@@ -96,7 +96,8 @@ static void print_mean(FILE *to, const speedup *all, int count, int at, int64_t 
     double logs = 0;
     int cells = 0;
     for (int i = 0; i < count; i++) {
-        if (all[i].cell.format != all[at].cell.format || (m && all[i].cell.m != m))
+        if (all[i].cell.format != all[at].cell.format || all[i].cell.acts != all[at].cell.acts ||
+            (m && all[i].cell.m != m))
             continue;
         if (i < at)
             return;
@@ -107,7 +108,7 @@ static void print_mean(FILE *to, const speedup *all, int count, int at, int64_t 
     if (m)
         snprintf(label, sizeof label, "M=%" PRId64, m);
     fprintf(to, "  geometric mean  %-11s %-8s %.3fx over %d cells\n",
-            mxjit_type_name(all[at].cell.format), label, exp(logs / cells), cells);
+            bench_label_of(&all[at].cell).text, label, exp(logs / cells), cells);
 }
 
 void bench_compare(FILE *to, const bench_table *ours, const char *variant,

@@ -32,6 +32,7 @@ void bench_close_rig(bench_rig *rig) {
     free(rig->x_pool);
     free(rig->w_pool);
     mxjit_free(rig->device, rig->x);
+    mxjit_free(rig->device, rig->x_global_scale);
     mxjit_free(rig->device, rig->y.data);
     mxjit_free(rig->device, rig->workspace.data);
     mxjit_free(rig->device, rig->weights.data);
@@ -51,6 +52,8 @@ void bench_generate(bench_rig *rig) {
     rig->x_pool = cli_gaussian(MXJIT_BF16, rig->x_count, SEED, CLI_X);
     rig->w_pool = cli_gaussian(MXJIT_BF16, rig->w_count, SEED, CLI_WEIGHTS);
     rig->x = cli_upload(rig->device, rig->x_pool, cli_bytes(MXJIT_BF16, rig->x_count));
+    rig->x_global_scale =
+        cli_upload(rig->device, &(float){CLI_GAUSSIAN_GLOBAL_SCALE}, sizeof(float));
 }
 
 static void reserve(bench_rig *rig, bench_buffer *buffer, size_t bytes) {
@@ -99,7 +102,7 @@ void bench_prepare(bench_rig *rig, const bench_cell *cell, const mxjit_plan *pla
     reserve(rig, &rig->y, cli_bytes(MXJIT_BF16, cell->m * cell->n));
     if (plan)
         reserve(rig, &rig->workspace, mxjit_workspace_bytes(plan, cell->m));
-    bench_cell weights = {.format = cell->format, .n = cell->n, .k = cell->k};
+    bench_cell weights = {.format = cell->format, .n = cell->n, .k = cell->k, .acts = cell->acts};
     if (bench_compare_cells(&weights, &rig->loaded) != 0)
         load_weights(rig, cell, plan);
     rig->loaded = weights;

@@ -32,6 +32,7 @@ typedef struct {
     mxjit_type quantized_format;
 
     void *x;
+    float *x_global_scale;
     float *global_scale;
     bench_buffer y;
     bench_buffer workspace;
@@ -59,6 +60,10 @@ void bench_generate(bench_rig *rig);
 /* Makes room for y and the workspace, and loads the weights unless they are there: repacked for
  * `plan`, or as they are if the cell's format is bf16 and there is no plan. */
 void bench_prepare(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan);
+
+static inline bool bench_has_x_global_scale(const bench_cell *cell) {
+    return cell->acts && cli_has_float_scales(cell->acts);
+}
 
 static inline void *bench_weights(const bench_rig *rig, int call) {
     return rig->weights.data + (size_t)(call % rig->copies) * rig->copy_stride;

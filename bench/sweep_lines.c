@@ -23,7 +23,7 @@ static void parse(char *text, bench_cell cell, bench_line *line) {
     snprintf(line->table, sizeof line->table, "%s", text); /* so that a bad line shows in full */
     char *rest;
     const char *format = strtok_r(text, " \t", &rest);
-    cell.format = mxjit_type_from_name(format);
+    bench_read_label(format, &cell);
     int64_t *sizes[] = {&cell.m, &cell.n, &cell.k};
     for (int i = 0; i < 3; i++) {
         const char *word = strtok_r(NULL, " \t", &rest);

@@ -54,6 +54,8 @@ static mxjit_check_report check(const bench_rig *rig, const bench_cell *cell,
     args.size = sizeof args;
     args.m = cell->m;
     args.global_scale = problem.global_scale ? &rig->quantized.global_scale : NULL;
+    args.x_global_scale =
+        bench_has_x_global_scale(cell) ? &(float){CLI_GAUSSIAN_GLOBAL_SCALE} : NULL;
     mxjit_check_report report = {.size = sizeof report};
     mxjit_status status = mxjit_host_check(&problem, &args, &report);
     if (status != MXJIT_WRONG_RESULT)
@@ -78,8 +80,11 @@ static mxjit_check_report check_whole(const bench_verifier *verifier, const benc
 /* Gathers the columns into a small dense problem. */
 static mxjit_check_report check_columns(const bench_verifier *verifier, const bench_rig *rig,
                                         const int64_t *columns, int64_t count) {
-    bench_cell part = {
-        .format = verifier->cell.format, .m = verifier->rows, .n = count, .k = verifier->cell.k};
+    bench_cell part = {.format = verifier->cell.format,
+                       .m = verifier->rows,
+                       .n = count,
+                       .k = verifier->cell.k,
+                       .acts = verifier->cell.acts};
     int64_t code_bytes = (int64_t)cli_bytes(part.format, part.k);
     int64_t scale_bytes = part.k / mxjit_type_block(part.format);
     uint8_t *codes = cli_allocate((size_t)count, (size_t)code_bytes);

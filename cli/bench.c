@@ -25,6 +25,7 @@ typedef struct {
     const char *ms;
     const char *variants;
     bool overheads;
+    bool quantize;
 } bench_flags;
 
 #define FIELD(name) offsetof(bench_flags, name)
@@ -38,9 +39,13 @@ static const cli_option grid_options[] = {
     {"--skew", "S", cli_parse_count, FIELD(bench.kind.skew),
      .help = "route to expert e in proportion to (e + 1)^-S; default: 0"},
     {"--weights", "FORMAT,...", cli_parse_text, FIELD(formats), .help = "default: mxfp4,nvfp4"},
+    {"--acts", "FORMAT", cli_parse_format, FIELD(bench.kind.acts),
+     .help = "round x to this format, within the time; default: weight-only"},
     {"--shapes", "NxK,...", cli_parse_text, FIELD(shapes),
      .help = "default: layers of Llama 3, DeepSeek's MLA or gpt-oss"},
     {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default for gemm: 1,16,64,256,1024,4096"},
+    {"--quantize", NULL, cli_parse_flag, FIELD(quantize),
+     .help = "time quantizing beside a copy instead; default: 8192x8192"},
     {"--overheads", NULL, cli_parse_flag, FIELD(overheads),
      .help = "time compiling, planning and launching instead"},
     {0},
@@ -144,6 +149,12 @@ static void refuse_conflicts(const bench_flags *flags) {
         cli_bad_usage("--replays is at most %d", MX_MAX_REPLAYS);
     if (flags->overheads && (bench->output_path || bench->peers_path || bench->kind.op))
         cli_bad_usage("--overheads takes neither --output nor --peers, and only gemm");
+    if (flags->quantize && (flags->ms || flags->overheads || bench->sweep_path ||
+                            bench->peers_path || bench->json || bench->kind.op))
+        cli_bad_usage(
+            "--quantize takes none of --op, --m, --overheads, --sweep, --peers and --json");
+    if (bench->kind.acts && (flags->quantize || flags->overheads))
+        cli_bad_usage("--acts goes with neither --quantize nor --overheads");
     if (!bench->sweep_path)
         return;
     if (flags->formats || flags->shapes || flags->ms || flags->overheads || bench->json)
@@ -166,8 +177,14 @@ static int bench(char **arguments) {
     refuse_conflicts(&flags);
     if (flags.bench.sweep_path)
         return bench_sweep(&flags.bench);
+    if (flags.quantize) {
+        flags.shapes = flags.shapes ? flags.shapes : "8192x8192";
+        flags.ms = "1";
+    }
     make_grid(&flags);
-    int status = flags.overheads ? bench_overheads(&flags.bench) : bench_grid(&flags.bench);
+    int status = flags.quantize    ? bench_casts(&flags.bench)
+                 : flags.overheads ? bench_overheads(&flags.bench)
+                                   : bench_grid(&flags.bench);
     free(flags.bench.cells);
     return status;
 }

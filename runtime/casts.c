@@ -13,7 +13,7 @@ enum {
     KNOWN_FLAGS = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD | MXJIT_QUANTIZE_PLAIN_ZEROS
 };
 
-static const char *const rounding_names[] = {
+const char *const mx_rounding_names[] = {
     [MXJIT_ROUND_TIES_EVEN] = "even",
     [MXJIT_ROUND_TIES_AWAY] = "away",
     [MXJIT_ROUND_TIES_TO_ZERO] = "zero",
@@ -41,7 +41,7 @@ mxjit_status mx_cast_resolve(mxjit_problem *problem) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "values_type must be f32, bf16 or f16");
     MX_TRY(mx_resolve_block("format", mx_format_of(quantizes ? problem->acts : problem->x),
                             &problem->acts_block));
-    if ((unsigned)problem->rounding >= (unsigned)MX_COUNT(rounding_names))
+    if ((unsigned)problem->rounding >= (unsigned)MX_COUNT(mx_rounding_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "rounding %d is unknown", (int)problem->rounding);
     if (problem->quantize_flags & ~(uint32_t)KNOWN_FLAGS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the quantization has unknown flags 0x%x",
@@ -56,7 +56,7 @@ void mx_cast_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BY
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES, "%s x=%s y=%s%s rounding=%s%s%s%s%s",
                    mx_traits_of(problem->op)->name, mxjit_type_name(problem->x),
                    problem->y ? mxjit_type_name(problem->y) : "none", acts,
-                   rounding_names[problem->rounding],
+                   mx_rounding_names[problem->rounding],
                    flags & MXJIT_QUANTIZE_COLUMNWISE ? " columnwise" : "",
                    flags & MXJIT_QUANTIZE_HADAMARD ? " hadamard" : "",
                    flags & MXJIT_QUANTIZE_PLAIN_ZEROS ? " plain_zeros" : "",

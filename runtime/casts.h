@@ -10,6 +10,8 @@
 #include "mxjit_quantize.h"
 #include "runtime/problem.h"
 
+extern const char *const mx_rounding_names[MXJIT_ROUND_STOCHASTIC + 1];
+
 static inline bool mx_is_cast(const mxjit_problem *problem) {
     return problem->op == MXJIT_QUANTIZE || problem->op == MXJIT_DEQUANTIZE;
 }

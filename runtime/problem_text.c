@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/casts.h"
 #include "runtime/formats.h"
 #include "runtime/groups.h"
 #include "runtime/problem.h"
@@ -19,6 +20,7 @@ NAMED_BY(global_scale_name, mx_global_scale_names)
 NAMED_BY(scale_rule_name, mx_scale_rule_names)
 NAMED_BY(activation_name, mx_activation_names)
 NAMED_BY(gate_name, mx_gate_names)
+NAMED_BY(rounding_name, mx_rounding_names)
 
 static const char *type_name(int value) {
     return mxjit_type_name((mxjit_type)value);
@@ -27,6 +29,8 @@ static const char *type_name(int value) {
 #define AT(field, kind_) .name = #field, .kind = (kind_), .offset = offsetof(mxjit_problem, field)
 #define CHOICE(field, names) {AT(field, MX_FIELD_CHOICE), .choice = (names)}
 #define FLAG(name, bit) {name, MX_FIELD_FLAG, offsetof(mxjit_problem, flags), .flag = (bit)}
+#define QUANTIZE_FLAG(name, bit)                                                                   \
+    {name, MX_FIELD_FLAG, offsetof(mxjit_problem, quantize_flags), .flag = (bit)}
 
 /* A row may be added anywhere, but none may be renamed or moved. */
 const mx_problem_field mx_problem_fields[] = {
@@ -51,6 +55,11 @@ const mx_problem_field mx_problem_fields[] = {
     FLAG("fp8", MXJIT_PROBLEM_FP8),
     FLAG("y_scale", MXJIT_PROBLEM_Y_SCALE),
     FLAG("weight_on_input", MXJIT_PROBLEM_WEIGHT_ON_INPUT),
+    FLAG("accumulate", MXJIT_PROBLEM_ACCUMULATE),
+    CHOICE(rounding, rounding_name),
+    QUANTIZE_FLAG("columnwise", MXJIT_QUANTIZE_COLUMNWISE),
+    QUANTIZE_FLAG("hadamard", MXJIT_QUANTIZE_HADAMARD),
+    QUANTIZE_FLAG("plain_zeros", MXJIT_QUANTIZE_PLAIN_ZEROS),
     {AT(min_m, MX_FIELD_INT64)},
     {AT(max_m, MX_FIELD_INT64)},
     {0},

@@ -81,6 +81,8 @@ mxjit_status mxjit_workload_create(const mxjit_plan *plan, int64_t max_m,
     MX_TRY(mx_check_given("the place for the workload", workload));
     *workload = NULL;
     MX_TRY(mx_check_given("the plan", plan));
+    if (!plan->problem.weights)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "workloads are for products, and the plan has none");
     MX_TRY(mx_check_extent("max_m", max_m, MX_MAX_M));
     mxjit_workload *made = calloc(1, sizeof *made);
     if (!made)
