@@ -26,6 +26,7 @@ typedef struct {
 /* The files that are ours, the least recently used first. */
 typedef struct {
     DIR *folder;
+    int descriptor; /* the folder's */
     size_t count;
     cache_file *files;
     int64_t bytes;
@@ -50,7 +51,7 @@ static mxjit_status add_file(survey *s, const char *name) {
     cache_file file = {0};
     struct stat about;
     if (!mx_cache_owns(name, &file.is_draft) ||
-        fstatat(dirfd(s->folder), name, &about, AT_SYMLINK_NOFOLLOW) != 0 || S_ISDIR(about.st_mode))
+        fstatat(s->descriptor, name, &about, AT_SYMLINK_NOFOLLOW) != 0 || S_ISDIR(about.st_mode))
         return MXJIT_OK;
     if ((s->count & (s->count + 1)) == 0) {
         cache_file *grown = reallocarray(s->files, 2 * s->count + 1, sizeof *grown);
@@ -69,9 +70,12 @@ static mxjit_status add_file(survey *s, const char *name) {
 static mxjit_status take_survey(const char *folder, survey *s) {
     MX_TRY(mx_check_given("the folder", folder));
     s->folder = opendir(folder);
-    if (!s->folder && errno != ENOENT)
+    if (!s->folder && errno == ENOENT)
+        return MXJIT_OK;
+    s->descriptor = s->folder ? dirfd(s->folder) : -1;
+    if (s->descriptor < 0)
         return MX_FAIL(MXJIT_BAD_FILE, "cannot read the cache %s: %s", folder, strerror(errno));
-    for (const struct dirent *found; s->folder && (found = readdir(s->folder));)
+    for (const struct dirent *found; (found = readdir(s->folder));)
         MX_TRY(add_file(s, found->d_name));
     if (s->count > 0)
         qsort(s->files, s->count, sizeof *s->files, by_use);
@@ -89,7 +93,7 @@ mxjit_status mxjit_cache_list(const char *folder, mxjit_cache_visitor *visitor, 
         if (file->is_draft)
             continue;
         bool sound = mx_cache_examine(folder, file->name, kernel);
-        if (!sound && faccessat(dirfd(s.folder), file->name, F_OK, AT_SYMLINK_NOFOLLOW) != 0)
+        if (!sound && faccessat(s.descriptor, file->name, F_OK, AT_SYMLINK_NOFOLLOW) != 0)
             continue; /* evicted meanwhile */
         visitor(context, &(mxjit_cache_entry){.size = sizeof(mxjit_cache_entry),
                                               .file = file->name,
@@ -114,7 +118,7 @@ mxjit_status mxjit_cache_trim(const char *folder, int64_t bytes) {
         bool abandoned = file->is_draft && file->used.tv_sec < now - DRAFT_SECONDS;
         if (bytes > 0 && s.bytes <= bytes && !abandoned)
             continue;
-        if (unlinkat(dirfd(s.folder), file->name, 0) == 0 || errno == ENOENT)
+        if (unlinkat(s.descriptor, file->name, 0) == 0 || errno == ENOENT)
             s.bytes -= file->bytes;
         else
             status = MX_FAIL(MXJIT_BAD_FILE, "cannot remove %s/%s: %s", folder, file->name,
