@@ -5,6 +5,6 @@
 #include "cli/options.h"
 
 extern const cli_command cli_bench, cli_cache, cli_compile, cli_experiment, cli_info, cli_pack,
-    cli_quantize_command, cli_run, cli_tune;
+    cli_quantize_command, cli_run, cli_selftest, cli_tune;
 
 #endif

@@ -44,6 +44,7 @@ mxjit_device *cli_open_device(const cli_device_settings *settings) {
         .pack = settings->pack,
         .flags = (settings->log ? MXJIT_DEVICE_LOG : 0) |
                  (settings->no_cache ? MXJIT_DEVICE_NO_CACHE : 0) |
+                 (settings->check_kernels ? MXJIT_DEVICE_CHECK_KERNELS : 0) |
                  (settings->no_jit ? MXJIT_DEVICE_NO_JIT : 0),
     };
     mxjit_device *device;

@@ -14,6 +14,7 @@ typedef struct {
     bool no_jit;
     const char *pack;
     bool log;
+    bool check_kernels;
 } cli_device_settings;
 
 extern const cli_option cli_device_options[];

@@ -8,7 +8,7 @@
 static const cli_command *const commands[] = {
     &cli_run,  &cli_quantize_command, &cli_compile, &cli_bench,
     &cli_tune, &cli_experiment,       &cli_pack,    &cli_cache,
-    &cli_info};
+    &cli_info, &cli_selftest};
 
 static void overview(FILE *to) {
     fputs("mxjit: block-scaled matrix products, compiled at run time\n\n"

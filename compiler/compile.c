@@ -39,6 +39,7 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_order *order, mx_k
     job->emit = order->emit;
     job->bindings = order->bindings;
     MX_TRY(mx_blueprint_start(&device->facts, &order->problem, &job->blueprint));
+    kernel->is_unproven = !job->blueprint.target->ran_on_hardware;
     if (!config) {
         name_kernel(device, job, order->role);
         return MXJIT_OK;

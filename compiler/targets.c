@@ -51,6 +51,7 @@ static const mx_target targets[] = {
         .name = "sm_90a",
         .features = "+ptx80", /* the oldest with wgmma, so that any CUDA 12 driver takes it */
         NVIDIA_UNIT,
+        .ran_on_hardware = true,
         .mma_8_bit = &mx_wgmma_k32,
         .has_copy_engine = true,
         .has_warpgroup_mma = true,

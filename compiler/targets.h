@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *features; /* for LLVM */
+    bool ran_on_hardware; /* of its own kind; if not, its kernels are checked before use */
     const mx_isa *isa;
     const mx_mma *mma;       /* for 16-bit operands */
     const mx_mma *mma_8_bit; /* NULL if there is no FP8 path */

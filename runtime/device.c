@@ -12,7 +12,8 @@
 #include "runtime/status.h"
 
 enum {
-    KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG,
+    KNOWN_FLAGS =
+        MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG | MXJIT_DEVICE_CHECK_KERNELS,
     MOST_COMPUTE_UNITS = 1 << 16
 };
 
@@ -110,7 +111,16 @@ static mxjit_status open_cache(mxjit_device *device, const mxjit_device_options 
     return device->cache_limit ? MXJIT_OK : mx_cache_default_limit(&device->cache_limit);
 }
 
+/* The simulator is where unproven kernels are tested, so it has no need to try them. */
+static mx_trial_policy choose_trials(const mxjit_device_options *options) {
+    const char *asked = setting(NULL, "MXJIT_CHECK_KERNELS");
+    if (options->flags & MXJIT_DEVICE_CHECK_KERNELS || (asked && strcmp(asked, "0") != 0))
+        return MX_TRY_ALL;
+    return asked || options->backend == MXJIT_BACKEND_SIM ? MX_TRY_NONE : MX_TRY_UNPROVEN;
+}
+
 static mxjit_status set_up(mxjit_device *device, const mxjit_device_options *options) {
+    mx_trials_open(&device->trials, choose_trials(options));
     MX_TRY(open_backend(device, options));
     if (options->compute_units > 0)
         device->facts.compute_units = options->compute_units;
@@ -148,6 +158,7 @@ void mxjit_device_close(mxjit_device *device) {
     if (device->driver)
         device->driver->close(device->self);
     mx_records_close(device);
+    mx_trials_close(&device->trials);
     mxjit_pack_close(device->pack);
     free(device->manifest);
     free(device->cache_dir);

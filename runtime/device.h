@@ -7,6 +7,7 @@
 #include "mxjit_pack.h"
 #include "runtime/driver.h"
 #include "runtime/records.h"
+#include "runtime/trial.h"
 
 struct mxjit_device {
     const mx_driver *driver; /* NULL for an offline device */
@@ -14,6 +15,7 @@ struct mxjit_device {
     mx_device_facts facts;
     char *cache_dir; /* NULL if there is no cache */
     mx_records records;
+    mx_trials trials;
     int64_t cache_limit;
     mxjit_pack *pack;            /* or NULL */
     char *manifest;              /* the file that planned problems are added to, or NULL */

@@ -51,9 +51,9 @@ static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
     mxjit_status status = load_program(plan, &request);
     if (device->manifest && (status == MXJIT_OK || status == MXJIT_NO_KERNEL))
         MX_TRY(mx_manifest_note(device->manifest, &request));
-    if (status == MXJIT_OK)
-        mx_log_program(device, &plan->problem, plan->program);
-    return status;
+    MX_TRY(status);
+    mx_log_program(device, &plan->problem, plan->program);
+    return mx_try_plan(plan);
 }
 
 mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,

@@ -54,6 +54,7 @@ static void transfer_kernel(mx_stream *s, void *object) {
     mx_transfer_key(s, &kernel->key);
     mx_transfer_text(s, kernel->name, MX_NAME_BYTES);
     mx_transfer_text(s, kernel->schedule, MX_SCHEDULE_BYTES);
+    FIELD(s, kernel->is_unproven, 1, 0, 1);
     transfer_recipe(s, &kernel->recipe);
     mx_transfer_bytes(s, &kernel->binary);
 }

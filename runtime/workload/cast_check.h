@@ -1,0 +1,10 @@
+/* Checking a quantize or dequantize kernel, which must give the very bytes that the host does. */
+#ifndef MX_CAST_CHECK_H
+#define MX_CAST_CHECK_H
+
+#include "mxjit.h"
+
+/* On random values, with up to a few dozen of the rows. */
+mxjit_status mx_check_cast(const mxjit_plan *plan, int64_t rows);
+
+#endif
