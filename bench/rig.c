@@ -13,7 +13,10 @@ enum {
 };
 
 bench_rig bench_open_rig(const bench_settings *settings) {
-    bench_rig rig = {.settings = settings, .device = cli_open_device(&settings->device)};
+    cli_device_settings device = settings->device;
+    if (!device.records)
+        device.records = "/dev/null"; /* the default kernels, whatever has been tuned here */
+    bench_rig rig = {.settings = settings, .device = cli_open_device(&device)};
     if (cli_describe_device(rig.device).backend == MXJIT_BACKEND_SIM && !settings->check_only)
         cli_fail("the simulator cannot time kernels; --check-only does all the rest");
     cli_must(BENCH_DRIVER(&rig, create_stream, &rig.stream));

@@ -14,7 +14,7 @@ mxjit_status mx_records_open(mxjit_device *device, const char *path) {
     if (!path || !*path)
         path = secure_getenv("MXJIT_RECORDS");
     bool named = path && *path;
-    if (!named && !device->cache_dir)
+    if (named ? strcmp(path, "/dev/null") == 0 : !device->cache_dir)
         return MXJIT_OK;
     char *copy;
     if (asprintf(&copy, "%s%s", named ? path : device->cache_dir, named ? "" : "/tuning.json") < 0)
@@ -124,7 +124,7 @@ static mxjit_status add_list(mx_records *records, json_t *list) {
 
 mxjit_status mx_records_check_writable(mxjit_device *device) {
     if (!device->records.path)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the device has no cache folder, so it needs a file "
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "tuning needs a cache folder, or else a file "
                                                "for its tuning records, such as $MXJIT_RECORDS");
     return add_list(&device->records, json_array());
 }

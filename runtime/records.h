@@ -34,7 +34,7 @@ typedef struct {
 } mx_tuned;
 
 /* Takes `path`, or else $MXJIT_RECORDS, or else tuning.json in the device's cache folder. Only that
- * last one may be damaged, since the cache never causes a failure. */
+ * last one may be damaged, since the cache never causes a failure. /dev/null is no file. */
 mxjit_status mx_records_open(mxjit_device *device, const char *path);
 void mx_records_close(mxjit_device *device);
 

@@ -8,6 +8,7 @@ endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${support_sources})
+target_compile_definitions(test_support INTERFACE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC deps::check deps::jansson Threads::Threads
                       ${CMAKE_DL_LIBS} m)
 
@@ -46,7 +47,7 @@ if(NOT MXJIT_SANITIZE)
   file(GLOB shared_llvm ${llvm_library_dir}/libLLVM-22.so)
   target_include_directories(binary_tests SYSTEM PRIVATE ${llvm_include_dir})
   target_compile_definitions(binary_tests PRIVATE SHARED_LLVM="${shared_llvm}"
-                             SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
+                             BUILD_DIR="${PROJECT_BINARY_DIR}"
                              CMAKE="${CMAKE_COMMAND}" CPACK="${CMAKE_CPACK_COMMAND}")
 endif()
 

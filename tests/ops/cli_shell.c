@@ -28,6 +28,13 @@ outcome sabotaged(const char *how, const char *command) {
                     with_device(command));
 }
 
+json_t *report_of(outcome result) {
+    ASSERT_EXIT(result, 0);
+    json_t *report = json_loads(result.out, 0, NULL);
+    ck_assert_msg(report, "not JSON: %s", result.out);
+    return report;
+}
+
 void write_text(const char *name, const char *text) {
     FILE *file = fopen(test_scratch_path(name), "w");
     ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);

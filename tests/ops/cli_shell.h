@@ -2,6 +2,8 @@
 #ifndef MX_CLI_SHELL_H
 #define MX_CLI_SHELL_H
 
+#include <jansson.h>
+
 #include "mxjit_files.h"
 #include "tests/support/harness.h"
 
@@ -21,6 +23,9 @@ outcome sabotaged(const char *how, const char *command);
 #define ASSERT_EXIT(result, expected)                                                              \
     ck_assert_msg((result).status == (expected), "exit status %d, not %d: %.1500s",                \
                   (result).status, expected, (result).err)
+
+/* Asserts success, and parses what --json printed. */
+json_t *report_of(outcome result);
 
 void write_text(const char *name, const char *text);
 const char *read_text(const char *name);

@@ -122,6 +122,22 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                    "shared_bytes=232448 target=sm_90a tile_m_step=8 tile_n_step=16 (for m = 32)");
 }
 
+TEST(the_annotations_and_the_manual_name_every_field) {
+    const char *body = "local names = {}\n"
+                       "for _, facts in ipairs{problem, device, mxjit.default()} do\n"
+                       "  for name in pairs(facts) do names[#names + 1] = name end\n"
+                       "end\n"
+                       "error(table.concat(names, ' ') .. ';')";
+    ASSERT_REFUSED(select_from(schedule(body), 1, 1), MXJIT_BAD_SCHEDULE, "tile_m");
+    const char *names = strchr(mxjit_last_error(), ' '), *missing;
+    test_shell(&missing,
+               "cd '%s'; for name in %.*s; do grep -q \"@field $name[? ]\" "
+               "schedules/annotations/mxjit.lua && grep -q \"\\`$name\\`\" docs/schedules.md || "
+               "echo $name; done",
+               SOURCE_DIR, (int)strcspn(names, ";"), names);
+    ck_assert_str_eq(missing, "");
+}
+
 TEST(nothing_is_carried_from_bucket_to_bucket) {
     const char *source = "local calls = 0\n"
                          "return function(problem)\n"
@@ -183,7 +199,8 @@ static const struct {
     {"mxjit.check{stage = 1}", "my.lua:3: a configuration has no field 'stage'"},
     {"mxjit.check()", "my.lua:3: a configuration is a table, not no value"},
     {"c.stages = problem.M", "my.lua:3: problem has no field 'M'; did you mean 'm'?"},
-    {"c.stages = device.sms", "my.lua:3: device has no field 'sms'; it has compute_units, has_async"},
+    {"c.stages = device.sms",
+     "my.lua:3: device has no field 'sms'; it has compute_units, has_async"},
     {"c.stages = '4'", "my.lua:3: stages must be a number, not a string"},
     {"c.stages = 2.5", "my.lua:3: stages must be a whole number, not 2.5"},
     {"c.stages = 0 / 0", "my.lua:3: stages must be a whole number"},

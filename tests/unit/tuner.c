@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "mxjit_tune.h"
-#include "runtime/device.h"
-#include "runtime/problem.h"
+#include "runtime/arithmetic.h"
+#include "runtime/plan.h"
 #include "tests/unit/runtime_fixture.h"
 #include "tests/unit/timed_simulator.h"
 
@@ -28,12 +28,15 @@ static int observe(void *context, const mxjit_tune_progress *progress) {
     return heard.stop_after && heard.events[MXJIT_TUNE_DECIDED] == heard.stop_after;
 }
 
-/* The candidates have a group_m of 1, 2 and 3. */
+static const char *three_candidates(void) {
+    return test_format("return function() return {%s, %s, %s} end", timed_config(1),
+                       timed_config(2), timed_config(3));
+}
+
 static void tune(mxjit_device *device, int64_t min_m, int64_t max_m, mxjit_tune_options options) {
     mxjit_problem problem = timed_problem(min_m, max_m);
     options.size = sizeof options;
-    options.schedule = test_format("return function() return {%s, %s, %s} end", timed_config(1),
-                                   timed_config(2), timed_config(3));
+    options.schedule = three_candidates();
     options.observer = observe;
     options.context = &heard;
     memset(heard.events, 0, sizeof heard.events);
@@ -127,6 +130,68 @@ TEST(a_spent_budget_starts_nothing) {
     tune(device, 1, 32, (mxjit_tune_options){.seconds = 1e-9});
     ck_assert(heard.last.done == 0 && heard.last.total == 3);
     ck_assert(timed.replays == 0 && device->compiled == 0);
+    mxjit_device_close(device);
+}
+
+static int dawdle(void *context, const mxjit_tune_progress *progress) {
+    if (strcmp(progress->note, "compiling the default") == 0)
+        usleep(100000);
+    observe(context, progress);
+    return progress->event == MXJIT_TUNE_HURRIED;
+}
+
+/* The first of 1,601 races gets 75 ms of this budget for compiling. */
+TEST(a_race_that_ran_short_of_time_is_run_again) {
+    timed = (timed_script){.microseconds = {0, 9, 7, 8}};
+    mxjit_problem problems[101];
+    for (int i = 0; i < MX_COUNT(problems); i++)
+        problems[i] = timed_problem(1, i == 0);
+    mxjit_device *device = timed_open(NULL);
+    mxjit_tune_options options = {.size = sizeof options,
+                                  .schedule = three_candidates(),
+                                  .seconds = 300,
+                                  .observer = dawdle,
+                                  .context = &heard};
+    ASSERT_OK(mxjit_tune(device, problems, MX_COUNT(problems), &options));
+    ck_assert_int_eq(heard.events[MXJIT_TUNE_HURRIED], 1);
+    ck_assert_int_eq(planned_group_m(device, 1), STANDARD);
+    tune(device, 1, 1, (mxjit_tune_options){0});
+    ck_assert_int_eq(planned_group_m(device, 1), 2);
+    mxjit_device_close(device);
+}
+
+static const mxjit_problem others[] = {
+    {.op = MXJIT_GEMM, .y = MXJIT_F32, .flags = MXJIT_PROBLEM_ACCUMULATE},
+    {.op = MXJIT_GEMM, .acts = MXJIT_MXFP8_E4M3},
+    {.op = MXJIT_BMM, .groups = 2},
+    {.op = MXJIT_GROUPED, .groups = 2},
+    {.op = MXJIT_MOE, .groups = 2, .top_k = 2},
+};
+
+/* A MoE layer's winners are each the best of their own product, and meet only in the end. */
+LOOP_TEST(every_op_can_be_tuned, MX_COUNT(others)) {
+    timed = (timed_script){.microseconds = {0, 9, 7, 8, 6}};
+    mxjit_problem problem = others[_i];
+    problem.size = sizeof problem;
+    problem.weights = MXJIT_MXFP4;
+    problem.n = problem.k = 64;
+    problem.max_m = 1;
+    mxjit_tune_options options = {
+        .size = sizeof options,
+        .schedule =
+            test_format("return function(p) return p.activation == 'none' and {%s, %s} "
+                        "or {%s, %s} end",
+                        timed_config(1), timed_config(2), timed_config(3), timed_config(4))};
+    mxjit_device *device = timed_open(NULL);
+    mxjit_plan *plan;
+    ASSERT_OK(mxjit_tune(device, &problem, 1, &options));
+    ASSERT_OK(mxjit_plan_create(device, &problem, NULL, &plan));
+    const char *chosen = "";
+    for (int i = 0; i < plan->program->kernel_count; i++)
+        chosen = test_format("%s%s", chosen, plan->program->kernels[i].schedule);
+    ASSERT_CONTAINS(chosen, "group_m=2");
+    ck_assert((strstr(chosen, "group_m=4") != NULL) == (problem.op == MXJIT_MOE));
+    mxjit_plan_destroy(plan);
     mxjit_device_close(device);
 }
 

@@ -1,0 +1,38 @@
+/* mxjit tune. The unit tests have the tuner's decisions. */
+#include "runtime/arithmetic.h"
+#include "tests/ops/cli_shell.h"
+
+static const struct {
+    const char *arguments;
+    int status;
+    const char *message;
+} refusals[] = {
+    {"--weights mxfp4 --n 64 --k 64 --device sim", 1, "tuning needs a GPU"},
+    {"--weights mxfp4 --n 64", 2, "give --model, or else"},
+    {"--weights mxfp4 --n 64 --k 64 --shard 0/2", 2, "I from 1 to N"},
+    {"merge all.json", 2, "merge takes"},
+    {"merge all.json none.json", 1, "cannot read none.json"},
+};
+
+LOOP_TEST(tune_refuses_with_the_reason, MX_COUNT(refusals)) {
+    outcome result = shell_in("", test_format("mxjit tune %s", refusals[_i].arguments));
+    ASSERT_EXIT(result, refusals[_i].status);
+    ASSERT_CONTAINS(result.err, refusals[_i].message);
+}
+
+TEST(a_tuned_model_is_known_to_the_next_process) {
+    if (test_options.backend == MXJIT_BACKEND_SIM)
+        test_skip("needs a GPU");
+    write_text("config.json",
+               "{\"model_type\": \"llama\", \"hidden_size\": 256, \"vocab_size\": 64,"
+               "\"intermediate_size\": 256, \"num_attention_heads\": 4,"
+               "\"num_hidden_layers\": 1}");
+    const char *command = "tune --model . --weights mxfp4 --max-m 8 --candidates 2 --json";
+    json_t *first = report_of(on_device(command)), *second = report_of(on_device(command));
+    json_int_t races = (json_int_t)json_array_size(json_object_get(first, "races"));
+    ck_assert_int_ge(races, 2);
+    ck_assert_int_eq(json_integer_value(json_object_get(second, "known")), races);
+    ck_assert_int_eq(json_integer_value(json_object_get(second, "compiled")), 0);
+    json_decref(first);
+    json_decref(second);
+}
