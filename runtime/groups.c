@@ -136,10 +136,13 @@ mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
         return product;
     /* Both products work on rows in the workspace, or can be made to. */
     product.flags &= ~(uint32_t)MXJIT_PROBLEM_UNALIGNED;
+    /* Rounding twice on the way to a narrow format would turn near ties into ties. */
+    mxjit_type between = problem->acts ? MXJIT_F32 : problem->x;
     if (index == 0) {
-        product.y = problem->x;
+        product.y = between;
         return product;
     }
+    product.x = between;
     product.n = problem->k;
     product.k = problem->n;
     /* An expert's output could pass the range of f16 where its weighted share does not. */

@@ -21,7 +21,7 @@ mx_bounded mx_bounded_round(mx_bounded number, mxjit_type type) {
 enum { EXPECTED, LOW, HIGH, LOW_LARGE, HIGH_LARGE, VARIANTS };
 
 static void round_to_type(mxjit_type type, float *values, int count) {
-    uint16_t narrow[VARIANTS * MX_MAX_BLOCK];
+    uint32_t narrow[VARIANTS * MX_MAX_BLOCK];
     (void)mxjit_host_convert(narrow, type, values, MXJIT_F32, count);
     (void)mxjit_host_convert(values, MXJIT_F32, narrow, type, count);
 }

@@ -35,6 +35,29 @@ typedef struct mxjit_bmm_args {
 
 MXJIT_API mxjit_status mxjit_bmm(const mxjit_plan *plan, const mxjit_bmm_args *args);
 
+/* kv_b_proj is [heads * (nope + v), rank]: for each head its nope rows of keys, and then its v rows
+ * of values. The query's plan has N = rank and K = nope; the value's has N = v and K = rank. */
+typedef struct mxjit_mla_args {
+    size_t size;
+    void *stream;
+    mxjit_type type;       /* a plain float, or a block-scaled format such as MXFP4 */
+    const void *kv_b_proj; /* its values, or its codes */
+    int64_t stride;        /* in elements; in bytes, for codes */
+    const void *scales;    /* with codes */
+    int64_t scales_stride;
+    const float *global_scale; /* for plans of NVFP4, whose launches then take it; default: 1 */
+    void *query_packed;        /* as in mxjit_repack_args */
+    size_t query_packed_bytes;
+    void *value_packed;
+    size_t value_packed_bytes;
+} mxjit_mla_args;
+
+/* Quantizes and repacks both weights, in the plans' format. It is for load time: it plans the
+ * kernels of mxjit_quantize.h, allocates, and waits for the stream. */
+MXJIT_API mxjit_status mxjit_mla_repack(const mxjit_plan *query_plan, const mxjit_plan *value_plan,
+                                        const mxjit_mla_args *args, mxjit_weights *query,
+                                        mxjit_weights *value);
+
 #ifdef __cplusplus
 }
 #endif

@@ -45,7 +45,7 @@ int64_t kernels_compiled(const mxjit_device *device) {
     return info.compiled;
 }
 
-static product_spec with_defaults(product_spec spec) {
+product_spec with_defaults(product_spec spec) {
     mxjit_problem *problem = &spec.problem;
     problem->size = sizeof *problem;
     problem->block = problem->block ? problem->block : mxjit_type_block(problem->weights);
@@ -150,35 +150,35 @@ static void allocate(product *p) {
             buffer_create(device, bytes_of(problem->bias), (buffer_shape){1, n, .after = after});
 }
 
-static void draw_floats(product *p, buffer *b, mxjit_type type) {
+void draw_floats(dice *d, buffer *b, mxjit_type type) {
     if (!b->host)
         return;
     float *values = malloc(b->width * sizeof *values);
     ck_assert_ptr_nonnull(values);
     for (int64_t row = 0; row < b->rows; row++) {
         for (int64_t i = 0; i < b->width; i++)
-            values[i] = dice_normal(&p->dice);
-        ASSERT_WORKS(p,
-                     mxjit_host_convert(buffer_at(b, row, 0), type, values, MXJIT_F32, b->width));
+            values[i] = dice_normal(d);
+        ASSERT_OK(mxjit_host_convert(buffer_at(b, row, 0), type, values, MXJIT_F32, b->width));
     }
     free(values);
 }
 
 void product_draw_x(product *p) {
-    draw_floats(p, &p->x, p->spec.problem.x);
+    draw_floats(&p->dice, &p->x, p->spec.problem.x);
 }
 
 /* Rows and blocks differ in size, so that a scale taken from the wrong place shows. */
-void product_draw_weights(product *p) {
-    const mxjit_problem *problem = &p->spec.problem;
-    float *values = malloc(problem->n * problem->k * sizeof *values);
+void draw_weights(dice *d, const mxjit_problem *problem, int exponent, const buffer *codes,
+                  const buffer *scales) {
+    int64_t rows = scales->rows, columns = scales->width * problem->block;
+    float *values = malloc(rows * columns * sizeof *values);
     ck_assert_ptr_nonnull(values);
-    for (float *value = values; value < values + problem->n * problem->k;) {
-        int row_exponent = dice_between(&p->dice, -4, 0);
-        for (int64_t k = 0; k < problem->k; k += problem->block) {
-            float size = ldexpf(1, row_exponent + dice_between(&p->dice, -1, 2));
+    for (float *value = values; value < values + rows * columns;) {
+        int row_exponent = exponent + dice_between(d, -4, 0);
+        for (int64_t k = 0; k < columns; k += problem->block) {
+            float size = ldexpf(1, row_exponent + dice_between(d, -1, 2));
             for (int i = 0; i < problem->block; i++)
-                *value++ = size * dice_normal(&p->dice);
+                *value++ = size * dice_normal(d);
         }
     }
     mxjit_quantize_args args = {
@@ -186,16 +186,20 @@ void product_draw_weights(product *p) {
         .format = problem->weights,
         .block = problem->block,
         .values_type = MXJIT_F32,
-        .rows = problem->n,
-        .columns = problem->k,
+        .rows = rows,
+        .columns = columns,
         .values = values,
-        .codes = p->codes.host,
-        .codes_stride = p->codes.stride,
-        .scales = p->scales.host,
-        .scales_stride = p->scales.stride,
+        .codes = codes->host,
+        .codes_stride = codes->stride,
+        .scales = scales->host,
+        .scales_stride = scales->stride,
     };
     ASSERT_OK(mxjit_host_quantize(&args));
     free(values);
+}
+
+void product_draw_weights(product *p) {
+    draw_weights(&p->dice, &p->spec.problem, 0, &p->codes, &p->scales);
 }
 
 product product_open_on(mxjit_device *device, product_spec spec) {
@@ -204,8 +208,8 @@ product product_open_on(mxjit_device *device, product_spec spec) {
     allocate(&p);
     product_draw_x(&p);
     product_draw_weights(&p);
-    draw_floats(&p, &p.global_scale, MXJIT_F32);
-    draw_floats(&p, &p.bias, spec.problem.bias);
+    draw_floats(&p.dice, &p.global_scale, MXJIT_F32);
+    draw_floats(&p.dice, &p.bias, spec.problem.bias);
     return p;
 }
 

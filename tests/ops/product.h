@@ -54,6 +54,7 @@ bool has_specialized_loop(void);
  * specialized loop or has larger matrix instructions. */
 const char *schedule_of(const char *config);
 
+product_spec with_defaults(product_spec spec);
 mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **plan);
 
 /* Plans, allocates, and draws random inputs into the host's twins. */
@@ -64,7 +65,10 @@ void product_close(product *p);
 /* Everything needed to repeat a failure. */
 const char *product_describe(const product *p);
 
-/* These change the host's twins alone. */
+/* These change the host's twins alone. Weights are around 2^exponent. */
+void draw_floats(dice *d, buffer *b, mxjit_type type);
+void draw_weights(dice *d, const mxjit_problem *problem, int exponent, const buffer *codes,
+                  const buffer *scales);
 void product_draw_x(product *p);
 void product_draw_weights(product *p);
 void product_set_x(product *p, int64_t row, int64_t k, float value);
