@@ -131,14 +131,15 @@ static void print_json(const mxjit_pack *pack, const char *path, int64_t bytes) 
     json_t *entries = json_array();
     for (size_t i = 0; i < mxjit_pack_count(pack); i++) {
         mxjit_pack_entry e = entry_of(pack, i);
-        json_array_append_new(entries, json_pack("{s:s, s:s, s:s, s:I, s:I, s:i, s:I, s:s}", //
-                                                 "problem", e.problem,                       //
-                                                 "target", e.target,                         //
-                                                 "code", code_names[e.code],                 //
-                                                 "min_m", (json_int_t)e.min_m,               //
-                                                 "max_m", (json_int_t)e.max_m,               //
-                                                 "kernels", e.kernels,                       //
-                                                 "bytes", (json_int_t)e.bytes,               //
+        json_array_append_new(entries, json_pack("{s:s, s:s, s:s, s:I, s:I, s:i, s:I, s:I, s:s}", //
+                                                 "problem", e.problem,                            //
+                                                 "target", e.target,                              //
+                                                 "code", code_names[e.code],                      //
+                                                 "min_m", (json_int_t)e.min_m,                    //
+                                                 "max_m", (json_int_t)e.max_m,                    //
+                                                 "kernels", e.kernels,                            //
+                                                 "bytes", (json_int_t)e.bytes,                    //
+                                                 "shared_bytes", (json_int_t)e.shared_bytes,      //
                                                  "chosen_by", e.chosen_by));
     }
     cli_print_json(json_pack("{s:o?, s:I, s:o}", "file", json_string(path), "bytes",
@@ -208,19 +209,21 @@ static int build(const pack_settings *settings) {
     return conclude(settings, pack, settings->output, "");
 }
 
-static int list(const pack_settings *settings) {
-    static const char row[] = "%-8s %-6s %-16s %7s %-9s %s\n";
-    mxjit_pack *pack = open_pack(settings->files[0]);
-    if (!settings->json)
-        printf(row, "target", "code", "M", "kernels", "chosen by", "problem");
-    for (size_t i = 0; !settings->json && i < mxjit_pack_count(pack); i++) {
+static void print_table(const mxjit_pack *pack) {
+    puts("target   code   M                kernels  shared chosen by problem");
+    for (size_t i = 0; i < mxjit_pack_count(pack); i++) {
         mxjit_pack_entry e = entry_of(pack, i);
         char range[48];
-        char kernels[16];
         snprintf(range, sizeof range, "%" PRId64 "..%" PRId64, e.min_m, e.max_m);
-        snprintf(kernels, sizeof kernels, "%d", e.kernels);
-        printf(row, e.target, code_names[e.code], range, kernels, e.chosen_by, e.problem);
+        printf("%-8s %-6s %-16s %7d %7" PRId64 " %-9s %s\n", e.target, code_names[e.code], range,
+               e.kernels, e.shared_bytes, e.chosen_by, e.problem);
     }
+}
+
+static int list(const pack_settings *settings) {
+    mxjit_pack *pack = open_pack(settings->files[0]);
+    if (!settings->json)
+        print_table(pack);
     return conclude(settings, pack, settings->files[0], "");
 }
 

@@ -18,6 +18,11 @@ static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
     return MXJIT_OK;
 }
 
+static int least_shared_bytes(const char *name) {
+    const mx_target *target = NULL;
+    return mx_target_find(name, &target) == MXJIT_OK ? target->least_shared_bytes : 0;
+}
+
 static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem *problem) {
     mx_blueprint blueprint;
     return mx_blueprint_start(facts, problem, &blueprint);
@@ -124,6 +129,7 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
 
 static const mx_jit jit = {
     .describe_target = describe_target,
+    .least_shared_bytes = least_shared_bytes,
     .supported = supported,
     .build = build,
     .emit = emit,

@@ -46,6 +46,7 @@ static const mx_target targets[] = {
         NVIDIA_UNIT,
         .warps_per_unit = 64,
         .usual_device = {"A100", "sm_80", .compute_units = 108, .shared_bytes = 163 * 1024},
+        .least_shared_bytes = 99 * 1024,
     },
     {
         .name = "sm_90a",

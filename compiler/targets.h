@@ -83,6 +83,7 @@ typedef struct {
     int shared_bytes_reserved; /* for each resident block, beyond what it asks for */
 
     mx_device_facts usual_device;
+    int least_shared_bytes; /* of the smallest part that runs its binaries; 0 if all are alike */
 } mx_target;
 
 /* MXJIT_UNSUPPORTED, with the known names, for any other name. */

@@ -29,6 +29,9 @@ typedef struct {
     /* The facts of a target's usual device, for the simulator and for offline work. */
     mxjit_status (*describe_target)(const char *target, mx_device_facts *facts);
 
+    /* What the smallest part of a known target has; 0 if all are like the usual device. */
+    int (*least_shared_bytes)(const char *target);
+
     mxjit_status (*supported)(const mx_device_facts *facts, const mxjit_problem *problem);
 
     /* Runs the schedules, and takes each kernel from the cache or else compiles and stores it, on

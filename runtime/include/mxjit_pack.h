@@ -81,7 +81,8 @@ typedef struct mxjit_pack_entry {
     const char *chosen_by; /* "default", "record" or "schedule" */
     int64_t min_m;
     int64_t max_m;
-    int64_t bytes; /* entries share the kernels that they have in common */
+    int64_t bytes;        /* entries share the kernels that they have in common */
+    int64_t shared_bytes; /* the most that one of them needs */
     int32_t kernels;
     mxjit_code code; /* MXJIT_CODE_ASSEMBLY if any of them is left for the driver to assemble */
 } mxjit_pack_entry;

@@ -91,24 +91,39 @@ typedef struct {
 } wish;
 
 typedef struct {
-    mxjit_device *devices[2 * MOST_TARGETS];
+    int device_count;
+    mxjit_device *devices[3 * MOST_TARGETS];
+    int count;
     wish *wishes;
     mx_build *builds;
     mxjit_pack *loose; /* unsorted, and with parts that repeat */
 } workshop;
 
 /* Without the cache, which may hold what a driver or another toolkit assembled. */
-static mxjit_status open_devices(const order *o, mxjit_device *devices[]) {
+static mxjit_status add_device(workshop *shop, const order *o, int index, int shared_bytes) {
+    mxjit_device_options options = {
+        .size = sizeof options,
+        .backend = MXJIT_BACKEND_OFFLINE,
+        .target = target_of(o, index),
+        .flags = MXJIT_DEVICE_NO_CACHE,
+        .records = o->options.records,
+    };
+    mxjit_device *device;
+    MX_TRY(mxjit_device_open(&options, &device));
+    shop->devices[shop->device_count++] = device;
+    device->offline_kind = kind_of(o, index);
+    if (shared_bytes)
+        device->facts.shared_bytes = shared_bytes;
+    return MXJIT_OK;
+}
+
+/* A target's smallest part gets entries of its own, which merge away where it needs none. */
+static mxjit_status open_devices(workshop *shop, const order *o) {
     for (int i = 0; i < o->device_count; i++) {
-        mxjit_device_options options = {
-            .size = sizeof options,
-            .backend = MXJIT_BACKEND_OFFLINE,
-            .target = target_of(o, i),
-            .flags = MXJIT_DEVICE_NO_CACHE,
-            .records = o->options.records,
-        };
-        MX_TRY(mxjit_device_open(&options, &devices[i]));
-        devices[i]->offline_kind = kind_of(o, i);
+        MX_TRY(add_device(shop, o, i, 0));
+        int least = mx_linked_jit->least_shared_bytes(target_of(o, i));
+        if (least && kind_of(o, i) == MX_LOADS_NATIVE)
+            MX_TRY(add_device(shop, o, i, least));
     }
     return MXJIT_OK;
 }
@@ -141,16 +156,22 @@ static mxjit_status add_entry(mxjit_pack *pack, const mx_build *build) {
     for (entry->part_count = 0; entry->part_count <= program->kernel_count; entry->part_count++)
         entry->parts[entry->part_count] = pack->part_count++;
     bool encoded = mx_program_encode(program, &parts[0]);
+    entry->key.shared_bytes = 0;
     for (int i = 0; encoded && i < program->kernel_count; i++) {
-        encoded = mx_kernel_encode(&program->kernels[i], &parts[1 + i]);
-        if (entry->key.code == MXJIT_CODE_BINARY && !is_binary(&program->kernels[i]))
+        const mx_kernel *kernel = &program->kernels[i];
+        encoded = mx_kernel_encode(kernel, &parts[1 + i]);
+        entry->key.shared_bytes = (int)mx_max(entry->key.shared_bytes, kernel->recipe.shared_bytes);
+        if (entry->key.code == MXJIT_CODE_BINARY && !is_binary(kernel))
             entry->key.code = MXJIT_CODE_ASSEMBLY;
     }
     return encoded ? MXJIT_OK : MX_OUT_OF_MEMORY();
 }
 
-static mxjit_status build_in(workshop *shop, const order *o, mxjit_pack **pack) {
-    size_t count = (size_t)o->count;
+static mxjit_status make_room(workshop *shop) {
+    if (shop->count < 1 || shop->count > MX_MAX_PACK_ENTRIES)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the pack would have %d entries, and the limit is %d",
+                       shop->count, MX_MAX_PACK_ENTRIES);
+    size_t count = (size_t)shop->count;
     shop->wishes = calloc(count, sizeof *shop->wishes);
     shop->builds = calloc(count, sizeof *shop->builds);
     shop->loose = calloc(1, sizeof *shop->loose);
@@ -158,16 +179,20 @@ static mxjit_status build_in(workshop *shop, const order *o, mxjit_pack **pack) 
         return MX_OUT_OF_MEMORY();
     shop->loose->entries = calloc(count, sizeof(mx_pack_entry));
     shop->loose->parts = calloc(count * MX_MAX_ENTRY_PARTS, sizeof(mx_bytes));
-    if (!shop->loose->entries || !shop->loose->parts)
-        return MX_OUT_OF_MEMORY();
+    return shop->loose->entries && shop->loose->parts ? MXJIT_OK : MX_OUT_OF_MEMORY();
+}
 
-    MX_TRY(open_devices(o, shop->devices));
-    for (int i = 0; i < o->count; i++)
-        MX_TRY(prepare(shop->devices[i % o->device_count], &o->manifest->items[i / o->device_count],
+static mxjit_status build_in(workshop *shop, const order *o, mxjit_pack **pack) {
+    MX_TRY(open_devices(shop, o));
+    int devices = shop->device_count;
+    shop->count = devices * o->manifest->count;
+    MX_TRY(make_room(shop));
+    for (int i = 0; i < shop->count; i++)
+        MX_TRY(prepare(shop->devices[i % devices], &o->manifest->items[i / devices],
                        &shop->wishes[i], &shop->builds[i]));
     mx_progress progress = {o->options.progress, o->options.context};
-    MX_TRY(mx_linked_jit->build(shop->builds, o->count, &progress));
-    for (int i = 0; i < o->count; i++)
+    MX_TRY(mx_linked_jit->build(shop->builds, shop->count, &progress));
+    for (int i = 0; i < shop->count; i++)
         MX_TRY(add_entry(shop->loose, &shop->builds[i]));
     return mxjit_pack_merge((const mxjit_pack *[]){shop->loose}, 1, pack);
 }
@@ -181,14 +206,11 @@ mxjit_status mxjit_pack_build(const mxjit_manifest *manifest, const mxjit_pack_o
                                           "libmxjit and not in libmxjit_rt");
     order o;
     MX_TRY(read_order(manifest, options, &o));
-    if (o.count > MX_MAX_PACK_ENTRIES)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "the pack would have %d entries, over the limit of %d",
-                       o.count, MX_MAX_PACK_ENTRIES);
     workshop shop = {0};
     mxjit_status status = build_in(&shop, &o, pack);
-    for (int i = 0; shop.builds && i < o.count; i++)
+    for (int i = 0; shop.builds && i < shop.count; i++)
         mx_program_free(shop.builds[i].program);
-    for (int i = 0; i < o.device_count; i++)
+    for (int i = 0; i < shop.device_count; i++)
         mxjit_device_close(shop.devices[i]);
     mxjit_pack_close(shop.loose);
     free(shop.builds);

@@ -43,6 +43,7 @@ static void transfer_entry(mx_stream *s, mx_pack_entry *entry, int parts) {
     mx_transfer_key(s, &key->schedule);
     FIELD(s, key->min_m, 8, 1, INT64_MAX);
     FIELD(s, key->max_m, 8, key->min_m, INT64_MAX);
+    FIELD(s, key->shared_bytes, 4, 0, INT32_MAX);
     INDEX(s, entry->chosen_by, MX_CHOOSER_COUNT);
     FIELD(s, entry->part_count, 2, 2, MX_MAX_ENTRY_PARTS);
     for (int i = 0; !s->failed && i < entry->part_count; i++)

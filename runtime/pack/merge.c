@@ -23,6 +23,7 @@ static int compare_keys(const mx_pack_key *a, const mx_pack_key *b) {
         ORDER(a->schedule.low, b->schedule.low),
         ORDER(a->min_m, b->min_m),
         ORDER(b->max_m, a->max_m),
+        ORDER(b->shared_bytes, a->shared_bytes), /* a search takes the first that fits */
     };
     for (size_t i = 0; i < sizeof orders / sizeof *orders; i++)
         if (orders[i])

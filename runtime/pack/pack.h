@@ -18,6 +18,7 @@ typedef struct {
     mx_key schedule; /* a digest of the caller's own, or else zero */
     int64_t min_m;
     int64_t max_m;
+    int shared_bytes; /* what the device has, and the most that one of the entry's kernels needs */
 } mx_pack_key;
 
 typedef struct {
@@ -40,6 +41,7 @@ static inline const char *mx_pack_name(const mxjit_pack *pack) {
     return pack->path ? pack->path : "the pack";
 }
 
+/* Sets no bound on shared memory. */
 mxjit_status mx_pack_key_of(const mx_request *request, const char *target, mx_binary_kind loads,
                             mx_pack_key *key);
 

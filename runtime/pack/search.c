@@ -16,6 +16,7 @@ mxjit_status mx_pack_key_of(const mx_request *request, const char *target, mx_bi
         .code = loads == MX_LOADS_IR ? MXJIT_CODE_LLVM : MXJIT_CODE_BINARY,
         .min_m = request->problem->min_m,
         .max_m = request->problem->max_m,
+        .shared_bytes = INT32_MAX,
     };
     (void)snprintf(key->target, sizeof key->target, "%s", target);
     if (request->schedule) {
@@ -28,7 +29,7 @@ mxjit_status mx_pack_key_of(const mx_request *request, const char *target, mx_bi
 /* ---- Searching ------------------------------------------------------------------------------ */
 
 /* How well an entry serves, from worst to best. */
-enum { OTHER_PROBLEM, OTHER_TARGET, OTHER_CODE, OTHER_SCHEDULE, OTHER_RANGE, SERVES };
+enum { OTHER_PROBLEM, OTHER_TARGET, OTHER_CODE, OTHER_SCHEDULE, OTHER_RANGE, TOO_LARGE, SERVES };
 
 static int merit(const mx_pack_key *offered, const mx_pack_key *wanted) {
     bool same_schedule = memcmp(&offered->schedule, &wanted->schedule, sizeof(mx_key)) == 0;
@@ -43,6 +44,9 @@ static int merit(const mx_pack_key *offered, const mx_pack_key *wanted) {
         return OTHER_SCHEDULE;
     if (offered->min_m > wanted->min_m || offered->max_m < wanted->max_m)
         return OTHER_RANGE;
+    /* Nothing else about the device matters: its count of compute units is an input of launches. */
+    if (offered->shared_bytes > wanted->shared_bytes)
+        return TOO_LARGE;
     return SERVES + 2 * same_schedule + (offered->code == wanted->code);
 }
 
@@ -59,6 +63,10 @@ static mxjit_status miss(const mxjit_pack *pack, const mx_pack_key *wanted,
     else if (reason == OTHER_RANGE)
         (void)snprintf(hint, sizeof hint, " (it has them for M from %" PRId64 " to %" PRId64 ")",
                        nearest->min_m, nearest->max_m);
+    else if (reason == TOO_LARGE)
+        (void)snprintf(hint, sizeof hint,
+                       " (its own need %d bytes of shared memory, and there are %d)",
+                       nearest->shared_bytes, wanted->shared_bytes);
     return MX_FAIL(
         MXJIT_NO_KERNEL, "%s lacks the kernels of %s on %s for M from %" PRId64 " to %" PRId64 "%s",
         mx_pack_name(pack), wanted->problem, wanted->target, wanted->min_m, wanted->max_m, hint);
@@ -115,34 +123,16 @@ static mxjit_status decode(const mxjit_pack *pack, const mx_pack_entry *entry,
                    mxjit_version(), entry->key.problem, entry->key.target, mx_pack_name(pack));
 }
 
-/* The count of compute units is an input of every launch, so only shared memory can fall short. */
-static mxjit_status check_fit(const mxjit_device *device, const mx_program *program) {
-    for (int i = 0; i < program->kernel_count; i++) {
-        const mx_kernel *kernel = &program->kernels[i];
-        if (kernel->recipe.shared_bytes > device->facts.shared_bytes)
-            return MX_FAIL(MXJIT_NO_KERNEL,
-                           "%s in %s needs %d bytes of shared memory, and %s has %d", kernel->name,
-                           mx_pack_name(device->pack), kernel->recipe.shared_bytes,
-                           device->facts.name, device->facts.shared_bytes);
-    }
-    return MXJIT_OK;
-}
-
 mxjit_status mx_pack_program(const mxjit_device *device, const mx_request *request,
                              mx_program **program) {
     mx_pack_key wanted;
     const mx_pack_entry *entry;
-    mx_program *found;
     MX_TRY(mx_pack_key_of(request, device->facts.target, mx_device_loads(device), &wanted));
+    wanted.shared_bytes = device->facts.shared_bytes;
     MX_TRY(mx_pack_find(device->pack, &wanted, &entry));
-    MX_TRY(decode(device->pack, entry, &found));
-    mx_program_narrow(found, wanted.min_m, wanted.max_m);
-    mxjit_status status = check_fit(device, found);
-    if (status == MXJIT_OK)
-        *program = found;
-    else
-        mx_program_free(found);
-    return status;
+    MX_TRY(decode(device->pack, entry, program));
+    mx_program_narrow(*program, wanted.min_m, wanted.max_m);
+    return MXJIT_OK;
 }
 
 /* ---- Inspecting ----------------------------------------------------------------------------- */
@@ -173,6 +163,7 @@ mxjit_status mxjit_pack_describe(const mxjit_pack *pack, size_t index, mxjit_pac
         .chosen_by = mx_chooser_names[found->chosen_by],
         .min_m = found->key.min_m,
         .max_m = found->key.max_m,
+        .shared_bytes = found->key.shared_bytes,
         .kernels = found->part_count - 1,
         .code = found->key.code,
     };

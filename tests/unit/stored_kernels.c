@@ -26,6 +26,7 @@ static const char *pack_of(const char *name, mx_program *program) {
     mx_bytes parts[MX_MAX_ENTRY_PARTS];
     ASSERT_OK(mx_request_read(NULL, &problem, NULL, &problem, &request));
     ASSERT_OK(mx_pack_key_of(&request, "sm_90a", MX_LOADS_NATIVE, &entry.key));
+    entry.key.shared_bytes = program->kernels[2].recipe.shared_bytes;
     ck_assert(mx_program_encode(program, &parts[0]));
     for (int i = 1; i < entry.part_count; i++) {
         ck_assert(mx_kernel_encode(&program->kernels[i - 1], &parts[i]));
@@ -81,16 +82,32 @@ TEST(weights_from_a_pack_with_another_layout_are_refused) {
     sample_close(sample);
 }
 
-TEST(a_kernel_that_the_gpu_has_no_room_for_is_a_miss) {
-    mx_program *program = sample_program();
-    program->kernels[2].recipe.shared_bytes = MOCK_SHARED_BYTES + 1;
+TEST(each_part_of_a_target_gets_kernels_that_fit_it) {
     mxjit_problem problem = sample_problem();
-    problem.max_m = 16;
-    sample_plan sample = plan_from(mock_start(), pack_of("pack", program), problem);
-    problem.max_m = 17;
-    ASSERT_REFUSED(mxjit_supported(sample.device, &problem), MXJIT_NO_KERNEL,
-                   "needs 232449 bytes of shared memory");
-    sample_close(sample);
+    mxjit_plan_options greedy = {
+        .size = sizeof greedy,
+        .schedule =
+            "return function(_, device) return {loop = 'pipelined', tile_m = 128, tile_n = 64, "
+            "warps = 4, stages = device.shared_bytes // 20000} end"};
+    mxjit_pack_options options = {.size = sizeof options,
+                                  .targets = (const char *[]){"sm_80", NULL}};
+    mxjit_manifest *manifest;
+    mxjit_pack *pack;
+    ASSERT_OK(mxjit_manifest_create(&manifest));
+    ASSERT_OK(mxjit_manifest_add(manifest, &problem, &greedy));
+    ASSERT_OK(mxjit_pack_build(manifest, &options, &pack));
+    mx_pack_key wanted = pack->entries[0].key;
+    const mx_pack_entry *entry;
+    wanted.shared_bytes = 163 << 10;
+    ASSERT_OK(mx_pack_find(pack, &wanted, &entry));
+    ck_assert_int_gt(entry->key.shared_bytes, 99 << 10);
+    wanted.shared_bytes = 99 << 10;
+    ASSERT_OK(mx_pack_find(pack, &wanted, &entry));
+    ck_assert_int_le(entry->key.shared_bytes, 99 << 10);
+    wanted.shared_bytes = 1024;
+    ASSERT_REFUSED(mx_pack_find(pack, &wanted, &entry), MXJIT_NO_KERNEL, "and there are 1024)");
+    mxjit_pack_close(pack);
+    mxjit_manifest_destroy(manifest);
 }
 
 TEST(code_that_is_too_new_for_the_driver_names_both_versions) {
