@@ -86,10 +86,15 @@ void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double 
     }
 }
 
+/* Leaves the last error alone, since a problem may be spelt out on the way to reporting one. */
 static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted) {
     mxjit_problem resolved;
-    if (mx_problem_resolve(given, &resolved) != MXJIT_OK)
+    char last_error[MX_MESSAGE_BYTES];
+    (void)snprintf(last_error, sizeof last_error, "%s", mxjit_last_error());
+    if (mx_problem_resolve(given, &resolved) != MXJIT_OK) {
+        mx_set_error("%s", last_error);
         return false;
+    }
     char got[MX_PROBLEM_TEXT_BYTES];
     char expected[MX_PROBLEM_TEXT_BYTES];
     mx_problem_describe(&resolved, got);

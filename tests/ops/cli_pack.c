@@ -116,7 +116,8 @@ TEST(what_a_process_planned_can_be_packed) {
     write_text("own.lua", "-- \"quoted\" \\ and\r\nreturn function() return " TABLE " end");
     write_text("used.lua", "-- no end of line");
     for (int i = 0; i < MX_COUNT(runs); i++)
-        shell_in("MXJIT_MANIFEST=used.lua", test_format("mxjit %s --no-jit", runs[i]));
+        assert_fails(shell_in("MXJIT_MANIFEST=used.lua", test_format("mxjit %s --no-jit", runs[i])),
+                     "no stored kernels serve");
     ck_assert_int_eq(occurrences(read_text("used.lua"), "\ngemm { "), 2);
     mxjit("pack used.lua --with-ir -o pack");
     for (int i = 1; i < MX_COUNT(runs); i++)
