@@ -15,6 +15,7 @@ typedef struct {
     mxjit_type format;
     int64_t m, n, k;
     mxjit_type acts; /* MXJIT_NONE: weight-only */
+    bool fp8;
     mxjit_op op;
     int64_t groups, top_k, skew; /* 0 where the op has none */
 } bench_cell;

@@ -17,6 +17,8 @@ bench_label bench_label_of(const bench_cell *cell) {
         snprintf(label.text, sizeof label.text, "%s_a%d", weights, mxjit_type_bits(cell->acts));
     else
         snprintf(label.text, sizeof label.text, "%s_a_%s", weights, mxjit_type_name(cell->acts));
+    size_t used = strlen(label.text);
+    snprintf(label.text + used, sizeof label.text - used, "%s", cell->fp8 ? "_fp8" : "");
     return label;
 }
 
@@ -25,9 +27,11 @@ void bench_read_label(const char *text, bench_cell *cell) {
     cell->format = mxjit_type_from_name(text);
     while ((pair.format = cli_next_format(pair.format))) {
         while ((pair.acts = cli_next_format(pair.acts))) {
+            pair.fp8 = strstr(text, "_fp8") != NULL;
             if (strcmp(bench_label_of(&pair).text, text) == 0) {
                 cell->format = pair.format;
                 cell->acts = pair.acts;
+                cell->fp8 = pair.fp8;
             }
         }
     }
@@ -38,6 +42,7 @@ mxjit_problem bench_problem(const bench_cell *cell) {
         .op = cell->op,
         .weights = cell->format,
         .acts = cell->acts,
+        .fp8 = cell->fp8,
         .global_scale = CLI_UNSET,
         .m = cell->m,
         .n = cell->n,
@@ -71,9 +76,9 @@ mxjit_status bench_plan(mxjit_device *device, const bench_cell *cell, const char
 
 int bench_compare_cells(const bench_cell *a, const bench_cell *b) {
     const int64_t left[] = {a->op,   a->groups, a->top_k, a->skew, a->format,
-                            a->acts, a->n,      a->k,     a->m};
+                            a->acts, a->fp8,    a->n,     a->k,    a->m};
     const int64_t right[] = {b->op,   b->groups, b->top_k, b->skew, b->format,
-                             b->acts, b->n,      b->k,     b->m};
+                             b->acts, b->fp8,    b->n,     b->k,    b->m};
     for (int i = 0; i < MX_COUNT(left); i++)
         if (left[i] != right[i])
             return left[i] < right[i] ? -1 : 1;

@@ -78,6 +78,7 @@ static void measure_cublas(grid *run) {
         bench_cell cell = run->settings->cells[i];
         cell.format = MXJIT_BF16;
         cell.acts = MXJIT_NONE;
+        cell.fp8 = false;
         if (!run->plans[i] || bench_fastest(&run->results, &cell))
             continue;
         bench_result result = bench_measure_cublas(cublas, &cell);

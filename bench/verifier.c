@@ -84,7 +84,8 @@ static mxjit_check_report check_columns(const bench_verifier *verifier, const be
                        .m = verifier->rows,
                        .n = count,
                        .k = verifier->cell.k,
-                       .acts = verifier->cell.acts};
+                       .acts = verifier->cell.acts,
+                       .fp8 = verifier->cell.fp8};
     int64_t code_bytes = (int64_t)cli_bytes(part.format, part.k);
     int64_t scale_bytes = part.k / mxjit_type_block(part.format);
     uint8_t *codes = cli_allocate((size_t)count, (size_t)code_bytes);

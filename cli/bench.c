@@ -41,6 +41,8 @@ static const cli_option grid_options[] = {
     {"--weights", "FORMAT,...", cli_parse_text, FIELD(formats), .help = "default: mxfp4,nvfp4"},
     {"--acts", "FORMAT", cli_parse_format, FIELD(bench.kind.acts),
      .help = "round x to this format, within the time; default: weight-only"},
+    {"--fp8", NULL, cli_parse_flag, FIELD(bench.kind.fp8),
+     .help = "with --acts: take the FP8 path"},
     {"--shapes", "NxK,...", cli_parse_text, FIELD(shapes),
      .help = "default: layers of Llama 3, DeepSeek's MLA or gpt-oss"},
     {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default for gemm: 1,16,64,256,1024,4096"},
