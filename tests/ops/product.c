@@ -66,7 +66,7 @@ bool has_specialized_loop(void) {
 const char *schedule_of(const char *config) {
     return test_format("return function(problem, device)\n"
                        "  local c = %s\n"
-                       "  if device.has_warpgroup_mma or c[1] then return c end\n"
+                       "  if device.has_warpgroup_mma or #c > 0 then return c end\n"
                        "  local m, n = device.tile_m_step, device.tile_n_step\n"
                        "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
                        "  if c.loop == 'specialized' then c.loop, c.loader = 'pipelined', nil end\n"
