@@ -15,17 +15,6 @@ typedef struct {
     mxjit_tensor weights;
 } job;
 
-static void take_routing(const cli_input *input, job *j) {
-    j->ids = cli_take_tensor(input, "topk_ids", LIST("I32"));
-    j->weights = cli_take_tensor(input, "topk_weights", LIST("F32"));
-    int64_t tokens = j->x.shape[0], top_k = j->ids.shape[1];
-    if (j->ids.rank != 2 || j->ids.shape[0] != tokens || top_k < 1 || top_k > INT32_MAX)
-        cli_refuse_tensor(input, &j->ids, "its shape must be [%" PRId64 ", top k]", tokens);
-    if (j->weights.rank != 2 || j->weights.shape[0] != tokens || j->weights.shape[1] != top_k)
-        cli_refuse_tensor(input, &j->weights, "its shape must be that of topk_ids");
-    j->problem.top_k = (int32_t)top_k;
-}
-
 static job take_job(const cli_input *input, const mxjit_tensor *x,
                     const mxjit_checkpoint *checkpoint, const char *layer) {
     job j = {.problem.size = sizeof j.problem, .x = *x};
@@ -34,8 +23,10 @@ static job take_job(const cli_input *input, const mxjit_tensor *x,
         cli_refuse_tensor(input, x, "%s takes [M, %" PRId64 "]", layer, j.problem.k);
     cli_serve_only(&j.problem, x->shape[0]);
     bool routed = j.problem.op == MXJIT_MOE;
-    if (routed)
-        take_routing(input, &j);
+    if (routed) {
+        cli_take_routing(input, x->shape[0], &j.ids, &j.weights);
+        j.problem.top_k = (int32_t)j.ids.shape[1];
+    }
     cli_note_unused(input, routed ? LIST("x", "topk_ids", "topk_weights") : LIST("x"));
     return j;
 }

@@ -96,11 +96,6 @@ void cli_parse_format(const cli_option *option, const char *text, void *field) {
     cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
 }
 
-void cli_parse_unsupported(const cli_option *option, const char *text, void *field) {
-    (void)text, (void)field;
-    cli_fail("%s is not supported in this release", option->name);
-}
-
 /* ---- Help ---- */
 
 static void describe_option(const cli_option *option) {

@@ -38,7 +38,6 @@ cli_parser cli_parse_positive;    /* int64_t */
 cli_parser cli_parse_choice;      /* int, or an enum */
 cli_parser cli_parse_choice_name; /* const char * */
 cli_parser cli_parse_format;      /* mxjit_type, block-scaled */
-cli_parser cli_parse_unsupported; /* reserved by the interface; has no field */
 
 /* A table, and the struct that it fills. A list of groups ends with a NULL title. */
 typedef struct {

@@ -14,11 +14,12 @@ end
 -- A warp takes 32 rows of a tall tile, or reading x would take longer than multiplying by it.
 local function shapes(problem, device)
     local found = {}
-    local tiles = ceil_div(problem.rows, 128) * ceil_div(problem.n, 256) * problem.groups
-    local tile_m = height_for(problem.rows, 64, device)
-    if problem.rows > 64 and tiles >= 2 * device.compute_units then
+    local rows = ceil_div(problem.rows, problem.groups)
+    local tiles = ceil_div(rows, 128) * ceil_div(problem.n, 256) * problem.groups
+    local tile_m = height_for(rows, 64, device)
+    if rows > 64 and tiles >= 2 * device.compute_units then
         -- Its sums leave no registers for walking from tile to tile.
-        local tall = height_for(problem.rows, 128, device)
+        local tall = height_for(rows, 128, device)
         found[1] = { tile_m = tall, tile_n = 256, warps = 8, occupancy = 1, blocks = 0 }
     elseif tile_m <= 32 then
         local warps = 128 // device.tile_n_step

@@ -13,6 +13,18 @@ TEST(minimal_computes_its_product) {
     ASSERT_CONTAINS(result.out, "y[0][0] = 573,");
 }
 
+TEST(bmm_heads_computes_both_products) {
+    outcome result = example("bmm_heads");
+    ASSERT_EXIT(result, 0);
+    ASSERT_CONTAINS(result.out, "out[2][1][0] = 1024,");
+}
+
+TEST(moe_layer_weighs_its_experts) {
+    outcome result = example("moe_layer");
+    ASSERT_EXIT(result, 0);
+    ASSERT_CONTAINS(result.out, "y[t][0] = 1792, 896, 0;");
+}
+
 LOOP_TEST(linear_layer_checks_a_matrix_from_a_file, 2) {
     enum { ROWS = 64, COLUMNS = 96 };
     static float weights[ROWS * COLUMNS];
