@@ -13,7 +13,7 @@ static void name_kernel(const mxjit_device *device, const mx_job *job, const cha
     mx_kernel *kernel = job->kernel;
     if (problem->weights)
         (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s_%s_n%lld_k%lld", role,
-                       mxjit_type_name(problem->weights), mxjit_type_name(problem->x),
+                       mxjit_type_name(problem->weights), job->blueprint.packing.compute->name,
                        (long long)problem->n, (long long)problem->k);
     else
         (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s", role,

@@ -192,6 +192,9 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
                           const tile *t, const variable sums[]) {
     int strips = c->plan->warp_strips;
     int units = c->plan->step_chunks / c->plan->specialized.teams * strips;
+    /* One unit's products run on while the next is decoded, unless that would be into the very
+     * registers that they read. */
+    bool runs_on = units > 1;
     value is_leader = eq(c->lane, 0);
     variable last_empty = declare(shared_memory(c->ir));
     pin_sums(c, sums);
@@ -208,18 +211,18 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
             value x_chunk =
                 nv_wgmma_advance(x, mul(chunk_of_unit(c, unit), c->plan->x_chunk_bytes));
             start_products(c, &packed, x_chunk, sums, unit % strips);
-            /* One group may run on while the next is decoded, unless that would be into the very
-             * registers that it reads. */
-            nv_wgmma_wait(c->ir, units > 1 ? 1 : 0);
+            nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
-            IF (unit == 0 ? band(is_leader, ne(step, t->first_step)) : VALUE(false))
+            IF (runs_on && unit == 0 ? band(is_leader, ne(step, t->first_step)) : VALUE(false))
                 nv_barrier_arrive(get(last_empty));
         }
+        IF (runs_on ? VALUE(false) : is_leader)
+            nv_barrier_arrive(s.empty);
         set(last_empty, s.empty);
     }
     nv_wgmma_wait(c->ir, 0);
     pin_sums(c, sums);
-    IF (is_leader)
+    IF (runs_on ? is_leader : VALUE(false))
         nv_barrier_arrive(get(last_empty));
 }
 
