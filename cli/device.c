@@ -35,6 +35,8 @@ const cli_option cli_device_options[] = {
 };
 
 mxjit_device *cli_open_device(const cli_device_settings *settings) {
+    if (settings->records && !settings->makes_records)
+        fclose(cli_open(settings->records, "r"));
     mxjit_device_options options = {
         .size = sizeof options,
         .backend = settings->backend,

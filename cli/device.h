@@ -10,6 +10,7 @@ typedef struct {
     const char *target;
     const char *cache_dir;
     const char *records;
+    bool makes_records; /* so their file need not exist */
     bool no_cache;
     bool no_jit;
     const char *pack;

@@ -194,8 +194,6 @@ static mxjit_pack *open_pack(const char *path) {
 static int build(const pack_settings *settings) {
     mxjit_manifest *manifest = read_manifest(settings, settings->files);
     mxjit_pack_options how = pack_options(settings);
-    if (how.records)
-        fclose(cli_open(how.records, "r"));
     mxjit_device *device = cli_open_device(
         &(cli_device_settings){.backend = MXJIT_BACKEND_OFFLINE, .records = how.records});
     how.records = cli_describe_device(device).records;

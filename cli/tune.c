@@ -207,7 +207,7 @@ static int merge(char **files) {
 static int tune(char **arguments) {
     if (arguments[0] && strcmp(arguments[0], "merge") == 0)
         return merge(arguments + 1);
-    tune_settings settings = {.problem = CLI_NO_PROBLEM};
+    tune_settings settings = {.problem = CLI_NO_PROBLEM, .device.makes_records = true};
     const cli_group groups[] = {{"Tuning", options, &settings},
                                 {"Model", cli_model_options, &settings.model},
                                 {"Problem", cli_problem_options, &settings.problem},

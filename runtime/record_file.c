@@ -83,27 +83,43 @@ mxjit_status mx_record_file_read(const char *path, json_t **document) {
 
 /* ---- Writing -------------------------------------------------------------------------------- */
 
-static bool same_key(const json_t *a, const json_t *b) {
-    static const char *const key[] = {"max_m",  "min_m",  "product",      "problem",
-                                      "device", "target", "compute_units"};
-    for (int i = 0; i < MX_COUNT(key); i++)
-        if (!json_equal(json_object_get(a, key[i]), json_object_get(b, key[i])))
-            return false;
-    return true;
+/* Text for free(). What lacks a field of the key is known by all that it has. */
+static char *key_of(const json_t *record) {
+    static const char *const fields[] = {"device", "target", "compute_units", "problem",
+                                         "min_m",  "max_m",  "product"};
+    json_t *key = json_array();
+    bool whole = true;
+    for (int i = 0; i < MX_COUNT(fields); i++)
+        whole &= json_array_append(key, json_object_get(record, fields[i])) == 0;
+    char *text = json_dumps(whole ? key : record, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    json_decref(key);
+    return text;
 }
 
-/* The newest record goes last, where it overrules any other. It keeps the fields that only its
- * predecessor had, such as a user's note. */
-static bool put(json_t *list, const json_t *record) {
-    json_t *copy = json_deep_copy(record);
-    for (size_t i = json_array_size(list); copy && i-- > 0;) {
-        json_t *old = json_array_get(list, i);
-        if (same_key(old, record) || json_equal(old, record)) {
-            (void)json_object_update_missing(copy, old);
-            (void)json_array_remove(list, i);
-        }
+/* `by_key` keeps its order. A newer record goes last, where it overrules any other, and takes over
+ * the fields that only its predecessor had, such as a user's note. */
+static bool put_all(json_t *by_key, const json_t *records) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(records); i++) {
+        json_t *record = json_copy(json_array_get(records, i));
+        char *key = key_of(record);
+        (void)json_object_update_missing(record, json_object_get(by_key, key));
+        (void)json_object_del(by_key, key);
+        ok = json_object_set_new(by_key, key, record) == 0;
+        free(key);
     }
-    return json_array_append_new(list, copy) == 0;
+    return ok;
+}
+
+static bool add_records(json_t *list, const json_t *records) {
+    json_t *by_key = json_object(), *record;
+    const char *key;
+    bool ok = put_all(by_key, list) && put_all(by_key, records) && json_array_clear(list) == 0;
+    json_object_foreach(by_key, key, record) {
+        ok = ok && json_array_append(list, record) == 0;
+    }
+    json_decref(by_key);
+    return ok;
 }
 
 static bool print_text(FILE *file, const char *text) {
@@ -175,9 +191,8 @@ static mxjit_status open_locked(const char *path, int *descriptor) {
 }
 
 static mxjit_status rewrite(const char *path, const json_t *records, json_t *document) {
-    for (size_t i = 0; i < json_array_size(records); i++)
-        if (!put(mx_record_list(document), json_array_get(records, i)))
-            return MX_OUT_OF_MEMORY();
+    if (!add_records(mx_record_list(document), records))
+        return MX_OUT_OF_MEMORY();
     return mx_file_replace(path, write_document, document) ? MXJIT_OK : cannot("write", path);
 }
 

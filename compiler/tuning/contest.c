@@ -17,29 +17,29 @@ static bool same_configs(const mx_choice *a, const mx_choice *b) {
     return memcmp(a->configs, b->configs, sizeof a->configs) == 0;
 }
 
-static int position(mx_candidate *const *candidates, int count, const mx_choice *choice) {
-    int at = 0;
-    while (at < count && !same_configs(&candidates[at]->choice, choice))
-        at++;
-    return at;
+static mx_candidate *find(mx_candidate *const *candidates, int count, const mx_choice *choice) {
+    for (int i = 0; i < count; i++)
+        if (same_configs(&candidates[i]->choice, choice))
+            return candidates[i];
+    return NULL;
 }
 
 mxjit_status mx_race_admit(mx_contest *contest, mx_race *race, const mx_choice *choice, int rank) {
     if (same_configs(choice, &race->standard.choice) ||
-        position(race->challengers, race->count, choice) < race->count)
+        find(race->challengers, race->count, choice))
         return MXJIT_OK;
-    int at = position(contest->candidates, contest->candidate_count, choice);
-    if (at == contest->candidate_count) {
-        contest->candidates[at] = malloc(sizeof(mx_candidate));
-        if (!contest->candidates[at])
+    mx_candidate *candidate = find(contest->candidates, contest->candidate_count, choice);
+    if (!candidate) {
+        candidate = malloc(sizeof *candidate);
+        if (!candidate)
             return MX_OUT_OF_MEMORY();
-        mx_candidate *added = contest->candidates[contest->candidate_count++];
-        *added = (mx_candidate){.choice = *choice, .rank = rank};
-        added->choice.min_m = contest->races[0].bucket.min_m;
-        added->choice.max_m = contest->problem.max_m;
+        *candidate = (mx_candidate){.choice = *choice, .rank = rank};
+        candidate->choice.min_m = contest->races[0].bucket.min_m;
+        candidate->choice.max_m = contest->problem.max_m;
+        contest->candidates[contest->candidate_count++] = candidate;
     }
-    contest->candidates[at]->rank = (int)mx_min(contest->candidates[at]->rank, rank);
-    race->challengers[race->count++] = contest->candidates[at];
+    candidate->rank = (int)mx_min(candidate->rank, rank);
+    race->challengers[race->count++] = candidate;
     return MXJIT_OK;
 }
 

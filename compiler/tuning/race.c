@@ -98,7 +98,8 @@ static mx_choice combine_best(running *run) {
     qsort(run->results, (size_t)run->count, sizeof(result), by_score);
     for (const result *r = run->results + run->count; r-- != run->results;)
         for (int i = 0; r->score < 1 && i < MX_MAX_PRODUCTS; i++)
-            if (memcmp(&r->candidate->choice.configs[i], &standard->configs[i], sizeof(mx_config)))
+            if (memcmp(&r->candidate->choice.configs[i], &standard->configs[i],
+                       sizeof(mx_config)) != 0)
                 best.configs[i] = r->candidate->choice.configs[i];
     return best;
 }

@@ -20,6 +20,12 @@ LOOP_TEST(tune_refuses_with_the_reason, MX_COUNT(refusals)) {
     ASSERT_CONTAINS(result.err, refusals[_i].message);
 }
 
+TEST(other_commands_want_their_records_to_exist) {
+    outcome result = on_device("run --weights mxfp4 --records none.json");
+    ASSERT_EXIT(result, 1);
+    ASSERT_CONTAINS(result.err, "none.json");
+}
+
 TEST(a_tuned_model_is_known_to_the_next_process) {
     if (test_options.backend == MXJIT_BACKEND_SIM)
         test_skip("needs a GPU");

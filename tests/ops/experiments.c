@@ -59,6 +59,21 @@ TEST(registers_and_spills_are_those_that_ptxas_reports) {
     json_decref(report);
 }
 
+TEST(registers_are_read_from_a_code_object_too) {
+    outcome compiled = shell_in("", "mxjit compile --weights mxfp4 --target gfx942 -o k.s");
+    ASSERT_EXIT(compiled, 0);
+    write_text("e.lua", "return { title = '', columns = { 'm' }, rows = experiment.run {"
+                        "{ problem = gemm { weights = 'mxfp4', n = 4096, k = 4096 }, m = 16 } } }");
+    json_t *report =
+        report_of(shell_in("", "mxjit experiment e.lua --offline --target gfx942 --json"));
+    bool lacks_linker = cell(report, 0, "reason") != NULL;
+    int registers = (int)json_integer_value(cell(report, 0, "registers"));
+    json_decref(report);
+    if (lacks_linker)
+        test_skip("needs ld.lld");
+    ASSERT_CONTAINS(read_text("k.s"), test_format(".amdhsa_next_free_vgpr %d\n", registers));
+}
+
 TEST(names_stay_text_in_every_form) {
     write_text("e.lua", "local odd = [[<img src=x>, \"&]]\n"
                         "local function row(x, us)\n"

@@ -202,6 +202,7 @@ TEST(a_mutated_file_is_refused_or_gives_a_legal_choice) {
             refused++;
             continue;
         }
+        ASSERT_OK(mxjit_records_merge(test_scratch_path("r.json"), test_scratch_path("r.json")));
         ++*(chosen_group_m(device, NULL) == STANDARD ? &passed_over : &applied);
         mxjit_device_close(device);
     }
