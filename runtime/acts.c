@@ -45,8 +45,7 @@ mxjit_status mx_acts_resolve(mxjit_problem *problem) {
 void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]) {
     text[0] = 0;
     if (problem->acts)
-        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s%s",
+        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s",
                        mxjit_type_name(problem->acts), problem->acts_block,
-                       mx_scale_rule_names[problem->scale_rule],
-                       problem->flags & MXJIT_PROBLEM_FP8 ? " fp8" : "");
+                       mx_scale_rule_names[problem->scale_rule]);
 }

@@ -139,12 +139,13 @@ void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT
     mx_groups_describe(problem, groups);
     (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
                    "%s weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s%s%s%s%s",
+                   " k=%" PRId64 "%s%s%s%s%s%s",
                    mx_traits_of(problem->op)->name, mxjit_type_name(problem->weights),
                    problem->block, mxjit_type_name(problem->x), mxjit_type_name(problem->y),
                    problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
                    mx_global_scale_names[problem->global_scale], problem->n, problem->k, groups,
-                   acts, problem->flags & MXJIT_PROBLEM_ACCUMULATE ? " accumulate" : "",
+                   acts, problem->flags & MXJIT_PROBLEM_FP8 ? " fp8" : "",
+                   problem->flags & MXJIT_PROBLEM_ACCUMULATE ? " accumulate" : "",
                    problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
                    problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

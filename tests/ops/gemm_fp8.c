@@ -101,3 +101,18 @@ TEST(the_path_is_refused_where_it_does_not_apply) {
     problem.weights = MXJIT_NVFP4;
     ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "needs mxfp4 weights");
 }
+
+/* Their repacks differ in nothing but the flag. */
+TEST(the_exact_path_shares_neither_kernels_nor_weights_with_it) {
+    product_spec spec = fp8_spec(MXJIT_MXFP4, NULL, 3);
+    product folded = product_open(spec);
+    spec.problem.flags = 0;
+    product exact = product_open(spec);
+    product_run(&folded, spec.m);
+    product_run(&exact, spec.m);
+    mxjit_gemm_args args = product_gemm_args(&folded, spec.m);
+    args.weights = exact.weights;
+    ASSERT_REFUSED(mxjit_gemm(folded.plan, &args), MXJIT_INVALID_ARGUMENT, "repack");
+    product_close(&exact);
+    product_close(&folded);
+}
