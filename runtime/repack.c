@@ -1,6 +1,7 @@
 /* mxjit_repack: checks its arguments and turns them into a recipe's inputs. */
 #include "runtime/groups.h"
 #include "runtime/launch.h"
+#include "runtime/layouts.h"
 #include "runtime/operand.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
@@ -9,6 +10,10 @@ enum { CODES, SCALES, W2_CODES, W2_SCALES, PACKED, OPERAND_COUNT };
 
 static int64_t code_bytes(const mxjit_problem *problem, int64_t elements) {
     return elements * mxjit_type_bits(problem->weights) / 8;
+}
+
+static bool interleaves(mx_batch batch) {
+    return batch.stride && batch.stride < batch.matrix.rows * batch.matrix.columns;
 }
 
 static mxjit_status read_w2(const mxjit_problem *problem, const mxjit_repack_args *args,
@@ -30,6 +35,14 @@ static mxjit_status read_operands(const mxjit_plan *plan, const mxjit_repack_arg
     mx_batch scales = {{args->scales, rows, problem->k / problem->block, args->scales_stride, 1},
                        problem->groups,
                        args->scales_group_stride};
+    if (problem->top_k && (args->codes_layout || args->scales_layout))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the weights of a MoE layer must be linear");
+    MX_TRY(mx_layout_pad("codes", args->codes_layout, true, args->codes_stride, &codes.matrix.rows,
+                         &codes.matrix.columns));
+    MX_TRY(mx_layout_pad("scales", args->scales_layout, false, args->scales_stride,
+                         &scales.matrix.rows, &scales.matrix.columns));
+    if ((args->codes_layout && interleaves(codes)) || (args->scales_layout && interleaves(scales)))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "matrices in a tiled layout must not interleave");
     mx_operand operands[OPERAND_COUNT];
     MX_TRY(mx_operand_batch("codes", codes, &operands[CODES], &strides[CODES]));
     MX_TRY(mx_operand_batch("scales", scales, &operands[SCALES], &strides[SCALES]));
@@ -55,6 +68,8 @@ mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,
         .inputs[MX_IN_CODES] = (intptr_t)ours.codes,
         .inputs[MX_IN_CODES_STRIDE] = strides[CODES].rows,
         .inputs[MX_IN_CODES_GROUP_STRIDE] = strides[CODES].matrices,
+        .inputs[MX_IN_CODES_LAYOUT] = ours.codes_layout,
+        .inputs[MX_IN_SCALES_LAYOUT] = ours.scales_layout,
         .inputs[MX_IN_SCALES] = (intptr_t)ours.scales,
         .inputs[MX_IN_SCALES_STRIDE] = strides[SCALES].rows,
         .inputs[MX_IN_SCALES_GROUP_STRIDE] = strides[SCALES].matrices,

@@ -117,8 +117,9 @@ static void decode_block(const cast *k, const mx_part_inputs inputs[MX_PARTS], s
                          value values[]) {
     scaled_matrix from = open_scaled(k, inputs, k->rows, k->columns);
     value words[MX_MAX_BLOCK / 4];
+    scaled_matrix_load_codes(&from, at.row, at.block, words);
     value scale =
-        element_value(k->format->scale, scaled_matrix_load(&from, at.row, at.block, words));
+        element_value(k->format->scale, scaled_matrix_load_scale(&from, at.row, at.block));
     for (int i = 0; i < k->block; i++) {
         value code = element_unpack(mx_format_bits(k->format), words, i);
         values[i] = mul(element_value(k->format->element, code), scale);

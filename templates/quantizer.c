@@ -40,11 +40,13 @@ quantizer quantizer_open(const context *c, value index) {
     return q;
 }
 
-/* The factor that makes it orthonormal comes first, so that no sum overflows needlessly. */
+/* The factor that makes it orthonormal comes first, so that no sum overflows needlessly. Adding +0
+ * gives a zero the sign that a matrix product would. */
 static void hadamard(value signs, value values[MX_HADAMARD]) {
     value quarter = reinterpret(ir_float(signs.ir, 0.25F), IR_I32);
     for (int i = 0; i < MX_HADAMARD; i++)
-        values[i] = mul(values[i], reinterpret(bor(quarter, shl(shr(signs, i), 31)), IR_F32));
+        values[i] = fmadd(values[i], reinterpret(bor(quarter, shl(shr(signs, i), 31)), IR_F32),
+                          ir_float(signs.ir, 0));
     for (int distance = 1; distance < MX_HADAMARD; distance *= 2) {
         for (int i = 0; i < MX_HADAMARD; i++) {
             if (i & distance)

@@ -66,10 +66,13 @@ static place locate_word(const scaled_matrix *matrix, value row, value block, in
                   mul(add(mul(block, matrix->block_words), word), 4));
 }
 
-value scaled_matrix_load(const scaled_matrix *matrix, value row, value block, value words[]) {
+void scaled_matrix_load_codes(const scaled_matrix *matrix, value row, value block, value words[]) {
     for (int i = 0; i < matrix->block_words; i += run_words(matrix))
         load_words(locate_word(matrix, row, block, i).address, matrix->alignment, run_words(matrix),
                    words + i);
+}
+
+value scaled_matrix_load_scale(const scaled_matrix *matrix, value row, value block) {
     return convert(load(locate(&matrix->parts[MX_SCALES], row, block).address, IR_I8), IR_I32);
 }
 

@@ -34,8 +34,8 @@ scaled_matrix scaled_matrix_open(const context *c, const mx_part_inputs inputs[M
                                  const mx_format *format, int block, int alignment, value rows,
                                  value columns);
 
-/* Returns the block's scale. */
-value scaled_matrix_load(const scaled_matrix *matrix, value row, value block, value words[]);
+void scaled_matrix_load_codes(const scaled_matrix *matrix, value row, value block, value words[]);
+value scaled_matrix_load_scale(const scaled_matrix *matrix, value row, value block);
 
 /* Writes whatever exists of the block, which may lie outside the matrix. */
 void scaled_matrix_store(const scaled_matrix *matrix, value row, value block, value scale,

@@ -6,7 +6,7 @@
 
 void mx_hadamard(float *values, int count, uint32_t signs) {
     for (int i = 0; i < count; i++)
-        values[i] *= signs >> i % MX_HADAMARD & 1 ? -0.25F : 0.25F;
+        values[i] = fmaf(values[i], signs >> i % MX_HADAMARD & 1 ? -0.25F : 0.25F, 0);
     for (int distance = 1; distance < MX_HADAMARD; distance *= 2) {
         for (int i = 0; i < count; i++) {
             if (i & distance)

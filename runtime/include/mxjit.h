@@ -325,8 +325,10 @@ typedef struct mxjit_repack_args {
     int64_t codes_group_stride;
     int64_t scales_group_stride;
     /* For MXJIT_MOE the above are w13, and these are w2, dense. Both go into `packed`. */
-    const void *w2_codes;  /* [groups, K, N * bits / 8] */
-    const void *w2_scales; /* [groups, K, N / block] */
+    const void *w2_codes;      /* [groups, K, N * bits / 8] */
+    const void *w2_scales;     /* [groups, K, N / block] */
+    mxjit_layout codes_layout; /* each matrix is padded by itself; MXJIT_MOE takes only linear */
+    mxjit_layout scales_layout;
 } mxjit_repack_args;
 
 MXJIT_API mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,

@@ -99,6 +99,37 @@ LOOP_TEST(codes_in_any_layout_give_the_bits_of_the_values_they_came_from, 3) {
     product_close(&p);
 }
 
+LOOP_TEST(weights_in_any_layout_give_the_same_bits, 3) {
+    product_spec spec = spec_for(weight_formats[_i], MXJIT_NONE, configs[DIRECT], 3);
+    spec.problem.n = 130;
+    product p = product_open(spec);
+    uint64_t expected = product_run(&p, spec.m);
+    const buffer *linear[] = {&p.codes, &p.scales};
+    const mxjit_layout layouts[] = {MXJIT_LAYOUT_AITER_CODES, MXJIT_LAYOUT_128X4 + _i};
+    buffer tiled[2];
+    for (int i = 0; i < 2; i++) {
+        int64_t rows = linear[i]->rows, width = linear[i]->width;
+        int64_t bytes = (int64_t)mxjit_layout_bytes(layouts[i], rows, width);
+        tiled[i] = buffer_create(p.device, 1, (buffer_shape){1, bytes, .before = _i % 2});
+        ASSERT_OK(mxjit_host_rearrange(tiled[i].host, layouts[i], linear[i]->host, 0, rows, width));
+        poison_padding(&tiled[i], layouts[i], rows, width);
+    }
+    mxjit_repack_args args = product_repack_args(&p);
+    args.codes = tiled[0].device;
+    args.codes_layout = layouts[0];
+    args.scales = tiled[1].device;
+    args.scales_layout = layouts[1];
+    buffer_fill(&p.packed, POISON);
+    buffer_upload(&p.packed);
+    product_upload(&p);
+    ASSERT_OK(mxjit_repack(p.plan, &args, &p.weights));
+    product_launch(&p, spec.m);
+    ck_assert(product_verify(&p, spec.m) == expected);
+    buffer_destroy(&tiled[0]);
+    buffer_destroy(&tiled[1]);
+    product_close(&p);
+}
+
 LOOP_TEST(an_accumulating_product_adds_to_y_once, LOOP_COUNT) {
     product_spec spec = spec_for(MXJIT_MXFP4, MXJIT_NONE, configs[_i], 21);
     spec.problem.flags = MXJIT_PROBLEM_ACCUMULATE;

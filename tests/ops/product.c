@@ -128,8 +128,9 @@ static void allocate(product *p) {
     int64_t packed = (int64_t)mxjit_packed_bytes(p->plan);
     int64_t workspace = (int64_t)mxjit_workspace_bytes(p->plan, spec->m);
 
-    p->x = buffer_create(device, bytes_of(problem->x),
-                         (buffer_shape){spec->m, k, spec->x_gap, spec->x_offset, after});
+    if (mxjit_type_block(problem->x) == 0) /* a test that has codes for x brings its own */
+        p->x = buffer_create(device, bytes_of(problem->x),
+                             (buffer_shape){spec->m, k, spec->x_gap, spec->x_offset, after});
     p->y = buffer_create(device, bytes_of(problem->y),
                          (buffer_shape){spec->m, n, spec->y_gap, spec->y_offset, after});
     p->codes = buffer_create(device, 1, (buffer_shape){n, code_bytes, spec->codes_gap, 0, after});
