@@ -29,6 +29,9 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
     if (problem->n != CLI_UNSET || problem->k != CLI_UNSET || problem->block || problem->bias ||
         problem->global_scale != CLI_UNSET)
         cli_bad_usage("a model decides --n, --k, --block, --bias and --global-scale for itself");
+    if (problem->scale_rule || problem->groups != CLI_UNSET || problem->top_k != CLI_UNSET ||
+        problem->activation || problem->gate != CLI_UNSET || problem->weight_on_input)
+        cli_bad_usage("a model decides the scale rule, and all about its experts, for itself");
     if (settings->tensor_parallel > INT32_MAX || settings->rank > INT32_MAX)
         cli_bad_usage("there cannot be so many ranks");
     bool rounded = mxjit_type_block(problem->acts) > 0;
@@ -42,6 +45,7 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
         .tensor_parallel = (int32_t)settings->tensor_parallel,
         .rank = (int32_t)settings->rank,
         .weights = problem->weights,
+        .problem_flags = cli_problem_flags(problem),
         .acts = rounded ? problem->acts : MXJIT_NONE,
         .flags = (settings->weight_only || plain ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0) |
                  (settings->share_x_scale ? MXJIT_CHECKPOINT_SHARE_X_SCALE : 0)};

@@ -123,6 +123,11 @@ static void state_groups(const cli_problem_settings *settings, mxjit_problem *pr
         problem->flags |= MXJIT_PROBLEM_WEIGHT_ON_INPUT;
 }
 
+uint32_t cli_problem_flags(const cli_problem_settings *settings) {
+    return (settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0) |
+           (settings->fp8 ? MXJIT_PROBLEM_FP8 : 0);
+}
+
 mxjit_problem cli_problem(const cli_problem_settings *settings) {
     bool rounds = mxjit_type_block(settings->acts) > 0;
     if (settings->scale_rule && !rounds)
@@ -135,8 +140,7 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
         .x = settings->acts && !rounds ? settings->acts : MXJIT_BF16,
         .acts = rounds ? settings->acts : MXJIT_NONE,
         .scale_rule = settings->scale_rule,
-        .flags = (settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0) |
-                 (settings->fp8 ? MXJIT_PROBLEM_FP8 : 0),
+        .flags = cli_problem_flags(settings),
         .n = settings->n,
         .k = settings->k,
     };

@@ -49,6 +49,9 @@ void cli_default_sizes(cli_problem_settings *settings, int64_t m, int64_t n, int
 /* The problem, with its types and block spelt out. If M is set, it is the only one served. */
 mxjit_problem cli_problem(const cli_problem_settings *settings);
 
+/* The flags that any problem may have. */
+uint32_t cli_problem_flags(const cli_problem_settings *settings);
+
 void cli_serve_only(mxjit_problem *problem, int64_t m);
 
 /* Lua source, for free(). */

@@ -86,7 +86,6 @@ static problem_list list_problems(const tune_settings *settings) {
         add_problem(&list, NULL, &problem);
     }
     for (mxjit_problem *problem = list.problems; problem < list.problems + list.count; problem++) {
-        problem->flags |= given->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0;
         problem->max_m = settings->max_m;
         if (given->m != CLI_UNSET)
             cli_serve_only(problem, given->m);

@@ -64,7 +64,7 @@ static mxjit_status check_options(mxjit_checkpoint_options *options) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "there is no rank %d in a tensor-parallel size of %d", options->rank,
                        options->tensor_parallel);
-    if (options->flags & ~(uint64_t)(MXJIT_CHECKPOINT_WEIGHT_ONLY | MXJIT_CHECKPOINT_SHARE_X_SCALE))
+    if (options->flags & ~(uint32_t)(MXJIT_CHECKPOINT_WEIGHT_ONLY | MXJIT_CHECKPOINT_SHARE_X_SCALE))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the checkpoint's options have unknown flags");
     if (options->acts && !options->weights)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a format for activations needs one for weights");

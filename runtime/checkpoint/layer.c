@@ -64,8 +64,8 @@ static void name_projection(const mx_projection *projection, int expert,
 }
 
 static mxjit_status list_members(mx_layer *layer, const fusion_rule *fusion) {
-    int i = 0;
-    do {
+    layer->count = fusion->members[2] ? 3 : 2;
+    for (int i = 0; i < layer->count; i++) {
         char member[MX_LAYER_NAME_BYTES];
         name_sibling(layer->name, fusion->members[i], member);
         const mx_module *module = mx_module_find(layer->checkpoint, member);
@@ -73,8 +73,7 @@ static mxjit_status list_members(mx_layer *layer, const fusion_rule *fusion) {
             return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no layer '%s', nor '%s' to make it from",
                            layer->checkpoint->folder, layer->name, member);
         layer->projections[i] = (mx_projection){.module = module, .leaf = fusion->members[i]};
-    } while (++i < MX_MAX_PROJECTIONS && fusion->members[i]);
-    layer->count = i;
+    }
     return MXJIT_OK;
 }
 
@@ -183,9 +182,10 @@ mxjit_status mx_layer_find(const mx_layer *layer, int index, int expert, mx_stor
 /* ---- Problems ---- */
 
 static mxjit_status size_experts(mx_layer *layer, bool global_scale) {
-    const mx_projection *w2 = &layer->projections[layer->count == 3 ? 2 : 1];
+    int w13_count = layer->problem.gate == MXJIT_GATE_FIRST ? 2 : 1;
+    const mx_projection *w2 = &layer->projections[w13_count];
     mx_shape sizes = {w2->shape.columns, w2->shape.rows, w2->shape.bias};
-    for (int i = 0; i < layer->count - 1; i++)
+    for (int i = 0; i < w13_count; i++)
         MX_TRY(check_fit(layer, layer->projections[i].leaf, layer->projections[i].shape,
                          expert_shape(layer, i, sizes)));
     mxjit_problem *problem = &layer->problem;
@@ -240,6 +240,7 @@ mxjit_status mx_layer_describe(const mxjit_checkpoint *checkpoint, const char *n
                                .block = scheme->weights.block,
                                .x = checkpoint->options.x,
                                .y = checkpoint->options.y,
+                               .flags = checkpoint->options.problem_flags,
                                .acts = scheme->acts.format,
                                .acts_block = scheme->acts.block,
                                .scale_rule = scheme->acts.scale_rule,

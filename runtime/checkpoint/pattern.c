@@ -11,7 +11,8 @@
 
 #include "runtime/status.h"
 
-/* The matcher's memory grows with the product of the counts in {m,n}, and doubles with each +. */
+/* The matcher's work grows with the product of the counts in {m,n}, and can double with each group
+ * that repeats. */
 enum { MAX_LENGTH = 2048, MAX_GROWTH = 1000, MAX_LOOKAHEADS = 3 };
 
 struct mx_expression {
@@ -81,7 +82,7 @@ static bool spell_repeat(speller *s) {
         const char *comma = memchr(s->from, ',', length);
         long least = strtol(s->from + 1, NULL, 10), most = comma ? strtol(comma + 1, NULL, 10) : 0;
         s->growth *= 1 + (most > least ? most : least);
-    } else if (s->to[-1] == ')' && *s->from == '+') {
+    } else if (s->to[-1] == ')' && *s->from != '?') {
         s->growth *= 2;
     }
     s->to = mempcpy(s->to, s->from, length);

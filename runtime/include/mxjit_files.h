@@ -68,7 +68,8 @@ typedef struct mxjit_checkpoint_options {
      * so there are problems but no tensors. */
     mxjit_type weights;
     mxjit_type acts;
-    uint64_t flags; /* MXJIT_CHECKPOINT_* */
+    uint32_t flags;         /* MXJIT_CHECKPOINT_* */
+    uint32_t problem_flags; /* MXJIT_PROBLEM_*, for every problem */
 } mxjit_checkpoint_options;
 
 /* Reads config.json and maps the safetensors files. In a folder that has none, the layers follow

@@ -96,7 +96,7 @@ TEST(shards_that_cut_a_block_are_refused) {
 }
 
 /* "weights/x", or the refusal. */
-static const char *scheme_of(const char *layer, uint64_t flags) {
+static const char *scheme_of(const char *layer, uint32_t flags) {
     mxjit_checkpoint *checkpoint =
         must_open(test_scratch_path(""), (mxjit_checkpoint_options){.flags = flags});
     mxjit_problem p = {.size = sizeof p};
@@ -208,6 +208,8 @@ static const struct {
     {IGNORING("['re:(a']"), MXJIT_UNSUPPORTED, "pattern 're:(a'"},
     {IGNORING("['re:(?<!a)b']"), MXJIT_UNSUPPORTED, "pattern 're:(?<!a)b'"},
     {IGNORING("['re:a|(?!b)c']"), MXJIT_UNSUPPORTED, "pattern 're:a|(?!b)c'"},
+    {IGNORING("['re:(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*']"), MXJIT_UNSUPPORTED,
+     "pattern 're:(a*)*"},
     {IGNORING("['re:((a{99}){99}){99}']"), MXJIT_UNSUPPORTED, "pattern 're:((a{99})"},
 };
 

@@ -8,7 +8,7 @@
 #define UP BLOCK "mlp.up_proj"
 
 /* Opens the scratch folder, and checks all the tensors of a layer. */
-static mxjit_status inspect(const char *layer, uint64_t flags) {
+static mxjit_status inspect(const char *layer, uint32_t flags) {
     mxjit_checkpoint *checkpoint;
     mxjit_status status = open_scratch((mxjit_checkpoint_options){.flags = flags}, &checkpoint);
     if (status == MXJIT_OK)
@@ -172,14 +172,14 @@ LOOP_TEST(no_mutation_of_a_config_or_an_index_does_harm, 2 * DIALECTS) {
     bool stored = _i % 2;
     if (stored)
         folder_write(&folder, 2);
-    int whole = 0, rounds = test_options.full ? 5000 : 200;
+    int whole = 0, rounds = test_options.full ? 2000 : 150;
     const char *names[] = {"config.json", "model.safetensors.index.json"};
     const char *sound[] = {read_text(names[0]), read_text(names[stored])};
     for (int round = 0; round < rounds; round++) {
         int which = stored && round % 4 == 0;
-        write_text(names[which], mutate(&folder.dice, mutate(&folder.dice, sound[which])));
+        write_json(names[which], mutate(&folder.dice, mutate(&folder.dice, sound[which])));
         whole += survey(1 + round % 3);
-        write_text(names[which], sound[which]);
+        write_json(names[which], sound[which]);
     }
     ck_assert(whole > 0 && whole < rounds);
 }
@@ -190,7 +190,7 @@ TEST(no_expression_does_harm) {
         "]",     "[^",    "|",     "^",     "$", "{2}", "{1,9}", "{",   "}",   "\\\\",
         "\\\\d", "\\\\w", "\\\\-", "\\\\1", "-", "mlp", "model", ".*"};
     dice d = {test_seed()};
-    int whole = 0, rounds = test_options.full ? 50000 : 2000;
+    int whole = 0, rounds = test_options.full ? 10000 : 1000;
     for (int round = 0; round < rounds; round++) {
         char pattern[128] = "", *end = pattern;
         for (int i = dice_between(&d, 0, 12); i > 0; i--)

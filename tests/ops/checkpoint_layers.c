@@ -158,6 +158,31 @@ TEST(the_shares_of_k_add_up_with_one_bias) {
                     "tensor 'x' is BF16 [6, 32], but " BLOCK "self_attn.o_proj takes [M, 64]");
 }
 
+static const char *target_name(void) {
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_describe(shared_device(0), &info));
+    return info.target;
+}
+
+TEST(a_pack_made_from_the_config_alone_serves_the_layers) {
+    model_folder folder = folder_begin(QUARK_W4A6, "");
+    write_config(test_format("'quantization_config': {'layer_quant_config': {'*attn*': {}, "
+                             "'*down*': {}, '*gate*': {}}, %s",
+                             folder.dialect->quantization + 1));
+    outcome result = shell_in("", test_format("mxjit pack --model . --out f32 --max-m 8 --with-ir "
+                                              "--batch-invariant --target %s -o pack",
+                                              target_name()));
+    ASSERT_EXIT(result, 0);
+    stored_matrix up =
+        folder_add(&folder, BLOCK "mlp.up_proj", (matrix_spec){.rows = 128, .columns = HIDDEN});
+    folder_write(&folder, 1);
+    inputs in = draw_inputs(&folder.dice);
+    assert_products(run_layer("mlp.up_proj --pack pack --no-jit --no-cache --batch-invariant", 128),
+                    &in, &up, 1, 0, 1, MXJIT_MXFP6_E3M2);
+    result = try_layer("mlp.up_proj --pack pack --no-jit --no-cache");
+    ASSERT_EXIT(result, 1);
+}
+
 TEST(a_plan_of_another_problem_is_refused) {
     model_folder folder = folder_begin(QUARK_MXFP6, "");
     folder_add(&folder, BLOCK "mlp.up_proj", (matrix_spec){.rows = 32, .columns = HIDDEN});

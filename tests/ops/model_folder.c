@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "mxjit_host.h"
@@ -45,6 +46,7 @@ void write_json(const char *name, const char *json) {
     char *text = test_format("%s", json);
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
+    (void)remove(test_scratch_path(name)); /* overwriting would wait for the disk */
     write_text(name, text);
 }
 
