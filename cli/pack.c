@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device.h"
 #include "cli/model.h"
+#include "cli/progress.h"
 #include "mxjit_pack.h"
 #include "runtime/arithmetic.h"
 
@@ -163,8 +163,9 @@ static int conclude(const pack_settings *settings, mxjit_pack *pack, const char 
 
 static void show_progress(void *context, int64_t done, int64_t total) {
     (void)context;
-    fprintf(stderr, "\rcompiled %" PRId64 " of %" PRId64 " kernels%s", done, total,
-            done == total ? "\n" : "");
+    cli_show_progress(done, total, "kernels");
+    if (done == total)
+        cli_hide_progress();
 }
 
 static void remark_on(const mxjit_pack *pack) {
@@ -197,7 +198,7 @@ static int build(const pack_settings *settings) {
     mxjit_device *device = cli_open_device(
         &(cli_device_settings){.backend = MXJIT_BACKEND_OFFLINE, .records = how.records});
     how.records = cli_describe_device(device).records;
-    how.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+    how.progress = show_progress;
     mxjit_pack *pack;
     cli_must(mxjit_pack_build(manifest, &how, &pack));
     cli_must(mxjit_pack_write(pack, settings->output));

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "mxjit_tune.h"
 #include "runtime/arithmetic.h"
 #include "runtime/files.h"
 #include "runtime/status.h"
@@ -209,5 +210,18 @@ mxjit_status mx_record_file_add(const char *path, const json_t *records, json_t 
         *document = current;
     else
         json_decref(current);
+    return status;
+}
+
+mxjit_status mxjit_records_merge(const char *into, const char *from) {
+    MX_TRY(mx_check_given("the file to merge into", into));
+    MX_TRY(mx_check_given("the file to merge from", from));
+    if (access(from, R_OK) != 0)
+        return cannot("read", from);
+    json_t *given, *merged = NULL;
+    MX_TRY(mx_record_file_read(from, &given));
+    mxjit_status status = mx_record_file_add(into, mx_record_list(given), &merged);
+    json_decref(given);
+    json_decref(merged);
     return status;
 }

@@ -1,13 +1,9 @@
 /* mxjit_tune: shares the races among shards, and the time among problems. */
-#include <errno.h>
 #include <math.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "compiler/tuning/contest.h"
 #include "mxjit_cache.h"
 #include "runtime/problem.h"
-#include "runtime/record_file.h"
 #include "runtime/sized.h"
 #include "runtime/workload/burst.h"
 
@@ -143,17 +139,4 @@ mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *problems, siz
         MX_TRY(tune_problem(&tuner, &problem, &dealt, deadline));
     }
     return MXJIT_OK;
-}
-
-mxjit_status mxjit_records_merge(const char *into, const char *from) {
-    MX_TRY(mx_check_given("the file to merge into", into));
-    MX_TRY(mx_check_given("the file to merge from", from));
-    if (access(from, R_OK) != 0)
-        return MX_FAIL(MXJIT_BAD_FILE, "cannot read %s: %s", from, strerror(errno));
-    json_t *given, *merged = NULL;
-    MX_TRY(mx_record_file_read(from, &given));
-    mxjit_status status = mx_record_file_add(into, mx_record_list(given), &merged);
-    json_decref(given);
-    json_decref(merged);
-    return status;
 }

@@ -1,5 +1,5 @@
-/* Autotuning and experiments. These need the compiler, so libmxjit has them and libmxjit_rt does
- * not; both use the records. docs/tuning.md is the manual. */
+/* Autotuning and experiments. These need the compiler, so libmxjit_rt refuses them, though it uses
+ * and merges records. docs/tuning.md is the manual. */
 #ifndef MXJIT_TUNE_H
 #define MXJIT_TUNE_H
 
