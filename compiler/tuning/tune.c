@@ -1,5 +1,6 @@
 /* mxjit_tune: shares the races among shards, and the time among problems. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "compiler/tuning/contest.h"
 #include "mxjit_cache.h"
