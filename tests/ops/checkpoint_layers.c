@@ -239,7 +239,8 @@ static float *moe_reference(const expert *experts, const inputs *in, mxjit_type 
         const expert *e = &experts[in->ids[slot]];
         for (int i = 0; i < INTERMEDIATE; i++)
             hidden[i] = hidden_value(e, i, in->x + slot / TOP_K * HIDDEN, acts);
-        round_to_bf16(hidden, INTERMEDIATE);
+        if (!acts) /* on their way to a narrow format, they stay f32 */
+            round_to_bf16(hidden, INTERMEDIATE);
         for (int i = 0; i < HIDDEN; i++)
             y[slot / TOP_K * HIDDEN + i] +=
                 in->weights[slot] * (float)output(&e->down, i, hidden, acts);
