@@ -26,26 +26,33 @@ static value dither(const mx_encoding *encoding, value noise) {
                  ir_float(noise.ir, (0.5F - 32768) * unit));
 }
 
+/* Taking away a large multiple of `peer`, a number in the binade where the magnitude is to be
+ * rounded, leaves a sum whose last place is the encoding's. The magnitude can be its own peer,
+ * since the multiple of a tie is an even number of those places. */
+static value round_beside(const mx_encoding *encoding, value magnitude, value peer) {
+    float multiple = ldexpf(1, dropped_bits(encoding));
+    value aligned = fmadd(peer, ir_float(peer.ir, -multiple), magnitude);
+    return fmadd(peer, ir_float(peer.ir, multiple), aligned);
+}
+
 value element_round(const mx_encoding *encoding, mxjit_rounding rounding, value magnitude,
                     value noise) {
     mx_ir *ir = magnitude.ir;
     magnitude = least(magnitude, float_of(ir_constant(ir, IR_I32, mx_largest_as_f32(encoding))));
-    value binade = float_of(band(bits_of(magnitude), MX_F32_INFINITY));
-    binade = most(binade, ir_float(ir, ldexpf(1, 1 - encoding->bias)));
+    value peer = most(magnitude, ir_float(ir, ldexpf(1.5F, 1 - encoding->bias)));
 
     /* A tie's last bit is clear, so an odd neighbour of it rounds as wanted, and nothing else
      * changes sides. */
-    if (rounding == MXJIT_ROUND_TIES_AWAY)
+    if (rounding == MXJIT_ROUND_TIES_AWAY) {
         magnitude = float_of(bor(bits_of(magnitude), 1));
-    else if (rounding == MXJIT_ROUND_TIES_TO_ZERO)
+    } else if (rounding == MXJIT_ROUND_TIES_TO_ZERO) {
         magnitude = float_of(bor(sub(most(bits_of(magnitude), 1), 1), 1));
-    else if (rounding == MXJIT_ROUND_STOCHASTIC)
+    } else if (rounding == MXJIT_ROUND_STOCHASTIC) {
+        value binade = float_of(band(bits_of(peer), MX_F32_INFINITY));
         magnitude = fmadd(binade, dither(encoding, noise), magnitude);
-
-    /* Adding a number whose last place is the encoding's does the rounding. */
-    float aligner = ldexpf(1.5F, dropped_bits(encoding));
-    value aligned = fmadd(binade, ir_float(ir, aligner), magnitude);
-    return fmadd(binade, ir_float(ir, -aligner), aligned);
+        peer = mul(binade, ir_float(ir, 1.5F));
+    }
+    return round_beside(encoding, magnitude, peer);
 }
 
 /* With the bias changed to the encoding's, an f32 has the code's bits, subnormal or not. */
