@@ -68,6 +68,7 @@ typedef struct {
     mxjit_manifest *manifest;
     mxjit_plan_options schedule;
     int64_t max_m;
+    uint32_t flags;
 } collection;
 
 static mxjit_status collect(void *context, const char *layer, const mxjit_problem *problem) {
@@ -75,6 +76,7 @@ static mxjit_status collect(void *context, const char *layer, const mxjit_proble
     const collection *all = context;
     mxjit_problem bounded = *problem;
     bounded.max_m = all->max_m ? all->max_m : bounded.max_m;
+    bounded.flags |= all->flags;
     return mxjit_manifest_add(all->manifest, &bounded, &all->schedule);
 }
 
@@ -85,7 +87,9 @@ static mxjit_manifest *read_manifest(const pack_settings *settings, const char *
         cli_bad_usage("name the problems: --model DIR, a manifest, or --weights with --n and --k");
     if (!settings->model.folder && !stated->weights && (settings->max_m || stated->m != CLI_UNSET))
         cli_bad_usage("a manifest states its own ranges of M, with min_m and max_m");
-    collection all = {.schedule = cli_plan_options(stated), .max_m = settings->max_m};
+    collection all = {.schedule = cli_plan_options(stated),
+                      .max_m = settings->max_m,
+                      .flags = cli_problem_flags(stated)};
     cli_must(mxjit_manifest_create(&all.manifest));
     for (; *scripts; scripts++) {
         char *source = cli_read_script(*scripts);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mxjit_cache.h"
 #include "runtime/cache.h"
 #include "runtime/jit.h"
 #include "runtime/pack/manifest.h"
@@ -159,6 +160,8 @@ void mxjit_device_close(mxjit_device *device) {
         device->driver->close(device->self);
     mx_records_close(device);
     mx_trials_close(&device->trials);
+    if (device->cache_dir && device->compiled > 0) /* not only plans compile: so does tuning */
+        (void)mxjit_cache_trim(device->cache_dir, device->cache_limit);
     mxjit_pack_close(device->pack);
     free(device->manifest);
     free(device->cache_dir);

@@ -13,7 +13,7 @@ static const char *device_name(void) {
     return test_options.backend == MXJIT_BACKEND_SIM ? "sim" : "cuda";
 }
 
-/* Two of them are halted as soon as they have a second thread or a child, which compiling takes. */
+/* Two of them are halted as soon as they have a second thread, as compiling gives them. */
 TEST(processes_that_race_for_a_cold_key_wait_for_nobody) {
     write_text(
         "race.sh",
