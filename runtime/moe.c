@@ -73,7 +73,8 @@ mxjit_status mxjit_moe(const mxjit_plan *plan, const mxjit_moe_args *given) {
 }
 
 mxjit_status mxjit_grouped(const mxjit_plan *plan, const mxjit_grouped_args *given) {
-    if (!plan || plan->problem.op != MXJIT_MASKED)
+    MX_TRY(mx_check_given("the plan", plan));
+    if (plan->problem.op != MXJIT_MASKED)
         MX_TRY(mx_plan_check_op(plan, MXJIT_GROUPED));
     mxjit_grouped_args args;
     MX_TRY(MX_SIZED_READ(mxjit_grouped_args, given, &args));
