@@ -1,6 +1,7 @@
 #include "compiler/tool.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +35,16 @@ bool mx_tool_find(const char *name, const char *variable, const char *usual_tool
         folder = colon ? colon + 1 : NULL;
     }
     return false;
+}
+
+/* Above the tool's own descriptors, or handing one file over could overwrite the next. */
+static int create_file(void) {
+    int lowest = memfd_create("mxjit", MFD_CLOEXEC);
+    if (lowest < 0)
+        return lowest;
+    int file = fcntl(lowest, F_DUPFD_CLOEXEC, OUTPUT_DESCRIPTOR + 1);
+    close(lowest);
+    return file;
 }
 
 static int spawn(const char *tool, const char *option, mx_tool_manner manner,
@@ -91,7 +102,7 @@ mxjit_status mx_tool_run(const char *tool, const char *option, const void *input
     int files[FILES];
     bool ready = true;
     for (int i = 0; i < FILES; i++) {
-        files[i] = memfd_create("mxjit", MFD_CLOEXEC);
+        files[i] = create_file();
         ready = ready && files[i] >= 0;
     }
     ready = ready && pwrite(files[INPUT], input, size, 0) == (ssize_t)size;
