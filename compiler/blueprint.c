@@ -66,7 +66,7 @@ static mxjit_status configure_direct(mx_blueprint *b) {
 
 /* Where equal shares are tight, the producers fill a warpgroup and give most of theirs away. */
 static void share_registers(mx_blueprint *b, int needed) {
-    enum { COMFORT = 24 };
+    enum { COMFORT = 24, WGMMA_OVERHEAD = 30 };
     const mx_config *c = &b->config;
     bool by_threads = c->loader == MX_LOADER_THREADS;
     b->specialized.x_warps = by_threads ? MX_WARPGROUP_WARPS - 1 : 1;
@@ -78,7 +78,10 @@ static void share_registers(mx_blueprint *b, int needed) {
     int pool = equal_share(b, all_warps) * all_warps - producer * MX_WARPGROUP_WARPS;
     int consumer = (int)mx_min(pool / c->warps, b->target->registers_per_thread);
     consumer = consumer / REGISTER_STEP * REGISTER_STEP;
-    if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers) {
+    /* ptxas wants each single wgmma to fit the share that the kernel starts with. */
+    bool assembles = b->strip_sums + WGMMA_OVERHEAD <= equal_share(b, all_warps);
+    if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers &&
+        assembles) {
         b->specialized.producer_registers = producer;
         b->resources.registers = consumer;
         warps = all_warps;

@@ -171,6 +171,15 @@ TEST(an_illegal_tile_gets_the_compilers_reason) {
     ASSERT_REFUSED(select_from(schedule(checked), 100, 100), MXJIT_BAD_SCHEDULE, reason);
 }
 
+/* With the producers' registers 256 tokens would fit, but ptxas refuses such a kernel. */
+TEST(a_wgmma_must_fit_the_registers_that_a_kernel_starts_with) {
+    static const char body[] =
+        "return {loop='specialized', tile_m=%d, tile_n=64, warps=4, stages=2, occupancy=2}";
+    ASSERT_OK(select_from(schedule(test_format(body, 192)), 100, 100));
+    ASSERT_REFUSED(select_from(schedule(test_format(body, 256)), 100, 100), MXJIT_BAD_SCHEDULE,
+                   "registers");
+}
+
 TEST(the_first_legal_entry_of_a_list_is_chosen) {
     const char *body = "local function with(field, value)\n"
                        "  local c = mxjit.default(); c[field] = value; return c\n"
