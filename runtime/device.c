@@ -15,7 +15,7 @@
 enum {
     KNOWN_FLAGS =
         MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG | MXJIT_DEVICE_CHECK_KERNELS,
-    MOST_COMPUTE_UNITS = 1 << 16
+    MOST_COMPUTE_UNITS = 1 << 10 /* kernels count all their blocks' steps along K in 32 bits */
 };
 
 static const char default_target[] = "sm_90a";

@@ -23,6 +23,7 @@ TEST(opening_refuses_by_name) {
     REFUSES(o.backend = (mxjit_backend)5, MXJIT_INVALID_ARGUMENT, "5 names no back end");
     REFUSES(o.ordinal = -1, MXJIT_INVALID_ARGUMENT, "ordinal is -1");
     REFUSES(o.compute_units = -1, MXJIT_INVALID_ARGUMENT, "compute_units is -1");
+    REFUSES(o.compute_units = 1025, MXJIT_INVALID_ARGUMENT, "from 0 to 1024");
     REFUSES(o.ordinal = MOCK_GPUS, MXJIT_NO_DEVICE, "there is no GPU 2");
     REFUSES(o.backend = MXJIT_BACKEND_HIP, MXJIT_NO_DEVICE, "HIP");
     REFUSES(o.target = "sm_100a", MXJIT_UNSUPPORTED, "(Mock GPU) runs sm_90a");
