@@ -11,10 +11,11 @@ static int lane_rows(const context *c) {
 /* From an array that has `count` floats for each expert, or else just `count`. */
 static value load_term(const context *c, const tile *t, mx_input array, mxjit_type type,
                        int64_t count, value index) {
+    int bytes = mxjit_type_bits(type) / 8;
+    value first = argument(c, array, IR_GLOBAL);
     if (mx_traits_of(c->plan->problem.op)->has_experts)
-        index = add(mul(t->x.group, count), index);
-    value address = add(argument(c, array, IR_GLOBAL), mul(index, mxjit_type_bits(type) / 8));
-    return load(address, float_type(type));
+        first = row_address(first, t->x.group, ir_literal(count * bytes));
+    return load(add(first, mul(index, bytes)), float_type(type));
 }
 
 static value load_global_scale(const context *c, const tile *t, value row) {
