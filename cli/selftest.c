@@ -34,7 +34,7 @@ typedef struct {
 #define LAYER(format) .weights = (format), .n = 4096, .k = 4096
 #define EXPERTS(kind, format) .op = (kind), .weights = (format), .n = 1024, .k = 2048, .groups = 8
 #define SCALED .global_scale = MXJIT_GLOBAL_SCALE_TENSOR
-#define TRAINING .quantize_flags = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD
+#define TRAINING .quantize_flags = (MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD)
 
 static const test tests[] = {
     {"gemm mxfp4", 1, {LAYER(MXJIT_MXFP4)}},
@@ -47,6 +47,8 @@ static const test tests[] = {
     {"gemm mxfp8_e4m3", 64, {LAYER(MXJIT_MXFP8_E4M3), .y = MXJIT_F32}},
     {"gemm mxfp8_e5m2 unaligned", 64, {LAYER(MXJIT_MXFP8_E5M2), .flags = MXJIT_PROBLEM_UNALIGNED}},
     {"gemm mxfp4 by mxfp4", 256, {LAYER(MXJIT_MXFP4), .acts = MXJIT_MXFP4}},
+    {"gemm mxfp4 by mxfp8_e4m3", 16, {LAYER(MXJIT_MXFP4), .acts = MXJIT_MXFP8_E4M3}},
+    {"gemm mxfp8_e5m2 by mxfp6_e3m2", 64, {LAYER(MXJIT_MXFP8_E5M2), .acts = MXJIT_MXFP6_E3M2}},
     {"gemm nvfp4 by nvfp4", 256, {LAYER(MXJIT_NVFP4), .acts = MXJIT_NVFP4, SCALED}},
     {"bmm mxfp4", 16, {.op = MXJIT_BMM, .weights = MXJIT_MXFP4, .n = 512, .k = 128, .groups = 128}},
     {"grouped mxfp4", 512, {EXPERTS(MXJIT_GROUPED, MXJIT_MXFP4)}},
@@ -102,7 +104,7 @@ static bool run_test(mxjit_device *device, const test *t, bool simulated, json_t
                                isnan(microseconds) ? json_null() : json_real(microseconds), "error",
                                reason));
     } else {
-        printf("%-28s %5" PRId64 " %5" PRId64 " %5" PRId64 "  %s", t->name, t->m, t->problem.n,
+        printf("%-30s %5" PRId64 " %5" PRId64 " %5" PRId64 "  %s", t->name, t->m, t->problem.n,
                t->problem.k, verdict);
         if (!isnan(microseconds))
             printf(" %9.1f", microseconds);
@@ -123,7 +125,7 @@ static int selftest(char **arguments) {
     bool simulated = info.backend == MXJIT_BACKEND_SIM;
     json_t *results = settings.json ? json_array() : NULL;
     if (!results)
-        printf("mxjit %s on %s (%s, %s, %d compute units)\n%-28s %5s %5s %5s  %-6s %9s\n",
+        printf("mxjit %s on %s (%s, %s, %d compute units)\n%-30s %5s %5s %5s  %-6s %9s\n",
                mxjit_version(), info.name, cli_backend_name(info.backend), info.target,
                info.compute_units, "case", "M", "N", "K", "check", "us");
 

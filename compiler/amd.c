@@ -8,7 +8,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
-enum { LANES = 64, SIMDS = 4 };
+enum { LANES = 64, SIMDS = 4, SUMS = 4 /* of one MFMA, in one lane */ };
 
 /* ---- Threads and memory --------------------------------------------------------------------- */
 
@@ -67,7 +67,6 @@ static void pin(int count, value values[]) {
 /* ---- Matrix instructions -------------------------------------------------------------------- */
 
 void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value sums[]) {
-    enum { SUMS = 4 };
     bool is_f16 = pair == IR_F16X2;
     const char *name =
         is_f16 ? "llvm.amdgcn.mfma.f32.16x16x16f16" : "llvm.amdgcn.mfma.f32.16x16x16bf16.1k";
@@ -84,6 +83,35 @@ void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value 
         for (int i = 0; i < SUMS; i++)
             sums[2 * i + which] = vector_element(result, IR_F32, i);
     }
+}
+
+/* The instruction numbers them E4M3, E5M2, E2M3, E3M2, E2M1. */
+static int format_number(const mx_encoding *element) {
+    switch (mx_encoding_bits(element)) {
+    case 8: return element->exponent_bits - 4;
+    case 6: return element->exponent_bits;
+    default: return 4;
+    }
+}
+
+void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *x, value sums[]) {
+    int weight_words = mx_encoding_bits(weights->element);
+    int x_words = mx_encoding_bits(x->element);
+    char name[80];
+    (void)snprintf(name, sizeof name, "llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v%di32.v%di32",
+                   weight_words, x_words);
+    value arguments[9] = {[3] = ir_literal(format_number(weights->element)),
+                          ir_literal(format_number(x->element)),
+                          ir_literal(0), /* which byte has the scale */
+                          weights->scale,
+                          ir_literal(0),
+                          x->scale};
+    arguments[0] = vector_of(weight_words, weights->codes);
+    arguments[1] = vector_of(x_words, x->codes);
+    arguments[2] = vector_of(SUMS, sums);
+    value result = ir_call(x->scale.ir, name, IR_F32X4, MX_COUNT(arguments), arguments);
+    for (int i = 0; i < SUMS; i++)
+        sums[i] = vector_element(result, IR_F32, i);
 }
 
 /* ---- Kernels -------------------------------------------------------------------------------- */

@@ -10,4 +10,7 @@ extern const mx_isa mx_amd;
  */
 void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value sums[]);
 
+/* CDNA4's v_mfma_scale_f32_16x16x128_f8f6f4. */
+void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *x, value sums[]);
+
 #endif

@@ -40,8 +40,7 @@ static mxjit_status check_registers(const mx_blueprint *b, int needed) {
 
 static mxjit_status configure_direct(mx_blueprint *b) {
     mx_config *c = &b->config;
-    REQUIRE(b->packing.mma.multiply, "the direct loop cannot multiply %s",
-            b->packing.compute->name);
+    REQUIRE(b->packing.mma.multiply, "the direct loop multiplies only 16-bit operands");
     REQUIRE(c->tile_k == b->packing.chunk_k, "the direct loop needs tile_k = %d",
             b->packing.chunk_k);
     REQUIRE(c->split_k == 1, "the direct loop splits K among its warps, and needs split_k = 1");
@@ -141,7 +140,8 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
 static mxjit_status configure_pipelined(mx_blueprint *b) {
     mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
-    REQUIRE(p->mma.multiply, "the pipelined loop cannot multiply %s", p->compute->name);
+    REQUIRE(p->mma.multiply || p->mma.multiply_scaled, "the pipelined loop cannot multiply %s",
+            p->compute->name);
     REQUIRE(c->tile_n % MX_PANEL_ROWS == 0 && b->tile_strips % c->warps == 0,
             "with %d warps tile_n must be a multiple of %d and of %d, not %d", c->warps,
             MX_PANEL_ROWS, c->warps * p->mma.rows, c->tile_n);
@@ -149,6 +149,8 @@ static mxjit_status configure_pipelined(mx_blueprint *b) {
     REQUIRE(c->loader != MX_LOADER_TMA, "the pipelined loop loads x with its own threads");
     c->loader = MX_LOADER_THREADS;
 
+    if (p->decoder == MX_DECODE_NOTHING)
+        b->x_chunk_bytes = b->token_groups * b->x_packing.chunk_bytes;
     int threads = c->warps * p->lanes;
     int weight_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
     int bytes_at_once = threads * MX_PIECE_BYTES;
@@ -206,7 +208,10 @@ mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_probl
     MX_TRY(mx_target_find(device->target, &blueprint->target));
     if (!problem->weights)
         return MXJIT_OK;
-    return mx_packing_plan(blueprint->target, problem, &blueprint->packing);
+    MX_TRY(mx_packing_plan(blueprint->target, problem, &blueprint->packing));
+    if (blueprint->packing.decoder == MX_DECODE_NOTHING)
+        blueprint->x_packing = mx_packing_of_x(&blueprint->packing, problem);
+    return MXJIT_OK;
 }
 
 mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
@@ -242,14 +247,16 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     return check_residency(device, b);
 }
 
-mx_abilities mx_abilities_of(const mx_device_facts *device) {
-    const mx_target *target = NULL;
-    if (mx_target_find(device->target, &target) != MXJIT_OK)
+mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem *problem) {
+    static const mxjit_problem weight_only = {.weights = MXJIT_MXFP4, .block = 32, .x = MXJIT_BF16};
+    mx_blueprint b;
+    if (mx_blueprint_start(device, problem ? problem : &weight_only, &b) != MXJIT_OK)
         return (mx_abilities){0};
-    return (mx_abilities){.has_warpgroup_mma = target->has_warpgroup_mma,
-                          .has_async_copies = target->isa->async_copy != NULL,
-                          .tile_m_step = target->mma->tokens,
-                          .tile_n_step = target->mma->rows};
+    return (mx_abilities){.has_warpgroup_mma = b.target->has_warpgroup_mma,
+                          .has_async_copies = b.target->isa->async_copy != NULL,
+                          .tile_m_step = b.packing.mma.tokens,
+                          .tile_n_step = b.packing.mma.rows,
+                          .tile_k_step = b.packing.chunk_k};
 }
 
 mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,

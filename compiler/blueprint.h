@@ -20,6 +20,7 @@ typedef struct {
     const mx_target *target;
     mxjit_problem problem;
     mx_packing packing;
+    mx_packing x_packing; /* only with MX_DECODE_NOTHING */
 
     mx_config config; /* its loader is never MX_LOADER_AUTO */
     mx_resources resources;

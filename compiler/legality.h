@@ -11,16 +11,18 @@ typedef struct {
     int registers; /* the most that a computing thread may use */
 } mx_resources;
 
-/* What a schedule may know of a device's target. */
+/* What a schedule may know of a device's target, and of the instruction that it has for a problem.
+ */
 typedef struct {
     bool has_warpgroup_mma;
     bool has_async_copies;
     int tile_m_step;
     int tile_n_step;
+    int tile_k_step;
 } mx_abilities;
 
-/* Zeros for a target that is unknown. */
-mx_abilities mx_abilities_of(const mx_device_facts *device);
+/* NULL stands for a weight-only problem. Zeros if the device does not support it. */
+mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem *problem);
 
 /* MXJIT_BAD_SCHEDULE with the reason, or the resources of one block. The problem is resolved, and
  * each field of the configuration is within its range. */

@@ -37,6 +37,20 @@ const mx_mma mx_mfma_32x16x16 = {
     .multiply = amd_mfma_twice,
 };
 
+/* CDNA4 ISA, "Block Scaled Matrices". Both operands lie alike. This is where a lane's scale
+ * applies, and where its codes lie unless they have 8 bits (templates/scaled_operands.c). */
+const mx_mma mx_mfma_scaled = {
+    .rows = 16,
+    .tokens = 16,
+    .depth = 128,
+    .weights = {32,
+                {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 32}, {0, 64}},
+                {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {0, 16}}},
+    .sums = {4, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{1, 0}, {2, 0}}},
+    .multiply_scaled = amd_mfma_scaled,
+    .span = 32,
+};
+
 /* The rank of a row bit among those of the sums: first the elements' bits, then the lanes'. */
 static int adjacent_row(const mx_fragment *sums, int row) {
     int rank = 1;

@@ -6,6 +6,7 @@
 #define MX_MMA_H
 
 #include "compiler/ir.h"
+#include "runtime/formats.h"
 
 typedef struct {
     int row;
@@ -22,6 +23,13 @@ typedef struct {
 
 enum { MX_MAX_FRAGMENT = 8 }; /* elements in one lane */
 
+/* A lane's codes as they are stored, and in the low byte of `scale` the one that it gives. */
+typedef struct {
+    const mx_encoding *element;
+    value codes[8];
+    value scale;
+} mx_scaled_operand;
+
 typedef struct {
     int rows;
     int tokens;
@@ -32,11 +40,16 @@ typedef struct {
     /* sums += weights . x, whose elements come in pairs, as 32-bit integers. NULL if one warp
      * cannot do it alone. */
     void (*multiply)(ir_type pair, const value weights[], const value x[], value sums[]);
+    /* In its place, for an instruction that applies a power-of-two scale to every `span` k. */
+    void (*multiply_scaled)(const mx_scaled_operand *weights, const mx_scaled_operand *x,
+                            value sums[]);
+    int span;
 } mx_mma;
 
 extern const mx_mma mx_mma_m16n8k16;
 extern const mx_mma mx_wgmma_k32;
 extern const mx_mma mx_mfma_32x16x16;
+extern const mx_mma mx_mfma_scaled;
 
 /* The instruction's rows are ours to assign. This assigns them so that the rows which one lane
  * sums are neighbours in y, and can be stored together. */

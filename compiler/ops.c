@@ -2,6 +2,7 @@
 
 #include "compiler/cast_ops.h"
 #include "compiler/group_ops.h"
+#include "compiler/scaled_ops.h"
 #include "runtime/acts.h"
 #include "runtime/groups.h"
 
@@ -33,13 +34,15 @@ mx_order mx_order_product(const char *role, const mxjit_problem *problem, const 
 }
 
 static mx_orders gemm_repack(const mx_device_facts *device, const mxjit_problem *problem) {
-    (void)device;
+    if (mx_multiplies_codes(device, problem))
+        return mx_scaled_repack(problem);
     return (mx_orders){.count = 1, .orders = {mx_order_repack(problem)}};
 }
 
 static mx_orders gemm_route(const mx_device_facts *device, const mxjit_problem *problem,
                             const mx_config *config) {
-    (void)device;
+    if (mx_multiplies_codes(device, problem))
+        return mx_scaled_route(device, problem, config);
     mx_order product = mx_order_product("gemm", problem, config);
     if (!problem->acts)
         return (mx_orders){.count = 1, .orders = {product}};

@@ -7,8 +7,9 @@
 
 static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
     p->chunk_k = p->decoder == MX_DECODE_BY_TABLE ? MX_X_ROW_BYTES : MX_X_ROW_BYTES / 2;
-    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), MX_PANEL_ROWS);
-    p->strips = p->panels * MX_PANEL_ROWS / p->mma.rows;
+    p->chunk_k = (int)mx_max(p->chunk_k, p->mma.depth);
+    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), p->panel_rows);
+    p->strips = p->panels * p->panel_rows / p->mma.rows;
     p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->lane_rows = mx_fragment_rows(&p->mma.weights);
     p->lane_pairs = p->mma.rows * p->chunk_k / p->lanes / 2;
@@ -18,9 +19,9 @@ static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
     p->scale_words = p->scale_slots / 4;
     p->strip_code_bytes = p->lanes * p->code_words * 4;
     p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
-    p->chunk_bytes = MX_PANEL_ROWS / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
+    p->chunk_bytes = p->panel_rows / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
     p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
-    p->group_bytes = p->factors_offset + (int64_t)p->panels * MX_PANEL_ROWS * 4;
+    p->group_bytes = p->factors_offset + (int64_t)p->panels * p->panel_rows * 4;
     p->bytes = p->group_bytes * mx_max(problem->groups, 1);
 }
 
@@ -85,6 +86,24 @@ static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
     return MXJIT_OK;
 }
 
+bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem) {
+    const mx_mma *mma = target->mma_scaled;
+    if (!mma || problem->op != MXJIT_GEMM || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
+        return false;
+    return !mx_format_of(problem->weights)->scale->mantissa_bits &&
+           !mx_format_of(problem->acts)->scale->mantissa_bits && problem->block >= mma->span &&
+           problem->acts_block >= mma->span;
+}
+
+mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem) {
+    mx_packing x = *weights;
+    x.element = mx_format_of(problem->acts)->element;
+    x.block = problem->acts_block;
+    x.panel_rows = x.mma.tokens;
+    plan_layout(&x, problem);
+    return x;
+}
+
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing) {
     const mx_format *format = mx_format_of(problem->weights);
@@ -94,9 +113,15 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
         .compute = mx_operand_format(problem)->element,
         .block = problem->block,
         .lanes = target->isa->lanes,
+        .panel_rows = MX_PANEL_ROWS,
     };
     bool is_narrow = mx_encoding_bits(packing->compute) == 8;
-    MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
+    if (mx_packs_codes(target, problem)) {
+        packing->decoder = MX_DECODE_NOTHING;
+        packing->mma = *target->mma_scaled;
+    } else {
+        MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
+    }
     plan_layout(packing, problem);
     return MXJIT_OK;
 }

@@ -16,7 +16,8 @@
  * scale bytes are left as they came, and it takes the exact path (templates/exact.h). A row with a
  * NaN in it has a NaN for a factor.
  *
- * 8-bit operands come from a table instead (templates/decoder_table.c), and are never wide. */
+ * 8-bit operands come from a table instead (templates/decoder_table.c), and are never wide. Nor
+ * are codes that the instruction takes as they are (templates/scaled_operands.h). */
 #ifndef MX_PACKING_H
 #define MX_PACKING_H
 
@@ -36,7 +37,7 @@ enum {
     MX_MAX_SCALE_SLOTS = 4 * MX_MAX_SCALE_WORDS,
 };
 
-typedef enum { MX_DECODE_BY_MULTIPLYING, MX_DECODE_BY_TABLE } mx_decoder_kind;
+typedef enum { MX_DECODE_BY_MULTIPLYING, MX_DECODE_BY_TABLE, MX_DECODE_NOTHING } mx_decoder_kind;
 
 typedef struct {
     int lowest;
@@ -52,6 +53,7 @@ typedef struct {
     int lanes;
 
     int chunk_k;
+    int panel_rows;
     int panels;
     int strips;     /* in all the panels */
     int chunks;     /* in one panel */
@@ -80,6 +82,11 @@ typedef struct {
 /* The problem is resolved. MXJIT_UNSUPPORTED if its type of x cannot hold the weights exactly. */
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing);
+
+/* Whether the target's instruction takes this problem's codes and scales as they are; and if so,
+ * how x is packed for it. */
+bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem);
+mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem);
 
 /* Where a pair lies, counted from the first that its lane holds of the chunk. */
 mx_coordinate mx_pair_offset(const mx_packing *packing, int pair);

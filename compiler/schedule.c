@@ -145,7 +145,7 @@ static void call_schedule(lua_State *L, void *context) {
         mx_sandbox_fail(L, NULL, "a schedule file returns function(problem, device), not %s",
                         luaL_typename(L, -1));
     mx_push_problem(L, asked->problem, asked->m);
-    mx_push_device(L, asked->device);
+    mx_push_device(L, asked->device, asked->problem);
     lua_call(L, 2, 1);
     read_answer(L, asked);
 }

@@ -139,17 +139,18 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     mx_set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
 }
 
-void mx_push_device(lua_State *L, const mx_device_facts *device) {
+void mx_push_device(lua_State *L, const mx_device_facts *device, const mxjit_problem *problem) {
     push_strict_table(L, "device");
     mx_set_string(L, "name", device->name);
     mx_set_string(L, "target", device->target);
     mx_set_integer(L, "compute_units", device->compute_units);
     mx_set_integer(L, "shared_bytes", device->shared_bytes);
-    mx_abilities abilities = mx_abilities_of(device);
+    mx_abilities abilities = mx_abilities_of(device, problem);
     mx_set_boolean(L, "has_warpgroup_mma", abilities.has_warpgroup_mma);
     mx_set_boolean(L, "has_async_copies", abilities.has_async_copies);
     mx_set_integer(L, "tile_m_step", abilities.tile_m_step);
     mx_set_integer(L, "tile_n_step", abilities.tile_n_step);
+    mx_set_integer(L, "tile_k_step", abilities.tile_k_step);
 }
 
 void mx_push_config(lua_State *L, const mx_config *config) {

@@ -14,7 +14,7 @@ void mx_set_string(lua_State *L, const char *field, const char *value);
 void mx_set_boolean(lua_State *L, const char *field, bool value);
 
 void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m);
-void mx_push_device(lua_State *L, const mx_device_facts *device);
+void mx_push_device(lua_State *L, const mx_device_facts *device, const mxjit_problem *problem);
 void mx_push_config(lua_State *L, const mx_config *config);
 void mx_push_resources(lua_State *L, const mx_resources *resources);
 

@@ -25,13 +25,13 @@
         .usual_device = {device, target, units, (kibibytes) * 1024},                               \
     }
 
-/* CDNA4's block-scaled instructions are not used: it runs CDNA3's loops. */
-#define CDNA(target, device, units, kibibytes)                                                     \
+#define CDNA(target, scaled, device, units, kibibytes)                                             \
     {                                                                                              \
         .name = (target),                                                                          \
         .features = "",                                                                            \
         .isa = &mx_amd,                                                                            \
         .mma = &mx_mfma_32x16x16,                                                                  \
+        .mma_scaled = (scaled),                                                                    \
         .schedulers = 4,                                                                           \
         .registers_per_scheduler_lane = 512,                                                       \
         .registers_per_thread = 256,                                                               \
@@ -64,8 +64,8 @@ static const mx_target targets[] = {
     BLACKWELL("sm_103a", "+ptx88", 64, "B300", 148, 227),
     BLACKWELL("sm_120a", "+ptx87", 48, "RTX 5090", 170, 99),
     BLACKWELL("sm_121a", "+ptx88", 48, "GB10", 48, 99),
-    CDNA("gfx942", "MI300X", 304, 64),
-    CDNA("gfx950", "MI355X", 256, 160),
+    CDNA("gfx942", NULL, "MI300X", 304, 64),
+    CDNA("gfx950", &mx_mfma_scaled, "MI355X", 256, 160),
 };
 
 mxjit_status mx_target_find(const char *name, const mx_target **target) {

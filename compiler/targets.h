@@ -67,8 +67,9 @@ typedef struct {
     const char *features; /* for LLVM */
     bool ran_on_hardware; /* of its own kind; if not, its kernels are checked before use */
     const mx_isa *isa;
-    const mx_mma *mma;       /* for 16-bit operands */
-    const mx_mma *mma_8_bit; /* NULL if there is no FP8 path */
+    const mx_mma *mma;        /* for 16-bit operands */
+    const mx_mma *mma_8_bit;  /* NULL if there is no FP8 path */
+    const mx_mma *mma_scaled; /* for codes and scales as they are, or NULL */
 
     bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */

@@ -69,6 +69,7 @@ _Static_assert(offsetof(mx_hip_properties, architecture) == 1160 &&
 
 typedef struct {
     const char *(*hipGetErrorString)(unsigned);
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a list of parameters
 #define MX_MEMBER(name, parameters) __typeof__(unsigned parameters) *(name);
     MX_HIP_FUNCTIONS(MX_MEMBER)
 #undef MX_MEMBER

@@ -23,7 +23,7 @@ local function shapes(problem, device)
         found[1] = { tile_m = tall, tile_n = 256, warps = 8, occupancy = 1, blocks = 0 }
     elseif tile_m <= 32 then
         local warps = 128 // device.tile_n_step
-        found[1] = { tile_m = tile_m, tile_n = 128, tile_k = 128, warps = warps, occupancy = 2 }
+        found[1] = { tile_m = tile_m, tile_n = 128, chunks = 2, warps = warps, occupancy = 2 }
     end
     found[#found + 1] = { tile_m = tile_m, tile_n = 128, warps = 4, occupancy = 2 }
     found[#found + 1] = { tile_m = tile_m, tile_n = 128, warps = 4, occupancy = 1 }
@@ -45,7 +45,8 @@ return function(problem, device)
         for stages = device.has_async_copies and 4 or 2, 2, -1 do
             ranked[#ranked + 1] = {
                 loop = "pipelined", tile_m = shape.tile_m, tile_n = shape.tile_n,
-                tile_k = shape.tile_k, warps = shape.warps, stages = stages,
+                tile_k = (shape.chunks or 1) * device.tile_k_step,
+                warps = shape.warps, stages = stages,
                 occupancy = shape.occupancy, blocks = blocks,
                 split_k = splits and 8 or 1, split_gain = splits and 8 * shape.tile_m or 0,
             }

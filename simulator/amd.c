@@ -1,4 +1,6 @@
-/* AMD's CDNA machines, modeled after the "CDNA3 Instruction Set Architecture" manual. */
+/* AMD's CDNA machines, modeled after the "Instruction Set Architecture" manuals of CDNA3 and CDNA4.
+ */
+#include <math.h>
 #include <stdlib.h>
 
 #include "runtime/status.h"
@@ -54,11 +56,12 @@ static void wait_at_barrier(mx_sim_thread *thread) {
 }
 
 enum { BF16, F16 };
+enum { SIDE = 16, ITEMS = 4 };
 
 /* Operands: A, B, four of C, and three modifiers. Lane l has row l % 16 of A and that column of B
  * and D. Its item j is at k = 4 (l / 16) + j in A and B, and in that row of D. */
 static void multiply_16x16x16(mx_sim_thread *thread) {
-    enum { SIDE = 16, ITEMS = 4, C = 2, MODIFIERS = C + ITEMS };
+    enum { C = 2, MODIFIERS = C + ITEMS };
     mx_sim_thread *lanes = thread->warp->lanes;
     const mx_sim_value *modifiers = &thread->in[MODIFIERS];
     if (modifiers[0].bits || modifiers[1].bits || modifiers[2].bits)
@@ -82,6 +85,77 @@ static void multiply_16x16x16(mx_sim_thread *thread) {
             lanes[lane].out[j].real = lanes[lane].in[C + j].real + sums[j];
     }
 }
+
+/* ---- CDNA4's scaled product ----------------------------------------------------------------- */
+
+enum { SCALED_DEPTH = 128, SCALE_SPAN = 32, E4M3 = 0, E5M2 = 1 };
+
+static const struct {
+    int bits;
+    int mantissa_bits;
+    int bias;
+} formats[] = {{8, 3, 7}, {8, 2, 15}, {6, 3, 1}, {6, 2, 3}, {4, 1, 1}};
+
+static double widen_code(uint64_t format, unsigned code) {
+    if (format == E4M3)
+        return mx_sim_widen_e4m3((uint8_t)code);
+    if (format == E5M2)
+        return mx_sim_widen_f16((uint16_t)(code << 8));
+    int mantissa_bits = formats[format].mantissa_bits;
+    unsigned sign = 1U << (formats[format].bits - 1);
+    int field = (int)((code & (sign - 1)) >> mantissa_bits);
+    unsigned significand = code % (1U << mantissa_bits) + (field ? 1U << mantissa_bits : 0);
+    double size = ldexp(significand, (field ? field : 1) - formats[format].bias - mantissa_bits);
+    return code & sign ? -size : size;
+}
+
+/* Lane l has row l % 16, and is of group g = l / 16. Its 32 codes are at k = 32 g + j, except that
+ * those of 8 bits come in two halves, at 16 g + j and 64 k later. It gives the scale of block g. */
+static void gather_scaled(const mx_sim_thread *lanes, int first_word, uint64_t format, int select,
+                          double matrix[SIDE][SCALED_DEPTH]) {
+    int bits = formats[format].bits;
+    for (int lane = 0; lane < LANES; lane++)
+        for (int j = 0; j < SCALE_SPAN; j++) {
+            const mx_sim_value *word = &lanes[lane].in[first_word + j * bits / 32];
+            uint64_t both = (uint32_t)word[0].bits | word[1].bits << 32;
+            unsigned code = both >> j * bits % 32 & ((1U << bits) - 1);
+            int group = lane / SIDE;
+            int k = bits == 8 ? 16 * group + j % 16 + j / 16 * 64 : SCALE_SPAN * group + j;
+            const mx_sim_value *giver = &lanes[lane % SIDE + k / SCALE_SPAN * SIDE].in[select];
+            int scale = (uint8_t)(giver[1].bits >> 8 * giver[0].bits);
+            matrix[lane % SIDE][k] =
+                scale == 0xFF ? NAN : ldexp(widen_code(format, code), scale - 127);
+        }
+}
+
+/* Operands: the words of A and of B, four of C, their two formats, and for each of them which byte
+ * of a word is its scale, and that word. */
+static void multiply_scaled(mx_sim_thread *thread) {
+    mx_sim_thread *lanes = thread->warp->lanes;
+    int c = thread->site->operand_count - 10;
+    uint64_t a_format = thread->in[c + 4].bits;
+    uint64_t b_format = thread->in[c + 5].bits;
+    if (a_format > 4 || b_format > 4 || formats[a_format].bits + formats[b_format].bits != c)
+        mx_sim_fault(thread, "the operands of a scaled MFMA do not have their formats' sizes");
+    double a[SIDE][SCALED_DEPTH];
+    double b[SIDE][SCALED_DEPTH];
+    gather_scaled(lanes, 0, a_format, c + 6, a);
+    gather_scaled(lanes, formats[a_format].bits, b_format, c + 8, b);
+    for (int lane = 0; lane < LANES; lane++)
+        for (int j = 0; j < ITEMS; j++) {
+            double sum = lanes[lane].in[c + j].real;
+            for (int k = 0; k < SCALED_DEPTH; k++)
+                sum += a[ITEMS * (lane / SIDE) + j][k] * b[lane % SIDE][k];
+            lanes[lane].out[j].real = (float)sum;
+        }
+}
+
+static const mx_sim_model cdna4_models[] = {
+    {"llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.*", MX_SIM_FULL_WARP, .run = multiply_scaled},
+    {0},
+};
+
+/* ---- The machines --------------------------------------------------------------------------- */
 
 static const mx_sim_model models[] = {
     {"llvm.amdgcn.workitem.id.x", .run = read_thread_index},
@@ -109,13 +183,17 @@ static mxjit_status check_launch(const mx_launch *launch) {
     return MXJIT_OK;
 }
 
-const mx_sim_machine mx_sim_cdna = {
-    .target = "gfx9*",
-    .architecture = "amdgcn-*",
-    .warp_lanes = LANES,
-    .tables = (const mx_sim_model *const[]){models, NULL},
-    .read_bounds = read_bounds,
-    .check_launch = check_launch,
-    .state_bytes = sizeof(workgroup),
-    .advance = open_barrier,
-};
+#define CDNA_MACHINE(name, ...)                                                                    \
+    {                                                                                              \
+        .target = (name),                                                                          \
+        .architecture = "amdgcn-*",                                                                \
+        .warp_lanes = LANES,                                                                       \
+        .tables = (const mx_sim_model *const[]){__VA_ARGS__, NULL},                                \
+        .read_bounds = read_bounds,                                                                \
+        .check_launch = check_launch,                                                              \
+        .state_bytes = sizeof(workgroup),                                                          \
+        .advance = open_barrier,                                                                   \
+    }
+
+const mx_sim_machine mx_sim_cdna3 = CDNA_MACHINE("gfx942", models);
+const mx_sim_machine mx_sim_cdna4 = CDNA_MACHINE("gfx950", models, cdna4_models);

@@ -76,7 +76,7 @@ typedef struct {
 
 extern const mx_sim_machine mx_sim_hopper;
 extern const mx_sim_machine mx_sim_nvidia; /* the others, which have no wgmma */
-extern const mx_sim_machine mx_sim_cdna;
+extern const mx_sim_machine mx_sim_cdna3, mx_sim_cdna4;
 
 /* The model of every vendor's fast functions of an f32, which flush subnormals. */
 enum { MX_SIM_POWER_OF_TWO, MX_SIM_RECIPROCAL };

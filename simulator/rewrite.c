@@ -171,7 +171,7 @@ static void replace_results(const rewriter *r, LLVMValueRef call, int count) {
     }
     if (!is_struct(LLVMTypeOf(call))) {
         LLVMValueRef whole = count == 1 ? results[0] : NULL;
-        for (int i = 0; i < spread_elements(r, LLVMTypeOf(call)); i++)
+        for (int i = 0; count > 1 && i < count; i++)
             whole = LLVMBuildInsertElement(r->builder, i ? whole : LLVMGetPoison(LLVMTypeOf(call)),
                                            results[i], word(r, i), "");
         if (whole)

@@ -11,7 +11,8 @@
 #include "runtime/status.h"
 #include "simulator/block.h"
 
-static const mx_sim_machine *const machines[] = {&mx_sim_hopper, &mx_sim_nvidia, &mx_sim_cdna};
+static const mx_sim_machine *const machines[] = {&mx_sim_hopper, &mx_sim_nvidia, &mx_sim_cdna3,
+                                                 &mx_sim_cdna4};
 
 typedef struct {
     const mx_sim_machine *machine;

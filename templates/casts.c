@@ -39,9 +39,7 @@ static void cast_launch(const cast *k, value blocks, int shared_bytes) {
                                      .overlaps = k->c.plan->target->overlaps_launches});
 }
 
-/* Launches a thread for each block of a matrix whose extents are these inputs, in row-major order.
- * The last threads get rows past its end. */
-static spot take_own_block(const cast *k, mx_input rows, mx_input columns) {
+spot cast_take_own_block(const cast *k, mx_input rows, mx_input columns) {
     value row_blocks = quot(launch_input(k->c.ir, columns), k->block);
     cast_launch(k, ceil_div(mul(launch_input(k->c.ir, rows), row_blocks), THREADS), 0);
     value index = add(mul(convert(k->c.block, IR_I64), THREADS), k->c.thread);
@@ -154,9 +152,21 @@ void cast_read_x(const cast *k, spot at, value values[]) {
     widen_x(k, words, values);
 }
 
+value cast_read_codes(const cast *k, spot at, value words[]) {
+    if (mx_x_is_codes(k->problem)) {
+        scaled_matrix from = open_scaled(k, mx_x_inputs, k->rows, k->columns);
+        scaled_matrix_load_codes(&from, at.row, at.block, words);
+        return scaled_matrix_load_scale(&from, at.row, at.block);
+    }
+    value values[MX_MAX_BLOCK];
+    cast_read_x(k, at, values);
+    quantizer q = quantizer_open(&k->c, VALUE(0));
+    return quantize_to_codes(&q, mul(at.row, 2), at.block, values, words).code;
+}
+
 void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
-    spot at = take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
+    spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value values[MX_MAX_BLOCK];
         cast_read_x(&k, at, values);
@@ -170,7 +180,7 @@ void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
 
 void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
-    spot at = take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
+    spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value global_scale = x_global_scale_or_one(&k.c, VALUE(0));
         value values[MX_MAX_BLOCK];
@@ -183,7 +193,7 @@ void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
 
 void mx_emit_quantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
-    spot at = take_own_block(&k, MX_IN_SPAN_ROWS, MX_IN_SPAN_COLUMNS);
+    spot at = cast_take_own_block(&k, MX_IN_SPAN_ROWS, MX_IN_SPAN_COLUMNS);
     value words[MX_MAX_BLOCK];
     value values[MX_MAX_BLOCK];
     load_x(&k, at, words);

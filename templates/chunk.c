@@ -12,7 +12,7 @@ static int piece_words(const mx_packing *p, int piece) {
 
 strip_address strip_locate(const context *c, value panels, int panel_chunks, value strip) {
     const mx_packing *p = c->packing;
-    int panel_strips = MX_PANEL_ROWS / c->mma->rows;
+    int panel_strips = p->panel_rows / c->mma->rows;
     value panel = row_address(panels, quot(strip, panel_strips),
                               ir_literal((int64_t)panel_chunks * p->chunk_bytes));
     value in_panel = rem(strip, panel_strips);
@@ -32,7 +32,7 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
     return address;
 }
 
-static void load_words(const context *c, value address, int count, value words[]) {
+static void load_part(const context *c, value address, int count, value words[]) {
     if (address.type == IR_GLOBAL)
         c->isa->load_once(address, count, words);
     else
@@ -43,9 +43,9 @@ chunk chunk_load(const context *c, const strip_address *strip, value offset) {
     const mx_packing *p = c->packing;
     chunk packed = {0};
     for (int piece = 0; piece < code_pieces(p); piece++)
-        load_words(c, add(strip->parts[piece], offset), piece_words(p, piece),
-                   &packed.codes[piece * MX_PIECE_WORDS]);
-    load_words(c, add(strip->parts[code_pieces(p)], offset), p->scale_words, packed.scales);
+        load_part(c, add(strip->parts[piece], offset), piece_words(p, piece),
+                  &packed.codes[piece * MX_PIECE_WORDS]);
+    load_part(c, add(strip->parts[code_pieces(p)], offset), p->scale_words, packed.scales);
     return packed;
 }
 
@@ -53,7 +53,7 @@ chunk chunk_load_scales(const context *c, const strip_address *strip, value offs
     const mx_packing *p = c->packing;
     value address = add(add(strip->all_scales, offset), mul(row, p->chunk_k / p->scale_span));
     chunk packed = {0};
-    load_words(c, address, p->scale_words, packed.scales);
+    load_part(c, address, p->scale_words, packed.scales);
     return packed;
 }
 

@@ -2,8 +2,10 @@
  *
  * Every warp both copies and multiplies. At each step the block meets once, starts to refill the
  * stage of the ring that it has just left, and multiplies the oldest one: each warp decodes its own
- * strips in registers, and takes the tile's x past them a group of tokens at a time. */
+ * strips in registers, and takes the tile's x past them a group of tokens at a time. Where the
+ * matrix instruction takes codes, x comes packed as the weights do, and nothing is decoded. */
 #include "templates/decoder.h"
+#include "templates/scaled_operands.h"
 #include "templates/shared_tile.h"
 #include "templates/templates.h"
 #include "templates/warp_tile.h"
@@ -20,24 +22,36 @@ static stage stage_at(const context *c, value index) {
     return s;
 }
 
-/* Chunks past the weights' end are zeros, as their x is. */
-static void fetch_weights(const context *c, const tile *t, value step, value is_needed, value to,
-                          courier *carrier) {
-    const mx_packing *p = c->packing;
+static bool multiplies_codes(const context *c) {
+    return c->packing->decoder == MX_DECODE_NOTHING;
+}
+
+/* A tile's rows of something packed. */
+typedef struct {
+    const mx_packing *packing;
+    int rows;
+    value (*panel_address)(const context *c, const tile *t, value panel);
+    value to;
+} panels;
+
+/* Chunks past the end of K are zeros. */
+static void fetch_panels(const context *c, const tile *t, const panels *what, value step,
+                         value is_needed, courier *carrier) {
+    const mx_packing *p = what->packing;
     int threads = c->plan->resources.threads;
     int panel_bytes = c->plan->step_chunks * p->chunk_bytes;
-    int bytes = c->config->tile_n / MX_PANEL_ROWS * panel_bytes;
+    int bytes = what->rows / p->panel_rows * panel_bytes;
     for (int first = 0; first < bytes; first += threads * MX_PIECE_BYTES) {
         value at = add(mul(c->thread, MX_PIECE_BYTES), first);
         value is_wanted = first + threads * MX_PIECE_BYTES > bytes ? lt(at, bytes) : VALUE(true);
-        value panel = tile_panel_address(c, t, quot(pick(is_wanted, at, 0), panel_bytes));
+        value panel = what->panel_address(c, t, quot(pick(is_wanted, at, 0), panel_bytes));
         value offset = add(mul(step, panel_bytes), rem(at, panel_bytes));
         value exists = within(offset, (int64_t)p->chunks * p->chunk_bytes, panel_bytes);
 
-        piece weights = {.to = add(to, at), .is_wanted = is_wanted};
-        weights.from = add(panel, pick(exists, offset, 0));
-        weights.is_real = c->isa->async_copy ? band(is_needed, exists) : exists;
-        copy_start(c, carrier, &weights);
+        piece own = {.to = add(what->to, at), .is_wanted = is_wanted};
+        own.from = add(panel, pick(exists, offset, 0));
+        own.is_real = c->isa->async_copy ? band(is_needed, exists) : exists;
+        copy_start(c, carrier, &own);
     }
 }
 
@@ -47,29 +61,43 @@ static void fetch_stage(const context *c, const tile *t, value step, value index
     stage s = stage_at(c, index);
     value is_needed = lt(step, t->end_step);
     step = least(step, sub(t->end_step, 1));
-    fetch_weights(c, t, step, is_needed, s.weights, carrier);
+    panels weights = {c->packing, c->config->tile_n, tile_panel_address, s.weights};
+    fetch_panels(c, t, &weights, step, is_needed, carrier);
+    if (multiplies_codes(c)) {
+        panels x = {&c->plan->x_packing, c->config->tile_m, tile_x_panel_address, s.x};
+        fetch_panels(c, t, &x, step, is_needed, carrier);
+        return;
+    }
     for (int i = 0; i < c->plan->step_chunks; i++) {
         value chunk_index = add(mul(step, c->plan->step_chunks), i);
         x_start_chunk(c, t, chunk_index, add(s.x, i * c->plan->x_chunk_bytes), carrier);
     }
 }
 
-static void multiply_stage(const context *c, value index, const variable sums[]) {
+static void decode_and_multiply(const context *c, const stage *s, int index,
+                                const variable sums[]) {
     const mx_blueprint *plan = c->plan;
+    value weights[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
+    for (int strip = 0; strip < plan->warp_strips; strip++) {
+        strip_address at = strip_locate(c, s->weights, plan->step_chunks, own_strip(c, strip));
+        chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * c->packing->chunk_bytes));
+        decoder_of(c)->decode(c, &packed, weights[strip]);
+    }
+    for (int group = 0; group < plan->token_groups; group++) {
+        value x[MX_CHUNK_OPERANDS];
+        x_read_group(c, add(s->x, index * plan->x_chunk_bytes), group, x);
+        for (int strip = 0; strip < plan->warp_strips; strip++)
+            multiply_chunk(c, weights[strip], x, sums, strip, group);
+    }
+}
+
+static void multiply_stage(const context *c, value index, const variable sums[]) {
     stage s = stage_at(c, index);
-    for (int i = 0; i < plan->step_chunks; i++) {
-        value weights[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
-        for (int strip = 0; strip < plan->warp_strips; strip++) {
-            strip_address at = strip_locate(c, s.weights, plan->step_chunks, own_strip(c, strip));
-            chunk packed = chunk_load(c, &at, ir_literal((int64_t)i * c->packing->chunk_bytes));
-            decoder_of(c)->decode(c, &packed, weights[strip]);
-        }
-        for (int group = 0; group < plan->token_groups; group++) {
-            value x[MX_CHUNK_OPERANDS];
-            x_read_group(c, add(s.x, i * plan->x_chunk_bytes), group, x);
-            for (int strip = 0; strip < plan->warp_strips; strip++)
-                multiply_chunk(c, weights[strip], x, sums, strip, group);
-        }
+    for (int i = 0; i < c->plan->step_chunks; i++) {
+        if (multiplies_codes(c))
+            multiply_scaled_chunk(c, s.weights, s.x, i, sums);
+        else
+            decode_and_multiply(c, &s, i, sums);
     }
 }
 

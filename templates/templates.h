@@ -19,5 +19,7 @@ mx_template mx_emit_quantize_both_ways;
 mx_template mx_emit_dequantize;
 mx_template mx_emit_round_x;
 mx_template mx_emit_fold_x;
+mx_template mx_emit_repack_scaled;
+mx_template mx_emit_pack_x;
 
 #endif

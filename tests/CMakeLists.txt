@@ -39,6 +39,7 @@ foreach(target sm_80 sm_120a gfx942 gfx950)
   math(EXPR sample "${sample} + 1")
   add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23)
 endforeach()
+add_test(NAME op_tests_scaled_layouts COMMAND op_tests --target gfx950 any_count_of_tokens)
 
 # These test the files that we ship, which sanitized ones are not.
 if(NOT MXJIT_SANITIZE)

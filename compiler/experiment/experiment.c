@@ -66,7 +66,7 @@ static void conduct(lua_State *L, void *context) {
     lua_call(L, 1, 1);
     lua_insert(L, -2);
     mx_push_experiment_functions(L, experiment);
-    mx_push_device(L, facts);
+    mx_push_device(L, facts, NULL);
     mx_set_boolean(L, "can_time", mx_device_is_gpu(experiment->device));
     push_settings(L, experiment->args.settings);
     lua_call(L, 4, 1);

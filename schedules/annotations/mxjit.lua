@@ -49,6 +49,7 @@
 ---@field has_async_copies boolean
 ---@field tile_m_step integer tile_m is a multiple of this.
 ---@field tile_n_step integer
+---@field tile_k_step integer
 
 ---@class (exact) mxjit.Resources
 ---@field threads integer

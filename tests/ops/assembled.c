@@ -114,3 +114,18 @@ LOOP_TEST(kernels_use_their_instruction_and_do_not_spill, MX_COUNT(targets)) {
             ASSERT_CONTAINS(code, targets[_i].instruction);
     }
 }
+
+/* x comes as codes. The instruction's modifiers name the two formats. */
+LOOP_TEST(cdna4_multiplies_codes_as_they_are, 3) {
+    static const struct {
+        layer layer;
+        const char *formats;
+    } pairs[] = {
+        {{MXJIT_MXFP4, MXJIT_MXFP4, 4096, 14336, 4096}, "cbsz:4 blgp:4"},
+        {{MXJIT_MXFP6_E2M3, MXJIT_MXFP8_E5M2, 16, 4096, 4096}, "cbsz:2 blgp:1"},
+        {{MXJIT_MXFP8_E5M2, MXJIT_MXFP6_E3M2, 256, 4096, 4096}, "cbsz:1 blgp:3"},
+    };
+    const char *code = inspect_code_object("gfx950", &pairs[_i].layer);
+    ASSERT_CONTAINS(code, "v_mfma_scale_f32_16x16x128_f8f6f4");
+    ASSERT_CONTAINS(code, pairs[_i].formats);
+}

@@ -64,18 +64,22 @@ bool has_specialized_loop(void) {
 }
 
 const char *schedule_of(const char *config) {
-    return test_format("return function(problem, device)\n"
-                       "  local c = %s\n"
-                       "  if device.has_warpgroup_mma or #c > 0 then return c end\n"
-                       "  local m, n = device.tile_m_step, device.tile_n_step\n"
-                       "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
-                       "  if c.loop == 'specialized' then c.loop, c.loader = 'pipelined', nil end\n"
-                       "  if c.loop == 'pipelined' then\n"
-                       "    c.warps = math.min(c.warps, c.tile_n // n)\n"
-                       "  end\n"
-                       "  return c\n"
-                       "end",
-                       config);
+    return test_format(
+        "return function(problem, device)\n"
+        "  local c = %s\n"
+        "  if device.has_warpgroup_mma or #c > 0 then return c end\n"
+        "  local m, n, k = device.tile_m_step, device.tile_n_step, device.tile_k_step\n"
+        "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
+        "  c.tile_k = -(-(c.tile_k or 64) // k) * k\n"
+        "  if c.loop == 'specialized' or k > 64 then\n"
+        "    c.loop, c.loader, c.tile_n = 'pipelined', nil, -(-c.tile_n // 64) * 64\n"
+        "  end\n"
+        "  if c.loop == 'pipelined' then\n"
+        "    c.warps = math.min(c.warps, c.tile_n // n)\n"
+        "  end\n"
+        "  return c\n"
+        "end",
+        config);
 }
 
 mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **plan) {

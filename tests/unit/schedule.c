@@ -119,7 +119,8 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                    "unaligned=false weight_bits=4 "
                    "weights=nvfp4 x=f16 y=f32 compute_units=132 has_async_copies=true "
                    "has_warpgroup_mma=true name=NVIDIA H100 "
-                   "shared_bytes=232448 target=sm_90a tile_m_step=8 tile_n_step=16 (for m = 32)");
+                   "shared_bytes=232448 target=sm_90a tile_k_step=64 tile_m_step=8 tile_n_step=16 "
+                   "(for m = 32)");
 }
 
 TEST(the_annotations_and_the_manual_name_every_field) {
