@@ -18,6 +18,7 @@ typedef struct {
     int64_t seed;
     bool columnwise;
     bool plain_zeros;
+    bool as_acts;
     const char *input;
     const char *output;
     bool json;
@@ -51,6 +52,8 @@ static const cli_option options[] = {
     {"--seed", "S", cli_parse_count, FIELD(seed), .help = "of stochastic rounding; default: 0"},
     {"--plain-zeros", NULL, cli_parse_flag, FIELD(plain_zeros),
      .help = "take -0 for +0, and give a block of zeros the scale 1"},
+    {"--as-acts", NULL, cli_parse_flag, FIELD(as_acts),
+     .help = "for nvfp4: as a product rounds x, not as weights are made"},
     {"--hadamard", NULL, cli_parse_choice, FIELD(hadamard),
      .help = "transform every 16 elements first", .choices = hadamard_sizes},
     {"--hadamard-signs", "MASK", cli_parse_count, FIELD(signs),
@@ -199,7 +202,8 @@ static void complete(quantize_settings *settings) {
     args->block = args->block ? args->block : mxjit_type_block(args->format);
     args->flags = (settings->columnwise ? MXJIT_QUANTIZE_COLUMNWISE : 0) |
                   (settings->hadamard ? MXJIT_QUANTIZE_HADAMARD : 0) |
-                  (settings->plain_zeros ? MXJIT_QUANTIZE_PLAIN_ZEROS : 0);
+                  (settings->plain_zeros ? MXJIT_QUANTIZE_PLAIN_ZEROS : 0) |
+                  (settings->as_acts ? MXJIT_QUANTIZE_AS_ACTS : 0);
     args->hadamard_signs = (uint64_t)settings->signs;
     if (args->rounding == MXJIT_ROUND_STOCHASTIC)
         args->seed = (const uint64_t *)&settings->seed;

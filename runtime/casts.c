@@ -10,7 +10,8 @@
 #include "runtime/status.h"
 
 enum {
-    KNOWN_FLAGS = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD | MXJIT_QUANTIZE_PLAIN_ZEROS
+    KNOWN_FLAGS = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD | MXJIT_QUANTIZE_PLAIN_ZEROS |
+                  MXJIT_QUANTIZE_AS_ACTS
 };
 
 const char *const mx_rounding_names[] = {
@@ -53,13 +54,14 @@ void mx_cast_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BY
     char acts[MX_ACTS_TEXT_BYTES];
     mx_acts_describe(problem, acts);
     uint32_t flags = problem->quantize_flags;
-    (void)snprintf(text, MX_PROBLEM_TEXT_BYTES, "%s x=%s y=%s%s rounding=%s%s%s%s%s",
+    (void)snprintf(text, MX_PROBLEM_TEXT_BYTES, "%s x=%s y=%s%s rounding=%s%s%s%s%s%s",
                    mx_traits_of(problem->op)->name, mxjit_type_name(problem->x),
                    problem->y ? mxjit_type_name(problem->y) : "none", acts,
                    mx_rounding_names[problem->rounding],
                    flags & MXJIT_QUANTIZE_COLUMNWISE ? " columnwise" : "",
                    flags & MXJIT_QUANTIZE_HADAMARD ? " hadamard" : "",
                    flags & MXJIT_QUANTIZE_PLAIN_ZEROS ? " plain_zeros" : "",
+                   flags & MXJIT_QUANTIZE_AS_ACTS ? " as_acts" : "",
                    problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "");
 }
 

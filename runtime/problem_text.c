@@ -60,6 +60,7 @@ const mx_problem_field mx_problem_fields[] = {
     QUANTIZE_FLAG("columnwise", MXJIT_QUANTIZE_COLUMNWISE),
     QUANTIZE_FLAG("hadamard", MXJIT_QUANTIZE_HADAMARD),
     QUANTIZE_FLAG("plain_zeros", MXJIT_QUANTIZE_PLAIN_ZEROS),
+    QUANTIZE_FLAG("as_acts", MXJIT_QUANTIZE_AS_ACTS),
     {AT(min_m, MX_FIELD_INT64)},
     {AT(max_m, MX_FIELD_INT64)},
     {0},

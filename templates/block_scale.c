@@ -1,5 +1,7 @@
 #include "templates/block_scale.h"
 
+#include <float.h>
+
 #include "runtime/quantizing.h"
 #include "templates/elements.h"
 
@@ -20,15 +22,16 @@ static value choose_exponent(const scale_recipe *recipe, value largest) {
     return recipe->plain_zeros ? pick(eq(bits, 0), bias, code) : code;
 }
 
-/* Never zero, so that any reader may divide by it. */
 static value choose_float(const scale_recipe *recipe, value largest) {
     const mx_encoding *scale = recipe->format->scale;
     value largest_element = reinterpret(
         ir_constant(largest.ir, IR_I32, mx_largest_as_f32(recipe->format->element)), IR_F32);
     value wanted = quot(largest, mul(largest_element, recipe->global_scale));
-    wanted = pick(eq(reinterpret(wanted, IR_I32), 0), ir_float(largest.ir, 1), wanted);
+    if (!recipe->as_acts)
+        wanted = pick(eq(reinterpret(wanted, IR_I32), 0), ir_float(largest.ir, 1), wanted);
     value rounded = element_round(scale, MXJIT_ROUND_TIES_EVEN, wanted, VALUE(0));
-    return most(element_code(scale, rounded, rounded), 1);
+    value code = element_code(scale, rounded, rounded);
+    return recipe->as_acts ? code : most(code, 1);
 }
 
 block_scale block_scale_choose(const scale_recipe *recipe, value largest) {
@@ -36,14 +39,19 @@ block_scale block_scale_choose(const scale_recipe *recipe, value largest) {
     value code = mx_format_has_global_scale(format) ? choose_float(recipe, largest)
                                                     : choose_exponent(recipe, largest);
     value is_nan = le(MX_F32_INFINITY, reinterpret(largest, IR_I32));
-    return (block_scale){pick(is_nan, mx_largest_code(format->scale) + 1, code), is_nan};
+    code = pick(is_nan, mx_largest_code(format->scale) + 1, code);
+    return (block_scale){code, format->scale->subnormals ? bor(is_nan, eq(code, 0)) : is_nan};
 }
 
 value block_scale_remove(const scale_recipe *recipe, block_scale scale, value number) {
     const mx_encoding *encoding = recipe->format->scale;
-    if (mx_format_has_global_scale(recipe->format))
-        return quot(absolute(number),
-                    mul(element_value(encoding, scale.code), recipe->global_scale));
+    if (mx_format_has_global_scale(recipe->format)) {
+        value divisor = mul(element_value(encoding, scale.code), recipe->global_scale);
+        if (!recipe->as_acts)
+            return quot(absolute(number), divisor);
+        value reciprocal = least(quot(1, divisor), ir_float(number.ir, FLT_MAX));
+        return mul(absolute(number), reciprocal);
+    }
     value inverse = shl(sub(MX_F32_BIAS + encoding->bias, scale.code), MX_F32_MANTISSA_BITS);
     return mul(absolute(number), reinterpret(inverse, IR_F32));
 }

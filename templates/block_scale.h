@@ -9,12 +9,13 @@ typedef struct {
     const mx_format *format;
     mxjit_scale_rule rule;
     bool plain_zeros;   /* a block of zeros gets the scale 1 */
+    bool as_acts;       /* a scale with a mantissa may be zero, and is applied as its reciprocal */
     value global_scale; /* an f32, if the format has one */
 } scale_recipe;
 
 typedef struct {
     value code;
-    value is_nan;
+    value is_void; /* NaN or zero, so the codes under it are to be zero */
 } block_scale;
 
 /* Among f32 values; NaN if one of them is. */

@@ -124,7 +124,7 @@ static void decode_block(const cast *k, const mx_part_inputs inputs[MX_PARTS], s
     }
 }
 
-/* Padding gets zeros, and so do the codes under a NaN scale. */
+/* Padding gets zeros, and so do the codes under a void scale. */
 static void quantize_block(const cast *k, const quantizer *q, bool columnwise, spot at,
                            value values[]) {
     value rows = columnwise ? k->columns : k->rows;
@@ -134,7 +134,7 @@ static void quantize_block(const cast *k, const quantizer *q, bool columnwise, s
     block_scale scale =
         quantize_to_codes(q, add(mul(at.row, 2), columnwise), at.block, values, words);
     value is_real = is_within(k, at, rows, columns);
-    value kept = pick(band(is_real, negate(scale.is_nan)), -1, 0);
+    value kept = pick(band(is_real, negate(scale.is_void)), -1, 0);
     for (int i = 0; i < to.block_words; i++)
         words[i] = band(words[i], kept);
     scaled_matrix_store(&to, at.row, at.block, pick(is_real, scale.code, 0), words);

@@ -29,6 +29,7 @@ quantizer quantizer_open(const context *c, value index) {
     if (mx_format_has_global_scale(q.scaling.format)) {
         q.scaling.global_scale = x_global_scale_or_one(c, index);
         q.scaling.plain_zeros = true;
+        q.scaling.as_acts = problem->quantize_flags & MXJIT_QUANTIZE_AS_ACTS;
     }
     if (q.hadamard)
         q.hadamard_signs = argument(c, MX_IN_HADAMARD_SIGNS, IR_I32);
@@ -91,10 +92,12 @@ block_scale quantize_to_codes(const quantizer *q, value line, value block, value
 
 void quantize_in_place(const quantizer *q, value values[]) {
     const mx_format *format = q->scaling.format;
-    block_scale scale = block_scale_choose(&q->scaling, largest_magnitude(q->block, values));
+    scale_recipe scaling = q->scaling;
+    scaling.as_acts = true;
+    block_scale scale = block_scale_choose(&scaling, largest_magnitude(q->block, values));
     value factor = reinterpret(element_value(format->scale, scale.code), IR_I32);
     for (int i = 0; i < q->block; i++) {
-        value magnitude = block_scale_remove(&q->scaling, scale, values[i]);
+        value magnitude = block_scale_remove(&scaling, scale, values[i]);
         magnitude = element_round(format->element, MXJIT_ROUND_TIES_EVEN, magnitude, VALUE(0));
         value sign = band(reinterpret(values[i], IR_I32), 0x80000000);
         values[i] = mul(magnitude, reinterpret(bor(factor, sign), IR_F32));

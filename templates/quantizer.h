@@ -23,11 +23,11 @@ quantizer quantizer_open(const context *c, value index);
 value x_global_scale_or_one(const context *c, value index);
 
 /* Gives the block's packed codes. `line` and `block` place it for stochastic rounding: the first is
- * twice its row, plus 1 if it is columnwise. Under a NaN scale the codes mean nothing. */
+ * twice its row, plus 1 if it is columnwise. Under a void scale the codes mean nothing. */
 block_scale quantize_to_codes(const quantizer *q, value line, value block, value values[],
                               value words[]);
 
-/* Replaces each value with code * scale, ties to even. The global scale stays divided out. */
+/* Replaces each value with code * scale, as a product takes x. The global scale stays out. */
 void quantize_in_place(const quantizer *q, value values[]);
 
 #endif

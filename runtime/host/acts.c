@@ -22,6 +22,7 @@ static mxjit_status quantize_and_decode(const mxjit_problem *problem, const mxji
         .values = args->x,
         .values_stride = args->x_stride,
         .global_scale = args->x_global_scale,
+        .flags = MXJIT_QUANTIZE_AS_ACTS,
         .codes = bytes,
         .scales = bytes + count,
     });

@@ -32,6 +32,7 @@ static mxjit_status round_to_acts(const mxjit_problem *problem, const float *glo
     uint8_t codes[VARIANTS * MX_MAX_BLOCK];
     uint8_t scales[VARIANTS];
     mxjit_quantize_args to = {.size = sizeof to,
+                              .flags = MXJIT_QUANTIZE_AS_ACTS,
                               .format = problem->acts,
                               .block = problem->acts_block,
                               .scale_rule = problem->scale_rule,

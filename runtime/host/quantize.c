@@ -21,6 +21,7 @@ typedef struct {
     mx_scaled_matrix matrix; /* the one being written */
     bool columnwise;
     bool plain_zeros;
+    bool as_acts; /* a scale with a mantissa may be zero, and is applied as its reciprocal */
     mx_float_type values_type;
     mx_code_values code_values;
     mx_codec element;
@@ -79,6 +80,7 @@ static mxjit_status read_global_scale(quantizer *job) {
                        "the global scale is %g, but must be positive, finite and not subnormal",
                        job->global_scale);
     job->plain_zeros = true;
+    job->as_acts = job->args.flags & MXJIT_QUANTIZE_AS_ACTS;
     job->scale = mx_codec_of(job->matrix.format->scale);
     return MXJIT_OK;
 }
@@ -108,8 +110,10 @@ MX_INLINE uint32_t choose_scale(const quantizer *job, uint32_t largest) {
         exponent -= mx_bits_of(job->largest_element) >> MX_F32_MANTISSA_BITS;
         return (uint32_t)mx_max(exponent + job->matrix.format->scale->bias, 0);
     }
-    /* Never zero, so that any reader may divide by it. */
     float wanted = mx_float_of(largest) / (job->largest_element * job->global_scale);
+    if (job->as_acts)
+        return mx_encode(job->scale, wanted, job->scale.largest);
+    /* Never zero, so that any reader may divide by it. */
     return (uint32_t)mx_max(mx_encode(job->scale, wanted == 0 ? 1 : wanted, job->scale.largest), 1);
 }
 
@@ -117,10 +121,16 @@ MX_INLINE uint32_t choose_scale(const quantizer *job, uint32_t largest) {
 MX_INLINE void remove_scale(const quantizer *job, float *values, uint32_t scale) {
     float divisor = (float)job->code_values.scale[scale] * job->global_scale;
     float zero = job->plain_zeros ? 0.0F : -0.0F; /* adding +0 drops the sign of a zero */
-    bool is_nan = scale == job->nan_scale;
+    float factor = 1;
+    if (job->as_acts) {
+        factor = fminf(1 / divisor, FLT_MAX);
+        divisor = 1;
+    }
+    bool is_void = scale == job->nan_scale || job->code_values.scale[scale] == 0;
     for (float *group = values; group < values + job->matrix.block; group += MX_LANES)
         for (int i = 0; i < MX_LANES; i++)
-            group[i] = mx_float_of(mx_choose(is_nan, 0, mx_bits_of((group[i] + zero) / divisor)));
+            group[i] = mx_float_of(
+                mx_choose(is_void, 0, mx_bits_of((group[i] + zero) * factor / divisor)));
 }
 
 static void nudge(const quantizer *job, int64_t row, int64_t first, float *values, int count) {

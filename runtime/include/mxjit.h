@@ -219,6 +219,7 @@ enum {
     MXJIT_QUANTIZE_COLUMNWISE = 1 << 0,  /* quantize the transpose too, in the same pass */
     MXJIT_QUANTIZE_HADAMARD = 1 << 1,    /* transform every 16 elements of a block first */
     MXJIT_QUANTIZE_PLAIN_ZEROS = 1 << 2, /* -0 counts as +0, and a block of zeros gets scale 1 */
+    MXJIT_QUANTIZE_AS_ACTS = 1 << 3,     /* NVFP4: as a product rounds x, not as weights are made */
 };
 
 typedef struct mxjit_problem {

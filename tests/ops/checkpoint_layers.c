@@ -65,6 +65,7 @@ static double output(const stored_matrix *w, int row, const float *x, mxjit_type
     if (acts) {
         const float *global = acts == MXJIT_NVFP4 ? &w->spec.x_global_scale : NULL;
         mxjit_quantize_args to = {.size = sizeof to,
+                                  .flags = MXJIT_QUANTIZE_AS_ACTS,
                                   .format = acts,
                                   .values_type = MXJIT_F32,
                                   .rows = 1,

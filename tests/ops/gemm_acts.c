@@ -82,6 +82,7 @@ LOOP_TEST(codes_in_any_layout_give_the_bits_of_the_values_they_came_from, 3) {
                                   .rows = m,
                                   .columns = k,
                                   .values = p.x.host,
+                                  .flags = MXJIT_QUANTIZE_AS_ACTS,
                                   .global_scale = (const float *)p.x_global_scale.host,
                                   .codes_layout = i % 2 ? MXJIT_LAYOUT_AITER_CODES : 0,
                                   .scales_layout = (mxjit_layout)((i + _i) % 4)},

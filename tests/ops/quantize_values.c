@@ -29,7 +29,7 @@ LOOP_TEST(random_options_give_the_hosts_bytes, test_options.full ? 144 : 12) {
     args.block = 16 << dice_between(&d, 0, test_options.full || _i == 2 ? 3 : 1);
     args.rounding = (mxjit_rounding)(_i % 4);
     args.seed = args.rounding == MXJIT_ROUND_STOCHASTIC ? &seed : NULL;
-    args.flags |= dice_between(&d, 0, 3) * MXJIT_QUANTIZE_HADAMARD;
+    args.flags |= dice_between(&d, 0, 7) * MXJIT_QUANTIZE_HADAMARD;
     args.hadamard_signs = args.flags & MXJIT_QUANTIZE_HADAMARD ? dice_bits(&d) & 0xFFFF : 0;
     if (args.format == MXJIT_NVFP4)
         args.global_scale = &global_scale;

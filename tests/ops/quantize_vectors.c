@@ -116,6 +116,22 @@ LOOP_TEST(nvfp4_matches_modelopt, 3) {
     quantized_close(&q);
 }
 
+/* The second global scale saturates the largest blocks. */
+LOOP_TEST(nvfp4_activations_match_vllm, 3) {
+    const char *prefix = (const char *[]){"rand", "ties", "f32"}[_i];
+    for (int clips = 0; clips < 2; clips++) {
+        const char *peer = clips ? "vllm_clip" : "vllm";
+        float multiplier = 1 / *(const float *)NVFP4(test_format("%s.global_scale", peer)).data;
+        mxjit_quantize_args args = args_for_vector(NVFP4("x"), MXJIT_NVFP4);
+        args.global_scale = &multiplier;
+        args.flags = MXJIT_QUANTIZE_AS_ACTS;
+        quantized q = quantized_open(args, 0);
+        assert_matches_vector(&q.results[SCALES], NVFP4(test_format("%s.scale", peer)));
+        assert_matches_vector(&q.results[CODES], NVFP4(test_format("%s.q", peer)));
+        quantized_close(&q);
+    }
+}
+
 static void assert_rearranges(const char *matrix, const char *name, mxjit_layout layout) {
     mxjit_tensor in = vector_of("layouts", test_format("%s.in", matrix));
     mxjit_tensor expected = vector_of("layouts", test_format("%s.%s", matrix, name));
