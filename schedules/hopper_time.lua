@@ -3,34 +3,36 @@
 local M = {}
 
 local SPECIALIZED = {
-    start = 1.81,
-    memory_rate = 4.31e6, -- bytes; an asymptote, since `blend` keeps part of the other terms
-    l2_rate = 1.39e5, -- bytes into one compute unit
-    multiply = 1.18e-3, -- a chunk of a panel, for each token
-    decode = 0.0705, -- a chunk of a panel
-    latency = 0.096, -- a warp's chunk of one strip, when nothing hides it
-    step = 0.0345,
-    tile = 0.0357,
-    store = 1.15e-5, -- for each sum
+    start = 0.365,
+    memory_rate = 4.97e6, -- bytes; an asymptote, since `blend` keeps part of the other terms
+    l2_rate = 1.48e5, -- bytes into one compute unit
+    multiply = 0.00116, -- a chunk of a panel, for each token
+    decode = 0.0714, -- a chunk of a panel
+    latency = 0.127, -- a warp's chunk of one strip, when nothing hides it
+    step = 0.0673,
+    tile = 0.385,
+    store = 6.5e-5, -- for each sum
     unite = 0.3, -- the sums of a block's teams
-    share = 3.91, -- a tile among blocks,
-    share_sum = 1.02e-5, -- and for each sum that is written
-    share_read = 3.53e-5, -- and read
-    drift = 1.08, -- blocks at different k miss each other's lines in L2
-    unit_blend = 3.1,
-    memory_blend = 2.82,
+    share = 3.62, -- a tile among blocks,
+    share_sum = 5.96e-6, -- and for each sum that is written
+    share_read = 4.24e-5, -- and read
+    drift = 1.08, -- blocks at different k do not ask L2 for the same lines at once,
+    far_drift = 2.2, -- and fetch x again from memory if a wave has more of it
+    l2_bytes = 2.5e7, -- than this
+    unit_blend = 3.96,
+    memory_blend = 2.15,
 }
 
 local DIRECT = {
     start = 1.13,
-    memory_rate = 3.37e6,
-    l2_rate = 4.22e5,
-    multiply = 3.35e-3,
-    decode = 0.0157,
-    latency = 1.68, -- of a round of loads
-    wave = 0.614,
-    unit_blend = 3.1,
-    memory_blend = 2.92,
+    memory_rate = 3.4e6,
+    l2_rate = 3.51e5,
+    multiply = 0.00337,
+    decode = 0.0154,
+    latency = 1.67, -- of a round of loads
+    wave = 0.62,
+    unit_blend = 3.96,
+    memory_blend = 2.83,
 }
 
 local function ceil_div(a, b)
@@ -115,7 +117,9 @@ local function specialized_time(work, config, m)
         run = (steps - run) * config.tile_k > (config.split_gain or 0) and run or steps
         local busy = ceil_div(ceil_div(left * steps, run), work.units)
         local ragged = steps % run > 0 and 1 or 0
-        computing = computing + run * step_time(work, config, m, busy) * c.drift ^ ragged
+        local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
+        local drift = wave_x_bytes > c.l2_bytes and c.far_drift or c.drift
+        computing = computing + run * step_time(work, config, m, busy) * drift ^ ragged
         if run < steps then
             local ways = ceil_div(steps, run) + ragged
             finishing = finishing + sharing_time(config, 1 + ragged, ways, busy)
