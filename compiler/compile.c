@@ -109,7 +109,7 @@ mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_co
     return generate(job, kind == MXJIT_CODE_LLVM ? MX_IR_TEXT : MX_ASSEMBLY, code);
 }
 
-mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
+static mxjit_status make_loadable(const mxjit_device *device, const mx_job *job) {
     if (mx_device_loads(device) == MX_LOADS_IR)
         return generate(job, MX_IR_BITCODE, &job->kernel->binary);
     if (mx_device_loads(device) == MX_LOADS_NATIVE) {
@@ -121,5 +121,16 @@ mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
     }
     MX_TRY(generate(job, MX_ASSEMBLY, &job->kernel->binary));
     job->kernel->binary.size++;
+    return MXJIT_OK;
+}
+
+/* A blueprint has checked the main loops. The other templates size their own shared memory. */
+mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
+    MX_TRY(make_loadable(device, job));
+    const mx_kernel *kernel = job->kernel;
+    if (kernel->recipe.shared_bytes > device->facts.shared_bytes)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s needs %d bytes of shared memory, and %s has %d",
+                       kernel->name, kernel->recipe.shared_bytes, device->facts.target,
+                       device->facts.shared_bytes);
     return MXJIT_OK;
 }

@@ -31,13 +31,14 @@ if(MXJIT_VECTORS)
 endif()
 mxjit_test_program(unit_tests unit runtime_objects jit_objects)
 mxjit_test_program(op_tests ops mxjit cli_parts)
-target_compile_definitions(op_tests PRIVATE LLVM_PROGRAMS="${llvm_program_dir}")
+target_compile_definitions(test_support PUBLIC LLVM_PROGRAMS="${llvm_program_dir}")
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
 set(sample 0)
 foreach(target sm_80 sm_120a gfx942 gfx950)
   math(EXPR sample "${sample} + 1")
-  add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23)
+  add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23
+           gemm_ groups_ quantize_ training batch_)
 endforeach()
 add_test(NAME op_tests_scaled_layouts COMMAND op_tests --target gfx950 any_count_of_tokens)
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/device.h"
+#include "runtime/request.h"
 #include "tests/unit/runtime_fixture.h"
 
 static void assert_open_refused(const mxjit_device_options *options, mxjit_status status,
@@ -54,6 +55,32 @@ TEST(a_device_describes_itself) {
     ck_assert_str_eq(info.target, "sm_80");
     ck_assert(info.compute_units == 5 && !info.cache_dir);
     mxjit_device_close(device);
+    mock_stop(mock);
+}
+
+TEST(a_later_gpu_gets_amperes_kernels_as_ptx) {
+    mock_cuda *mock = mock_start();
+    mxjit_device_options options = mock_options();
+    options.target = "sm_80";
+    options.flags = 0;
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    ck_assert_str_eq(device->facts.target, "sm_80");
+    mxjit_problem asked = sample_problem(), resolved;
+    asked.max_m = 1;
+    mx_request request;
+    mx_program *program;
+    ASSERT_OK(mx_request_read(device, &asked, NULL, &resolved, &request));
+    ASSERT_OK(mx_request_program(device, &request, &program));
+    const mx_kernel *kernel = &program->kernels[1];
+    ck_assert(kernel->is_unproven && !kernel->recipe.overlaps);
+    ck_assert_uint_eq(kernel->binary.size, strlen(kernel->binary.data) + 1);
+    ASSERT_CONTAINS(kernel->binary.data, ".target sm_80");
+    mx_program_free(program);
+    mxjit_device_close(device);
+
+    mock->major = 7;
+    ASSERT_REFUSED(mxjit_device_open(&options, &device), MXJIT_UNSUPPORTED, "runs sm_70");
     mock_stop(mock);
 }
 

@@ -1,8 +1,10 @@
 /* The HIP driver, against a mock of the runtime that is given real code objects. */
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/arithmetic.h"
 #include "runtime/plan.h"
 #include "tests/mock_hip/mock_hip.h"
 #include "tests/support/harness.h"
@@ -34,13 +36,17 @@ static mxjit_device *open_gpu(int ordinal) {
     return device;
 }
 
-static mxjit_status plan_small(mxjit_device *device, mxjit_plan **plan) {
-    mxjit_problem problem = {
-        .size = sizeof problem, .weights = MXJIT_MXFP4, .n = 200, .k = 128, .max_m = 8};
+static mxjit_status plan_problem(mxjit_device *device, mxjit_problem problem, mxjit_plan **plan) {
+    problem.size = sizeof problem;
+    problem.max_m = 8;
     mxjit_status status = mxjit_plan_create(device, &problem, NULL, plan);
     if (status == MXJIT_UNSUPPORTED && strstr(mxjit_last_error(), "ld.lld"))
         test_skip("needs ld.lld");
     return status;
+}
+
+static mxjit_status plan_small(mxjit_device *device, mxjit_plan **plan) {
+    return plan_problem(device, (mxjit_problem){.weights = MXJIT_MXFP4, .n = 200, .k = 128}, plan);
 }
 
 TEST(an_amd_gpu_describes_itself_or_says_what_is_missing) {
@@ -101,6 +107,65 @@ LOOP_TEST(a_launch_reaches_the_plans_gpu_and_leaves_the_current_one, 2) {
     ASSERT_REFUSED(device->driver->launch(device->self, &launch), MXJIT_UNSUPPORTED, "blocks");
     mxjit_plan_destroy(plan);
     ck_assert(!mock->capture_spoilt);
+    stop(mock, device);
+}
+
+static void assert_valid_code(const mx_kernel *kernel) {
+    const char *path = test_scratch_path("kernel");
+    FILE *file = fopen(path, "wb");
+    ck_assert(file && fwrite(kernel->binary.data, kernel->binary.size, 1, file) == 1 &&
+              fclose(file) == 0);
+    const char *code;
+    if (test_shell(&code, "'%s'/llvm-objdump -d '%s'", LLVM_PROGRAMS, path) == 127)
+        test_skip("needs llvm-objdump");
+    ASSERT_CONTAINS(code, "s_endpgm");
+    ck_assert_msg(!strstr(code, ".long") && !strstr(code, "<unknown>"), "%s", kernel->name);
+    ck_assert_msg(!strstr(code, "scratch_"), "%s spills", kernel->name);
+}
+
+#define EXPERTS .weights = MXJIT_MXFP4, .n = 128, .k = 128, .groups = 8
+
+/* The simulator never meets the back end, so here every other template does. */
+LOOP_TEST(every_op_becomes_valid_code, 2) {
+    static const mxjit_problem problems[] = {
+        {.op = MXJIT_MOE, EXPERTS, .top_k = 2, .acts = MXJIT_MXFP4},
+        {.op = MXJIT_MASKED, EXPERTS, .activation = MXJIT_ACTIVATION_GELU},
+        {.weights = MXJIT_MXFP6_E2M3,
+         .acts = MXJIT_MXFP8_E4M3,
+         .y = MXJIT_F32,
+         .flags = MXJIT_PROBLEM_ACCUMULATE,
+         .n = 128,
+         .k = 128},
+        {.op = MXJIT_QUANTIZE,
+         .x = MXJIT_BF16,
+         .acts = MXJIT_MXFP4,
+         .rounding = MXJIT_ROUND_STOCHASTIC,
+         .quantize_flags = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD},
+        {.op = MXJIT_QUANTIZE, .x = MXJIT_F16, .acts = MXJIT_NVFP4},
+        {.op = MXJIT_DEQUANTIZE, .x = MXJIT_MXFP8_E5M2, .y = MXJIT_F16},
+    };
+    mock_hip *mock = start(_i ? "gfx950" : "gfx942");
+    mxjit_device *device = open_gpu(0);
+    for (int i = 0; i < MX_COUNT(problems); i++) {
+        mxjit_plan *plan;
+        ASSERT_OK(plan_problem(device, problems[i], &plan));
+        for (int j = 0; j < plan->program->kernel_count; j++)
+            assert_valid_code(&plan->program->kernels[j]);
+        mxjit_plan_destroy(plan);
+    }
+    stop(mock, device);
+}
+
+TEST(a_kernel_beyond_shared_memory_is_refused_when_it_is_planned) {
+    mock_hip *mock = start("gfx942");
+    mxjit_device *device = open_gpu(0);
+    mxjit_problem problem = {.op = MXJIT_QUANTIZE,
+                             .x = MXJIT_F32,
+                             .acts = MXJIT_MXFP4,
+                             .acts_block = 128,
+                             .quantize_flags = MXJIT_QUANTIZE_COLUMNWISE};
+    mxjit_plan *plan;
+    ASSERT_REFUSED(plan_problem(device, problem, &plan), MXJIT_UNSUPPORTED, "shared memory");
     stop(mock, device);
 }
 
