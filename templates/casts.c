@@ -158,7 +158,7 @@ value cast_read_codes(const cast *k, spot at, value words[]) {
         scaled_matrix_load_codes(&from, at.row, at.block, words);
         return scaled_matrix_load_scale(&from, at.row, at.block);
     }
-    value values[MX_MAX_BLOCK];
+    value values[MX_MAX_BLOCK] = {0};
     cast_read_x(k, at, values);
     quantizer q = quantizer_open(&k->c, VALUE(0));
     return quantize_to_codes(&q, mul(at.row, 2), at.block, values, words).code;
@@ -168,7 +168,7 @@ void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
     spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
-        value values[MX_MAX_BLOCK];
+        value values[MX_MAX_BLOCK] = {0};
         cast_read_x(&k, at, values);
         if (!mx_x_is_codes(k.problem)) {
             quantizer q = quantizer_open(&k.c, VALUE(0));
@@ -183,7 +183,7 @@ void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
     spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value global_scale = x_global_scale_or_one(&k.c, VALUE(0));
-        value values[MX_MAX_BLOCK];
+        value values[MX_MAX_BLOCK] = {0};
         decode_block(&k, mx_row_inputs, at, values);
         for (int i = 0; i < k.block; i++)
             values[i] = mul(values[i], global_scale);
@@ -195,7 +195,7 @@ void mx_emit_quantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
     spot at = cast_take_own_block(&k, MX_IN_SPAN_ROWS, MX_IN_SPAN_COLUMNS);
     value words[MX_MAX_BLOCK];
-    value values[MX_MAX_BLOCK];
+    value values[MX_MAX_BLOCK] = {0};
     load_x(&k, at, words);
     quantizer q = quantizer_open(&k.c, VALUE(0));
     widen_x(&k, words, values);
@@ -255,7 +255,7 @@ static void quantize_along_row(const cast *k, const quantizer *q, const tile *t,
             store_many(add(staged, i * t->plane_bytes), VECTOR_WORDS,
                        (value[]){zero, zero, zero, zero});
     }
-    value values[MX_MAX_BLOCK];
+    value values[MX_MAX_BLOCK] = {0};
     widen_x(k, words, values);
     quantize_block(k, q, false, at, values);
 }
@@ -269,7 +269,7 @@ static void quantize_down_column(const cast *k, const quantizer *q, const tile *
     staged =
         add(add(staged, mul(quot(byte, VECTOR_BYTES), t->plane_bytes)), rem(byte, VECTOR_BYTES));
 
-    value values[MX_MAX_BLOCK];
+    value values[MX_MAX_BLOCK] = {0};
     for (int i = 0; i < k->block; i++) {
         value address = add(staged, i * t->blocks_across * VECTOR_BYTES);
         values[i] = convert(load(address, float_type(k->problem->x)), IR_F32);

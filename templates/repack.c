@@ -132,7 +132,7 @@ static chunk encode_chunk(const context *c, const source *s, const value shifts[
 static void write_chunks(const context *c, const source *s, value packed, value is_wide) {
     const mx_packing *p = c->packing;
     strip_address strip = strip_locate(c, packed, p->chunks, own_strip(c));
-    value shifts[MX_MAX_FRAGMENT];
+    value shifts[MX_MAX_FRAGMENT] = {0};
     for (int row = 0; row < p->lane_rows; row++)
         shifts[row] = row_shift(c, own_row(c, row));
 

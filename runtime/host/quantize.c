@@ -118,7 +118,7 @@ MX_INLINE uint32_t choose_scale(const quantizer *job, uint32_t largest) {
 }
 
 /* Leaves in `values` what the elements are to hold. */
-MX_INLINE void remove_scale(const quantizer *job, float *values, uint32_t scale) {
+MX_INLINE void remove_scale(const quantizer *job, float *values, int block, uint32_t scale) {
     float divisor = (float)job->code_values.scale[scale] * job->global_scale;
     float zero = job->plain_zeros ? 0.0F : -0.0F; /* adding +0 drops the sign of a zero */
     float factor = 1;
@@ -127,10 +127,12 @@ MX_INLINE void remove_scale(const quantizer *job, float *values, uint32_t scale)
         divisor = 1;
     }
     bool is_void = scale == job->nan_scale || job->code_values.scale[scale] == 0;
-    for (float *group = values; group < values + job->matrix.block; group += MX_LANES)
-        for (int i = 0; i < MX_LANES; i++)
-            group[i] = mx_float_of(
-                mx_choose(is_void, 0, mx_bits_of((group[i] + zero) * factor / divisor)));
+    for (int group = 0; group < block; group += MX_LANES) {
+        for (int i = 0; i < MX_LANES; i++) {
+            float left = (values[group + i] + zero) * factor / divisor;
+            values[group + i] = mx_float_of(mx_choose(is_void, 0, mx_bits_of(left)));
+        }
+    }
 }
 
 static void nudge(const quantizer *job, int64_t row, int64_t first, float *values, int count) {
@@ -192,7 +194,7 @@ MX_VECTORIZED static void quantize_row(void *context, int64_t row) {
         for (int i = 0; i < count; i += block) {
             uint32_t scale = choose_scale(job, largest_magnitude(values + i, block, UINT32_MAX));
             scales[i / block] = (uint8_t)scale;
-            remove_scale(job, values + i, scale);
+            remove_scale(job, values + i, block, scale);
         }
         if (job->args.rounding != MXJIT_ROUND_TIES_EVEN)
             nudge(job, row, first, values, count);

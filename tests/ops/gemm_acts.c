@@ -26,8 +26,13 @@ LOOP_TEST(formats_pair_freely, test_options.full ? 36 : 6) {
         spec.problem.flags = MXJIT_PROBLEM_UNALIGNED;
         spec.x_gap = spec.x_offset = 1;
     }
+    spec.launch_flags = _i % 4 < 2 ? MXJIT_LAUNCH_CONSTANT_WEIGHTS : 0;
     product p = product_open(spec);
-    product_run(&p, 19);
+    uint64_t digest = product_run(&p, 19);
+    product_upload(&p);
+    product_launch(&p, 7); /* the next overwrites the workspace that this one reads */
+    product_launch(&p, 19);
+    ck_assert(product_verify(&p, 19) == digest);
 
     mxjit_check_args args = product_check_args(&p, 19);
     mxjit_problem weight_only = p.spec.problem;
