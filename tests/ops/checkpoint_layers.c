@@ -166,6 +166,8 @@ static const char *target_name(void) {
 }
 
 TEST(a_pack_made_from_the_config_alone_serves_the_layers) {
+    if (test_options.target)
+        test_skip("the command runs the device's own target");
     model_folder folder = folder_begin(QUARK_W4A6, "");
     write_config(test_format("'quantization_config': {'layer_quant_config': {'*attn*': {}, "
                              "'*down*': {}, '*gate*': {}}, %s",

@@ -27,7 +27,7 @@ LOOP_TEST(a_checked_run_compiles_once_and_reports_json, MX_COUNT(problems)) {
                                      "target", &target, "compiled", &compiled, "check", "passed",
                                      &passed, "checked", &checked),
                          0);
-        ck_assert_str_eq(target, test_options.target ? test_options.target : "sm_90a");
+        ck_assert_str_eq(target, "sm_90a");
         ck_assert_int_eq(compiled == 0, warm);
         ck_assert(passed && checked == 3 * 40);
         json_decref(report);

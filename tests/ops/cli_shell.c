@@ -14,9 +14,7 @@ outcome shell_in(const char *environment, const char *command) {
 
 static const char *with_device(const char *command) {
     bool simulated = test_options.backend == MXJIT_BACKEND_SIM;
-    const char *target =
-        test_options.target ? test_format(" --target %s", test_options.target) : "";
-    return test_format("mxjit %s --device %s%s", command, simulated ? "sim" : "cuda", target);
+    return test_format("mxjit %s --device %s", command, simulated ? "sim" : "cuda");
 }
 
 outcome on_device(const char *command) {
