@@ -45,8 +45,7 @@ static const mx_target targets[] = {
         .features = "+ptx80",
         NVIDIA_UNIT,
         .warps_per_unit = 64,
-        /* With the shared memory of 8.6 and 8.9, so that a pack serves them too. */
-        .usual_device = {"A100", "sm_80", .compute_units = 108, .shared_bytes = 99 * 1024},
+        .usual_device = {"A100", "sm_80", .compute_units = 108, .shared_bytes = 163 * 1024},
         .least_shared_bytes = 99 * 1024,
     },
     {
