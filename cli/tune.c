@@ -142,7 +142,8 @@ static void summarize(const tally *seen, const mxjit_device_info *device, double
     int64_t timed = decided + seen->events[MXJIT_TUNE_HURRIED];
     int64_t left = seen->total - known - decided;
     double speedup = exp(seen->log_speedups / (double)mx_max(timed, 1));
-    if (seen->races)
+    bool as_json = seen->races != NULL;
+    if (as_json)
         cli_print_json(json_pack("{s:s, s:s, s:I, s:s, s:f, s:f, s:I, s:I, s:I, s:o}",      //
                                  "device", cli_backend_name(device->backend),               //
                                  "target", device->target,                                  //
@@ -155,9 +156,10 @@ static void summarize(const tally *seen, const mxjit_device_info *device, double
                                  "rejected", (json_int_t)seen->events[MXJIT_TUNE_REJECTED], //
                                  "races", seen->races));
     else
-        printf("ran %" PRId64 " races in %.1f s, for %.2fx the default's speed; %" PRId64
-               " were known\nrecords: %s\n",
-               timed, seconds, speedup, known, device->records);
+        printf("races: %" PRId64 " run in %.1f s, %" PRId64 " known already\nrecords: %s\n", timed,
+               seconds, known, device->records);
+    if (!as_json && timed > 0)
+        printf("speedup over the default: %.2fx (geometric mean)\n", speedup);
     if (left > 0)
         cli_note("%s with %" PRId64 " of %" PRId64 " races unfinished; the same command goes on",
                  cli_interrupted() ? "interrupted" : "out of time", left, seen->total);

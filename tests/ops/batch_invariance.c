@@ -1,7 +1,7 @@
 /* The batch-invariant mode: a row's bits depend on neither M, its place, nor the tile. */
 #include <string.h>
 
-#include "tests/ops/product.h"
+#include "tests/ops/layer.h"
 
 /* An f32 y shows any change in the order of the sums. */
 static product_spec invariant_spec(mxjit_type weights, const char *config, int64_t m) {
@@ -11,8 +11,8 @@ static product_spec invariant_spec(mxjit_type weights, const char *config, int64
     spec.problem.flags = MXJIT_PROBLEM_BATCH_INVARIANT;
     spec.problem.max_m = m;
     bool simulated = test_options.backend == MXJIT_BACKEND_SIM;
-    spec.problem.n = simulated ? 64 : 1024;
-    spec.problem.k = simulated ? 512 : 4096;
+    spec.problem.n = simulated ? 64 : 512;
+    spec.problem.k = simulated ? 512 : 2048;
     return spec;
 }
 
@@ -33,6 +33,33 @@ LOOP_TEST(one_row_has_the_same_bits_in_every_batch, test_options.full ? 6 : 2) {
         ck_assert_mem_eq(buffer_at(&p.y, m - 1, 0), buffer_at(&p.y, 0, 0), row_bytes(&p.y));
     }
     product_close(&p);
+}
+
+static void copy_rows(buffer *to, const buffer *from) {
+    for (int64_t row = 0; row < mx_min(to->rows, from->rows); row++)
+        memcpy(buffer_at(to, row, 0), buffer_at(from, row, 0), row_bytes(to));
+}
+
+TEST(a_token_has_the_same_bits_among_others_in_a_moe_layer) {
+    product_spec spec = invariant_spec(MXJIT_MXFP4, NULL, 100);
+    spec.problem.op = MXJIT_MOE;
+    spec.problem.groups = 3;
+    spec.problem.top_k = 2;
+    layer many = layer_open(spec);
+    spec.m = spec.problem.max_m = 1;
+    layer one = layer_open(spec);
+    copy_rows(&one.x, &many.x);
+    copy_rows(&one.topk_ids, &many.topk_ids);
+    copy_rows(&one.topk_weights, &many.topk_weights);
+    for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
+        copy_rows(&one.products[i].codes, &many.products[i].codes);
+        copy_rows(&one.products[i].scales, &many.products[i].scales);
+    }
+    layer_run(&many);
+    layer_run(&one);
+    ck_assert_mem_eq(buffer_at(&one.y, 0, 0), buffer_at(&many.y, 0, 0), row_bytes(&one.y));
+    layer_close(&many);
+    layer_close(&one);
 }
 
 static uint64_t digest_of(product_spec spec) {

@@ -27,18 +27,24 @@ TEST(other_commands_want_their_records_to_exist) {
 }
 
 TEST(a_tuned_model_is_known_to_the_next_process) {
-    if (test_options.backend == MXJIT_BACKEND_SIM)
-        test_skip("needs a GPU");
-    write_text("config.json",
-               "{\"model_type\": \"llama\", \"hidden_size\": 256, \"vocab_size\": 64,"
-               "\"intermediate_size\": 256, \"num_attention_heads\": 4,"
-               "\"num_hidden_layers\": 1}");
+    write_text("config.json", "{\"model_type\": \"llama\", \"hidden_size\": 64, \"vocab_size\": 64,"
+                              "\"intermediate_size\": 64, \"num_attention_heads\": 1,"
+                              "\"num_hidden_layers\": 1}");
     const char *command = "tune --model . --weights mxfp4 --max-m 8 --candidates 2 --json";
-    json_t *first = report_of(on_device(command)), *second = report_of(on_device(command));
+    json_t *first = report_of(sabotaged("pose", command)),
+           *second = report_of(sabotaged("pose", command));
     json_int_t races = (json_int_t)json_array_size(json_object_get(first, "races"));
     ck_assert_int_ge(races, 2);
     ck_assert_int_eq(json_integer_value(json_object_get(second, "known")), races);
     ck_assert_int_eq(json_integer_value(json_object_get(second, "compiled")), 0);
+    outcome more =
+        sabotaged("pose", "tune --weights mxfp4 --n 64 --k 64 --max-m 16 --candidates 2");
+    ASSERT_EXIT(more, 0);
+    ASSERT_CONTAINS(more.out, "     9 ..   16 ");
+    ASSERT_CONTAINS(more.out, "1 known already\nrecords: cache/tuning.json");
+    outcome run = on_device("run --weights mxfp4 --m 12 --n 64 --k 64 --check --log");
+    ASSERT_EXIT(run, 0);
+    ASSERT_CONTAINS(run.err, "as a tuning record chose");
     json_decref(first);
     json_decref(second);
 }
