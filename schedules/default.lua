@@ -3,5 +3,5 @@ return function(problem, device)
     if not device.has_warpgroup_mma then
         return require("pipelined")(problem, device)
     end
-    return require("gemm")(problem, device)
+    return require(problem.op == "gemm" and "gemm" or "groups")(problem, device)
 end

@@ -1,6 +1,7 @@
-/* The built-in schedule has an answer for every dense problem, on any size of device. */
+/* The built-in schedule has an answer for every problem, on any size of device. */
 #include "compiler/schedule.h"
 
+#include "runtime/arithmetic.h"
 #include "runtime/problem.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
@@ -9,7 +10,7 @@ static int64_t draw_size(dice *d) {
     return dice_between(d, 1, 1 << dice_between(d, 0, 15));
 }
 
-LOOP_TEST(every_problem_has_a_legal_configuration, 12) {
+LOOP_TEST(every_problem_has_a_legal_configuration, 30) {
     dice d = {test_seed()};
     mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448};
     mxjit_problem given = {.size = sizeof given};
@@ -18,6 +19,12 @@ LOOP_TEST(every_problem_has_a_legal_configuration, 12) {
     given.flags = DICE_PICK(&d, 0, 0, MXJIT_PROBLEM_UNALIGNED, MXJIT_PROBLEM_BATCH_INVARIANT);
     given.n = draw_size(&d);
     given.k = draw_size(&d) * given.block;
+    given.op = _i < 10 ? MXJIT_GEMM : MXJIT_BMM + _i % 4;
+    given.groups = given.op == MXJIT_GEMM ? 1 : dice_between(&d, 1, 1 << dice_between(&d, 0, 10));
+    if (given.op == MXJIT_MOE) {
+        given.top_k = dice_between(&d, 1, 8);
+        given.n = mx_round_up(given.n, given.block);
+    }
     mxjit_problem problem;
     ASSERT_OK(mx_problem_resolve(&given, &problem));
 

@@ -1,0 +1,127 @@
+-- Batches and experts on a GPU with wgmma. Their tiles of x lie side by side as if they were one,
+-- against a longer matrix of weights, and so the dense product's model can rank configurations.
+local estimate = require("hopper_time")
+local tiles = require("hopper_tiles")
+
+local TOKEN_TILES = { 8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 136, 144, 192, 256 }
+
+-- What the dense model leaves out. These are estimates, not a fit.
+local LIST_TIME = 0.6 -- microseconds in which a block of the direct loop finds its tile
+local RING_TIME = 1.5 -- and in which the specialized loop starts, if no long K hides that
+local CACHED_SHARE = 0.5 -- what a byte of x or y costs beside one of the weights
+
+-- `resident` is the warps on a compute unit. A short K takes fewer to a block.
+local DIRECT = {
+    { tile_n = 16, warps = 4, stages = 4, resident = 24 },
+    { tile_n = 32, warps = 4, stages = 4, resident = 16 },
+    { tile_n = 32, warps = 8, stages = 4, resident = 16 },
+    { tile_n = 64, warps = 4, stages = 2, resident = 16 },
+}
+
+local SPECIALIZED = {
+    { tile_n = 64, warps = 4, tokens = { 8, 64 }, blocks = 3 },
+    { tile_n = 128, warps = 8, tokens = { 8, 256 } },
+    { tile_n = 128, warps = 8, tokens = { 8, 48 }, blocks = 2 },
+    { tile_n = 192, warps = 12, tokens = { 8, 192 } },
+    { tile_n = 256, warps = 8, tokens = { 80, 144 } },
+    { tile_n = 256, warps = 16, tokens = { 8, 64 } },
+}
+
+local function ceil_div(a, b)
+    return (a + b - 1) // b
+end
+
+-- A router deals rows out at random, and a batch has M in each group.
+local function is_routed(problem)
+    return problem.op == "moe" or problem.op == "grouped"
+end
+
+-- How many tiles of x there will be, give or take how many, and how many groups will have any.
+local function expect_tiles(problem, rows, tile_m)
+    local groups, mean = problem.groups, rows / problem.groups
+    if not is_routed(problem) then
+        return groups * math.ceil(mean / tile_m), 0, groups
+    end
+    local used = 1 - math.exp(-mean)
+    local spread = math.sqrt(mean)
+    local sure = math.max((mean - 4 * spread) // tile_m, 0)
+    local count, variance = used + sure, rows > groups / 4 and used * (1 - used) or 0
+    for filled = (sure + 1) * tile_m, mean + 4 * spread, tile_m do
+        local chance = 1 / (1 + math.exp(1.7 * (filled + 0.5 - mean) / spread)) -- of one more
+        count, variance = count + chance, variance + chance * (1 - chance)
+    end
+    return groups * count, math.sqrt(groups * variance), groups * used
+end
+
+local function time_at(problem, work, config, m, luck)
+    local rows = problem.rows // problem.m * m
+    local count, deviation, used = expect_tiles(problem, rows, config.tile_m)
+    count = math.max(math.floor(count + luck * deviation + 0.5), 1)
+    local across = ceil_div(problem.n, config.tile_n)
+    work.n = count * across * config.tile_n
+    work.weight_bytes = used * problem.n * work.chunks * work.row_bytes
+        + CACHED_SHARE * 2 * rows * (problem.n + problem.k)
+    local time = estimate.time(work, config, math.min(ceil_div(rows, count), config.tile_m))
+    if config.loop ~= "direct" then
+        time = time + RING_TIME
+    elseif problem.op ~= "bmm" then
+        time = time + LIST_TIME * ceil_div(count * across, work.units * config.occupancy)
+    end
+    return time
+end
+
+local function direct(work, device, shape, tile_m)
+    local warps = math.min(shape.warps, work.chunks)
+    local config = tiles.direct(work, device, {
+        tile_n = shape.tile_n, warps = warps, occupancy = math.min(shape.resident // warps, 16),
+        stages = shape.stages,
+    }, tile_m)
+    if config then
+        config.stages = math.min(config.stages, ceil_div(work.chunks, warps))
+        config.group_m = 1
+    end
+    return config
+end
+
+local function specialized(problem, work, device, shape, tile_m, split_k)
+    local config = tiles.specialized(work, device, shape, tile_m, split_k)
+    config.split_gain = split_k > 1 and estimate.split_gain(work, config) or 0
+    -- Threads can gather, which spares a layer of few tokens the kernel that copies them for TMA.
+    if problem.op == "moe" and problem.activation ~= "none" and problem.rows <= problem.groups then
+        config.loader = "threads"
+    end
+    return config
+end
+
+local function candidates(problem, work, device)
+    local mean = problem.rows / problem.groups
+    local most = is_routed(problem) and mean + 3 * math.sqrt(mean) or mean
+    local found = {}
+    for _, tile_m in ipairs(TOKEN_TILES) do
+        if tile_m < math.max(1.5 * most, 9) and tile_m * 4 >= math.min(most, 256) then
+            for _, shape in ipairs(most <= 16 and DIRECT or {}) do
+                found[#found + 1] = direct(work, device, shape, tile_m)
+            end
+            for _, shape in ipairs(SPECIALIZED) do
+                local fits = shape.tokens[1] <= tile_m and tile_m <= shape.tokens[2]
+                for _, split_k in ipairs(fits and { 1, 8 } or {}) do
+                    found[#found + 1] = specialized(problem, work, device, shape, tile_m, split_k)
+                end
+            end
+        end
+    end
+    return found
+end
+
+-- The bucket's end counts twice, with fewer tiles than expected and with more. The first bucket's
+-- start counts as much, since one token is the commonest batch of all.
+return function(problem, device)
+    local work = estimate.work(problem, device)
+    local is_first = problem.min_m == 1
+    local inner = is_first and 1 or (problem.min_m + problem.m) // 2
+    return tiles.rank(candidates(problem, work, device), function(config)
+        return time_at(problem, work, config, inner, 0) ^ (is_first and 2 or 1)
+            * time_at(problem, work, config, problem.m, -1)
+            * time_at(problem, work, config, problem.m, 1)
+    end)
+end
