@@ -6,6 +6,7 @@
 #include "compiler/lower.h"
 #include "runtime/cache.h"
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/status.h"
 
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {

@@ -1,7 +1,6 @@
 #include "runtime/acts.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "runtime/status.h"
 
@@ -40,12 +39,4 @@ mxjit_status mx_acts_resolve(mxjit_problem *problem) {
                        "K is %" PRId64 ", which is not a multiple of x's block of %d elements",
                        problem->k, problem->acts_block);
     return MXJIT_OK;
-}
-
-void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]) {
-    text[0] = 0;
-    if (problem->acts)
-        (void)snprintf(text, MX_ACTS_TEXT_BYTES, " acts=%s acts_block=%d scale_rule=%s",
-                       mxjit_type_name(problem->acts), problem->acts_block,
-                       mx_scale_rule_names[problem->scale_rule]);
 }

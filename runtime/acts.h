@@ -4,13 +4,8 @@
 
 #include "runtime/formats.h"
 
-enum { MX_ACTS_TEXT_BYTES = 80 };
-
 /* Checks acts, acts_block and scale_rule against x and K, and fills in their defaults. */
 mxjit_status mx_acts_resolve(mxjit_problem *problem);
-
-/* Empty for a weight-only problem; otherwise it opens with a space. */
-void mx_acts_describe(const mxjit_problem *problem, char text[MX_ACTS_TEXT_BYTES]);
 
 static inline bool mx_x_is_codes(const mxjit_problem *problem) {
     return mxjit_type_block(problem->x) > 0;

@@ -1,18 +1,12 @@
 #include "runtime/casts.h"
 
-#include <stdio.h>
-
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
+#include "runtime/problem_text.h"
 #include "runtime/quantizing.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
-
-enum {
-    KNOWN_FLAGS = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD | MXJIT_QUANTIZE_PLAIN_ZEROS |
-                  MXJIT_QUANTIZE_AS_ACTS
-};
 
 const char *const mx_rounding_names[] = {
     [MXJIT_ROUND_TIES_EVEN] = "even",
@@ -44,25 +38,11 @@ mxjit_status mx_cast_resolve(mxjit_problem *problem) {
                             &problem->acts_block));
     if ((unsigned)problem->rounding >= (unsigned)MX_COUNT(mx_rounding_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "rounding %d is unknown", (int)problem->rounding);
-    if (problem->quantize_flags & ~(uint32_t)KNOWN_FLAGS)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the quantization has unknown flags 0x%x",
-                       problem->quantize_flags & ~(uint32_t)KNOWN_FLAGS);
+    uint32_t unknown =
+        problem->quantize_flags & ~mx_known_flags(offsetof(mxjit_problem, quantize_flags));
+    if (unknown)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the quantization has unknown flags 0x%x", unknown);
     return mx_acts_resolve(problem);
-}
-
-void mx_cast_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
-    char acts[MX_ACTS_TEXT_BYTES];
-    mx_acts_describe(problem, acts);
-    uint32_t flags = problem->quantize_flags;
-    (void)snprintf(text, MX_PROBLEM_TEXT_BYTES, "%s x=%s y=%s%s rounding=%s%s%s%s%s%s",
-                   mx_traits_of(problem->op)->name, mxjit_type_name(problem->x),
-                   problem->y ? mxjit_type_name(problem->y) : "none", acts,
-                   mx_rounding_names[problem->rounding],
-                   flags & MXJIT_QUANTIZE_COLUMNWISE ? " columnwise" : "",
-                   flags & MXJIT_QUANTIZE_HADAMARD ? " hadamard" : "",
-                   flags & MXJIT_QUANTIZE_PLAIN_ZEROS ? " plain_zeros" : "",
-                   flags & MXJIT_QUANTIZE_AS_ACTS ? " as_acts" : "",
-                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "");
 }
 
 mxjit_status mx_quantize_problem(const mxjit_quantize_args *args, mxjit_problem *problem) {

@@ -19,8 +19,6 @@ static inline bool mx_is_cast(const mxjit_problem *problem) {
 /* Checks all but the range of M, and fills in the defaults. */
 mxjit_status mx_cast_resolve(mxjit_problem *problem);
 
-void mx_cast_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);
-
 /* The resolved problem that serves these arguments, which are of our own size. */
 mxjit_status mx_quantize_problem(const mxjit_quantize_args *args, mxjit_problem *problem);
 mxjit_status mx_dequantize_problem(const mxjit_dequantize_args *args, mxjit_problem *problem);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
@@ -73,6 +71,8 @@ static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *pr
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no activation; only experts do", op->name);
     if (!problem->activation && problem->gate && problem->gate != MXJIT_GATE_NONE)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a gate needs an activation");
+    if (!problem->activation)
+        problem->gate = MXJIT_GATE_FIRST; /* so that one problem has one name */
     if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
     return resolve_limit(problem);
@@ -108,26 +108,6 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem) {
     if (problem->top_k)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s does not take top_k", op->name);
     return MXJIT_OK;
-}
-
-#define APPEND(text, ...)                                                                          \
-    (void)snprintf((text) + strlen(text), MX_GROUPS_TEXT_BYTES - strlen(text), __VA_ARGS__)
-
-void mx_groups_describe(const mxjit_problem *problem, char text[MX_GROUPS_TEXT_BYTES]) {
-    text[0] = 0;
-    if (mx_traits_of(problem->op)->most_groups > 1)
-        APPEND(text, " groups=%d", problem->groups);
-    if (problem->top_k)
-        APPEND(text, " top_k=%d", problem->top_k);
-    if (problem->activation)
-        APPEND(text, " activation=%s gate=%s", mx_activation_names[problem->activation],
-               mx_gate_names[problem->gate]);
-    if (problem->swiglu_limit != 0)
-        APPEND(text, " swiglu_limit=%.9g", problem->swiglu_limit);
-    if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
-        APPEND(text, " weight_on_input");
-    if (problem->flags & MXJIT_PROBLEM_Y_SCALE)
-        APPEND(text, " y_scale");
 }
 
 mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {

@@ -11,7 +11,6 @@ enum {
     MX_MAX_EXPERTS = 1024,
     MX_MAX_TOP_K = 32,
     MX_MAX_PRODUCTS = 2,
-    MX_GROUPS_TEXT_BYTES = 128,
 };
 
 typedef struct {
@@ -28,9 +27,6 @@ const mx_op_traits *mx_traits_of(mxjit_op op);
 
 /* Checks groups, top_k, the activation and the gate against the op, and fills in their defaults. */
 mxjit_status mx_groups_resolve(mxjit_problem *problem);
-
-/* Empty for a dense product; otherwise it opens with a space. */
-void mx_groups_describe(const mxjit_problem *problem, char text[MX_GROUPS_TEXT_BYTES]);
 
 extern const char *const mx_activation_names[MXJIT_ACTIVATION_SWIGLU_OAI + 1];
 extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];

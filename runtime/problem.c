@@ -1,20 +1,15 @@
 #include "runtime/problem.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/casts.h"
 #include "runtime/formats.h"
 #include "runtime/groups.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
-
-enum {
-    KNOWN_FLAGS = MXJIT_PROBLEM_FP8 | MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_BATCH_INVARIANT |
-                  MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
-};
 
 const char *const mx_global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_NONE] = "none",
@@ -108,9 +103,9 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     MX_TRY(MX_SIZED_READ(mxjit_problem, given, &copy));
     if (!mx_traits_of(copy.op))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no op", (int)copy.op);
-    if (copy.flags & ~(uint32_t)KNOWN_FLAGS)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem has unknown flags 0x%x",
-                       copy.flags & ~(uint32_t)KNOWN_FLAGS);
+    uint32_t unknown = copy.flags & ~mx_known_flags(offsetof(mxjit_problem, flags));
+    if (unknown)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem has unknown flags 0x%x", unknown);
     if ((unsigned)copy.global_scale >= (unsigned)MX_COUNT(mx_global_scale_names))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no kind of global scale",
                        (int)copy.global_scale);
@@ -126,26 +121,4 @@ mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
                        "M is %" PRId64 ", outside the problem's range of %" PRId64 " to %" PRId64,
                        m, problem->min_m, problem->max_m);
     return MXJIT_OK;
-}
-
-void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
-    if (mx_is_cast(problem)) {
-        mx_cast_describe(problem, text);
-        return;
-    }
-    char acts[MX_ACTS_TEXT_BYTES];
-    char groups[MX_GROUPS_TEXT_BYTES];
-    mx_acts_describe(problem, acts);
-    mx_groups_describe(problem, groups);
-    (void)snprintf(text, MX_PROBLEM_TEXT_BYTES,
-                   "%s weights=%s block=%d x=%s y=%s bias=%s global_scale=%s n=%" PRId64
-                   " k=%" PRId64 "%s%s%s%s%s%s",
-                   mx_traits_of(problem->op)->name, mxjit_type_name(problem->weights),
-                   problem->block, mxjit_type_name(problem->x), mxjit_type_name(problem->y),
-                   problem->bias == MXJIT_NONE ? "none" : mxjit_type_name(problem->bias),
-                   mx_global_scale_names[problem->global_scale], problem->n, problem->k, groups,
-                   acts, problem->flags & MXJIT_PROBLEM_FP8 ? " fp8" : "",
-                   problem->flags & MXJIT_PROBLEM_ACCUMULATE ? " accumulate" : "",
-                   problem->flags & MXJIT_PROBLEM_UNALIGNED ? " unaligned" : "",
-                   problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT ? " batch_invariant" : "");
 }

@@ -1,4 +1,4 @@
-/* Problems: their defaults, their limits and their names. */
+/* Problems: their defaults and their limits. */
 #ifndef MX_PROBLEM_H
 #define MX_PROBLEM_H
 
@@ -11,8 +11,6 @@
 #define MX_MAX_OUTPUTS (INT64_C(1) << 37)     /* M * N */
 #define MX_MAX_WEIGHT_ROWS (INT64_C(1) << 30) /* of all groups */
 
-enum { MX_PROBLEM_TEXT_BYTES = 448 };
-
 extern const char *const mx_global_scale_names[MXJIT_GLOBAL_SCALE_HALF + 1];
 
 /* Checks a caller's problem, and copies it with every default filled in (min_m is at least 1). */
@@ -23,8 +21,5 @@ mxjit_status mx_check_extent(const char *name, int64_t extent, int64_t limit);
 
 /* Refuses an M outside a resolved problem's range. */
 mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m);
-
-/* Names all of a resolved problem but its range of M, for keys and for messages. */
-void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);
 
 #endif

@@ -87,6 +87,13 @@ void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double 
     }
 }
 
+uint32_t mx_known_flags(size_t offset) {
+    uint32_t known = 0;
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
+        known |= field->offset == offset ? field->flag : 0;
+    return known;
+}
+
 /* Leaves the last error alone, since a problem may be spelt out on the way to reporting one. */
 static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted) {
     mxjit_problem resolved;
@@ -96,12 +103,8 @@ static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted)
         mx_set_error("%s", last_error);
         return false;
     }
-    char got[MX_PROBLEM_TEXT_BYTES];
-    char expected[MX_PROBLEM_TEXT_BYTES];
-    mx_problem_describe(&resolved, got);
-    mx_problem_describe(wanted, expected);
-    return strcmp(got, expected) == 0 && resolved.min_m == wanted->min_m &&
-           resolved.max_m == wanted->max_m;
+    resolved.size = wanted->size;
+    return memcmp((const char *)&resolved, (const char *)wanted, sizeof resolved) == 0;
 }
 
 /* Copies what the table knows, so that a field without a row cannot go unnoticed. */
@@ -120,42 +123,55 @@ static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_probl
     return MXJIT_OK;
 }
 
-enum { VALUE_BYTES = 32 };
+enum { NUMBER_BYTES = 32 };
 
-static void spell_value(const mx_problem_field *field, double value, char text[VALUE_BYTES]) {
-    if (field->kind == MX_FIELD_CHOICE) {
-        (void)snprintf(text, VALUE_BYTES, "\"%s\"", field->choice((int)value));
-    } else if (field->kind == MX_FIELD_FLAG || isinf(value)) {
-        (void)snprintf(text, VALUE_BYTES, "%s", isinf(value) ? "math.huge" : "true");
-    } else {
-        (void)snprintf(text, VALUE_BYTES, field->kind == MX_FIELD_FLOAT ? "%.9g" : "%.0f", value);
-        char *comma = strchr(text, ','); /* the host's locale must not show */
-        if (comma)
-            *comma = '.';
-    }
+static const char *spell_value(const mx_problem_field *field, double value,
+                               char number[NUMBER_BYTES]) {
+    if (field->kind == MX_FIELD_CHOICE)
+        return field->choice((int)value);
+    if (field->kind == MX_FIELD_FLAG || isinf(value))
+        return isinf(value) ? "math.huge" : "true";
+    (void)snprintf(number, NUMBER_BYTES, field->kind == MX_FIELD_FLOAT ? "%.9g" : "%.0f", value);
+    char *comma = strchr(number, ','); /* the host's locale must not show */
+    if (comma)
+        *comma = '.';
+    return number;
 }
 
-static void spell(const mxjit_problem *least, char line[MX_PROBLEM_LINE_BYTES]) {
-    int used = snprintf(line, MX_PROBLEM_LINE_BYTES, "%s {", mx_traits_of(least->op)->name);
-    const char *separator = "";
+typedef struct {
+    const char *opening, *between, *equals, *quote, *closing;
+} punctuation;
+
+static const punctuation as_description = {" ", " ", "=", "", ""};
+static const punctuation as_lua = {" { ", ", ", " = ", "\"", " }"};
+
+static void spell(const mxjit_problem *problem, const punctuation *marks, char *text, int bytes) {
+    int used = snprintf(text, (size_t)bytes, "%s", mx_traits_of(problem->op)->name);
+    const char *before = marks->opening;
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
-        double value = mx_field_get(field, least);
+        double value = mx_field_get(field, problem);
         if (value == 0)
             continue;
-        char text[VALUE_BYTES];
-        spell_value(field, value, text);
-        used += snprintf(line + used, (size_t)(MX_PROBLEM_LINE_BYTES - used), "%s %s = %s",
-                         separator, field->name, text);
-        used = (int)mx_min(used, MX_PROBLEM_LINE_BYTES - 1);
-        separator = ",";
+        char number[NUMBER_BYTES];
+        const char *quote = field->kind == MX_FIELD_CHOICE ? marks->quote : "";
+        used += snprintf(text + used, (size_t)(bytes - used), "%s%s%s%s%s%s", before, field->name,
+                         marks->equals, quote, spell_value(field, value, number), quote);
+        used = (int)mx_min(used, bytes - 1);
+        before = marks->between;
     }
-    (void)snprintf(line + used, (size_t)(MX_PROBLEM_LINE_BYTES - used), " }");
+    (void)snprintf(text + used, (size_t)(bytes - used), "%s", marks->closing);
+}
+
+void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
+    mxjit_problem any_m = *problem;
+    any_m.min_m = any_m.max_m = 0;
+    spell(&any_m, &as_description, text, MX_PROBLEM_TEXT_BYTES);
 }
 
 mxjit_status mx_problem_line(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]) {
     mxjit_problem least;
     MX_TRY(leave_out_defaults(problem, &least));
-    spell(&least, line);
+    spell(&least, &as_lua, line, MX_PROBLEM_LINE_BYTES);
     return MXJIT_OK;
 }
 
@@ -163,6 +179,6 @@ mxjit_status mx_problem_identity(const mxjit_problem *problem, char line[MX_PROB
     mxjit_problem least;
     MX_TRY(leave_out_defaults(problem, &least));
     least.min_m = least.max_m = 0;
-    spell(&least, line);
+    spell(&least, &as_lua, line, MX_PROBLEM_LINE_BYTES);
     return MXJIT_OK;
 }

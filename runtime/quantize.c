@@ -5,6 +5,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/casts.h"
 #include "runtime/launch.h"
+#include "runtime/problem_text.h"
 #include "runtime/scaled.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"

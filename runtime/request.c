@@ -8,6 +8,7 @@
 #include "runtime/log.h"
 #include "runtime/pack/pack.h"
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 

@@ -11,6 +11,7 @@
 #include "runtime/groups.h"
 #include "runtime/plan.h"
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 

@@ -3,6 +3,7 @@
 
 #include "runtime/checkpoint/layer.h"
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 

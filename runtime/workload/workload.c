@@ -8,6 +8,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/plan.h"
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
 #include "runtime/workload/burst.h"

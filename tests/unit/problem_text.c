@@ -39,6 +39,8 @@ static const struct {
              .activation = MXJIT_ACTIVATION_SWIGLU_OAI, .swiglu_limit = INFINITY),
      "grouped { weights = \"mxfp4\", n = 64, k = 128, groups = 2, activation = \"swigluoai\", "
      "swiglu_limit = math.huge }"},
+    {PROBLEM(.op = MXJIT_MASKED, .weights = MXJIT_MXFP4, .groups = 2, .gate = MXJIT_GATE_NONE),
+     "masked { weights = \"mxfp4\", n = 64, k = 128, groups = 2 }"},
     {PROBLEM(.weights = MXJIT_MXFP4, .x = MXJIT_MXFP4, .y = MXJIT_F32,
              .flags = MXJIT_PROBLEM_ACCUMULATE),
      "gemm { weights = \"mxfp4\", x = \"mxfp4\", y = \"f32\", n = 64, k = 128, accumulate = true "
@@ -80,24 +82,51 @@ TEST(fields_that_came_later_leave_a_problem_as_it_was) {
     ck_assert_str_eq(line_of(&older), cases[0].line);
 }
 
-/* If this fails, a new field or flag needs its row in mx_problem_fields. */
-LOOP_TEST(no_two_problems_share_a_line, MX_COUNT(cases)) {
+static bool is_in_range_of_m(size_t byte) {
+    return byte >= offsetof(mxjit_problem, min_m) &&
+           byte < offsetof(mxjit_problem, max_m) + sizeof(int64_t);
+}
+
+/* If this fails, a new field needs its row in mx_problem_fields. A new flag is refused without. */
+TEST(every_byte_of_a_problem_has_a_row) {
+    mxjit_problem covered = {0};
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
+        memset((char *)&covered + field->offset, 1, field->kind == MX_FIELD_INT64 ? 8 : 4);
+    for (size_t byte = offsetof(mxjit_problem, weights); byte < sizeof covered; byte++)
+        ck_assert_msg(((char *)&covered)[byte], "no row has byte %zu", byte);
+}
+
+TEST(every_field_and_flag_changes_the_description) {
+    mxjit_problem problem = {.op = MXJIT_DEQUANTIZE};
+    char before[MX_PROBLEM_TEXT_BYTES], after[MX_PROBLEM_TEXT_BYTES];
+    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+        mx_problem_describe(&problem, before);
+        mx_field_set(field, &problem, field->kind == MX_FIELD_CHOICE ? 1 : MX_MAX_M);
+        mx_problem_describe(&problem, after);
+        ck_assert_msg((strcmp(before, after) == 0) == is_in_range_of_m(field->offset), "%s: %s",
+                      field->name, after);
+    }
+    ck_assert_uint_lt(strlen(after), MX_PROBLEM_TEXT_BYTES * 7 / 8); /* room for longer names */
+}
+
+LOOP_TEST(no_two_problems_share_a_line_or_a_description, MX_COUNT(cases)) {
     mxjit_problem base;
-    char base_text[MX_PROBLEM_TEXT_BYTES];
+    char base_text[MX_PROBLEM_TEXT_BYTES], text[MX_PROBLEM_TEXT_BYTES];
     ASSERT_OK(mx_problem_resolve(&cases[_i].problem, &base));
     mx_problem_describe(&base, base_text);
     int variants = 0;
     for (size_t bit = 8 * offsetof(mxjit_problem, op); bit < 8 * sizeof base; bit++) {
         mxjit_problem changed = base;
-        ((unsigned char *)&changed)[bit / 8] ^= 1 << bit % 8;
-        char text[MX_PROBLEM_TEXT_BYTES];
-        if (mx_problem_resolve(&changed, &changed) != MXJIT_OK)
+        unsigned char *byte = (unsigned char *)&changed + bit / 8;
+        unsigned char flipped = *byte ^= 1 << bit % 8;
+        if (mx_problem_resolve(&changed, &changed) != MXJIT_OK || *byte != flipped)
+            continue;
+        if (base.swiglu_limit == 0 && signbit(changed.swiglu_limit))
             continue;
         mx_problem_describe(&changed, text);
-        if (strcmp(text, base_text) != 0) {
-            ck_assert_str_ne(line_of(&changed), cases[_i].line);
-            variants++;
-        }
+        ck_assert_int_eq(strcmp(text, base_text) == 0, is_in_range_of_m(bit / 8));
+        ck_assert_str_ne(line_of(&changed), cases[_i].line);
+        variants++;
     }
     ck_assert_int_gt(variants, 2);
 }

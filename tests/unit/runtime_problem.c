@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/problem.h"
+#include "runtime/problem_text.h"
 #include "runtime/sized.h"
 #include "tests/unit/runtime_fixture.h"
 
@@ -11,8 +12,7 @@ TEST(defaults_are_filled_in) {
     ASSERT_OK(mx_problem_resolve(&given, &problem));
     char text[MX_PROBLEM_TEXT_BYTES];
     mx_problem_describe(&problem, text);
-    ck_assert_str_eq(
-        text, "gemm weights=nvfp4 block=16 x=bf16 y=bf16 bias=none global_scale=none n=1 k=16");
+    ck_assert_str_eq(text, "gemm weights=nvfp4 block=16 x=bf16 y=bf16 n=1 k=16 groups=1");
     ck_assert_int_eq(problem.min_m, 1);
     ck_assert_int_eq(problem.max_m, MX_MAX_M);
 
