@@ -35,12 +35,7 @@ local function candidates(work, device, m)
             for _, shape in ipairs(tile_m <= 32 and m <= 64 and DIRECT or {}) do
                 found[#found + 1] = tiles.direct(work, device, shape, tile_m)
             end
-            for _, shape in ipairs(SPECIALIZED) do
-                local fits = shape.tokens[1] <= tile_m and tile_m <= shape.tokens[2]
-                for _, split_k in ipairs(fits and SPLITS or {}) do
-                    found[#found + 1] = tiles.specialized(work, device, shape, tile_m, split_k)
-                end
-            end
+            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, SPLITS)
         end
     end
     return found
@@ -51,9 +46,6 @@ return function(problem, device)
     -- Engines pad to round sizes, so the bucket's end counts double.
     local middle = (problem.min_m + problem.m) // 2
     return tiles.rank(candidates(work, device, problem.m), function(config)
-        if config.split_k and config.split_k > 1 then
-            config.split_gain = estimate.split_gain(work, config)
-        end
         return estimate.time(work, config, problem.m) * 2 + estimate.time(work, config, middle)
     end)
 end

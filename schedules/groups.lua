@@ -83,16 +83,6 @@ local function direct(work, device, shape, tile_m)
     return config
 end
 
-local function specialized(problem, work, device, shape, tile_m, split_k)
-    local config = tiles.specialized(work, device, shape, tile_m, split_k)
-    config.split_gain = split_k > 1 and estimate.split_gain(work, config) or 0
-    -- Threads can gather, which spares a layer of few tokens the kernel that copies them for TMA.
-    if problem.op == "moe" and problem.activation ~= "none" and problem.rows <= problem.groups then
-        config.loader = "threads"
-    end
-    return config
-end
-
 local function candidates(problem, work, device)
     local mean = problem.rows / problem.groups
     local most = is_routed(problem) and mean + 3 * math.sqrt(mean) or mean
@@ -102,13 +92,13 @@ local function candidates(problem, work, device)
             for _, shape in ipairs(most <= 16 and DIRECT or {}) do
                 found[#found + 1] = direct(work, device, shape, tile_m)
             end
-            for _, shape in ipairs(SPECIALIZED) do
-                local fits = shape.tokens[1] <= tile_m and tile_m <= shape.tokens[2]
-                for _, split_k in ipairs(fits and { 1, 8 } or {}) do
-                    found[#found + 1] = specialized(problem, work, device, shape, tile_m, split_k)
-                end
-            end
+            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, { 1, 8 })
         end
+    end
+    -- Threads can gather, which spares a layer of few tokens the kernel that copies them for TMA.
+    local gathers = problem.op == "moe" and problem.activation ~= "none" and mean <= 1
+    for _, config in ipairs(gathers and found or {}) do
+        config.loader = "threads"
     end
     return found
 end

@@ -1,5 +1,7 @@
 -- From the shape of a tile to a whole configuration, on a GPU with wgmma. `work` is that of
 -- hopper_time.lua.
+local estimate = require("hopper_time")
+
 local M = {}
 
 local RESERVED_BYTES = 1024 -- of shared memory, for each resident block
@@ -21,7 +23,7 @@ function M.direct(work, device, shape, tile_m)
 end
 
 -- Long steps spare barriers, and the rest of shared memory goes to stages.
-function M.specialized(work, device, shape, tile_m, split_k)
+local function specialized(work, device, shape, tile_m, split_k)
     local blocks = shape.blocks or 1
     local teams = math.max(shape.warps * 16 // shape.tile_n, 1)
     local bytes = room(device, blocks) - (teams - 1) * tile_m * shape.tile_n * 4
@@ -40,6 +42,18 @@ function M.specialized(work, device, shape, tile_m, split_k)
         tile_k = chunks * work.chunk_k, stages = math.min(bytes // (chunks * chunk_bytes + 16), 16),
         blocks = blocks, occupancy = blocks, split_k = split_k,
     }
+end
+
+-- Adds each split of each shape whose range of `tokens` has this tile_m.
+function M.add_specialized(found, work, device, shapes, tile_m, splits)
+    for _, shape in ipairs(shapes) do
+        local fits = shape.tokens[1] <= tile_m and tile_m <= shape.tokens[2]
+        for _, split_k in ipairs(fits and splits or {}) do
+            local config = specialized(work, device, shape, tile_m, split_k)
+            config.split_gain = split_k > 1 and estimate.split_gain(work, config) or nil
+            found[#found + 1] = config
+        end
+    end
 end
 
 -- The fastest first. A split that changes nothing has the time of the one before it, and goes.
