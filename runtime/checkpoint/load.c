@@ -48,7 +48,7 @@ static mxjit_status check_plan(const loader *l) {
     char wanted[MX_PROBLEM_TEXT_BYTES], given[MX_PROBLEM_TEXT_BYTES];
     own.x = planned.x;
     own.y = planned.y;
-    own.flags = planned.flags;
+    own.flags = planned.flags | (own.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT);
     own.top_k = own.op == planned.op ? planned.top_k : own.top_k;
     mx_problem_describe(&own, wanted);
     mx_problem_describe(&planned, given);

@@ -108,7 +108,8 @@ typedef struct mxjit_layer {
 } mxjit_layer;
 
 /* Uploads and repacks a layer, and waits. The plan is one of the layer's problem, but its x, y,
- * flags, top_k and range of M are free. The checkpoint may be closed afterwards. */
+ * top_k and range of M are free, and so are its flags, unless the model needs
+ * MXJIT_PROBLEM_WEIGHT_ON_INPUT. The checkpoint may be closed afterwards. */
 MXJIT_API mxjit_status mxjit_checkpoint_load(const mxjit_checkpoint *checkpoint, const char *layer,
                                              const mxjit_plan *plan, mxjit_layer *loaded);
 

@@ -284,6 +284,27 @@ LOOP_TEST(experts_that_are_stored_apart_run_as_one_layer, MX_COUNT(moes)) {
         M * HIDDEN, 0.02);
 }
 
+TEST(a_plan_may_not_move_the_router_weights_of_llama_4) {
+    model_folder folder = folder_begin(
+        QUARK_MXFP6, "'model_type': 'llama4', 'num_local_experts': 1, 'num_experts_per_tok': 1,");
+    for (int i = 1; i <= 3; i++)
+        folder_add(&folder, test_format(BLOCK "mlp.experts.0.w%d", i),
+                   (matrix_spec){.rows = HIDDEN, .columns = HIDDEN});
+    folder_write(&folder, 1);
+    mxjit_checkpoint *checkpoint = must_open(test_scratch_path(""), (mxjit_checkpoint_options){0});
+    mxjit_problem problem = {.size = sizeof problem};
+    ASSERT_OK(mxjit_checkpoint_problem(checkpoint, BLOCK "mlp.experts", &problem));
+    problem.flags = 0;
+    problem.max_m = 1;
+    mxjit_plan *plan;
+    mxjit_layer layer = {.size = sizeof layer};
+    ASSERT_OK(mxjit_plan_create(shared_device(0), &problem, NULL, &plan));
+    ASSERT_REFUSED(mxjit_checkpoint_load(checkpoint, BLOCK "mlp.experts", plan, &layer),
+                   MXJIT_INVALID_ARGUMENT, "weight_on_input=true)");
+    mxjit_plan_destroy(plan);
+    mxjit_checkpoint_close(checkpoint);
+}
+
 TEST(the_example_runs_a_layer) {
     model_folder folder = folder_begin(QUARK_W4A6, "");
     stored_matrix up =
