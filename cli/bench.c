@@ -174,6 +174,7 @@ static int bench(char **arguments) {
                                 {"Device", cli_device_options, &flags.bench.device},
                                 {0}};
     cli_parse(&cli_bench, groups, arguments);
+    cli_spare_inputs(groups, flags.bench.output_path);
     choose_variants(&flags);
     complete_kind(&flags.bench.kind);
     refuse_conflicts(&flags);

@@ -47,6 +47,7 @@ static int compile(char **arguments) {
     const cli_group groups[] = {
         {"Problem", cli_problem_options, &settings.problem}, {"Code", options, &settings}, {0}};
     cli_parse(&cli_compile, groups, arguments);
+    cli_spare_inputs(groups, settings.output);
     cli_require_weights(&settings.problem);
     if (!settings.output)
         cli_bad_usage("-o is missing");

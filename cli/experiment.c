@@ -74,6 +74,8 @@ static int experiment(char **arguments) {
     const cli_group groups[] = {
         {"Experiment", options, &settings}, {"Device", cli_device_options, &settings.device}, {0}};
     cli_parse(&cli_experiment, groups, arguments);
+    cli_spare_inputs(groups, settings.csv);
+    cli_spare_inputs(groups, settings.html);
     if (!settings.script)
         cli_bad_usage("the experiment's file is missing");
     char *source = cli_read_script(settings.script), *text;

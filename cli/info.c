@@ -123,6 +123,7 @@ static int info(char **arguments) {
                                 {"Report", options, &json},
                                 {0}};
     cli_parse(&cli_info, groups, arguments);
+    cli_require_model(&model, arguments);
     if (model.folder) {
         mxjit_checkpoint *checkpoint = cli_open_model(&model, &problem);
         int status = cli_report_model(checkpoint, check, json);

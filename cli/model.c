@@ -24,6 +24,13 @@ const cli_option cli_layer_options[] = {
     {0},
 };
 
+void cli_require_model(const cli_model_settings *settings, char **arguments) {
+    const cli_option *given = cli_first_given(cli_model_options, arguments)
+                                  ?: cli_first_given(cli_layer_options, arguments);
+    if (given && !settings->folder)
+        cli_bad_usage("%s needs a model", given->name);
+}
+
 mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
                                  const cli_problem_settings *problem) {
     if (problem->n != CLI_UNSET || problem->k != CLI_UNSET || problem->block || problem->bias ||

@@ -57,6 +57,12 @@ typedef struct {
 /* `arguments` follow the command's name, and end with NULL. --help ends the program. */
 void cli_parse(const cli_command *command, const cli_group *groups, char **arguments);
 
+/* The first row of the table that the arguments name, or NULL. */
+const cli_option *cli_first_given(const cli_option *options, char **arguments);
+
+/* After parsing: refuses an `output`, which may be NULL, that another FILE option names too. */
+void cli_spare_inputs(const cli_group *groups, const char *output);
+
 /* Whether all of `text` is a decimal number that fits. */
 bool cli_read_count(const char *text, int64_t *count);
 

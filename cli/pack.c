@@ -274,6 +274,19 @@ static const verb verbs[] = {
     {NULL, build, 0, MOST_FILES, true},
 };
 
+/* Of a problem's options, only the schedule applies to a manifest. */
+static void refuse_idle_options(const pack_settings *settings, char **arguments) {
+    cli_require_model(&settings->model, arguments);
+    if (!settings->file_count || settings->model.folder || settings->problem.weights)
+        return;
+    const cli_option *given = cli_first_given(cli_problem_options, arguments);
+    if (given && strcmp(given->name, "--schedule") == 0)
+        given = cli_first_given(given + 1, arguments);
+    if (given)
+        cli_bad_usage("%s states its own problems, so it takes no %s",
+                      settings->files[settings->file_count - 1], given->name);
+}
+
 static int pack_main(char **arguments) {
     const verb *chosen = verbs;
     while (chosen->name && !(*arguments && strcmp(*arguments, chosen->name) == 0))
@@ -297,6 +310,9 @@ static int pack_main(char **arguments) {
         cli_bad_usage("-o is missing");
     if (!chosen->writes && settings.output)
         cli_bad_usage("pack %s writes nothing, so it takes no -o", chosen->name);
+    if (chosen->run == build) /* a merge may well replace one of its packs */
+        cli_spare_inputs(groups, settings.output);
+    refuse_idle_options(&settings, arguments);
     return chosen->run(&settings);
 }
 

@@ -215,6 +215,7 @@ static int quantize(char **arguments) {
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_quantize_command, groups, arguments);
+    cli_spare_inputs(groups, settings.output);
     complete(&settings);
     cli_input input = {.path = settings.input};
     cli_must(mxjit_safetensors_open(input.path, &input.file));

@@ -112,12 +112,14 @@ static int run(char **arguments) {
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_run, groups, arguments);
+    cli_spare_inputs(groups, settings.output);
     if (settings.model.folder || settings.model.layer) {
         if (settings.check)
             cli_bad_usage("--check does not go with --model");
         return cli_run_layer(&(cli_layer_run){&settings.model, &settings.problem, &settings.device,
                                               settings.input, settings.output, settings.json});
     }
+    cli_require_model(&settings.model, arguments);
     cli_require_weights(&settings.problem);
     if (!settings.input)
         cli_default_sizes(&settings.problem, 16, 256, 512);

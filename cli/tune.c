@@ -215,6 +215,7 @@ static int tune(char **arguments) {
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_tune, groups, arguments);
+    cli_require_model(&settings.model, arguments);
     return tune_problems(&settings);
 }
 

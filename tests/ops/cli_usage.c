@@ -38,6 +38,12 @@ static const struct {
     {"run --weights mxfp4 --input absent --output out", 1, "cannot open absent"},
     {"compile --weights mxfp4 --n 64 --k 64 -o /dev/full", 1, "cannot write /dev/full"},
     {"bench --device sim", 1, "--check-only"},
+    {"run --weights mxfp4 --acts mxfp4 --weight-only", 2, "--weight-only needs a model"},
+    {"run --weights mxfp4 --rank 1", 2, "--rank needs a model"},
+    {"pack --weights mxfp4 --n 64 --k 64 --tp=2 -o pack", 2, "--tensor-parallel needs a model"},
+    {"tune --weights mxfp4 --n 64 --k 64 --dtype f16", 2, "--dtype needs a model"},
+    {"info --tp 2", 2, "--tensor-parallel needs a model"},
+    {"pack manifest.lua --batch-invariant -o pack", 2, "so it takes no --batch-invariant"},
 };
 
 LOOP_TEST(a_refusal_has_its_status_and_names_the_cause, MX_COUNT(refusals)) {
@@ -45,6 +51,24 @@ LOOP_TEST(a_refusal_has_its_status_and_names_the_cause, MX_COUNT(refusals)) {
     ASSERT_EXIT(result, refusals[_i].status);
     ASSERT_CONTAINS(result.err, refusals[_i].message);
     ck_assert_str_eq(result.out, "");
+}
+
+static const char *const overwriters[] = {
+    "run --weights mxfp4 --input mine --output ./mine",
+    "quantize --format mxfp4 --input mine --output mine",
+    "compile --weights mxfp4 --schedule mine -o mine",
+    "pack mine -o mine",
+    "experiment mine --html mine",
+    "bench --peers mine -o mine",
+};
+
+LOOP_TEST(an_output_never_replaces_an_input, MX_COUNT(overwriters)) {
+    const char *manifest = "gemm { weights = 'mxfp4', n = 8, k = 32, max_m = 1 }";
+    write_text("mine", manifest);
+    outcome result = shell_in("", test_format("mxjit %s", overwriters[_i]));
+    ASSERT_EXIT(result, 2);
+    ASSERT_CONTAINS(result.err, "mine would overwrite");
+    ck_assert_str_eq(read_text("mine"), manifest);
 }
 
 static const char *const commands[] = {"run", "compile", "bench", "info"};
