@@ -1,4 +1,4 @@
-/* For the checker: the operands that the FP8 path really multiplies (docs/numerics.md). */
+/* For the checker: the operands that the FP8 path really multiplies (docs/fp8.md). */
 #ifndef MX_HOST_FOLDING_H
 #define MX_HOST_FOLDING_H
 

@@ -205,7 +205,7 @@ enum {
     /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
     MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
     /* MXJIT_GEMM with MXFP4 weights and MX activations, on Hopper: multiply in FP8. Nearly twice as
-     * fast with many tokens, but not exact; docs/numerics.md has the error. */
+     * fast with many tokens, but not exact; docs/fp8.md has the error. */
     MXJIT_PROBLEM_FP8 = 1 << 2,
     /* MXJIT_GEMM with an f32 y: the result is added to what y holds. */
     MXJIT_PROBLEM_ACCUMULATE = 1 << 7,
