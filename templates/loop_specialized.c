@@ -1,140 +1,15 @@
 /* The warp-specialized main loop.
  *
- * One lane copies weights, and the x loader's threads copy x, into a ring of stages in shared
- * memory. Consumer warps decode their own strips in registers and multiply them by the whole tile
- * of x with wgmma, decoding the next chunk while the last one's products run. Each stage has two
- * barriers: producers complete `full`, and consumers complete `empty`. */
+ * Producers (templates/producers.h) fill a ring of stages in shared memory. Consumer warps decode
+ * their own strips in registers and multiply them by the whole tile of x with wgmma, decoding the
+ * next chunk while the last one's products run. */
 #include "compiler/nvidia.h"
 #include "templates/decoder.h"
+#include "templates/producers.h"
+#include "templates/ring.h"
 #include "templates/shared_tile.h"
 #include "templates/templates.h"
 #include "templates/warp_tile.h"
-#include "templates/x_loader.h"
-
-/* ---- The ring ------------------------------------------------------------------------------- */
-
-typedef struct {
-    value x;
-    value weights;
-    value full;
-    value empty;
-    value lap; /* the parity of the ring's laps so far */
-} stage;
-
-typedef struct {
-    variable index;
-    variable lap;
-} ring_cursor;
-
-static stage stage_at(const context *c, value index) {
-    const mx_blueprint *plan = c->plan;
-    value memory = shared_memory(c->ir);
-    stage s = {0};
-    s.x = add(memory, mul(index, plan->specialized.x_stage_bytes));
-    s.weights = add(add(memory, plan->specialized.weights_offset),
-                    mul(index, plan->specialized.weight_stage_bytes));
-    s.full = add(add(memory, plan->specialized.barriers_offset), mul(index, NV_BARRIER_BYTES));
-    s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
-    return s;
-}
-
-static ring_cursor ring_start(const context *c) {
-    ring_cursor ring;
-    ring.index = declare(ir_constant(c->ir, IR_I32, 0));
-    ring.lap = declare(ir_constant(c->ir, IR_I32, 0));
-    return ring;
-}
-
-static stage next_stage(const context *c, const ring_cursor *ring) {
-    value index = get(ring->index);
-    stage s = stage_at(c, index);
-    s.lap = get(ring->lap);
-    value wraps = eq(index, c->config->stages - 1);
-    set(ring->index, pick(wraps, 0, add(index, 1)));
-    set(ring->lap, bxor(s.lap, wraps));
-    return s;
-}
-
-static stage await_empty_stage(const context *c, const ring_cursor *ring) {
-    stage s = next_stage(c, ring);
-    nv_barrier_wait(s.empty, bxor(s.lap, 1)); /* on the first lap this passes at once */
-    return s;
-}
-
-static stage await_full_stage(const context *c, const ring_cursor *ring) {
-    stage s = next_stage(c, ring);
-    nv_barrier_wait(s.full, s.lap);
-    return s;
-}
-
-/* ---- Producers ------------------------------------------------------------------------------ */
-
-/* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
- * that it repeats get zeros for x, so no stage ever holds stale weights. */
-static value first_chunk_of(const context *c, value step) {
-    int chunks = c->packing->chunks;
-    int step_chunks = c->plan->step_chunks;
-    value first = mul(step, step_chunks);
-    return chunks % step_chunks ? least(first, chunks - step_chunks) : first;
-}
-
-static value x_chunk_of(const context *c, value step, int index) {
-    value chunk_index = add(first_chunk_of(c, step), index);
-    if (c->packing->chunks % c->plan->step_chunks == 0)
-        return chunk_index;
-    return pick(lt(chunk_index, mul(step, c->plan->step_chunks)), c->packing->chunks, chunk_index);
-}
-
-static void produce_weights(const walker *walk) {
-    const context *c = walk->c;
-    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
-    ring_cursor ring = ring_start(c);
-    tile_cursor tiles = walker_start(walk);
-    WHILE (c->ir, has_next_tile(&tiles)) {
-        tile t = next_tile(&tiles);
-        FOR (c->ir, step, t.first_step, t.end_step, 1) {
-            stage s = await_empty_stage(c, &ring);
-            value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-            nv_barrier_arrive_expecting(s.full, c->plan->specialized.weight_stage_bytes);
-            for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
-                value from = add(tile_panel_address(c, &t, VALUE(panel)), offset);
-                nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
-                             t.x.is_alone);
-            }
-        }
-    }
-}
-
-static void produce_x(const walker *walk, const x_loader *loader, value member) {
-    const context *c = walk->c;
-    await_predecessor(c);
-    ring_cursor ring = ring_start(c);
-    tile_cursor tiles = walker_start(walk);
-    WHILE (c->ir, has_next_tile(&tiles)) {
-        tile t = next_tile(&tiles);
-        FOR (c->ir, step, t.first_step, t.end_step, 1) {
-            value chunk_indices[MX_MAX_STEP_CHUNKS];
-            for (int i = 0; i < c->plan->step_chunks; i++)
-                chunk_indices[i] = x_chunk_of(c, step, i);
-            stage s = await_empty_stage(c, &ring);
-            loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
-        }
-    }
-}
-
-static void produce(const walker *walk, const x_loader *loader) {
-    const context *c = walk->c;
-    int first_thread = c->config->warps * c->isa->lanes;
-    if (c->plan->specialized.producer_registers)
-        nv_shrink_registers(c->ir, c->plan->specialized.producer_registers);
-    IF (eq(c->thread, first_thread))
-        produce_weights(walk);
-    value member = sub(c->thread, first_thread + c->isa->lanes);
-    IF (lt(member, loader->threads))
-        produce_x(walk, loader, member);
-}
-
-/* ---- Consumers ------------------------------------------------------------------------------ */
 
 static value own_team(const context *c) {
     return c->plan->specialized.teams > 1 ? quot(c->warp, c->plan->specialized.team_warps)
@@ -286,16 +161,7 @@ static void consume(const walker *walk, const x_loader *loader) {
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     x_loader loader = x_loader_open(&c);
-
-    IF (eq(c.thread, 0)) {
-        for (int index = 0; index < c.config->stages; index++) {
-            stage s = stage_at(&c, ir_literal(index));
-            nv_barrier_init(s.full, 1 + loader.threads);
-            nv_barrier_init(s.empty, c.config->warps);
-        }
-        nv_fence_async_proxy(ir);
-    }
-    c.isa->sync_block(ir);
+    ring_open(&c, producer_arrivals(&loader), c.config->warps);
     begin_overlapped(&c);
     walker walk = walker_open(&c);
 

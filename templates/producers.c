@@ -1,0 +1,73 @@
+#include "templates/producers.h"
+
+#include "compiler/nvidia.h"
+#include "templates/ring.h"
+
+/* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
+ * that it repeats get zeros for x, so no stage ever holds stale weights. */
+static value first_chunk_of(const context *c, value step) {
+    int chunks = c->packing->chunks;
+    int step_chunks = c->plan->step_chunks;
+    value first = mul(step, step_chunks);
+    return chunks % step_chunks ? least(first, chunks - step_chunks) : first;
+}
+
+static value x_chunk_of(const context *c, value step, int index) {
+    value chunk_index = add(first_chunk_of(c, step), index);
+    if (c->packing->chunks % c->plan->step_chunks == 0)
+        return chunk_index;
+    return pick(lt(chunk_index, mul(step, c->plan->step_chunks)), c->packing->chunks, chunk_index);
+}
+
+static void produce_weights(const walker *walk) {
+    const context *c = walk->c;
+    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            stage s = await_empty_stage(c, &ring);
+            value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
+            nv_barrier_arrive_expecting(s.full, c->plan->specialized.weight_stage_bytes);
+            for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
+                value from = add(tile_panel_address(c, &t, VALUE(panel)), offset);
+                nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
+                             t.x.is_alone);
+            }
+        }
+    }
+}
+
+static void produce_x(const walker *walk, const x_loader *loader, value member) {
+    const context *c = walk->c;
+    await_predecessor(c);
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            value chunk_indices[MX_MAX_STEP_CHUNKS];
+            for (int i = 0; i < c->plan->step_chunks; i++)
+                chunk_indices[i] = x_chunk_of(c, step, i);
+            stage s = await_empty_stage(c, &ring);
+            loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
+        }
+    }
+}
+
+int producer_arrivals(const x_loader *loader) {
+    return 1 + loader->threads;
+}
+
+void produce(const walker *walk, const x_loader *loader) {
+    const context *c = walk->c;
+    int first_thread = c->config->warps * c->isa->lanes;
+    if (c->plan->specialized.producer_registers)
+        nv_shrink_registers(c->ir, c->plan->specialized.producer_registers);
+    IF (eq(c->thread, first_thread))
+        produce_weights(walk);
+    value member = sub(c->thread, first_thread + c->isa->lanes);
+    IF (lt(member, loader->threads))
+        produce_x(walk, loader, member);
+}

@@ -1,0 +1,56 @@
+#include "templates/ring.h"
+
+#include "compiler/nvidia.h"
+
+static stage stage_at(const context *c, value index) {
+    const mx_blueprint *plan = c->plan;
+    value memory = shared_memory(c->ir);
+    stage s = {0};
+    s.x = add(memory, mul(index, plan->specialized.x_stage_bytes));
+    s.weights = add(add(memory, plan->specialized.weights_offset),
+                    mul(index, plan->specialized.weight_stage_bytes));
+    s.full = add(add(memory, plan->specialized.barriers_offset), mul(index, NV_BARRIER_BYTES));
+    s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
+    return s;
+}
+
+void ring_open(const context *c, int producers, int consumers) {
+    IF (eq(c->thread, 0)) {
+        for (int index = 0; index < c->config->stages; index++) {
+            stage s = stage_at(c, ir_literal(index));
+            nv_barrier_init(s.full, producers);
+            nv_barrier_init(s.empty, consumers);
+        }
+        nv_fence_async_proxy(c->ir);
+    }
+    c->isa->sync_block(c->ir);
+}
+
+ring_cursor ring_start(const context *c) {
+    ring_cursor ring;
+    ring.index = declare(ir_constant(c->ir, IR_I32, 0));
+    ring.lap = declare(ir_constant(c->ir, IR_I32, 0));
+    return ring;
+}
+
+static stage next_stage(const context *c, const ring_cursor *ring) {
+    value index = get(ring->index);
+    stage s = stage_at(c, index);
+    s.lap = get(ring->lap);
+    value wraps = eq(index, c->config->stages - 1);
+    set(ring->index, pick(wraps, 0, add(index, 1)));
+    set(ring->lap, bxor(s.lap, wraps));
+    return s;
+}
+
+stage await_empty_stage(const context *c, const ring_cursor *ring) {
+    stage s = next_stage(c, ring);
+    nv_barrier_wait(s.empty, bxor(s.lap, 1)); /* on the first lap this passes at once */
+    return s;
+}
+
+stage await_full_stage(const context *c, const ring_cursor *ring) {
+    stage s = next_stage(c, ring);
+    nv_barrier_wait(s.full, s.lap);
+    return s;
+}

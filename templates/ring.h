@@ -1,0 +1,30 @@
+/* A ring of stages in shared memory, for the loops that give their warps different roles.
+ *
+ * Each stage has two barriers: producers complete `full`, and consumers complete `empty`. Every
+ * role goes round with a cursor of its own. */
+#ifndef MX_RING_H
+#define MX_RING_H
+
+#include "templates/context.h"
+
+typedef struct {
+    value x;
+    value weights; /* panel by panel */
+    value full;
+    value empty;
+    value lap; /* the parity of the ring's laps so far */
+} stage;
+
+typedef struct {
+    variable index;
+    variable lap;
+} ring_cursor;
+
+/* The whole block sets the barriers up, for so many arrivals at each, and meets. */
+void ring_open(const context *c, int producers, int consumers);
+
+ring_cursor ring_start(const context *c);
+stage await_empty_stage(const context *c, const ring_cursor *ring);
+stage await_full_stage(const context *c, const ring_cursor *ring);
+
+#endif
