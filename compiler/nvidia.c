@@ -272,8 +272,8 @@ value nv_wgmma_descriptor(value x, int swizzle) {
     return bor(convert(address, IR_I64), (int64_t)(mode << 62 | stride_of_8_rows << 32 | 1 << 16));
 }
 
-value nv_wgmma_advance(value descriptor, value bytes) {
-    return add(descriptor, quot(bytes, 16));
+value nv_wgmma_advance(value descriptor, int bytes) {
+    return add(descriptor, bytes / 16);
 }
 
 void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,

@@ -36,7 +36,8 @@ void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value
 
 /* Warpgroup products. x is K-major in shared memory, in rows of `swizzle` bytes. */
 value nv_wgmma_descriptor(value x, int swizzle);
-value nv_wgmma_advance(value descriptor, value bytes);
+/* Only by a constant: given a sum with a run-time term, ptxas 13.0 drops the upper word. */
+value nv_wgmma_advance(value descriptor, int bytes);
 void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,
               value sums[]);
 void nv_wgmma_fence(mx_ir *ir);

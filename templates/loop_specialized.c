@@ -16,9 +16,10 @@ static value own_team(const context *c) {
                                           : VALUE(0);
 }
 
-/* A warp's work on a stage is a row of units, each one chunk of one strip. */
-static value chunk_of_unit(const context *c, int unit) {
-    return add(own_team(c), unit / c->plan->warp_strips * c->plan->specialized.teams);
+/* A warp's work on a stage is a row of units, each one chunk of one strip. This counts from its
+ * team's first chunk. */
+static int chunk_of_unit(const context *c, int unit) {
+    return unit / c->plan->warp_strips * c->plan->specialized.teams;
 }
 
 static void write_sums(const context *c, const variable sums[], int strip, const value values[]) {
@@ -47,7 +48,7 @@ static void start_products(const context *c, const chunk *packed, value x, const
     nv_wgmma_fence(c->ir);
     int instructions = c->packing->chunk_k / c->mma->depth;
     for (int i = 0; i < instructions; i++) {
-        value offset = x_offset(c, VALUE(0), ir_literal(i * MX_X_ROW_BYTES / instructions));
+        int offset = (int)x_offset(c, VALUE(0), VALUE(i * MX_X_ROW_BYTES / instructions)).number;
         nv_wgmma(c->packing->compute, c->config->tile_m,
                  &operands[i * MX_CHUNK_OPERANDS / instructions], nv_wgmma_advance(x, offset),
                  values);
@@ -60,7 +61,8 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
     int strips = c->plan->warp_strips;
     strip_address strip =
         strip_locate(c, s->weights, c->plan->step_chunks, own_strip(c, unit % strips));
-    return chunk_load(c, &strip, mul(chunk_of_unit(c, unit), c->packing->chunk_bytes));
+    value index = add(own_team(c), chunk_of_unit(c, unit));
+    return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
 }
 
 static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
@@ -77,14 +79,14 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
         stage s = await_full_stage(c, ring);
         if (loader->needs_proxy_fence)
             nv_fence_async_proxy(c->ir);
-        value x = nv_wgmma_descriptor(s.x, c->config->swizzle);
+        value team_x = add(s.x, mul(own_team(c), c->plan->x_chunk_bytes));
+        value x = nv_wgmma_descriptor(team_x, c->config->swizzle);
         chunk next = load_unit(c, &s, 0);
         for (int unit = 0; unit < units; unit++) {
             chunk packed = next;
             if (unit + 1 < units)
                 next = load_unit(c, &s, unit + 1);
-            value x_chunk =
-                nv_wgmma_advance(x, mul(chunk_of_unit(c, unit), c->plan->x_chunk_bytes));
+            value x_chunk = nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->plan->x_chunk_bytes);
             start_products(c, &packed, x_chunk, sums, unit % strips);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
