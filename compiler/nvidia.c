@@ -263,20 +263,24 @@ void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value
     ir_intrinsic(x[0].ir, name, (ir_results){IR_F32, 4, sums}, MX_COUNT(arguments), arguments);
 }
 
-value nv_wgmma_descriptor(value x, int swizzle) {
-    /* Addresses and strides count 16 bytes. A swizzled K-major layout ignores the leading stride.
-     */
-    uint64_t stride_of_8_rows = 8U * (unsigned)swizzle / 16;
-    uint64_t mode = 8U - (unsigned)__builtin_ctz((unsigned)swizzle); /* 128: 1, 64: 2, 32: 3 */
+/* Addresses and strides count 16 bytes. A swizzled K-major layout ignores the leading stride. */
+nv_descriptor nv_wgmma_descriptor(value x, int swizzle) {
+    uint32_t stride_of_8_rows = 8U * (unsigned)swizzle / 16;
+    uint32_t mode = 8U - (unsigned)__builtin_ctz((unsigned)swizzle); /* 128: 1, 64: 2, 32: 3 */
     value address = band(shr(reinterpret(x, IR_I32), 4), 0x3FFF);
-    return bor(convert(address, IR_I64), (int64_t)(mode << 62 | stride_of_8_rows << 32 | 1 << 16));
+    return (nv_descriptor){bor(address, 1 << 16), mode << 30 | stride_of_8_rows};
 }
 
-value nv_wgmma_advance(value descriptor, int bytes) {
-    return add(descriptor, bytes / 16);
+nv_descriptor nv_wgmma_advance(nv_descriptor descriptor, int bytes) {
+    return (nv_descriptor){add(descriptor.low, bytes / 16), descriptor.high};
 }
 
-void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,
+static value joined(nv_descriptor descriptor) {
+    value words[] = {descriptor.low, ir_constant(descriptor.low.ir, IR_I32, descriptor.high)};
+    return reinterpret(vector_of(2, words), IR_I64);
+}
+
+void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], nv_descriptor descriptor,
               value sums[]) {
     int count = tokens / 2;
     int bits = mx_encoding_bits(type);
@@ -295,8 +299,8 @@ void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value
     value arguments[IR_MAX_OPERANDS];
     memcpy(arguments, sums, sizeof(value) * (size_t)count);
     memcpy(arguments + count, weights, sizeof(value) * 4);
-    arguments[count + 4] = descriptor;
-    ir_assembly(descriptor.ir, text.text, constraints.text, (ir_results){IR_F32, count, sums},
+    arguments[count + 4] = joined(descriptor);
+    ir_assembly(descriptor.low.ir, text.text, constraints.text, (ir_results){IR_F32, count, sums},
                 count + 5, arguments);
 }
 

@@ -34,11 +34,17 @@ void nv_async_arrive(value barrier);
 
 void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]);
 
+/* Where a matrix lies in shared memory. The words stay apart until an instruction takes them,
+ * because ptxas 13.0 can lose the upper one in 64-bit sums. */
+typedef struct {
+    value low;
+    uint32_t high;
+} nv_descriptor;
+
 /* Warpgroup products. x is K-major in shared memory, in rows of `swizzle` bytes. */
-value nv_wgmma_descriptor(value x, int swizzle);
-/* Only by a constant: given a sum with a run-time term, ptxas 13.0 drops the upper word. */
-value nv_wgmma_advance(value descriptor, int bytes);
-void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], value descriptor,
+nv_descriptor nv_wgmma_descriptor(value x, int swizzle);
+nv_descriptor nv_wgmma_advance(nv_descriptor descriptor, int bytes);
+void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], nv_descriptor descriptor,
               value sums[]);
 void nv_wgmma_fence(mx_ir *ir);
 void nv_wgmma_commit(mx_ir *ir);

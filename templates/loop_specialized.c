@@ -37,8 +37,8 @@ static void pin_sums(const context *c, const variable sums[]) {
 }
 
 /* Starts the products of one strip's chunk, as one group. */
-static void start_products(const context *c, const chunk *packed, value x, const variable sums[],
-                           int strip) {
+static void start_products(const context *c, const chunk *packed, nv_descriptor x,
+                           const variable sums[], int strip) {
     value operands[MX_CHUNK_OPERANDS];
     decoder_of(c)->decode(c, packed, operands);
     nv_pin(MX_CHUNK_OPERANDS, operands);
@@ -80,13 +80,14 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
         if (loader->needs_proxy_fence)
             nv_fence_async_proxy(c->ir);
         value team_x = add(s.x, mul(own_team(c), c->plan->x_chunk_bytes));
-        value x = nv_wgmma_descriptor(team_x, c->config->swizzle);
+        nv_descriptor x = nv_wgmma_descriptor(team_x, c->config->swizzle);
         chunk next = load_unit(c, &s, 0);
         for (int unit = 0; unit < units; unit++) {
             chunk packed = next;
             if (unit + 1 < units)
                 next = load_unit(c, &s, unit + 1);
-            value x_chunk = nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->plan->x_chunk_bytes);
+            nv_descriptor x_chunk =
+                nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->plan->x_chunk_bytes);
             start_products(c, &packed, x_chunk, sums, unit % strips);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
