@@ -13,8 +13,8 @@
 #include "runtime/status.h"
 
 enum {
-    KNOWN_FLAGS =
-        MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG | MXJIT_DEVICE_CHECK_KERNELS,
+    KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG |
+                  MXJIT_DEVICE_CHECK_KERNELS | MXJIT_DEVICE_HOST_MEMORY,
     MOST_COMPUTE_UNITS = 1 << 10 /* kernels count all their blocks' steps along K in 32 bits */
 };
 
@@ -24,6 +24,8 @@ static mxjit_status check_options(const mxjit_device_options *options) {
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the device options have unknown flags 0x%x",
                        options->flags & ~(uint32_t)KNOWN_FLAGS);
+    if (options->flags & MXJIT_DEVICE_HOST_MEMORY && options->backend != MXJIT_BACKEND_SIM)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "only the simulator takes host memory");
     if (options->ordinal < 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the ordinal is %d, but GPUs count from 0",
                        options->ordinal);
@@ -75,6 +77,7 @@ static mxjit_status open_without_gpu(mxjit_device *device, const mxjit_device_op
     MX_TRY(mx_linked_jit->describe_target(target, &device->facts));
     if (options->backend == MXJIT_BACKEND_OFFLINE)
         return MXJIT_OK;
+    device->facts.host_memory = options->flags & MXJIT_DEVICE_HOST_MEMORY;
     return start_driver(device, mx_linked_jit->simulator, options->ordinal);
 }
 

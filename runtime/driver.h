@@ -11,6 +11,7 @@ typedef struct {
     char target[16]; /* "sm_90a" */
     int compute_units;
     int shared_bytes; /* for one block */
+    bool host_memory; /* its kernels may be given host pointers */
 } mx_device_facts;
 
 /* An mx_tensor_map_rule with its terms evaluated. */

@@ -115,6 +115,12 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     return MXJIT_OK;
 }
 
+mxjit_status mxjit_problem_resolve(const mxjit_problem *problem, mxjit_problem *resolved) {
+    mxjit_problem ours;
+    MX_TRY(mx_problem_resolve(problem, &ours));
+    return MX_SIZED_WRITE(mxjit_problem, resolved, &ours);
+}
+
 mxjit_status mx_problem_check_m(const mxjit_problem *problem, int64_t m) {
     if (m < problem->min_m || m > problem->max_m)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,

@@ -18,6 +18,9 @@ enum {
 
 static const size_t largest_allocation = (size_t)128 << 30;
 
+/* It is in no list, so no launch is ever its predecessor. */
+static mx_sim_allocation host;
+
 static size_t mapped_bytes(size_t bytes) {
     return MARGIN_BYTES + bytes + MARGIN_BYTES;
 }
@@ -73,11 +76,15 @@ mx_sim_allocation *mx_sim_find(mx_sim_memory *memory, uint64_t address, uint64_t
         memory->allocations = allocation;
         return allocation;
     }
+    if (memory->takes_host)
+        return &host;
     mx_set_error("out of bounds: address 0x%" PRIx64 " is in no allocation", address);
     return NULL;
 }
 
 uint8_t *mx_sim_touch(mx_sim_allocation *allocation, uint64_t address, uint64_t bytes) {
+    if (allocation == &host)
+        return (uint8_t *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
     size_t offset = address - (uintptr_t)allocation->start;
     for (size_t chunk = offset / CHUNK_BYTES; chunk * CHUNK_BYTES < offset + bytes; chunk++) {
         if (allocation->owed_fill[chunk] == FILLED)

@@ -30,6 +30,7 @@ typedef struct mx_sim_allocation {
 
 typedef struct {
     mx_sim_allocation *allocations; /* the most recently used comes first */
+    bool takes_host;                /* an address outside them all is the host's, and no fault */
 } mx_sim_memory;
 
 mxjit_status mx_sim_allocate(mx_sim_memory *memory, size_t bytes, void **start);

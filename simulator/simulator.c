@@ -18,6 +18,7 @@ typedef struct {
     const mx_sim_machine *machine;
     int shared_bytes;
     uint64_t seed;
+    bool host_memory;
 } device;
 
 typedef struct command {
@@ -78,6 +79,7 @@ static mxjit_status sim_open(int ordinal, mx_device_facts *facts, void **self) {
         .machine = machine,
         .shared_bytes = (int)mx_min(facts->shared_bytes, MX_SIM_MAX_SHARED - machine->shared_base),
         .seed = seed ? strtoull(seed, NULL, 0) : 0,
+        .host_memory = facts->host_memory,
     };
     if (!facts->name[0])
         (void)snprintf(facts->name, sizeof facts->name, "simulated %s", facts->target);
@@ -133,7 +135,10 @@ static mxjit_status run_launch(const device *self, stream *queue, const mx_launc
         it->predecessor_written = it->written.serial == queue->unfinished ? it->written : none;
     }
     queue->unfinished = grid.serial;
-    return mx_sim_run_grid(&grid, &running_block);
+    gpu.memory.takes_host = self->host_memory;
+    mxjit_status status = mx_sim_run_grid(&grid, &running_block);
+    gpu.memory.takes_host = false;
+    return status;
 }
 
 static mxjit_status find_range(uint64_t address, size_t bytes, mx_sim_allocation **allocation) {

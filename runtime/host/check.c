@@ -1,4 +1,5 @@
-/* Checking a product against its reference: which elements are compared, and what is reported. */
+/* Checking a product against its reference, or writing the reference out: which elements are
+ * visited, and what is reported. */
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
@@ -20,6 +21,7 @@
 typedef struct {
     mxjit_problem problem;
     mxjit_check_args args;
+    void *result; /* if set, y is written here and not compared */
     mx_operands operands;
     void *rounded_x;      /* if the activations are quantized */
     void *folded_weights; /* on the FP8 path */
@@ -140,6 +142,12 @@ static void compare_tile(checker *job, mx_selection tile) {
             exact.runs = sums[i].runs[j];
             if (job->args.y_before)
                 exact.before = job->args.y_before[tile.rows[i] * job->args.y_stride + column];
+            if (job->result) {
+                float value = (float)mx_exact_value(&exact);
+                mx_write_floats(&job->y_type, job->result,
+                                tile.rows[i] * job->args.y_stride + column, &value, 1);
+                continue;
+            }
             float got = y_at(job, tile.rows[i], column);
             double share = mx_share_of_bound(&exact, &job->y_type, got);
             mx_report_merge(&report, &(mxjit_check_report){.checked = 1,
@@ -243,7 +251,7 @@ static void check_samples(checker *job, int32_t *rows, int32_t *columns) {
 
 static mxjit_status check_product(checker *job) {
     if (job->problem.op != MXJIT_GEMM)
-        return mx_check_groups(&job->problem, &job->args, &job->report);
+        return mx_check_groups(&job->problem, &job->args, job->result, &job->report);
     MX_TRY(resolve_operands(job));
     int32_t *rows = calloc(job->args.m, sizeof *rows);
     int32_t *columns = calloc(job->problem.n, sizeof *columns);
@@ -255,22 +263,35 @@ static mxjit_status check_product(checker *job) {
     return status;
 }
 
+static mxjit_status run(checker *job, const mxjit_problem *problem) {
+    MX_TRY(mx_problem_resolve(problem, &job->problem));
+    if (job->args.m < 0 || job->args.m > MX_MAX_M)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "M is %" PRId64 ", but must be from 0 to %" PRId64,
+                       job->args.m, MX_MAX_M);
+    if (job->args.budget < 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the budget is negative");
+    if (mx_is_cast(&job->problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem is not a product");
+    mxjit_status status = job->args.m > 0 ? check_product(job) : MXJIT_OK;
+    free(job->rounded_x);
+    free(job->folded_weights);
+    return status;
+}
+
+mxjit_status mxjit_host_product(const mxjit_problem *problem, const mxjit_check_args *args,
+                                void *y) {
+    checker job = {.result = y, .lock = PTHREAD_MUTEX_INITIALIZER};
+    MX_TRY(MX_SIZED_READ(mxjit_check_args, args, &job.args));
+    job.args.y = y;
+    job.args.budget = 0;
+    return run(&job, problem);
+}
+
 mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
                               mxjit_check_report *report) {
     checker job = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    MX_TRY(mx_problem_resolve(problem, &job.problem));
     MX_TRY(MX_SIZED_READ(mxjit_check_args, args, &job.args));
-    if (job.args.m < 0 || job.args.m > MX_MAX_M)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "M is %" PRId64 ", but must be from 0 to %" PRId64,
-                       job.args.m, MX_MAX_M);
-    if (job.args.budget < 0)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the budget is negative");
-    if (mx_is_cast(&job.problem))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem is not a product");
-    mxjit_status status = job.args.m > 0 ? check_product(&job) : MXJIT_OK;
-    free(job.rounded_x);
-    free(job.folded_weights);
-    MX_TRY(status);
+    MX_TRY(run(&job, problem));
 
     const mxjit_check_report *found = &job.report;
     if (report)

@@ -25,6 +25,7 @@ typedef struct {
     mx_host_product products[MX_MAX_PRODUCTS];
     mx_float_type x_type;
     mx_float_type y_type;
+    void *result;
     mxjit_check_report *report;
 
     int row_count; /* the batch: rows are numbered through all the matrices */
@@ -107,10 +108,12 @@ static void read_x(const checker *job, int64_t row) {
                    row / a->m * a->x_group_stride + row % a->m * a->x_stride, job->problem->k);
 }
 
+static int64_t y_offset(const mxjit_check_args *a, int64_t row) {
+    return row / a->m * a->y_group_stride + row % a->m * a->y_stride;
+}
+
 static void read_y(const checker *job, int64_t row) {
-    const mxjit_check_args *a = &job->args;
-    mx_read_floats(&job->y_type, job->floats, a->y,
-                   row / a->m * a->y_group_stride + row % a->m * a->y_stride,
+    mx_read_floats(&job->y_type, job->floats, job->args.y, y_offset(&job->args, row),
                    mx_y_columns(job->problem));
 }
 
@@ -173,6 +176,14 @@ static void compare_row(const checker *job, int slot) {
     }
 }
 
+static void write_row(const checker *job, int slot) {
+    int64_t columns = mx_y_columns(job->problem);
+    for (int64_t i = 0; i < columns; i++)
+        job->floats[i] = (float)job->expected[slot * columns + i].value;
+    mx_write_floats(&job->y_type, job->result, y_offset(&job->args, job->rows[slot]), job->floats,
+                    columns);
+}
+
 static int by_group(const void *left, const void *right) {
     const visit *a = left, *b = right;
     return a->group != b->group ? a->group - b->group : a->slot - b->slot;
@@ -188,7 +199,7 @@ static mxjit_status check_batch(checker *job) {
         MX_TRY(pay_visits(job, &job->visits[first], end - first));
     }
     for (int slot = 0; slot < job->row_count; slot++)
-        compare_row(job, slot);
+        (job->result ? write_row : compare_row)(job, slot);
     job->row_count = job->visit_count = 0;
     return MXJIT_OK;
 }
@@ -273,13 +284,14 @@ static mxjit_status check_with_memory(checker *job) {
 }
 
 mxjit_status mx_check_groups(const mxjit_problem *problem, const mxjit_check_args *args,
-                             mxjit_check_report *report) {
+                             void *result, mxjit_check_report *report) {
     checker *job = calloc(1, sizeof *job);
     if (!job)
         return MX_OUT_OF_MEMORY();
     job->problem = problem;
     job->op = mx_traits_of(problem->op);
     job->args = *args;
+    job->result = result;
     job->report = report;
     mxjit_status status = check_with_memory(job);
     free(job);

@@ -7,9 +7,9 @@
 #include "mxjit_host.h"
 
 /* The problem is resolved, M is positive, and the report starts as zeros. A wrong result is not a
- * failure here. */
+ * failure here. If `result` is set, y is written there and not compared. */
 mxjit_status mx_check_groups(const mxjit_problem *problem, const mxjit_check_args *args,
-                             mxjit_check_report *report);
+                             void *result, mxjit_check_report *report);
 
 /* Adds what was found elsewhere. The order does not matter. */
 void mx_report_merge(mxjit_check_report *total, const mxjit_check_report *part);

@@ -112,6 +112,8 @@ enum {
      * capture. It is the default on targets that we never ran on hardware, unless
      * MXJIT_CHECK_KERNELS=0. */
     MXJIT_DEVICE_CHECK_KERNELS = 1 << 3,
+    /* The simulator also takes host pointers, whose bounds it cannot check. */
+    MXJIT_DEVICE_HOST_MEMORY = 1 << 4,
 };
 
 typedef struct mxjit_device_options {
@@ -255,6 +257,9 @@ typedef struct mxjit_plan_options {
     const char *schedule;      /* Lua source; default: tuning records, and the built-in schedule */
     const char *schedule_name; /* what error messages call it, such as its file name */
 } mxjit_plan_options;
+
+/* Checks the problem as far as it can without a device, and fills in its defaults. */
+MXJIT_API mxjit_status mxjit_problem_resolve(const mxjit_problem *problem, mxjit_problem *resolved);
 
 /* MXJIT_OK, or the status with which planning would refuse. Compiles nothing. */
 MXJIT_API mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *problem);

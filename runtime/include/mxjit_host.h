@@ -98,6 +98,11 @@ typedef struct mxjit_check_report {
 MXJIT_API mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
                                         mxjit_check_report *report);
 
+/* Writes that reference into `y`, rounded to its type, for machines without a GPU. It reads neither
+ * `y` nor `budget` of `args`. `y_before` may be `y` itself. */
+MXJIT_API mxjit_status mxjit_host_product(const mxjit_problem *problem,
+                                          const mxjit_check_args *args, void *y);
+
 #ifdef __cplusplus
 }
 #endif

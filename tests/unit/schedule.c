@@ -8,7 +8,7 @@
 #include "runtime/problem.h"
 #include "tests/support/harness.h"
 
-static const mx_device_facts h100 = {"NVIDIA H100", "sm_90a", 132, 232448};
+static const mx_device_facts h100 = {"NVIDIA H100", "sm_90a", 132, 232448, false};
 
 static const mxjit_problem layer = {.size = sizeof layer,
                                     .weights = MXJIT_NVFP4,

@@ -12,7 +12,7 @@ static int64_t draw_size(dice *d) {
 
 LOOP_TEST(every_problem_has_a_legal_configuration, 30) {
     dice d = {test_seed()};
-    mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448};
+    mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448, false};
     mxjit_problem given = {.size = sizeof given};
     given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
     given.block = DICE_PICK(&d, 16, 32, 64, 128);
