@@ -149,8 +149,6 @@ static mxjit_status configure_pipelined(mx_blueprint *b) {
     REQUIRE(c->loader != MX_LOADER_TMA, "the pipelined loop loads x with its own threads");
     c->loader = MX_LOADER_THREADS;
 
-    if (p->decoder == MX_DECODE_NOTHING)
-        b->x_chunk_bytes = b->token_groups * b->x_packing.chunk_bytes;
     int threads = c->warps * p->lanes;
     int weight_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
     int bytes_at_once = threads * MX_PIECE_BYTES;
@@ -208,10 +206,7 @@ mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_probl
     MX_TRY(mx_target_find(device->target, &blueprint->target));
     if (!problem->weights)
         return MXJIT_OK;
-    MX_TRY(mx_packing_plan(blueprint->target, problem, &blueprint->packing));
-    if (blueprint->packing.decoder == MX_DECODE_NOTHING)
-        blueprint->x_packing = mx_packing_of_x(&blueprint->packing, problem);
-    return MXJIT_OK;
+    return mx_packing_plan(blueprint->target, problem, &blueprint->packing);
 }
 
 mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
@@ -238,6 +233,10 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     b->step_chunks = config->tile_k / b->packing.chunk_k;
     b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
     b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
+    if (b->packing.decoder == MX_DECODE_NOTHING) {
+        b->x_packing = mx_packing_of_x(&b->packing, &b->problem, config->tile_m);
+        b->x_chunk_bytes = b->x_packing.chunk_bytes;
+    }
     static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
         [MX_LOOP_DIRECT] = configure_direct,
         [MX_LOOP_SPECIALIZED] = configure_specialized,

@@ -1,5 +1,6 @@
 #include "compiler/group_ops.h"
 
+#include "compiler/scaled_ops.h"
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
@@ -7,6 +8,7 @@
 
 /* Orders in the making. Each gets the bindings as they stand when it is placed. */
 typedef struct {
+    const mx_device_facts *device;
     const mxjit_problem *problem;
     mx_bindings bindings;
     mx_orders orders;
@@ -66,7 +68,10 @@ static void read_what_was_written(chain *c) {
 static void stage(chain *c, const mxjit_problem *product, const mx_config *config) {
     mxjit_problem staging = *product;
     staging.y = mx_compute_type(product);
-    write_to_workspace(c, staging.y, staging.k);
+    if (mx_multiplies_codes(c->device, product))
+        bind_region(c, MX_IN_Y, mx_packed_x_bytes(c->device, product, config));
+    else
+        write_to_workspace(c, staging.y, staging.k);
     mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(config->tile_m));
     place(c, (mx_order){.role = "stage", .emit = mx_emit_staging, .problem = staging});
     c->bindings.inputs[MX_IN_TILE_TOKENS] = (mx_binding){0};
@@ -88,9 +93,8 @@ static void list_tiles(chain *c, const mx_config *config) {
 
 mx_orders mx_grouped_route(const mx_device_facts *device, const mxjit_problem *problem,
                            const mx_config configs[]) {
-    (void)device;
     const mx_op_traits *op = mx_traits_of(problem->op);
-    chain c = {.problem = problem};
+    chain c = {.device = device, .problem = problem};
     if (op->has_experts)
         list_tiles(&c, configs);
     if (problem->acts)
@@ -112,7 +116,7 @@ static mxjit_problem on_sorted_rows(mxjit_problem product) {
     return product;
 }
 
-static void turn_to_w2(chain *c, const mx_device_facts *device) {
+static void turn_to_w2(chain *c) {
     static const mx_input pairs[][2] = {
         {MX_IN_CODES, MX_IN_W2_CODES},
         {MX_IN_SCALES, MX_IN_W2_SCALES},
@@ -126,14 +130,14 @@ static void turn_to_w2(chain *c, const mx_device_facts *device) {
 
     /* If this fails, so will the first product's order, and say why. */
     mx_blueprint w13;
-    (void)mx_blueprint_start(device, c->problem, &w13);
+    (void)mx_blueprint_start(c->device, c->problem, &w13);
     mx_bind(&c->bindings, MX_IN_PACKED, MX_IN_PACKED, fixed(w13.packing.bytes));
 }
 
 mx_orders mx_moe_repack(const mx_device_facts *device, const mxjit_problem *problem) {
-    chain c = {.problem = problem};
-    place(&c, mx_order_repack(problem));
-    turn_to_w2(&c, device);
+    chain c = {.device = device, .problem = problem};
+    place(&c, mx_order_repack(device, problem));
+    turn_to_w2(&c);
     mxjit_problem w2 = mx_product_of(problem, 1);
     int64_t code_bytes = w2.k * mxjit_type_bits(w2.weights) / 8;
     int64_t scale_bytes = w2.k / w2.block;
@@ -141,7 +145,7 @@ mx_orders mx_moe_repack(const mx_device_facts *device, const mxjit_problem *prob
     mx_bind_number(&c.bindings, MX_IN_CODES_GROUP_STRIDE, fixed(code_bytes * w2.n));
     mx_bind_number(&c.bindings, MX_IN_SCALES_STRIDE, fixed(scale_bytes));
     mx_bind_number(&c.bindings, MX_IN_SCALES_GROUP_STRIDE, fixed(scale_bytes * w2.n));
-    place(&c, mx_order_repack(&w2));
+    place(&c, mx_order_repack(device, &w2));
     return finish(&c);
 }
 
@@ -173,7 +177,7 @@ static void multiply(chain *c, const char *role, const mxjit_problem *product,
 
 mx_orders mx_moe_route(const mx_device_facts *device, const mxjit_problem *problem,
                        const mx_config configs[]) {
-    chain c = {.problem = problem};
+    chain c = {.device = device, .problem = problem};
     mx_bind_number(&c.bindings, MX_IN_M, for_each_row(&c, 1));
     sort_pairs(&c, configs);
 
@@ -185,7 +189,7 @@ mx_orders mx_moe_route(const mx_device_facts *device, const mxjit_problem *probl
     c.orders.main = c.orders.count;
     multiply(&c, "moe_w13", &first, &configs[0]);
 
-    turn_to_w2(&c, device);
+    turn_to_w2(&c);
     mxjit_problem second = on_sorted_rows(mx_product_of(problem, 1));
     if (problem->acts)
         stage(&c, &second, &configs[1]);

@@ -38,7 +38,7 @@ const mx_mma mx_mfma_32x16x16 = {
 };
 
 /* CDNA4 ISA, "Block Scaled Matrices". Both operands lie alike. This is where a lane's scale
- * applies, and where its codes lie unless they have 8 bits (templates/scaled_operands.c). */
+ * applies, and where its codes lie unless they have 8 bits (templates/scaled_packing.c). */
 const mx_mma mx_mfma_scaled = {
     .rows = 16,
     .tokens = 16,

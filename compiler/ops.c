@@ -6,9 +6,9 @@
 #include "runtime/acts.h"
 #include "runtime/groups.h"
 
-mx_order mx_order_repack(const mxjit_problem *problem) {
+mx_order mx_order_repack(const mx_device_facts *device, const mxjit_problem *problem) {
     /* Only what the layout depends on, so that problems which differ in the rest share a kernel. */
-    return (mx_order){
+    mx_order order = {
         .role = "repack",
         .emit = mx_emit_repack,
         .problem = {.weights = problem->weights,
@@ -23,6 +23,9 @@ mx_order mx_order_repack(const mxjit_problem *problem) {
                     .activation =
                         mx_is_gated(problem) ? MXJIT_ACTIVATION_SILU : MXJIT_ACTIVATION_NONE,
                     .gate = mx_is_gated(problem) ? problem->gate : MXJIT_GATE_FIRST}};
+    if (mx_multiplies_codes(device, problem))
+        mx_repack_as_codes(problem, &order);
+    return order;
 }
 
 mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config) {
@@ -34,9 +37,7 @@ mx_order mx_order_product(const char *role, const mxjit_problem *problem, const 
 }
 
 static mx_orders gemm_repack(const mx_device_facts *device, const mxjit_problem *problem) {
-    if (mx_multiplies_codes(device, problem))
-        return mx_scaled_repack(problem);
-    return (mx_orders){.count = 1, .orders = {mx_order_repack(problem)}};
+    return (mx_orders){.count = 1, .orders = {mx_order_repack(device, problem)}};
 }
 
 static mx_orders gemm_route(const mx_device_facts *device, const mxjit_problem *problem,

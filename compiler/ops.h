@@ -21,7 +21,7 @@ typedef struct {
 const mx_op *mx_op_of(const mxjit_problem *problem);
 
 /* Orders that several ops place. */
-mx_order mx_order_repack(const mxjit_problem *problem);
+mx_order mx_order_repack(const mx_device_facts *device, const mxjit_problem *problem);
 mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config);
 
 #endif

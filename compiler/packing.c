@@ -88,18 +88,18 @@ static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
 
 bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem) {
     const mx_mma *mma = target->mma_scaled;
-    if (!mma || problem->op != MXJIT_GEMM || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
+    if (!mma || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
         return false;
     return !mx_format_of(problem->weights)->scale->mantissa_bits &&
            !mx_format_of(problem->acts)->scale->mantissa_bits && problem->block >= mma->span &&
            problem->acts_block >= mma->span;
 }
 
-mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem) {
+mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem, int tile_m) {
     mx_packing x = *weights;
     x.element = mx_format_of(problem->acts)->element;
     x.block = problem->acts_block;
-    x.panel_rows = x.mma.tokens;
+    x.panel_rows = tile_m;
     plan_layout(&x, problem);
     return x;
 }

@@ -17,7 +17,7 @@
  * NaN in it has a NaN for a factor.
  *
  * 8-bit operands come from a table instead (templates/decoder_table.c), and are never wide. Nor
- * are codes that the instruction takes as they are (templates/scaled_operands.h). */
+ * are codes that the instruction takes as they are (templates/scaled_packing.h). */
 #ifndef MX_PACKING_H
 #define MX_PACKING_H
 
@@ -84,9 +84,9 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
                              mx_packing *packing);
 
 /* Whether the target's instruction takes this problem's codes and scales as they are; and if so,
- * how x is packed for it. */
+ * how x is packed for it, with a tile's tokens for a panel. */
 bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem);
-mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem);
+mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem, int tile_m);
 
 /* Where a pair lies, counted from the first that its lane holds of the chunk. */
 mx_coordinate mx_pair_offset(const mx_packing *packing, int pair);

@@ -1,39 +1,47 @@
 #include "compiler/scaled_ops.h"
 
+#include "runtime/arithmetic.h"
+#include "runtime/groups.h"
+
 bool mx_multiplies_codes(const mx_device_facts *device, const mxjit_problem *problem) {
     const mx_target *target = NULL;
     return mx_target_find(device->target, &target) == MXJIT_OK && mx_packs_codes(target, problem);
 }
 
 /* The weights lie alike for every format of x. */
-mx_orders mx_scaled_repack(const mxjit_problem *problem) {
-    mx_order order = mx_order_repack(problem);
-    order.role = "repack_scaled";
-    order.emit = mx_emit_repack_scaled;
-    order.problem.acts = problem->weights;
-    order.problem.acts_block = problem->block;
-    return (mx_orders){.count = 1, .orders = {order}};
+void mx_repack_as_codes(const mxjit_problem *problem, mx_order *repack) {
+    repack->role = "repack_scaled";
+    repack->emit = mx_emit_repack_scaled;
+    repack->problem.acts = problem->weights;
+    repack->problem.acts_block = problem->block;
+}
+
+/* Each group may end in a partial tile. */
+mx_amount mx_packed_x_bytes(const mx_device_facts *device, const mxjit_problem *product,
+                            const mx_config *config) {
+    /* If this fails, so will the product's order, and say why. */
+    mx_blueprint blueprint;
+    (void)mx_blueprint_start(device, product, &blueprint);
+    mx_packing x = mx_packing_of_x(&blueprint.packing, product, config->tile_m);
+    int64_t tile_bytes = (int64_t)x.chunks * x.chunk_bytes;
+    return (mx_amount){.fixed = tile_bytes * mx_max(product->groups, 1),
+                       .per_m = mx_ceil_div(tile_bytes, config->tile_m) * mx_rows_per_m(product)};
 }
 
 mx_orders mx_scaled_route(const mx_device_facts *device, const mxjit_problem *problem,
                           const mx_config *config) {
-    /* If this fails, so will the product's order, and say why. */
-    mx_blueprint blueprint;
-    (void)mx_blueprint_start(device, problem, &blueprint);
-    const mx_packing *x = &blueprint.x_packing;
-    int64_t panel_bytes = (int64_t)x->chunks * x->chunk_bytes;
-
     mx_order product = mx_order_product("gemm", problem, config);
-    mx_amount region = mx_reserve(
-        &product.bindings, (mx_amount){.fixed = panel_bytes, .per_m = panel_bytes / x->panel_rows});
+    mx_amount region = mx_reserve(&product.bindings, mx_packed_x_bytes(device, problem, config));
     mx_order pack = {.role = "pack_x",
                      .emit = mx_emit_pack_x,
                      .problem = *problem,
                      .bindings = product.bindings};
+    pack.problem.quantize_flags |= MXJIT_QUANTIZE_AS_ACTS;
     mx_bind(&pack.bindings, MX_IN_Y, MX_IN_WORKSPACE, region);
     mx_bind_number(&pack.bindings, MX_IN_COLUMNS, (mx_amount){.fixed = problem->k});
-    mx_bind_number(&pack.bindings, MX_IN_SPAN_COLUMNS,
-                   (mx_amount){.fixed = (int64_t)x->chunks * x->chunk_k});
+    mx_bind_number(&pack.bindings, MX_IN_TILE_TOKENS, (mx_amount){.fixed = config->tile_m});
     mx_bind(&product.bindings, MX_IN_X, MX_IN_WORKSPACE, region);
+    /* The first step admits the product only once nothing can be writing the weights. */
+    mx_bind_number(&product.bindings, MX_IN_CONSTANT_WEIGHTS, (mx_amount){.fixed = 1});
     return (mx_orders){.count = 2, .orders = {pack, product}, .main = 1};
 }

@@ -1,4 +1,4 @@
-/* The dense product on a matrix instruction that takes codes and scales as they are. */
+/* Products on a matrix instruction that takes codes and scales as they are. */
 #ifndef MX_SCALED_OPS_H
 #define MX_SCALED_OPS_H
 
@@ -7,7 +7,14 @@
 /* Whether the problem takes that instruction on this device. The rest is for those that do. */
 bool mx_multiplies_codes(const mx_device_facts *device, const mxjit_problem *problem);
 
-mx_orders mx_scaled_repack(const mxjit_problem *problem);
+/* Turns the order for the problem's repack into one for that instruction. */
+void mx_repack_as_codes(const mxjit_problem *problem, mx_order *repack);
+
+/* The room that a product's packed x takes in the workspace. */
+mx_amount mx_packed_x_bytes(const mx_device_facts *device, const mxjit_problem *product,
+                            const mx_config *config);
+
+/* Of the dense product. */
 mx_orders mx_scaled_route(const mx_device_facts *device, const mxjit_problem *problem,
                           const mx_config *config);
 

@@ -1,11 +1,12 @@
 /* Staging: copies the rows of x that a product will read into the workspace, which is this
- * kernel's y. On the way they are gathered, weighted or rounded, as the problem asks.
+ * kernel's y. On the way they are gathered, weighted, and rounded or packed as codes.
  *
  * It follows the product's own token tiles, so it touches no row that the product would not. */
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 #include "templates/placement.h"
 #include "templates/quantizer.h"
+#include "templates/scaled_packing.h"
 #include "templates/templates.h"
 #include "templates/vectors.h"
 
@@ -19,10 +20,32 @@ static void weigh(const context *c, const token_tile *t, value token, int count,
             convert(convert(mul(elements[i], weight), float_type(c->plan->problem.x)), IR_F32);
 }
 
-static void round_block(const context *c, const token_tile *t, value elements[]) {
+static quantizer quantizer_of(const context *c, const token_tile *t) {
     bool has_experts = mx_traits_of(c->plan->problem.op)->has_experts;
     quantizer q = quantizer_open(c, has_experts ? t->group : VALUE(0));
-    quantize_in_place(&q, elements);
+    q.scaling.as_acts = true;
+    return q;
+}
+
+static void store_codes(const context *c, const token_tile *t, value token, value column,
+                        value elements[]) {
+    quantizer q = quantizer_of(c, t);
+    value block = quot(column, q.block);
+    value words[MX_MAX_BLOCK / 4];
+    value scale = quantize_to_codes(&q, column, block, elements, words).code;
+    pack_x_block(c, t, token, block, scale, words);
+}
+
+static void store_floats(const context *c, const token_tile *t, value token, value column,
+                         int width, value elements[]) {
+    const mxjit_problem *problem = &c->plan->problem;
+    if (problem->acts) {
+        quantizer q = quantizer_of(c, t);
+        quantize_in_place(&q, elements);
+    }
+    value row = placement_of(c)->y_row(c, t, token);
+    for (int i = 0; i < width; i += VECTOR_ELEMENTS)
+        vector_store(row, add(column, i), problem->y, true, &elements[i]);
 }
 
 /* A thread takes a vector, or a whole block if it rounds. These are numbered row by row. */
@@ -52,12 +75,11 @@ static void stage_tokens(const context *c, const token_tile *t, value first_toke
         for (int i = 0; i < batch; i++) {
             if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
                 weigh(c, t, token[i], width, elements[i]);
-            if (problem->acts)
-                round_block(c, t, elements[i]);
             IF (lt(index[i], vectors)) {
-                value row = place->y_row(c, t, token[i]);
-                for (int j = 0; j < width; j += VECTOR_ELEMENTS)
-                    vector_store(row, add(column[i], j), problem->y, true, &elements[i][j]);
+                if (c->packing->decoder == MX_DECODE_NOTHING)
+                    store_codes(c, t, token[i], column[i], elements[i]);
+                else
+                    store_floats(c, t, token[i], column[i], width, elements[i]);
             }
         }
     }

@@ -1,42 +1,56 @@
-/* Products on an instruction that takes codes and scales as they are, which only gfx950 has. */
+/* Products on an instruction that takes codes and scales as they are, on each target with one. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/ops/product.h"
+#include "tests/ops/layer.h"
 
 static const mxjit_type mx_formats[] = {MXJIT_MXFP4, MXJIT_MXFP6_E2M3, MXJIT_MXFP6_E3M2,
                                         MXJIT_MXFP8_E4M3, MXJIT_MXFP8_E5M2};
 enum { FORMATS = MX_COUNT(mx_formats), PAIRS = FORMATS * FORMATS };
 
-static product open_on_cdna4(product_spec spec) {
-    static mxjit_device *device;
+static const struct {
+    const char *name;
+    const char *instruction; /* as the IR names it */
+} targets[] = {
+    {"gfx950", "llvm.amdgcn.mfma.scale"},
+};
+enum { TARGETS = MX_COUNT(targets) };
+
+static mxjit_device *simulate(int target) {
+    static mxjit_device *devices[TARGETS];
     mxjit_device_options options = {.size = sizeof options,
                                     .backend = MXJIT_BACKEND_SIM,
-                                    .target = "gfx950",
+                                    .target = targets[target].name,
                                     .compute_units = 3};
-    if (!device)
-        ASSERT_OK(mxjit_device_open(&options, &device));
-    spec.problem.y = MXJIT_F32;
-    spec.exact_sizes = true;
-    return product_open_on(device, spec);
+    if (!devices[target])
+        ASSERT_OK(mxjit_device_open(&options, &devices[target]));
+    return devices[target];
 }
 
-static bool multiplies_codes(const product *p) {
+static product open_product(int target, product_spec spec) {
+    spec.problem.y = MXJIT_F32;
+    spec.exact_sizes = true;
+    return product_open_on(simulate(target), spec);
+}
+
+static bool multiplies_codes(int target, const product_spec *spec) {
     void *text;
     size_t bytes;
-    ASSERT_OK(
-        mxjit_emit(p->device, &p->spec.problem, NULL, p->spec.m, MXJIT_CODE_LLVM, &text, &bytes));
-    bool found = strstr(text, "llvm.amdgcn.mfma.scale") != NULL;
+    ASSERT_OK(mxjit_emit(simulate(target), &spec->problem, NULL, spec->m, MXJIT_CODE_LLVM, &text,
+                         &bytes));
+    bool found = strstr(text, targets[target].instruction) != NULL;
     free(text);
     return found;
 }
 
 /* Each format on each side, or with --full every pair, on extents that are ragged throughout. */
-LOOP_TEST(every_pair_agrees_with_the_reference, test_options.full ? PAIRS : FORMATS) {
+LOOP_TEST(every_pair_agrees_with_the_reference, TARGETS *(test_options.full ? PAIRS : FORMATS)) {
+    int target = _i % TARGETS;
+    int turn = _i / TARGETS;
     dice d = {test_seed()};
-    product_spec spec = {.problem = {.weights = mx_formats[_i % FORMATS],
-                                     .acts = mx_formats[(2 * _i + 1 + _i / FORMATS) % FORMATS],
+    product_spec spec = {.problem = {.weights = mx_formats[turn % FORMATS],
+                                     .acts = mx_formats[(2 * turn + 1 + turn / FORMATS) % FORMATS],
                                      .bias = MXJIT_BF16,
                                      .global_scale = MXJIT_GLOBAL_SCALE_COLUMN},
                          .codes_gap = 1};
@@ -44,30 +58,35 @@ LOOP_TEST(every_pair_agrees_with_the_reference, test_options.full ? PAIRS : FORM
     spec.problem.acts_block = DICE_PICK(&d, 32, 32, 64, 128);
     spec.problem.k = mx_max(spec.problem.block, spec.problem.acts_block) * dice_between(&d, 3, 9);
     spec.problem.n = dice_between(&d, 65, 300);
-    spec.m = dice_between(&d, 1, _i % 2 ? 32 : 100);
-    product p = open_on_cdna4(spec);
-    ck_assert(multiplies_codes(&p));
+    spec.m = dice_between(&d, 1, turn % 2 ? 32 : 100);
+    product p = open_product(target, spec);
+    ck_assert(multiplies_codes(target, &p.spec));
     product_run(&p, spec.m);
     product_close(&p);
 }
 
-TEST(other_scales_and_shorter_blocks_are_decoded) {
+LOOP_TEST(other_scales_and_shorter_blocks_are_decoded, TARGETS) {
+    int target = _i;
     static const mxjit_problem problems[] = {
         {.weights = MXJIT_NVFP4, .acts = MXJIT_MXFP4, .n = 64, .k = 64},
         {.weights = MXJIT_MXFP4, .acts = MXJIT_MXFP4, .acts_block = 16, .n = 64, .k = 64},
     };
     for (int i = 0; i < MX_COUNT(problems); i++) {
-        product p = open_on_cdna4((product_spec){.problem = problems[i], .m = 3});
-        ck_assert(!multiplies_codes(&p));
+        product p = open_product(target, (product_spec){.problem = problems[i], .m = 3});
+        ck_assert(!multiplies_codes(target, &p.spec));
         product_run(&p, 3);
         product_close(&p);
     }
 }
 
-TEST(what_is_not_finite_spoils_its_own_column_or_row) {
+LOOP_TEST(what_is_not_finite_spoils_its_own_column_or_row, TARGETS) {
+    int target = _i;
     enum { INFINITE_CODE = 0x7C, NAN_SCALE = 0xFF };
-    product p = open_on_cdna4((product_spec){
-        .problem = {.weights = MXJIT_MXFP8_E5M2, .acts = MXJIT_MXFP4, .n = 40, .k = 160}, .m = 5});
+    product p = open_product(
+        target,
+        (product_spec){
+            .problem = {.weights = MXJIT_MXFP8_E5M2, .acts = MXJIT_MXFP4, .n = 40, .k = 160},
+            .m = 5});
     product_set_code(&p, 7, 150, INFINITE_CODE);
     *buffer_at(&p.scales, 21, 1) = NAN_SCALE;
     *buffer_at(&p.scales, 30, 2) = 0;
@@ -79,4 +98,29 @@ TEST(what_is_not_finite_spoils_its_own_column_or_row) {
             ck_assert_int_eq(!!isnan(product_y(&p, row, column)),
                              row == 2 || column == 7 || column == 21);
     product_close(&p);
+}
+
+/* The groups' rows begin in the middle of tiles, and some groups have several tiles or none. */
+LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 4 * PAIRS : 4)) {
+    int target = _i % TARGETS;
+    int turn = _i / TARGETS;
+    static const mxjit_op ops[] = {MXJIT_BMM, MXJIT_GROUPED, MXJIT_MASKED, MXJIT_MOE};
+    static const int32_t counts[] = {5, 0, 37, 1, 18};
+    mxjit_problem problem = {.op = ops[turn % 4], .groups = MX_COUNT(counts), .n = 96, .k = 160};
+    problem.weights = mx_formats[turn % FORMATS];
+    problem.acts = mx_formats[(3 * turn + turn / 20) % FORMATS];
+    problem.top_k = problem.op == MXJIT_MOE ? 2 : 0;
+    problem.activation = problem.op == MXJIT_BMM ? MXJIT_ACTIVATION_NONE : MXJIT_ACTIVATION_SILU;
+    layer l = layer_open_on(
+        simulate(target),
+        (product_spec){
+            .problem = problem,
+            .m = problem.op == MXJIT_GROUPED ? 64 : 37,
+            .config = "{loop='specialized', tile_m=16, tile_n=128, warps=4, stages=2, split_k=2}",
+            .exact_sizes = true});
+    ck_assert(multiplies_codes(target, &l.spec));
+    if (l.counts.host)
+        layer_set(&l.counts, counts);
+    layer_run(&l);
+    layer_close(&l);
 }

@@ -66,11 +66,15 @@ static void open_product(layer *l, int index) {
 }
 
 layer layer_open(product_spec spec) {
+    return layer_open_on(shared_device(spec.compute_units), spec);
+}
+
+layer layer_open_on(mxjit_device *device, product_spec spec) {
     layer l = {.spec = with_defaults(spec), .dice = {test_seed()}};
     mxjit_problem *p = &l.spec.problem;
     if (p->op == MXJIT_MOE && !p->activation)
         p->activation = MXJIT_ACTIVATION_SILU;
-    l.device = shared_device(spec.compute_units);
+    l.device = device;
     ASSERT_WORKS(&l, plan_spec(l.device, spec, &l.plan));
     for (int i = 0; i < (p->op == MXJIT_MOE ? 2 : 1); i++)
         open_product(&l, i);

@@ -25,6 +25,7 @@ typedef struct {
 
 /* Plans, allocates, and draws random inputs into the host's twins. Counts start as zeros. */
 layer layer_open(product_spec spec);
+layer layer_open_on(mxjit_device *device, product_spec spec);
 void layer_close(layer *l);
 
 const char *layer_describe(const layer *l);

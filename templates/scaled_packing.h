@@ -1,0 +1,18 @@
+/* Packing the operands of an instruction that takes codes and scales as they are.
+ *
+ * Nothing is decoded, so x is packed just as the weights are (compiler/packing.h), in the
+ * workspace, with a group of tokens for a strip and a tile's tokens for a panel. */
+#ifndef MX_SCALED_PACKING_H
+#define MX_SCALED_PACKING_H
+
+#include "templates/placement.h"
+
+/* Which panel of packed x is the tile's. */
+value x_panel_index(const context *c, const token_tile *t);
+
+/* Stores a block of x at MX_IN_Y, and after a row's last block its padding. What a tile lacks of
+ * tile_m tokens is never written: it reaches no sum that is stored. */
+void pack_x_block(const context *c, const token_tile *t, value token, value block, value scale,
+                  const value words[]);
+
+#endif
