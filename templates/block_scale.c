@@ -43,15 +43,41 @@ block_scale block_scale_choose(const scale_recipe *recipe, value largest) {
     return (block_scale){code, format->scale->subnormals ? bor(is_nan, eq(code, 0)) : is_nan};
 }
 
-value block_scale_remove(const scale_recipe *recipe, block_scale scale, value number) {
-    const mx_encoding *encoding = recipe->format->scale;
-    if (mx_format_has_global_scale(recipe->format)) {
-        value divisor = mul(element_value(encoding, scale.code), recipe->global_scale);
-        if (!recipe->as_acts)
-            return quot(absolute(number), divisor);
-        value reciprocal = least(quot(1, divisor), ir_float(number.ir, FLT_MAX));
-        return mul(absolute(number), reciprocal);
+/* With a correctly rounded reciprocal, one correction makes a product the correctly rounded
+ * quotient (Markstein). So that nothing leaves the normal range meanwhile, both operands first
+ * move by the power of two that brings the divisor near 1. Quotients stop at about `limit`. */
+static void divide(int count, value numbers[], value divisor, value limit) {
+    mx_ir *ir = divisor.ir;
+    value exponent = band(reinterpret(divisor, IR_I32), MX_F32_INFINITY);
+    value shift =
+        reinterpret(most(sub(0x7F000000, least(exponent, 0x7F000000)), 0x00400000), IR_F32);
+    divisor = mul(divisor, shift);
+    value reciprocal = quot(1, divisor);
+    value negated = mul(divisor, ir_float(ir, -1));
+    for (int i = 0; i < count; i++) {
+        value number = least(mul(absolute(numbers[i]), shift), mul(divisor, limit));
+        value quotient = mul(number, reciprocal);
+        numbers[i] = fmadd(fmadd(quotient, negated, number), reciprocal, quotient);
     }
-    value inverse = shl(sub(MX_F32_BIAS + encoding->bias, scale.code), MX_F32_MANTISSA_BITS);
-    return mul(absolute(number), reinterpret(inverse, IR_F32));
+}
+
+value block_scale_remove(const scale_recipe *recipe, block_scale scale, int count,
+                         value numbers[]) {
+    const mx_encoding *encoding = recipe->format->scale;
+    if (!mx_format_has_global_scale(recipe->format)) {
+        value level = sub(MX_F32_BIAS + encoding->bias, scale.code);
+        return reinterpret(shl(level, MX_F32_MANTISSA_BITS), IR_F32);
+    }
+    mx_ir *ir = scale.code.ir;
+    value divisor = mul(element_value(encoding, scale.code), recipe->global_scale);
+    uint32_t largest = mx_largest_as_f32(recipe->format->element);
+    value limit = reinterpret(ir_constant(ir, IR_I32, largest + 0x100), IR_F32); /* a hair above */
+    if (recipe->as_acts) {
+        value reciprocal = least(quot(1, divisor), ir_float(ir, FLT_MAX));
+        for (int i = 0; i < count; i++)
+            numbers[i] = least(mul(absolute(numbers[i]), reciprocal), limit);
+    } else {
+        divide(count, numbers, divisor, limit);
+    }
+    return ir_float(ir, 1);
 }

@@ -23,7 +23,9 @@ value largest_magnitude(int count, const value values[]);
 
 block_scale block_scale_choose(const scale_recipe *recipe, value largest);
 
-/* |number| over the block's scale and the global one: what is left for the element to hold. */
-value block_scale_remove(const scale_recipe *recipe, block_scale scale, value number);
+/* Takes the block's scale and the global one out of its numbers, all but a power of two, which it
+ * returns. An element is to hold |number| times that, which is at most in its top binade. The
+ * numbers may lose their signs. */
+value block_scale_remove(const scale_recipe *recipe, block_scale scale, int count, value numbers[]);
 
 #endif

@@ -8,7 +8,8 @@ typedef struct {
     context c;
     const mxjit_problem *problem;
     const mx_format *format;
-    int block;
+    int block;       /* the elements that a thread takes */
+    int scale_block; /* and those that share a scale, which in decoding may be more */
     value rows;
     value columns;
 } cast;

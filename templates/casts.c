@@ -14,6 +14,7 @@ enum {
     THREADS = 256,
     VECTOR_BYTES = 16,
     VECTOR_WORDS = 4,
+    DECODED_AT_ONCE = 16, /* with more, each store of a warp would touch too many lines */
     TILE_ROWS = MX_MAX_BLOCK,
     TILE_ROW_BYTES = 256,
 };
@@ -23,7 +24,8 @@ cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = {.c = context_open(ir, blueprint),
               .problem = problem,
               .format = mx_format_of(problem->acts),
-              .block = problem->acts_block};
+              .block = problem->acts_block,
+              .scale_block = problem->acts_block};
     k.rows = argument(&k.c, MX_IN_M, IR_I32);
     k.columns = argument(&k.c, MX_IN_COLUMNS, IR_I32);
     begin_overlapped(&k.c);
@@ -32,10 +34,11 @@ cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
 }
 
 static void cast_launch(const cast *k, value blocks, int shared_bytes) {
+    int resident = k->problem->quantize_flags & MXJIT_QUANTIZE_HADAMARD ? 3 : 4; /* or it spills */
     set_launch(k->c.ir, &(ir_launch){.blocks = blocks,
                                      .threads = THREADS,
                                      .shared_bytes = shared_bytes,
-                                     .occupancy = (int)mx_min(MX_MAX_BLOCK / k->block, 4),
+                                     .occupancy = (int)mx_min(MX_MAX_BLOCK / k->block, resident),
                                      .overlaps = k->c.plan->target->overlaps_launches});
 }
 
@@ -116,8 +119,8 @@ static void decode_block(const cast *k, const mx_part_inputs inputs[MX_PARTS], s
     scaled_matrix from = open_scaled(k, inputs, k->rows, k->columns);
     value words[MX_MAX_BLOCK / 4];
     scaled_matrix_load_codes(&from, at.row, at.block, words);
-    value scale =
-        element_value(k->format->scale, scaled_matrix_load_scale(&from, at.row, at.block));
+    value byte = scaled_matrix_load_scale(&from, at.row, quot(at.block, k->scale_block / k->block));
+    value scale = element_value(k->format->scale, byte);
     for (int i = 0; i < k->block; i++) {
         value code = element_unpack(mx_format_bits(k->format), words, i);
         values[i] = mul(element_value(k->format->element, code), scale);
@@ -180,6 +183,7 @@ void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
 
 void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
+    k.block = DECODED_AT_ONCE;
     spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value global_scale = x_global_scale_or_one(&k.c, VALUE(0));

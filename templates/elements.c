@@ -63,6 +63,36 @@ value element_code(const mx_encoding *encoding, value magnitude, value sign) {
     return shr(bor(at_top, band(bits_of(sign), F32_SIGN)), 32 - mx_encoding_bits(encoding));
 }
 
+/* Against the magnitude, the codes of each binade lie on a straight line, and the lowest line is
+ * the one that applies. Added to 2^22 a line is rounded to halves, which the last bits count. */
+static value nearest_code(const mx_encoding *encoding, value number, value factor) {
+    enum { BASE = 1 << 22, BASE_BITS = (MX_F32_BIAS + 22) << MX_F32_MANTISSA_BITS };
+    mx_ir *ir = number.ir;
+    value code = {0};
+    for (int binade = 0; binade + 1 < 1 << encoding->exponent_bits; binade++) {
+        float slope = ldexpf(0.5F, encoding->bias - 1 + encoding->mantissa_bits - binade);
+        value start = ir_float(ir, BASE + ldexpf(0.5F * (float)binade, encoding->mantissa_bits));
+        value line = bits_of(fmadd(absolute(number), mul(factor, ir_float(ir, slope)), start));
+        code = binade ? least(line, code) : line;
+    }
+    return sub(code, BASE_BITS);
+}
+
+void elements_round_to_nibbles(const mx_encoding *encoding, int count, const value numbers[],
+                               value factor, const value signs[], value words[]) {
+    for (int first = 0; first < count; first += 8) {
+        value magnitudes = VALUE(0);
+        value tops = VALUE(0);
+        for (int i = first + 7; i >= first; i--) {
+            magnitudes = add(shl(magnitudes, 4), nearest_code(encoding, numbers[i], factor));
+            tops = bor(shl(tops, 4), shr(bits_of(signs[i]), 28));
+        }
+        /* What rounded past the largest code is an 8. */
+        magnitudes = sub(magnitudes, band(shr(magnitudes, 3), 0x11111111));
+        words[first / 8] = bor(magnitudes, band(tops, 0x88888888));
+    }
+}
+
 value element_value(const mx_encoding *encoding, value code) {
     int magnitude_bits = encoding->exponent_bits + encoding->mantissa_bits;
     value magnitude = band(code, (1 << magnitude_bits) - 1);

@@ -16,6 +16,12 @@ value element_round(const mx_encoding *encoding, mxjit_rounding rounding, value 
 /* The code for a magnitude that the encoding has, with the sign of the f32 `sign`. */
 value element_code(const mx_encoding *encoding, value magnitude, value sign);
 
+/* A shorter way for codes of four bits: those nearest to |number| * factor, packed eight to a word,
+ * with ties to even and the signs of `signs`. The factor is a power of two, and no
+ * product lies above the top binade. */
+void elements_round_to_nibbles(const mx_encoding *encoding, int count, const value numbers[],
+                               value factor, const value signs[], value words[]);
+
 /* The f32 value of any code, of an element or of a scale. */
 value element_value(const mx_encoding *encoding, value code);
 

@@ -1,5 +1,7 @@
 #include "templates/quantizer.h"
 
+#include <string.h>
+
 #include "templates/elements.h"
 
 static value mix(value word) {
@@ -78,13 +80,19 @@ block_scale quantize_to_codes(const quantizer *q, value line, value block, value
         draw_noise(q, line, block, noise);
 
     block_scale scale = block_scale_choose(&q->scaling, largest_magnitude(q->block, values));
+    value signs[MX_MAX_BLOCK];
+    for (int i = 0; i < q->block; i++) /* adding +0 turns -0 into +0 */
+        signs[i] = q->scaling.plain_zeros ? add(values[i], ir_float(line.ir, 0)) : values[i];
+    value factor = block_scale_remove(&q->scaling, scale, q->block, values);
+    if (mx_encoding_bits(element) == 4 && q->rounding == MXJIT_ROUND_TIES_EVEN) {
+        elements_round_to_nibbles(element, q->block, values, factor, signs, words);
+        return scale;
+    }
     value codes[MX_MAX_BLOCK];
     for (int i = 0; i < q->block; i++) {
-        /* Adding +0 turns -0 into +0. */
-        value sign = q->scaling.plain_zeros ? add(values[i], ir_float(line.ir, 0)) : values[i];
-        value magnitude = block_scale_remove(&q->scaling, scale, values[i]);
+        value magnitude = mul(absolute(values[i]), factor);
         magnitude = element_round(element, q->rounding, magnitude, noise[i]);
-        codes[i] = element_code(element, magnitude, sign);
+        codes[i] = element_code(element, magnitude, signs[i]);
     }
     elements_pack(mx_encoding_bits(element), q->block, codes, words);
     return scale;
@@ -96,8 +104,11 @@ void quantize_in_place(const quantizer *q, value values[]) {
     scaling.as_acts = true;
     block_scale scale = block_scale_choose(&scaling, largest_magnitude(q->block, values));
     value factor = reinterpret(element_value(format->scale, scale.code), IR_I32);
+    value numbers[MX_MAX_BLOCK];
+    memcpy(numbers, values, sizeof(value) * (size_t)q->block);
+    value inverse = block_scale_remove(&scaling, scale, q->block, numbers);
     for (int i = 0; i < q->block; i++) {
-        value magnitude = block_scale_remove(&scaling, scale, values[i]);
+        value magnitude = mul(absolute(numbers[i]), inverse);
         magnitude = element_round(format->element, MXJIT_ROUND_TIES_EVEN, magnitude, VALUE(0));
         value sign = band(reinterpret(values[i], IR_I32), 0x80000000);
         values[i] = mul(magnitude, reinterpret(bor(factor, sign), IR_F32));

@@ -121,6 +121,35 @@ LOOP_TEST(ties_go_where_the_rounding_says, 3) {
     }
 }
 
+/* The kernel divides by a reciprocal and a correction, and the host does not. */
+TEST(nvfp4_quotients_beside_ties_are_the_hosts) {
+    enum { ROWS = 256, BLOCK = 16 };
+    static const float ties[] = {0.25F, 0.75F, 1.25F, 1.75F, 2.5F, 3.5F, 5};
+    static const int exponents[] = {-126, -120, -9, 0, 100, 116};
+    static float values[ROWS][BLOCK];
+    dice d = {test_seed()};
+    for (int turn = 0; turn < MX_COUNT(exponents); turn++) {
+        float global_scale =
+            ldexpf(1 + (float)(dice_bits(&d) % (1 << 23)) * 0x1p-23F, exponents[turn]);
+        for (int row = 0; row < ROWS; row++) {
+            float scale = ldexpf((float)dice_between(&d, 8, 14), dice_between(&d, -9, 5));
+            values[row][0] = 6 * (scale * global_scale);
+            for (int i = 1; i < BLOCK; i++) {
+                float tie = ties[i % MX_COUNT(ties)] * (scale * global_scale);
+                values[row][i] = nextafterf(tie, tie * (float)dice_between(&d, 0, 2));
+            }
+        }
+        quantized q = quantized_open((mxjit_quantize_args){.format = MXJIT_NVFP4,
+                                                           .values_type = MXJIT_F32,
+                                                           .rows = ROWS,
+                                                           .columns = BLOCK,
+                                                           .values = values,
+                                                           .global_scale = &global_scale},
+                                     0);
+        quantized_close(&q);
+    }
+}
+
 LOOP_TEST(scale_rules_differ_as_documented, 3) {
     static const mxjit_scale_rule rules[] = {MXJIT_SCALE_FLOOR, MXJIT_SCALE_RCEIL,
                                              MXJIT_SCALE_EVEN};
