@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import traceback
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import chain
@@ -72,7 +73,9 @@ def attempt(step: str, task: Task) -> Outcome:
     try:
         return Outcome(getattr(method, step)(*task))
     except Exception as error:
-        return Outcome(None, f"{type(error).__name__}: {error}", not method.device_works())
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = str(error).partition("\n")[0] or f"{place.filename}:{place.lineno}"
+        return Outcome(None, f"{type(error).__name__}: {cause}", not method.device_works())
 
 
 def supervise(step: str, tasks: Iterator[Task]) -> Iterator[Row]:
