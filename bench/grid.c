@@ -9,8 +9,6 @@
 #include "cli/problem.h"
 #include "runtime/host/parallel.h"
 
-enum { PLAN_NANOSECONDS = 500000000 };
-
 typedef struct {
     const bench_settings *settings;
     bench_rig rig;
@@ -121,7 +119,7 @@ int bench_grid(const bench_settings *settings) {
                 .rig = bench_open_rig(settings),
                 .plans = cli_allocate((size_t)settings->cell_count, sizeof(mxjit_plan *))};
     double start = mx_seconds();
-    mx_parallel_for(settings->cell_count, PLAN_NANOSECONDS, plan_cell, &run);
+    mx_parallel_for(settings->cell_count, MX_COMPILE_NANOSECONDS, plan_cell, &run);
     cli_note("planned %d cells for %s in %.1f s", settings->cell_count - run.failures,
              cli_describe_device(run.rig.device).name, mx_seconds() - start);
     if (run.failures == settings->cell_count)

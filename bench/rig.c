@@ -105,7 +105,8 @@ void bench_prepare(bench_rig *rig, const bench_cell *cell, const mxjit_plan *pla
     reserve(rig, &rig->y, cli_bytes(MXJIT_BF16, cell->m * cell->n));
     if (plan)
         reserve(rig, &rig->workspace, mxjit_workspace_bytes(plan, cell->m));
-    bench_cell weights = {.format = cell->format, .n = cell->n, .k = cell->k, .acts = cell->acts};
+    bench_cell weights = *cell;
+    weights.m = 0;
     if (bench_compare_cells(&weights, &rig->loaded) != 0)
         load_weights(rig, cell, plan);
     rig->loaded = weights;

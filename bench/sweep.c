@@ -17,8 +17,6 @@
 #include "runtime/arithmetic.h"
 #include "runtime/host/parallel.h"
 
-enum { PLAN_NANOSECONDS = 500000000 };
-
 /* A line that is this much slower than the best of its cell so far gets only one timed replay. */
 static const double hopeless_factor = 1.5;
 
@@ -54,7 +52,7 @@ static void plan_lines(worker *self) {
     for (int i = 0; i < sweep->count; i++)
         if (sweep->lines[i].state == BENCH_LINE_SUSPECT)
             plan_line(self, i); /* alone, so that another crash has one culprit */
-    mx_parallel_for(sweep->count, PLAN_NANOSECONDS, plan_line, self);
+    mx_parallel_for(sweep->count, MX_COMPILE_NANOSECONDS, plan_line, self);
     int planned = 0;
     for (int i = 0; i < sweep->count; i++)
         if (self->plans[i]) {

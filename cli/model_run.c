@@ -6,8 +6,6 @@
 #include "cli/model.h"
 #include "cli/tensors.h"
 
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 typedef struct {
     mxjit_problem problem;
     mxjit_tensor x;
@@ -27,7 +25,7 @@ static job take_job(const cli_input *input, const mxjit_tensor *x,
         cli_take_routing(input, x->shape[0], &j.ids, &j.weights);
         j.problem.top_k = (int32_t)j.ids.shape[1];
     }
-    cli_note_unused(input, routed ? LIST("x", "topk_ids", "topk_weights") : LIST("x"));
+    cli_note_unused(input, routed ? CLI_LIST("x", "topk_ids", "topk_weights") : CLI_LIST("x"));
     return j;
 }
 
@@ -99,7 +97,7 @@ int cli_run_layer(const cli_layer_run *run) {
         cli_bad_usage("the model and the input decide --weights and --m");
     cli_input input = {.path = run->input};
     cli_must(mxjit_safetensors_open(input.path, &input.file));
-    mxjit_tensor x = cli_take_tensor(&input, "x", LIST("BF16", "F16"));
+    mxjit_tensor x = cli_take_tensor(&input, "x", CLI_LIST("BF16", "F16"));
     cli_model_settings model = *run->model;
     model.x = cli_type_of(&x);
     mxjit_checkpoint *checkpoint = cli_open_model(&model, run->problem);

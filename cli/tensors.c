@@ -22,11 +22,12 @@ static bool is_listed(const char *name, const char *const *list) {
 mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const char *const *dtypes) {
     mxjit_tensor tensor = {.size = sizeof tensor};
     cli_must(mxjit_safetensors_find(input->file, name, &tensor));
-    if (is_listed(tensor.dtype, dtypes))
-        return tensor;
     char list[TEXT_BYTES] = "";
-    for (int i = 0, used = 0; dtypes[i]; i++)
+    for (int i = 0, used = 0; dtypes[i]; i++) {
+        if (strcmp(tensor.dtype, dtypes[i]) == 0)
+            return tensor;
         used += snprintf(list + used, sizeof list - (size_t)used, i ? " or %s" : "%s", dtypes[i]);
+    }
     cli_refuse_tensor(input, &tensor, "its dtype must be %s", list);
 }
 

@@ -9,8 +9,6 @@
 #include "runtime/host/parallel.h"
 #include "runtime/status.h"
 
-enum { COMPILE_NANOSECONDS = 300000000 };
-
 typedef struct {
     mx_task *tasks;
     int count;
@@ -78,6 +76,6 @@ mxjit_status mx_tasks_run(mx_task tasks[], int count, const mx_progress *progres
     pool p = {tasks, count, progress, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (int i = 0; i < count; i++)
         p.total += !is_repeat(&p, i);
-    mx_parallel_for(count, COMPILE_NANOSECONDS, run_task, &p);
+    mx_parallel_for(count, MX_COMPILE_NANOSECONDS, run_task, &p);
     return p.status == MXJIT_OK ? MXJIT_OK : MX_FAIL(p.status, "%s", p.message);
 }

@@ -3,14 +3,12 @@
 #include "runtime/cache.h"
 
 #include <endian.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -98,28 +96,23 @@ static bool read_entry(const char *folder, const entry_kind *kind, mx_key key, b
     return found;
 }
 
-/* The name is random, because processes in different containers may have the same id. Unlike
- * mkstemp this leaves the permissions to the umask, so that users can share a cache. */
-static int create_draft(const char *path, char draft[PATH_MAX]) {
-    uint64_t unique;
-    if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != (ssize_t)sizeof unique ||
-        snprintf(draft, PATH_MAX, "%s.%016" PRIx64 ".tmp", path, unique) >= PATH_MAX)
-        return -1;
-    mx_make_parents(draft);
-    return open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+typedef struct {
+    entry_header header;
+    mx_bytes body;
+} whole_entry;
+
+static bool write_whole(int file, const void *context) {
+    const whole_entry *entry = context;
+    return mx_write_all(file, &entry->header, sizeof entry->header) &&
+           mx_write_all(file, entry->body.data, entry->body.size);
 }
 
 static void write_entry(const char *folder, const entry_kind *kind, mx_key key, mx_bytes body) {
     char path[PATH_MAX];
-    char draft[PATH_MAX];
-    int file = entry_path(folder, kind, key, path) ? create_draft(path, draft) : -1;
-    if (file < 0)
+    if (!entry_path(folder, kind, key, path))
         return;
-    entry_header header = header_for(kind, key, body);
-    bool written =
-        mx_write_all(file, &header, sizeof header) && mx_write_all(file, body.data, body.size);
-    if (close(file) != 0 || !written || rename(draft, path) != 0)
-        (void)unlink(draft);
+    mx_make_parents(path);
+    (void)mx_file_publish(path, write_whole, &(whole_entry){header_for(kind, key, body), body});
 }
 
 static char *join(const char *head, const char *tail) {
@@ -205,13 +198,9 @@ void mx_cache_store_program(const char *folder, mx_key key, const mx_program *pr
 
 /* ---- For upkeep ----------------------------------------------------------------------------- */
 
-static size_t hex_digits(const char *text) {
-    return strspn(text, "0123456789abcdef");
-}
-
 /* NULL unless the name opens with KEY.KIND. */
 static const entry_kind *kind_of(const char *name, const char **rest) {
-    if (hex_digits(name) != (size_t)2 * WORD_DIGITS || name[2 * WORD_DIGITS] != '.')
+    if (strspn(name, "0123456789abcdef") != (size_t)2 * WORD_DIGITS || name[2 * WORD_DIGITS] != '.')
         return NULL;
     const char *suffix = name + 2 * WORD_DIGITS + 1;
     const entry_kind *kind = suffix[0] == kernel_entry.suffix[0] ? &kernel_entry : &program_entry;
@@ -225,8 +214,7 @@ bool mx_cache_owns(const char *name, bool *is_draft) {
     const char *rest;
     if (!kind_of(name, &rest))
         return false;
-    *is_draft = rest[0] == '.' && hex_digits(rest + 1) == WORD_DIGITS &&
-                strcmp(rest + 1 + WORD_DIGITS, ".tmp") == 0;
+    *is_draft = mx_is_draft_suffix(rest);
     return *is_draft || rest[0] == '\0';
 }
 

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,36 +51,52 @@ static bool write_through(const char *path, mx_file_writer *writer, const void *
     return close(descriptor) == 0 && ok;
 }
 
-static bool write_and_rename(const char *path, const struct stat *old, mx_file_writer *writer,
-                             const void *context) {
-    uint32_t salt;
-    char *temporary;
-    if (getrandom(&salt, sizeof salt, 0) < 0 || asprintf(&temporary, "%s.%08x", path, salt) < 0)
+/* The name is random, because processes in different containers may have the same id. Unlike
+ * mkstemp this leaves the permissions to the umask, so that users can share a folder. */
+static int create_draft(const char *path, char draft[PATH_MAX]) {
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != (ssize_t)sizeof unique)
+        return -1;
+    errno = ENAMETOOLONG;
+    if (snprintf(draft, PATH_MAX, "%s.%016" PRIx64 ".tmp", path, unique) >= PATH_MAX)
+        return -1;
+    return open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+}
+
+bool mx_is_draft_suffix(const char *suffix) {
+    return suffix[0] == '.' && strspn(suffix + 1, "0123456789abcdef") == 16 &&
+           strcmp(suffix + 1 + 16, ".tmp") == 0;
+}
+
+static bool write_and_rename(const char *path, const struct stat *old, bool flush,
+                             mx_file_writer *writer, const void *context) {
+    char draft[PATH_MAX];
+    int descriptor = create_draft(path, draft);
+    if (descriptor < 0)
         return false;
-    int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    bool ok = descriptor >= 0;
-    if (ok) {
-        if (old)
-            (void)fchmod(descriptor, old->st_mode & ACCESSPERMS);
-        ok = writer(descriptor, context) && fsync(descriptor) == 0;
-        ok = close(descriptor) == 0 && ok && rename(temporary, path) == 0;
-        int cause = errno;
-        if (!ok)
-            unlink(temporary);
-        errno = cause;
-    }
-    free(temporary);
-    return ok;
+    if (old)
+        (void)fchmod(descriptor, old->st_mode & ACCESSPERMS);
+    bool ok = writer(descriptor, context) && (!flush || fsync(descriptor) == 0);
+    if (close(descriptor) == 0 && ok && rename(draft, path) == 0)
+        return true;
+    int cause = errno;
+    (void)unlink(draft);
+    errno = cause;
+    return false;
+}
+
+bool mx_file_publish(const char *path, mx_file_writer *writer, const void *context) {
+    return write_and_rename(path, NULL, false, writer, context);
 }
 
 bool mx_file_replace(const char *path, mx_file_writer *writer, const void *context) {
     struct stat old;
     if (stat(path, &old) != 0)
-        return write_and_rename(path, NULL, writer, context);
+        return write_and_rename(path, NULL, true, writer, context);
     if (!S_ISREG(old.st_mode))
         return write_through(path, writer, context);
     char *target = realpath(path, NULL);
-    bool ok = target && write_and_rename(target, &old, writer, context);
+    bool ok = target && write_and_rename(target, &old, true, writer, context);
     free(target);
     return ok;
 }

@@ -18,4 +18,10 @@ typedef bool mx_file_writer(int descriptor, const void *context);
  * link stays a link; a device or a pipe is written through. */
 bool mx_file_replace(const char *path, mx_file_writer *writer, const void *context);
 
+/* The same for readers, but a crash may leave anything, and whatever had the name is replaced. */
+bool mx_file_publish(const char *path, mx_file_writer *writer, const void *context);
+
+/* Both write a draft first, whose name is the file's and such a suffix. */
+bool mx_is_draft_suffix(const char *suffix);
+
 #endif

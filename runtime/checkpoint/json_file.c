@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "runtime/arithmetic.h"
+#include "runtime/files.h"
 #include "runtime/status.h"
 
 enum { MAX_BYTES = 256 << 20, MAX_COUNT = (1 << 30) - 1 };
@@ -29,7 +30,7 @@ static mxjit_status read_all(const char *path, int descriptor, text *file) {
     file->data = calloc(file->bytes + 1, 1);
     if (!file->data)
         return MX_OUT_OF_MEMORY();
-    if (read(descriptor, file->data, file->bytes) != facts.st_size)
+    if (!mx_read_all(descriptor, file->data, file->bytes))
         return MX_FAIL(MXJIT_BAD_FILE, "cannot read all of %s", path);
     return MXJIT_OK;
 }

@@ -33,18 +33,7 @@ mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args) {
     dequantizer job;
     MX_TRY(MX_SIZED_READ(mxjit_dequantize_args, args, &job.args));
     args = &job.args;
-    job.matrix = (mx_scaled_matrix){
-        mx_format_of(args->format),
-        args->block,
-        args->rows,
-        args->columns,
-        args->codes,
-        args->codes_stride,
-        args->scales,
-        args->scales_stride,
-        args->codes_layout,
-        args->scales_layout,
-    };
+    job.matrix = MX_SCALED_MATRIX_OF(args);
     MX_TRY(mx_resolve_scaled_matrix(&job.matrix));
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job.values_type));
     MX_TRY(mx_resolve_rows("values", args->values, args->rows, args->columns,

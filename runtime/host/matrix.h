@@ -28,6 +28,12 @@ typedef struct {
     mxjit_layout scales_layout;
 } mx_scaled_matrix;
 
+/* From the arguments of a quantization or of a dequantization, which name these alike. */
+#define MX_SCALED_MATRIX_OF(args)                                                                  \
+    ((mx_scaled_matrix){mx_format_of((args)->format), (args)->block, (args)->rows,                 \
+                        (args)->columns, (args)->codes, (args)->codes_stride, (args)->scales,      \
+                        (args)->scales_stride, (args)->codes_layout, (args)->scales_layout})
+
 /* Checks the format, the block and the extents, and fills in the default block. */
 mxjit_status mx_resolve_scaled_shape(mx_scaled_matrix *matrix);
 

@@ -19,6 +19,9 @@ enum { MX_LANES = 16 };
 
 typedef void mx_loop_body(void *context, int64_t index);
 
+/* The `cost` of a body that compiles a kernel. */
+enum { MX_COMPILE_NANOSECONDS = 300000000 };
+
 /* Calls `body` once for each index below `count`, in any order and from any thread, with default
  * rounding and with subnormals, whatever the caller has set. `cost` is roughly the nanoseconds that
  * one call takes: a short loop is not worth a thread. */

@@ -37,18 +37,7 @@ typedef struct {
 static mxjit_status read_values_args(const mxjit_quantize_args *given, quantizer *job) {
     mxjit_quantize_args *args = &job->args;
     MX_TRY(MX_SIZED_READ(mxjit_quantize_args, given, args));
-    job->matrix = (mx_scaled_matrix){
-        mx_format_of(args->format),
-        args->block,
-        args->rows,
-        args->columns,
-        args->codes,
-        args->codes_stride,
-        args->scales,
-        args->scales_stride,
-        args->codes_layout,
-        args->scales_layout,
-    };
+    job->matrix = MX_SCALED_MATRIX_OF(args);
     MX_TRY(mx_resolve_scaled_shape(&job->matrix));
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job->values_type));
     MX_TRY(

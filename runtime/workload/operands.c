@@ -107,7 +107,7 @@ mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem,
     if (!ids)
         return MXJIT_OK;
     int experts = problem->groups;
-    double chances[MX_MAX_EXPERTS], all = 0, left = 0;
+    double chances[MX_MAX_EXPERTS] = {0}, all = 0, left = 0;
     int32_t deck[MX_MAX_EXPERTS] = {0};
     for (int e = 0; e < experts; e++) {
         deck[e] = e;
