@@ -113,6 +113,7 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
         .compute = mx_operand_format(problem)->element,
         .block = problem->block,
         .lanes = target->isa->lanes,
+        .mma = *target->mma,
         .panel_rows = MX_PANEL_ROWS,
     };
     bool is_narrow = mx_encoding_bits(packing->compute) == 8;

@@ -38,14 +38,14 @@ set(sample 0)
 foreach(target sm_80 sm_120a gfx942 gfx950)
   math(EXPR sample "${sample} + 1")
   add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23
-           gemm_ groups_ quantize_ training batch_)
+           ${vectors_option} gemm_ groups_ quantize_ training batch_)
 endforeach()
 add_test(NAME op_tests_scaled_layouts COMMAND op_tests --target gfx950 any_count_of_tokens)
 
 # These test the files that we ship, which sanitized ones are not.
 if(NOT MXJIT_SANITIZE)
   mxjit_test_program(binary_tests binaries mxjit_rt)
-  add_dependencies(binary_tests mxjit)
+  add_dependencies(binary_tests mxjit cli)
   file(GLOB shared_llvm ${llvm_library_dir}/libLLVM-22.so)
   target_include_directories(binary_tests SYSTEM PRIVATE ${llvm_include_dir})
   target_compile_definitions(binary_tests PRIVATE SHARED_LLVM="${shared_llvm}"
