@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "cli/call.h"
 #include "cli/console.h"
-#include "cli/gemm.h"
 #include "runtime/arithmetic.h"
 
 enum {

@@ -1,9 +1,8 @@
-/* Model folders on the command line: naming one, listing its layers, and running one of them. */
+/* Model folders on the command line: naming one, and listing its layers. */
 #ifndef CLI_MODEL_H
 #define CLI_MODEL_H
 
 #include "cli/console.h"
-#include "cli/device.h"
 #include "cli/problem.h"
 #include "mxjit_files.h"
 
@@ -33,17 +32,5 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
 int cli_report_model(const mxjit_checkpoint *checkpoint, bool check, bool json);
 
 json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem);
-void cli_print_layer(const char *layer, int width, const mxjit_problem *problem);
-
-typedef struct {
-    const cli_model_settings *model;
-    const cli_problem_settings *problem;
-    const cli_device_settings *device;
-    const char *input;
-    const char *output;
-    bool json;
-} cli_layer_run;
-
-int cli_run_layer(const cli_layer_run *run);
 
 #endif

@@ -22,7 +22,7 @@ json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem) {
                      "top_k", moe ? json_integer(problem->top_k) : NULL);
 }
 
-void cli_print_layer(const char *layer, int width, const mxjit_problem *problem) {
+static void print_layer(const char *layer, int width, const mxjit_problem *problem) {
     printf("%-*s  N=%-6" PRId64 " K=%-6" PRId64 " %s weights, %s x", width, layer, problem->n,
            problem->k, mxjit_type_name(problem->weights),
            mxjit_type_name(problem->acts ?: problem->x));
@@ -38,7 +38,7 @@ static mxjit_status add_row(void *context, const char *layer, const mxjit_proble
     if (rows->list)
         json_array_append_new(rows->list, cli_describe_layer(layer, problem));
     else
-        cli_print_layer(layer, rows->width, problem);
+        print_layer(layer, rows->width, problem);
     return MXJIT_OK;
 }
 

@@ -2,11 +2,10 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "cli/call.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device.h"
-#include "cli/gemm.h"
-#include "cli/model.h"
 
 typedef struct {
     cli_problem_settings problem;
@@ -33,14 +32,14 @@ static const cli_option options[] = {
     {0},
 };
 
-static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
+static void print_text(const cli_call *call, const mxjit_device_info *device,
                        const mxjit_check_report *check) {
-    const mxjit_problem *problem = &gemm->problem;
+    const mxjit_problem *problem = &call->problem;
     printf("%s: %s weights, %s x, %s y, M=%" PRId64 " N=%" PRId64 " K=%" PRId64,
-           cli_op_name(problem->op), mxjit_type_name(problem->weights),
-           mxjit_type_name(problem->acts ?: problem->x), mxjit_type_name(problem->y), gemm->m,
+           call->layer ?: cli_op_name(problem->op), mxjit_type_name(problem->weights),
+           mxjit_type_name(problem->acts ?: problem->x), mxjit_type_name(problem->y), call->m,
            problem->n, problem->k);
-    if (problem->groups)
+    if (problem->op != MXJIT_GEMM)
         printf(problem->top_k ? ", %d experts, top %d" : ", a batch of %d", problem->groups,
                problem->top_k);
     printf("\ndevice: %s, %s (%s); kernels compiled: %" PRId64 "\n",
@@ -51,9 +50,9 @@ static void print_text(const cli_gemm *gemm, const mxjit_device_info *device,
                check->wrong ? "FAILED" : "passed", check->wrong, check->checked, check->worst);
 }
 
-static void print_json(const cli_gemm *gemm, const mxjit_device_info *device,
+static void print_json(const cli_call *call, const mxjit_device_info *device,
                        const mxjit_check_report *check) {
-    const mxjit_problem *problem = &gemm->problem;
+    const mxjit_problem *problem = &call->problem;
     json_t *verdict = NULL;
     if (check)
         verdict = json_pack("{s:b, s:I, s:I, s:o}", "passed", check->wrong == 0, "checked",
@@ -67,39 +66,60 @@ static void print_json(const cli_gemm *gemm, const mxjit_device_info *device,
                                "weights", mxjit_type_name(problem->weights),               //
                                "acts", mxjit_type_name(problem->acts ?: problem->x),       //
                                "out", mxjit_type_name(problem->y),                         //
-                               "m", (json_int_t)gemm->m,                                   //
+                               "m", (json_int_t)call->m,                                   //
                                "n", (json_int_t)problem->n,                                //
                                "k", (json_int_t)problem->k,                                //
                                "check", verdict);
+    if (call->layer)
+        json_object_update_new(report, cli_describe_layer(call->layer, problem));
     cli_print_json(report);
 }
 
-static int run_gemm(const run_settings *settings) {
-    cli_gemm gemm = settings->input ? cli_gemm_from_file(&settings->problem, settings->input)
-                                    : cli_gemm_from_settings(&settings->problem);
+static cli_call state_call(run_settings *settings, char **arguments) {
+    const cli_model_settings *model = &settings->model;
+    if (settings->input && !settings->output && !settings->check)
+        cli_bad_usage("--input needs --output or --check, or else the result is thrown away");
+    if (model->folder || model->layer) {
+        if (!model->folder || !model->layer || !settings->input)
+            cli_bad_usage("running a layer needs --model, --layer and --input");
+        if (settings->problem.weights || settings->problem.m != CLI_UNSET)
+            cli_bad_usage("the model and the input decide --weights and --m");
+        return cli_call_from_model(model, &settings->problem, settings->input);
+    }
+    cli_require_model(model, arguments);
+    cli_require_weights(&settings->problem);
+    if (settings->input)
+        return cli_call_from_file(&settings->problem, settings->input);
+    cli_default_sizes(&settings->problem, 16, 256, 512);
+    return cli_call_from_settings(&settings->problem);
+}
+
+static int make_call(const run_settings *settings, cli_call call) {
     mxjit_plan_options schedule = cli_plan_options(&settings->problem);
     mxjit_device *device = cli_open_device(&settings->device);
     mxjit_plan *plan;
-    cli_must(mxjit_plan_create(device, &gemm.problem, &schedule, &plan));
+    cli_must(mxjit_plan_create(device, &call.problem, &schedule, &plan));
     if (!settings->input)
-        cli_gemm_generate(&gemm, settings->seed);
-    cli_gemm_compute(&gemm, device, plan);
+        cli_call_generate(&call, settings->seed);
+    cli_call_compute(&call, device, plan);
 
+    if (settings->check && call.checkpoint)
+        cli_call_gather(&call);
     mxjit_check_report check = {.size = sizeof check};
-    mxjit_status verdict = settings->check ? cli_gemm_check(&gemm, &check) : MXJIT_OK;
+    mxjit_status verdict = settings->check ? cli_call_check(&call, &check) : MXJIT_OK;
     if (verdict == MXJIT_WRONG_RESULT)
         cli_note("%s", mxjit_last_error());
     else
         cli_must(verdict);
     if (settings->output && verdict == MXJIT_OK)
-        cli_gemm_save(&gemm, settings->output);
+        cli_call_save(&call, settings->output);
     mxjit_device_info info = cli_describe_device(device);
-    (settings->json ? print_json : print_text)(&gemm, &info, settings->check ? &check : NULL);
+    (settings->json ? print_json : print_text)(&call, &info, settings->check ? &check : NULL);
 
     mxjit_plan_destroy(plan);
     mxjit_device_close(device);
     cli_free_plan_options(&schedule);
-    cli_gemm_free(&gemm);
+    cli_call_free(&call);
     return verdict == MXJIT_OK ? CLI_DONE : CLI_FAILED;
 }
 
@@ -113,27 +133,16 @@ static int run(char **arguments) {
                                 {0}};
     cli_parse(&cli_run, groups, arguments);
     cli_spare_inputs(groups, settings.output);
-    if (settings.model.folder || settings.model.layer) {
-        if (settings.check)
-            cli_bad_usage("--check does not go with --model");
-        return cli_run_layer(&(cli_layer_run){&settings.model, &settings.problem, &settings.device,
-                                              settings.input, settings.output, settings.json});
-    }
-    cli_require_model(&settings.model, arguments);
-    cli_require_weights(&settings.problem);
-    if (!settings.input)
-        cli_default_sizes(&settings.problem, 16, 256, 512);
-    else if (!settings.output && !settings.check)
-        cli_bad_usage("--input needs --output or --check, or else the result is thrown away");
-    return run_gemm(&settings);
+    return make_call(&settings, state_call(&settings, arguments));
 }
 
 const cli_command cli_run = {
     .name = "run",
     .summary = "compute a product, on random data or on your tensors",
-    .usage = "mxjit run --weights FORMAT [--m M --n N --k K] [--check] [OPTIONS]\n"
-             "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]\n"
-             "       mxjit run --model DIR --layer NAME --input IN --output OUT [OPTIONS]",
+    .usage =
+        "mxjit run --weights FORMAT [--m M --n N --k K] [--check] [OPTIONS]\n"
+        "       mxjit run --weights FORMAT --input IN --output OUT [OPTIONS]\n"
+        "       mxjit run --model DIR --layer NAME --input IN --output OUT [--check] [OPTIONS]",
     .details =
         "Random data is Gaussian, and its sizes default to M=16 N=256 K=512.\n"
         "An input file holds:\n"

@@ -48,8 +48,8 @@ static inputs draw_inputs(dice *d) {
 }
 
 static outcome try_layer(const char *layer_and_options) {
-    return on_device(test_format(
-        "run --model . --input in --output out --out f32 --layer " BLOCK "%s", layer_and_options));
+    const char *run = "run --model . --input in --output out --out f32 --check";
+    return on_device(test_format("%s --layer " BLOCK "%s", run, layer_and_options));
 }
 
 static float *run_layer(const char *layer_and_options, int n) {

@@ -101,7 +101,7 @@ static void check_layer(int index, const char *layer, const char *stem, int64_t 
     ASSERT_OK(mxjit_safetensors_write(test_scratch_path("in"), inputs, count));
     mxjit_safetensors_close(file);
     outcome result =
-        on_device(test_format("run --model '%s' --layer %s --input in --output out --out f32",
+        on_device(test_format("run --model '%s' --layer %s --input in -o out --out f32 --check",
                               test_vector_path(folders[index]), layer));
     ASSERT_EXIT(result, 0);
     int64_t elements = inputs[0].shape[0] * n;

@@ -28,7 +28,7 @@ static const struct {
     {"bench --sweep s --m 1", 2, "--sweep takes none"},
     {"run --weights mxfp4 --acts f32", 2, "bf16, f16 or a format"},
     {"run --weights mxfp4 --device sim --top-k 2", 1, "gemm does not take top_k"},
-    {"run --model dir --layer name", 2, "needs --model, --layer, --input and --output"},
+    {"run --model dir --layer name", 2, "needs --model, --layer and --input"},
     {"run --weights mxfp4 --pack file --no-jit", 1, "cannot open the pack file"},
     {"quantize --format mxfp4", 2, "--input"},
     {"run --weights mxfp4 --k 40 --device sim", 1, "40"},

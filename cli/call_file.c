@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/call.h"
 #include "cli/data.h"
-#include "cli/gemm.h"
 #include "cli/tensors.h"
 
 #define FLOATS CLI_LIST("BF16", "F16", "F32")
@@ -12,7 +12,7 @@
 typedef struct {
     cli_input input;
     cli_problem_settings stated;
-    cli_gemm gemm;
+    cli_call call;
 } reader;
 
 static bool has(const reader *r, const char *name) {
@@ -43,7 +43,7 @@ static void take_x(reader *r) {
         cli_refuse_tensor(&r->input, &x, "K must be a positive multiple of the block, %d",
                           stated->block);
     stated->x = cli_type_of(&x);
-    r->gemm.x = x.data;
+    r->call.x = x.data;
 }
 
 /* Takes codes and their scales, with a matrix for each group if the op has groups. */
@@ -88,26 +88,26 @@ static void take_global_scale(reader *r) {
     stated->global_scale = count == 1 ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_COLUMN;
     if (given != CLI_UNSET && given != stated->global_scale && !(asked && stated->n == 1))
         cli_refuse_tensor(&r->input, &scale, "--global-scale says otherwise");
-    r->gemm.products[0].global_scale = scale.data;
+    r->call.products[0].global_scale = scale.data;
 }
 
 static void take_product(reader *r) {
-    cli_gemm *gemm = &r->gemm;
-    mxjit_tensor w = take_matrices(r, "w", "w_scale", r->stated.k, gemm->products);
+    cli_call *call = &r->call;
+    mxjit_tensor w = take_matrices(r, "w", "w_scale", r->stated.k, call->products);
     learn(r, &w, "--n", &r->stated.n, w.shape[w.rank - 2]);
     take_global_scale(r);
-    gemm->problem = cli_problem(&r->stated);
+    call->problem = cli_problem(&r->stated);
     if (r->stated.bias || has(r, "bias")) {
         mxjit_tensor bias = cli_take_tensor(&r->input, "bias", FLOATS);
         if (bias.rank != 1 || bias.shape[0] != r->stated.n)
             cli_refuse_tensor(&r->input, &bias, "its shape must be [%" PRId64 "]", r->stated.n);
-        gemm->problem.bias = cli_type_of(&bias);
-        gemm->products[0].bias = bias.data;
+        call->problem.bias = cli_type_of(&bias);
+        call->products[0].bias = bias.data;
     }
     static const float one = 1;
-    bool has_x_scale = cli_extents_of(&gemm->problem, 0).x_global_scales;
+    bool has_x_scale = cli_extents_of(&call->problem, 0).x_global_scales;
     if (has_x_scale)
-        gemm->products[0].x_global_scale = cli_take_x_global_scale(&r->input) ?: &one;
+        call->products[0].x_global_scale = cli_take_x_global_scale(&r->input) ?: &one;
     cli_note_unused(&r->input, CLI_LIST("x", "w", "w_scale", "w_global_scale", "bias",
                                         has_x_scale ? "x_global_scale" : NULL));
 }
@@ -119,7 +119,7 @@ static void take_product(reader *r) {
 static const float *take_terms(reader *r, const char *name, int64_t count, float otherwise) {
     if (count == 0)
         return NULL;
-    float *terms = cli_gemm_own(&r->gemm, cli_allocate((size_t)count, sizeof *terms));
+    float *terms = cli_call_own(&r->call, cli_allocate((size_t)count, sizeof *terms));
     for (int64_t i = 0; i < count; i++)
         terms[i] = otherwise;
     if (!has(r, name))
@@ -136,7 +136,7 @@ static const float *take_terms(reader *r, const char *name, int64_t count, float
 
 static void take_experts(reader *r) {
     cli_problem_settings *stated = &r->stated;
-    mxjit_tensor w13 = take_matrices(r, "w13", "w13_scale", stated->k, &r->gemm.products[0]);
+    mxjit_tensor w13 = take_matrices(r, "w13", "w13_scale", stated->k, &r->call.products[0]);
     mxjit_tensor w2 = cli_take_tensor(&r->input, "w2", CLI_LIST("U8"));
     int64_t rows = w13.shape[1];
     if (stated->gate == CLI_UNSET && w2.shape[2] == (int64_t)cli_bytes(stated->weights, rows))
@@ -146,7 +146,7 @@ static void take_experts(reader *r) {
         cli_refuse_tensor(&r->input, &w13, "an expert's rows must be a multiple of %d",
                           halves * stated->block);
     learn(r, &w13, "--n", &stated->n, rows / halves);
-    take_matrices(r, "w2", "w2_scale", stated->n, &r->gemm.products[1]);
+    take_matrices(r, "w2", "w2_scale", stated->n, &r->call.products[1]);
     if (w2.shape[1] != stated->k)
         cli_refuse_tensor(&r->input, &w2, "x needs %" PRId64 " rows in each expert", stated->k);
 }
@@ -155,15 +155,15 @@ static void take_routing(reader *r) {
     mxjit_tensor ids, weights;
     cli_take_routing(&r->input, r->stated.m, &ids, &weights);
     learn(r, &ids, "--top-k", &r->stated.top_k, ids.shape[1]);
-    r->gemm.topk_ids = ids.data;
-    r->gemm.topk_weights = weights.data;
+    r->call.topk_ids = ids.data;
+    r->call.topk_weights = weights.data;
     if (!has(r, "expert_map"))
         return;
     mxjit_tensor map = cli_take_tensor(&r->input, "expert_map", CLI_LIST("I32"));
     if (map.rank != 1 || map.shape[0] == 0)
         cli_refuse_tensor(&r->input, &map, "its shape must be [experts of all ranks]");
-    r->gemm.expert_map = map.data;
-    r->gemm.expert_map_count = map.shape[0];
+    r->call.expert_map = map.data;
+    r->call.expert_map_count = map.shape[0];
 }
 
 static mxjit_global_scale kind_of_global_scale(const reader *r) {
@@ -181,12 +181,12 @@ static void take_layer(reader *r) {
     take_experts(r);
     take_routing(r);
     r->stated.global_scale = (int)kind_of_global_scale(r);
-    mxjit_problem *problem = &r->gemm.problem;
+    mxjit_problem *problem = &r->call.problem;
     *problem = cli_problem(&r->stated);
     problem->bias = has(r, "w13_bias") || has(r, "w2_bias") ? MXJIT_F32 : MXJIT_NONE;
     for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
         cli_extents extents = cli_extents_of(problem, i);
-        cli_weights *weights = &r->gemm.products[i];
+        cli_weights *weights = &r->call.products[i];
         weights->bias = take_terms(r, names[i][0], extents.biases, 0);
         weights->global_scale = take_terms(r, names[i][1], extents.global_scales, 1);
         weights->x_global_scale = take_terms(r, names[i][2], extents.x_global_scales, 1);
@@ -196,25 +196,25 @@ static void take_layer(reader *r) {
                                         names[0][2], names[1][0], names[1][1], names[1][2]));
 }
 
-cli_gemm cli_gemm_from_file(const cli_problem_settings *settings, const char *path) {
+cli_call cli_call_from_file(const cli_problem_settings *settings, const char *path) {
     reader r = {.input.path = path, .stated = *settings};
     cli_must(mxjit_safetensors_open(path, &r.input.file));
     take_x(&r);
     (settings->op == MXJIT_MOE ? take_layer : take_product)(&r);
-    r.gemm.file = r.input.file;
-    r.gemm.m = r.stated.m;
-    return r.gemm;
+    r.call.file = r.input.file;
+    r.call.m = r.stated.m;
+    return r.call;
 }
 
-void cli_gemm_save(const cli_gemm *gemm, const char *path) {
-    const mxjit_problem *problem = &gemm->problem;
+void cli_call_save(const cli_call *call, const char *path) {
+    const mxjit_problem *problem = &call->problem;
     bool batched = problem->op == MXJIT_BMM;
-    int64_t shape[] = {batched ? problem->groups : 1, gemm->m, mx_y_columns(problem)};
+    int64_t shape[] = {batched ? problem->groups : 1, call->m, mx_y_columns(problem)};
     mxjit_tensor y = {.size = sizeof y,
                       .name = "y",
                       .dtype = cli_dtype_of(problem->y),
                       .rank = 2 + batched,
-                      .data = gemm->y,
+                      .data = call->y,
                       .bytes = cli_bytes(problem->y, shape[0] * shape[1] * shape[2])};
     memcpy(y.shape, &shape[!batched], (size_t)y.rank * sizeof *shape);
     cli_must(mxjit_safetensors_write(path, &y, 1));
