@@ -23,6 +23,24 @@ foreach(library mxjit mxjit_rt)
   install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
 
+# The notices of what is linked in statically, from where its packages keep them.
+function(mxjit_install_licence name)
+  find_file(${name}_LICENCE NAMES ${ARGN} NO_DEFAULT_PATH DOC "The licence of ${name}"
+            PATHS /usr/share/doc /usr/share/licenses /usr/share)
+  if(${name}_LICENCE)
+    file(REAL_PATH ${${name}_LICENCE} text)
+    install(FILES ${text} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences RENAME ${name}.txt)
+  else()
+    install(CODE "message(WARNING \"The licence of ${name} is missing; set ${name}_LICENCE.\")")
+  endif()
+endfunction()
+
+mxjit_install_licence(Lua liblua5.4-dev/copyright)
+mxjit_install_licence(Jansson libjansson-dev/copyright jansson/LICENSE)
+mxjit_install_licence(xxHash libxxhash-dev/copyright xxhash/LICENSE)
+mxjit_install_licence(LLVM llvm-22-dev/copyright llvm/LICENSE.TXT)
+mxjit_install_licence(Apache-2.0 common-licenses/Apache-2.0) # LLVM's notice refers to it
+
 set(CPACK_GENERATOR TGZ)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})

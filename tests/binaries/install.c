@@ -1,11 +1,10 @@
 /* The installed product, used from outside the checkout. */
-#include "tests/support/harness.h"
+#include <unistd.h>
 
-/* Runs in the scratch folder. */
+#include "tests/binaries/shell.h"
+
 static void expect_output(const char *command, const char *expected) {
-    const char *output;
-    int status = test_shell(&output, "cd '%s' && { %s; } 2>&1", test_scratch_path(""), command);
-    ck_assert_msg(status == 0, "%s failed: %.2000s", command, output);
+    const char *output = output_of(command);
     ASSERT_CONTAINS(output, expected);
 }
 
@@ -14,6 +13,8 @@ static void use_installed_tree(const char *tree) {
     expect_output(
         test_format("mv %s moved && cp -r '%s/tests/binaries/consumer' .", tree, SOURCE_DIR), "");
     expect_output("moved/bin/mxjit --version", MXJIT_VERSION);
+    if (access("/usr/share/doc/liblua5.4-dev/copyright", R_OK) == 0)
+        expect_output("cat moved/share/doc/mxjit/licences/Lua.txt", "PUC-Rio");
 
     expect_output("cmake -G Ninja -S consumer -B out -DCMAKE_PREFIX_PATH=\"$PWD/moved\" && "
                   "cmake --build out && out/with_compiler",
