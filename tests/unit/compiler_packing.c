@@ -47,17 +47,19 @@ static mx_packing packing_of(mxjit_type weights, mxjit_type x) {
 /* docs/numerics.md states these. */
 static const struct {
     mxjit_type weights;
-    int bf16_binades;
+    mx_exponents bf16;
     int f16_binades;
 } spreads[] = {
-    {MXJIT_MXFP4, 133, 24},      {MXJIT_MXFP6_E2M3, 131, 22}, {MXJIT_MXFP6_E3M2, 132, 23},
-    {MXJIT_MXFP8_E4M3, 131, 22}, {MXJIT_MXFP8_E5M2, 132, 8},
+    {MXJIT_MXFP4, {-132, 1}, 24},      {MXJIT_MXFP6_E2M3, {-130, 1}, 22},
+    {MXJIT_MXFP6_E3M2, {-129, 3}, 23}, {MXJIT_MXFP8_E4M3, {-124, 7}, 22},
+    {MXJIT_MXFP8_E5M2, {-117, 15}, 8},
 };
 
 LOOP_TEST(the_fast_decoder_covers_the_documented_spread, MX_COUNT(spreads)) {
     mx_exponents bf16 = packing_of(spreads[_i].weights, MXJIT_BF16).window;
     mx_exponents f16 = packing_of(spreads[_i].weights, MXJIT_F16).window;
-    ck_assert_int_eq(bf16.highest - bf16.lowest, spreads[_i].bf16_binades);
+    ck_assert_int_eq(bf16.lowest, spreads[_i].bf16.lowest);
+    ck_assert_int_eq(bf16.highest, spreads[_i].bf16.highest);
     ck_assert_int_eq(f16.highest - f16.lowest, spreads[_i].f16_binades);
 }
 
