@@ -23,9 +23,11 @@ typedef struct {
     char refusal[MX_MESSAGE_BYTES]; /* the most telling one, should every layer be refused */
 } walk;
 
-static mxjit_status visit_layer(walk *w, const char *name) {
+static mxjit_status visit_share(walk *w, const char *name, int32_t rank) {
+    mxjit_checkpoint of_rank = *w->checkpoint;
+    of_rank.options.rank = rank;
     mxjit_problem problem = {.size = sizeof problem};
-    mxjit_status status = mxjit_checkpoint_problem(w->checkpoint, name, &problem);
+    mxjit_status status = mxjit_checkpoint_problem(&of_rank, name, &problem);
     if (status == MXJIT_UNSUPPORTED && (!w->refusal[0] || strstr(w->refusal, "not quantized")))
         (void)snprintf(w->refusal, sizeof w->refusal, "%s", mxjit_last_error());
     if (status != MXJIT_OK)
@@ -37,6 +39,13 @@ static mxjit_status visit_layer(walk *w, const char *name) {
     if (json_object_set_new(w->seen, key, json_true()) != 0)
         return MX_OUT_OF_MEMORY();
     return w->visit(w->context, name, &problem);
+}
+
+/* Every rank's share is as large as the first one's or as the last one's. */
+static mxjit_status visit_layer(walk *w, const char *name) {
+    int32_t last = w->checkpoint->options.tensor_parallel - 1;
+    MX_TRY(visit_share(w, name, 0));
+    return last > 0 ? visit_share(w, name, last) : MXJIT_OK;
 }
 
 static mxjit_status visit_layers(walk *w) {

@@ -53,6 +53,19 @@ static mxjit_status share(const mx_projection *projection, const char *what, int
                    what, projection->leaf);
 }
 
+/* No other layer sees an expert's intermediate values, so shares need not be equal. The first ranks
+ * take the blocks that are left over. */
+static mxjit_status share_blocks(const mx_projection *projection, int64_t block, int64_t rank,
+                                 int64_t ranks, mx_span *span) {
+    int64_t blocks = span->count / block, each = blocks / ranks, left_over = blocks % ranks;
+    if (each == 0 || span->count % block != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%" PRId64 " ranks cannot share %s in whole blocks",
+                       ranks, projection->leaf);
+    span->first = (rank * each + mx_min(rank, left_over)) * block;
+    span->count = (each + (rank < left_over)) * block;
+    return MXJIT_OK;
+}
+
 mxjit_status mx_ranks_split(const mx_layer *layer, mx_projection *projection) {
     int64_t ranks = layer->checkpoint->options.tensor_parallel;
     int64_t rank = layer->checkpoint->options.rank;
@@ -74,10 +87,15 @@ mxjit_status mx_ranks_split(const mx_layer *layer, mx_projection *projection) {
         MX_TRY(share(projection, "heads", how == HEADS ? heads : kv_heads, ranks));
     }
     mx_span *span = how == COLUMNS ? &projection->columns : &projection->rows;
+    int block = (int)mx_max(layer->scheme.weights.block, layer->scheme.acts.block);
+    const mx_expert_layout *experts = projection->module->layout;
+    if (experts) {
+        bool paired = how == ROWS && experts->gate == MXJIT_GATE_INTERLEAVED;
+        return share_blocks(projection, paired ? 2 * block : block, rank, ranks, span);
+    }
     MX_TRY(share(projection, how == COLUMNS ? "columns" : "rows", span->count, ranks));
     span->count /= ranks;
     span->first = rank * span->count;
-    int block = (int)mx_max(layer->scheme.weights.block, layer->scheme.acts.block);
     if (how == COLUMNS && span->count % block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "each of %" PRId64 " ranks would hold %" PRId64

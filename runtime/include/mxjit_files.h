@@ -93,8 +93,8 @@ MXJIT_API mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoi
 typedef mxjit_status mxjit_problem_visitor(void *context, const char *layer,
                                            const mxjit_problem *problem);
 
-/* Visits each distinct problem of the layers and their fusions once, with the first layer that has
- * it. Unsupported layers are left out, but there must be some other. */
+/* Visits each distinct problem of the layers and their fusions, on any rank, once, with the first
+ * layer that has it. Unsupported layers are left out, but there must be some other. */
 MXJIT_API mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
                                                  mxjit_problem_visitor *visit, void *context);
 

@@ -83,16 +83,20 @@ static mxjit_status walk(mxjit_checkpoint_options options) {
     return status;
 }
 
-TEST(shards_that_cut_a_block_are_refused) {
+TEST(ranks_share_whole_blocks) {
     write_json("config.json", GPT_OSS_20B);
-    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 4}), MXJIT_INVALID_ARGUMENT,
-                   "'model.layers.0.mlp.experts': each of 4 ranks would hold 720 columns of "
-                   "down_proj, which cuts a block of 32");
-    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 7}), MXJIT_INVALID_ARGUMENT,
-                   "7 ranks cannot share the 5760 rows");
+    ck_assert_str_eq(problems_of((mxjit_checkpoint_options){.tensor_parallel = 4, .rank = 3}),
+                     "moe4/32 mxfp4/bf16 736x2880 bias\nmoe4/32 mxfp4/bf16 704x2880 bias\n");
+    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 91}), MXJIT_INVALID_ARGUMENT,
+                   "'model.layers.0.mlp.experts': 91 ranks cannot share gate_up_proj in whole");
     ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 2, .rank = 2}),
                    MXJIT_INVALID_ARGUMENT, "no rank 2");
     ASSERT_STATUS(walk(AS_STORED), MXJIT_WRONG_RESULT);
+    write_json("config.json", "{'model_type': 'llama', 'hidden_size': 128, 'num_hidden_layers': 1, "
+                              "'intermediate_size': 96, 'num_attention_heads': 2}");
+    mxjit_checkpoint_options halves = {.weights = MXJIT_MXFP4, .tensor_parallel = 2};
+    ASSERT_REFUSED(walk(halves), MXJIT_INVALID_ARGUMENT,
+                   "each of 2 ranks would hold 48 columns of down_proj, which cuts a block of 32");
 }
 
 /* "weights/x", or the refusal. */
