@@ -14,6 +14,8 @@ cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_
     mxjit_tensor x = cli_take_tensor(&input, "x", CLI_LIST("BF16", "F16"));
     cli_model_settings typed = *model;
     typed.x = cli_type_of(&x);
+    if (model->x && model->x != typed.x)
+        cli_refuse_tensor(&input, &x, "--dtype says otherwise");
     cli_call call = {.problem.size = sizeof call.problem,
                      .m = x.shape[0],
                      .x = x.data,
@@ -21,6 +23,8 @@ cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_
                      .checkpoint = cli_open_model(&typed, settings),
                      .layer = model->layer};
     cli_must(mxjit_checkpoint_problem(call.checkpoint, call.layer, &call.problem));
+    if (settings->op && settings->op != call.problem.op)
+        cli_bad_usage("--op is %s, and %s is not", cli_op_name(settings->op), call.layer);
     if (x.rank != 2 || x.shape[1] != call.problem.k)
         cli_refuse_tensor(&input, &x, "%s takes [M, %" PRId64 "]", call.layer, call.problem.k);
     cli_serve_only(&call.problem, call.m);

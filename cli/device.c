@@ -53,9 +53,8 @@ mxjit_device *cli_open_device(const cli_device_settings *settings) {
     mxjit_status status = mxjit_device_open(&options, &device);
     if (status == MXJIT_NO_DEVICE && options.backend == MXJIT_BACKEND_AUTO) {
         options.backend = settings->without_gpu ? settings->without_gpu : MXJIT_BACKEND_SIM;
-        cli_note("%s, since there is no GPU (%s)",
-                 settings->without_gpu ? "only compiling" : "using the simulator",
-                 mxjit_last_error());
+        cli_note("%s, since no GPU is usable; --device cuda or hip says why",
+                 settings->without_gpu ? "only compiling" : "using the simulator");
         status = mxjit_device_open(&options, &device);
     }
     cli_must(status);
