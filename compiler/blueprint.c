@@ -1,6 +1,6 @@
 #include "compiler/blueprint.h"
 
-#include "compiler/nvidia.h"
+#include "compiler/nvidia_scaled.h"
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
@@ -64,7 +64,7 @@ static mxjit_status configure_direct(mx_blueprint *b) {
 }
 
 /* Where equal shares are tight, the producers fill a warpgroup and give most of theirs away. */
-static void share_registers(mx_blueprint *b, int needed) {
+static void share_registers(mx_blueprint *b, int needed, int producer) {
     enum { COMFORT = 24, WGMMA_OVERHEAD = 30 };
     const mx_config *c = &b->config;
     bool by_threads = c->loader == MX_LOADER_THREADS;
@@ -72,7 +72,6 @@ static void share_registers(mx_blueprint *b, int needed) {
     int warps = c->warps + 1 + b->specialized.x_warps;
     b->resources.registers = equal_share(b, warps);
 
-    int producer = by_threads ? 56 : 32;
     int all_warps = c->warps + MX_WARPGROUP_WARPS;
     int pool = equal_share(b, all_warps) * all_warps - producer * MX_WARPGROUP_WARPS;
     int consumer = (int)mx_min(pool / c->warps, b->target->registers_per_thread);
@@ -125,7 +124,7 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
         c->loader = unaligned ? MX_LOADER_THREADS : MX_LOADER_TMA;
 
     int needed = registers_needed(b, 2, 2);
-    share_registers(b, needed);
+    share_registers(b, needed, c->loader == MX_LOADER_THREADS ? 56 : 32);
     b->specialized.x_stage_bytes = b->step_chunks * b->x_chunk_bytes;
     b->specialized.weight_stage_bytes = b->step_chunks * c->tile_n / MX_PANEL_ROWS * p->chunk_bytes;
     b->specialized.weights_offset = c->stages * b->specialized.x_stage_bytes;
@@ -172,6 +171,90 @@ static mxjit_status configure_pipelined(mx_blueprint *b) {
                                   2 * pieces);
 }
 
+/* For the loops whose producers copy packed x and packed weights. */
+static mxjit_status lay_out_packed_ring(mx_blueprint *b, int x_bytes, int weight_bytes) {
+    mx_config *c = &b->config;
+    REQUIRE(c->stages >= 2, "this loop needs at least 2 stages");
+    REQUIRE(c->loader != MX_LOADER_THREADS, "this loop loads x with the copy engine");
+    c->loader = MX_LOADER_TMA;
+    b->warp_strips = b->tile_strips / c->warps;
+    b->specialized.x_stage_bytes = x_bytes;
+    b->specialized.weight_stage_bytes = weight_bytes;
+    b->specialized.weights_offset = c->stages * x_bytes;
+    b->specialized.barriers_offset = c->stages * (x_bytes + weight_bytes);
+    b->resources.shared_bytes = b->specialized.barriers_offset + 2 * c->stages * NV_BARRIER_BYTES;
+    return MXJIT_OK;
+}
+
+static mxjit_status configure_streamed(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    REQUIRE(b->target->has_copy_engine && p->mma.multiply_scaled,
+            "the streamed loop needs a copy engine, and a block-scaled product in registers");
+    REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
+            MX_WARPGROUP_WARPS, c->warps);
+    REQUIRE(b->tile_strips % c->warps == 0, "with %d warps tile_n must be a multiple of %d, not %d",
+            c->warps, c->warps * p->mma.rows, c->tile_n);
+    REQUIRE(p->chunks % b->step_chunks == 0, "the streamed loop needs tile_k to divide %d",
+            p->chunks * p->chunk_k);
+    MX_TRY(lay_out_packed_ring(b, b->step_chunks * b->x_chunk_bytes,
+                               b->step_chunks * c->tile_n / p->panel_rows * p->chunk_bytes));
+    int needed = registers_needed(b, b->tile_strips / c->warps, 1);
+    share_registers(b, needed, 40);
+    return check_registers(b, needed);
+}
+
+static int scale_bytes(const mx_packing *p) {
+    return p->chunk_bytes - p->scales_offset;
+}
+
+/* The swizzle repeats every 8 rows, and a stage starts where it does. */
+static int staged_row_bytes(const mx_packing *p) {
+    return (int)mx_round_up(p->panel_rows * MX_X_ROW_BYTES + scale_bytes(p), 8 * MX_X_ROW_BYTES);
+}
+
+/* A second accumulator, if there is room, spares the products the wait for the first to drain. */
+static mxjit_status share_columns(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int room = b->target->tensor_columns;
+    while (room * c->occupancy > b->target->tensor_columns)
+        room /= 2;
+    int tiles = (scale_bytes(&b->packing) + scale_bytes(&b->x_packing)) / NV_SCALE_TILE_BYTES;
+    b->tensor.stage_columns = tiles * NV_SCALE_TILE_COLUMNS;
+    b->tensor.accumulator_columns = (int)mx_round_up(c->tile_m, NV_FEWEST_COLUMNS);
+    int needed = b->tensor.accumulator_columns + c->stages * b->tensor.stage_columns;
+    REQUIRE(needed <= room,
+            "a block needs %d columns of tensor memory, and at occupancy %d the device has %d",
+            needed, c->occupancy, room);
+    b->tensor.accumulators = needed + b->tensor.accumulator_columns <= room ? 2 : 1;
+    needed += (b->tensor.accumulators - 1) * b->tensor.accumulator_columns;
+    for (b->tensor.columns = NV_FEWEST_COLUMNS; b->tensor.columns < needed;)
+        b->tensor.columns *= 2;
+    return MXJIT_OK;
+}
+
+/* After the warps that finish come two producers, and the one that issues the products. */
+static mxjit_status configure_tensor(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    REQUIRE(p->mma.order == MX_IN_ROWS,
+            "the tensor loop needs a block-scaled product in tensor memory");
+    REQUIRE(c->tile_n == p->panel_rows && c->tile_k == p->chunk_k,
+            "the tensor loop needs tile_n = %d and tile_k = %d", p->panel_rows, p->chunk_k);
+    REQUIRE(c->warps == 4 || c->warps == 8, "the tensor loop has 4 or 8 warps, not %d", c->warps);
+    MX_TRY(lay_out_packed_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p)));
+    MX_TRY(share_columns(b));
+    b->tensor.barriers_offset = b->resources.shared_bytes;
+    b->tensor.address_offset =
+        b->tensor.barriers_offset + 2 * b->tensor.accumulators * NV_BARRIER_BYTES;
+    b->resources = (mx_resources){
+        .threads = (c->warps + 3) * p->lanes,
+        .shared_bytes = b->tensor.address_offset + 4,
+        .registers = equal_share(b, c->warps + 3),
+    };
+    return check_registers(b, registers_needed(b, 0, 1));
+}
+
 static mxjit_status check_residency(const mx_device_facts *device, const mx_blueprint *b) {
     const mx_resources *r = &b->resources;
     int occupancy = b->config.occupancy;
@@ -191,7 +274,7 @@ static mxjit_status check_residency(const mx_device_facts *device, const mx_blue
 /* Every configuration that passes adds up K from end to end, with the same instruction. */
 static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *config) {
     bool specialized = b->target->has_warpgroup_mma;
-    REQUIRE(config->loop == (specialized ? MX_LOOP_SPECIALIZED : MX_LOOP_PIPELINED),
+    REQUIRE(specialized ? config->loop == MX_LOOP_SPECIALIZED : config->loop != MX_LOOP_DIRECT,
             "on %s a batch-invariant problem needs the %s loop", b->target->name,
             specialized ? "specialized" : "pipelined");
     REQUIRE(config->split_k == 1 && config->warps * b->packing.mma.rows <= config->tile_n,
@@ -238,9 +321,9 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
         b->x_chunk_bytes = b->x_packing.chunk_bytes;
     }
     static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
-        [MX_LOOP_DIRECT] = configure_direct,
-        [MX_LOOP_SPECIALIZED] = configure_specialized,
-        [MX_LOOP_PIPELINED] = configure_pipelined,
+        [MX_LOOP_DIRECT] = configure_direct,       [MX_LOOP_SPECIALIZED] = configure_specialized,
+        [MX_LOOP_PIPELINED] = configure_pipelined, [MX_LOOP_STREAMED] = configure_streamed,
+        [MX_LOOP_TENSOR] = configure_tensor,
     };
     MX_TRY(configure_loop[config->loop](b));
     return check_residency(device, b);
@@ -253,6 +336,9 @@ mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem 
         return (mx_abilities){0};
     return (mx_abilities){.has_warpgroup_mma = b.target->has_warpgroup_mma,
                           .has_async_copies = b.target->isa->async_copy != NULL,
+                          .has_copy_engine = b.target->has_copy_engine,
+                          .has_tensor_memory = b.target->tensor_columns > 0,
+                          .multiplies_codes = b.packing.decoder == MX_DECODE_NOTHING,
                           .tile_m_step = b.packing.mma.tokens,
                           .tile_n_step = b.packing.mma.rows,
                           .tile_k_step = b.packing.chunk_k};

@@ -46,7 +46,16 @@ typedef struct {
         int weights_offset;
         int sums_offset; /* where the other teams hand their sums to the first */
         int barriers_offset;
-    } specialized;
+    } specialized; /* the streamed and the tensor loop have its producers and its ring */
+
+    struct {
+        int accumulators; /* tensor memory has these, and then each stage's scales */
+        int accumulator_columns;
+        int stage_columns;
+        int columns;
+        int barriers_offset; /* two for each accumulator */
+        int address_offset;  /* of the word that says where the block's columns are */
+    } tensor;
 
     struct {
         int stage_bytes; /* first x, and then the weights */

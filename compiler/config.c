@@ -5,7 +5,8 @@
 
 #include "runtime/arithmetic.h"
 
-static const char *const mx_loop_names[] = {"direct", "specialized", "pipelined"};
+static const char *const mx_loop_names[] = {"direct", "specialized", "pipelined", "streamed",
+                                            "tensor"};
 static const char *const mx_loader_names[] = {"auto", "tma", "threads"};
 
 const mx_config_field mx_config_fields[] = {

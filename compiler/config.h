@@ -10,7 +10,7 @@
  * with choices is a string in Lua, and here the index of that string. docs/schedules.md says what
  * each field does. */
 #define MX_CONFIG_FIELDS(X)                                                                        \
-    X(loop, MX_REQUIRED, 0, 2, mx_loop_names)                                                      \
+    X(loop, MX_REQUIRED, 0, MX_LOOP_TENSOR, mx_loop_names)                                         \
     X(tile_m, MX_REQUIRED, 8, MX_MAX_TILE_M, NULL)                                                 \
     X(tile_n, MX_REQUIRED, 16, 512, NULL)                                                          \
     X(tile_k, 64, 64, 512, NULL)                                                                   \
@@ -26,7 +26,13 @@
 
 enum { MX_REQUIRED = -1, MX_MAX_TILE_M = 256 };
 
-typedef enum { MX_LOOP_DIRECT, MX_LOOP_SPECIALIZED, MX_LOOP_PIPELINED } mx_loop_kind;
+typedef enum {
+    MX_LOOP_DIRECT,
+    MX_LOOP_SPECIALIZED,
+    MX_LOOP_PIPELINED,
+    MX_LOOP_STREAMED,
+    MX_LOOP_TENSOR,
+} mx_loop_kind;
 typedef enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS } mx_loader_kind;
 
 typedef struct {

@@ -69,7 +69,8 @@ static void stage(chain *c, const mxjit_problem *product, const mx_config *confi
     mxjit_problem staging = *product;
     staging.y = mx_compute_type(product);
     if (mx_multiplies_codes(c->device, product))
-        bind_region(c, MX_IN_Y, mx_packed_x_bytes(c->device, product, config));
+        bind_region(c, MX_IN_Y,
+                    mx_packed_x_bytes(c->device, product, config, mx_rows_per_m(c->problem)));
     else
         write_to_workspace(c, staging.y, staging.k);
     mx_bind_number(&c->bindings, MX_IN_TILE_TOKENS, fixed(config->tile_m));

@@ -263,6 +263,7 @@ value parameter(value host, ir_type type);
 typedef struct {
     int rank;
     int element_bytes;
+    int stored_bits;
     int swizzle_bytes;
     value address;
     value extent[MX_MAX_TENSOR_RANK];

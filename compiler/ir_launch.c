@@ -97,6 +97,7 @@ value tensor_parameter(mx_ir *ir, const ir_tensor *tensor) {
     mx_tensor_map_rule rule = {
         .rank = (uint8_t)tensor->rank,
         .element_bytes = (uint8_t)tensor->element_bytes,
+        .stored_bits = (uint8_t)tensor->stored_bits,
         .swizzle_bytes = (uint8_t)tensor->swizzle_bytes,
         .address = term_of(ir, tensor->address),
     };

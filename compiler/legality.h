@@ -16,6 +16,9 @@ typedef struct {
 typedef struct {
     bool has_warpgroup_mma;
     bool has_async_copies;
+    bool has_copy_engine;
+    bool has_tensor_memory;
+    bool multiplies_codes;
     int tile_m_step;
     int tile_n_step;
     int tile_k_step;

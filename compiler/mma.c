@@ -1,7 +1,7 @@
 #include "compiler/mma.h"
 
 #include "compiler/amd.h"
-#include "compiler/nvidia.h"
+#include "compiler/nvidia_scaled.h"
 #include "runtime/arithmetic.h"
 
 /* PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type". Each warp of a wgmma
@@ -38,17 +38,50 @@ const mx_mma mx_mfma_32x16x16 = {
 };
 
 /* CDNA4 ISA, "Block Scaled Matrices". Both operands lie alike. This is where a lane's scale
- * applies, and where its codes lie unless they have 8 bits (templates/scaled_packing.c). */
-const mx_mma mx_mfma_scaled = {
-    .rows = 16,
-    .tokens = 16,
-    .depth = 128,
-    .weights = {32,
-                {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 32}, {0, 64}},
-                {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {0, 16}}},
-    .sums = {4, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{1, 0}, {2, 0}}},
-    .multiply_scaled = amd_mfma_scaled,
-    .span = 32,
+ * applies, and where its codes lie unless they have 8 bits (templates/scaled_layout.c). */
+const mx_mma mx_mfma_scaled[] = {
+    {
+        .rows = 16,
+        .tokens = 16,
+        .depth = 128,
+        .weights = {32,
+                    {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 32}, {0, 64}},
+                    {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {0, 16}}},
+        .sums = {4, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{1, 0}, {2, 0}}},
+        .multiply_scaled = amd_mfma_scaled,
+        .span = 32,
+        .order = MX_IN_LANES,
+    },
+    {0},
+};
+
+/* Blackwell's all take 32 bytes of each row, and their sums reach a warp as those of m16n8k16 do.
+ * For tcgen05 this is a warp's share, for 8 tokens (PTX ISA, "Matrix fragments for .16x256b"). */
+#define BLACKWELL(code_order, bits, scale_span, mantissa, function)                                \
+    {                                                                                              \
+        .rows = 16,                                                                                \
+        .tokens = 8,                                                                               \
+        .depth = 256 / (bits),                                                                     \
+        .sums = {4, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}}},                   \
+        .multiply_scaled = (function),                                                             \
+        .span = (scale_span),                                                                      \
+        .scales_have_mantissa = (mantissa),                                                        \
+        .code_bits = (bits),                                                                       \
+        .order = (code_order),                                                                     \
+    }
+
+const mx_mma mx_mma_scaled[] = {
+    BLACKWELL(MX_IN_MATRICES, 4, 32, false, nv_mma_mxf4),
+    BLACKWELL(MX_IN_MATRICES, 4, 16, true, nv_mma_nvf4),
+    BLACKWELL(MX_IN_MATRICES, 8, 32, false, nv_mma_mxf8f6f4),
+    {0},
+};
+
+const mx_mma mx_tcgen05_scaled[] = {
+    BLACKWELL(MX_IN_ROWS, 4, 32, false, NULL),
+    BLACKWELL(MX_IN_ROWS, 4, 16, true, NULL),
+    BLACKWELL(MX_IN_ROWS, 8, 32, false, NULL),
+    {0},
 };
 
 /* The rank of a row bit among those of the sums: first the elements' bits, then the lanes'. */
@@ -76,7 +109,18 @@ mx_mma mx_mma_with_adjacent_rows(const mx_mma *mma) {
     mx_mma renumbered = *mma;
     renumber_rows(&renumbered.weights, &mma->sums);
     renumber_rows(&renumbered.sums, &mma->sums);
+    for (int bit = 1; bit < mma->rows; bit *= 2)
+        renumbered.own_rows[__builtin_ctz(adjacent_row(&mma->sums, bit))] = bit;
     return renumbered;
+}
+
+value mx_mma_own_row(const mx_mma *mma, value row) {
+    if (!mma->own_rows[0])
+        return row;
+    value own = band(row, -mma->rows);
+    for (int i = 0; 1 << i < mma->rows; i++)
+        own = bor(own, mul(band(shr(row, i), 1), mma->own_rows[i]));
+    return own;
 }
 
 mx_coordinate mx_fragment_offset(const mx_fragment *fragment, int element) {

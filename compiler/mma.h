@@ -23,12 +23,20 @@ typedef struct {
 
 enum { MX_MAX_FRAGMENT = 8 }; /* elements in one lane */
 
-/* A lane's codes as they are stored, and in the low byte of `scale` the one that it gives. */
+/* A lane's codes for one instruction, and from byte `scale_byte` of a word on, its scales. */
 typedef struct {
     const mx_encoding *element;
     value codes[8];
     value scale;
+    int scale_byte;
 } mx_scaled_operand;
+
+/* How a block-scaled instruction wants its operands to lie (templates/scaled_layout.c). */
+typedef enum {
+    MX_IN_LANES,    /* each lane loads its own */
+    MX_IN_MATRICES, /* a warp loads them together, as matrices of 8 rows of 16 bytes */
+    MX_IN_ROWS,     /* the instruction reads rows of shared memory, and sums in tensor memory */
+} mx_code_order;
 
 typedef struct {
     int rows;
@@ -40,20 +48,31 @@ typedef struct {
     /* sums += weights . x, whose elements come in pairs, as 32-bit integers. NULL if one warp
      * cannot do it alone. */
     void (*multiply)(ir_type pair, const value weights[], const value x[], value sums[]);
-    /* In its place, for an instruction that applies a power-of-two scale to every `span` k. */
+    /* In its place, for an instruction that applies a scale to every `span` k. NULL likewise. */
     void (*multiply_scaled)(const mx_scaled_operand *weights, const mx_scaled_operand *x,
                             value sums[]);
     int span;
+    bool scales_have_mantissa;
+    int code_bits; /* the room that it has for each code; 0 if just what the code needs */
+    mx_code_order order;
+    int own_rows[5]; /* if rows are reassigned: for each bit of ours, the instruction's */
 } mx_mma;
 
 extern const mx_mma mx_mma_m16n8k16;
 extern const mx_mma mx_wgmma_k32;
 extern const mx_mma mx_mfma_32x16x16;
-extern const mx_mma mx_mfma_scaled;
+
+/* A target's block-scaled instructions, the fastest first. A row of zeros ends them. */
+extern const mx_mma mx_mfma_scaled[];
+extern const mx_mma mx_mma_scaled[];
+extern const mx_mma mx_tcgen05_scaled[];
 
 /* The instruction's rows are ours to assign. This assigns them so that the rows which one lane
  * sums are neighbours in y, and can be stored together. */
 mx_mma mx_mma_with_adjacent_rows(const mx_mma *mma);
+
+/* The instruction's own number for a row, which may lie in any strip. */
+value mx_mma_own_row(const mx_mma *mma, value row);
 
 /* Where an element lies, counted from the lane's first. */
 mx_coordinate mx_fragment_offset(const mx_fragment *fragment, int element);

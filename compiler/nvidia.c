@@ -173,7 +173,15 @@ static value in_cluster(value shared) {
 void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once) {
     /* What createpolicy gives for evict_first and evict_normal, over a fraction of 1. */
     mx_ir *ir = to.ir;
-    value policy = pick(read_once, ir_constant(ir, IR_I64, 0x12F0000000000000), 0x1000000000000000);
+    value policy = pick(read_once, ir_constant(ir, IR_I64, 0x12F0000000000000),
+                        ir_constant(ir, IR_I64, 0x1000000000000000));
+    /* On sm_120a a copy into the cluster's space becomes a call, which also voids setmaxnreg. */
+    if (ir->target->has_local_copies) {
+        run(ir, "llvm.nvvm.cp.async.bulk.global.to.shared.cta",
+            ARGUMENTS(to, barrier, from, ir_literal(bytes), policy,
+                      ir_constant(ir, IR_BOOL, true)));
+        return;
+    }
     value destination = in_cluster(to);
     run(ir, "llvm.nvvm.cp.async.bulk.global.to.shared.cluster",
         ARGUMENTS(destination, barrier, from, ir_literal(bytes), ir_constant(ir, IR_I16, 0), policy,
@@ -275,7 +283,7 @@ nv_descriptor nv_wgmma_advance(nv_descriptor descriptor, int bytes) {
     return (nv_descriptor){add(descriptor.low, bytes / 16), descriptor.high};
 }
 
-static value joined(nv_descriptor descriptor) {
+value nv_descriptor_joined(nv_descriptor descriptor) {
     value words[] = {descriptor.low, ir_constant(descriptor.low.ir, IR_I32, descriptor.high)};
     return reinterpret(vector_of(2, words), IR_I64);
 }
@@ -299,7 +307,7 @@ void nv_wgmma(const mx_encoding *type, int tokens, const value weights[4], nv_de
     value arguments[IR_MAX_OPERANDS];
     memcpy(arguments, sums, sizeof(value) * (size_t)count);
     memcpy(arguments + count, weights, sizeof(value) * 4);
-    arguments[count + 4] = joined(descriptor);
+    arguments[count + 4] = nv_descriptor_joined(descriptor);
     ir_assembly(descriptor.low.ir, text.text, constraints.text, (ir_results){IR_F32, count, sums},
                 count + 5, arguments);
 }

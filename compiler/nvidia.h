@@ -41,6 +41,8 @@ typedef struct {
     uint32_t high;
 } nv_descriptor;
 
+value nv_descriptor_joined(nv_descriptor descriptor);
+
 /* Warpgroup products. x is K-major in shared memory, in rows of `swizzle` bytes. */
 nv_descriptor nv_wgmma_descriptor(value x, int swizzle);
 nv_descriptor nv_wgmma_advance(nv_descriptor descriptor, int bytes);

@@ -24,14 +24,16 @@ mx_order mx_order_repack(const mx_device_facts *device, const mxjit_problem *pro
                         mx_is_gated(problem) ? MXJIT_ACTIVATION_SILU : MXJIT_ACTIVATION_NONE,
                     .gate = mx_is_gated(problem) ? problem->gate : MXJIT_GATE_FIRST}};
     if (mx_multiplies_codes(device, problem))
-        mx_repack_as_codes(problem, &order);
+        mx_repack_as_codes(device, problem, &order);
     return order;
 }
 
 mx_order mx_order_product(const char *role, const mxjit_problem *problem, const mx_config *config) {
     static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
                                          [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop,
-                                         [MX_LOOP_PIPELINED] = mx_emit_pipelined_loop};
+                                         [MX_LOOP_PIPELINED] = mx_emit_pipelined_loop,
+                                         [MX_LOOP_STREAMED] = mx_emit_streamed_loop,
+                                         [MX_LOOP_TENSOR] = mx_emit_tensor_loop};
     return (mx_order){
         .role = role, .emit = loops[config->loop], .problem = *problem, .config = config};
 }

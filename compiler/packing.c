@@ -1,16 +1,13 @@
 #include "compiler/packing.h"
 
+#include "compiler/nvidia_scaled.h"
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 #include "runtime/status.h"
 
-static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
+static void plan_decoded_chunk(mx_packing *p) {
     p->chunk_k = p->decoder == MX_DECODE_BY_TABLE ? MX_X_ROW_BYTES : MX_X_ROW_BYTES / 2;
-    p->chunk_k = (int)mx_max(p->chunk_k, p->mma.depth);
-    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), p->panel_rows);
-    p->strips = p->panels * p->panel_rows / p->mma.rows;
-    p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->lane_rows = mx_fragment_rows(&p->mma.weights);
     p->lane_pairs = p->mma.rows * p->chunk_k / p->lanes / 2;
     p->code_words = p->lane_pairs * 2 * mx_encoding_bits(p->element) / 32;
@@ -20,8 +17,14 @@ static void plan_layout(mx_packing *p, const mxjit_problem *problem) {
     p->strip_code_bytes = p->lanes * p->code_words * 4;
     p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
     p->chunk_bytes = p->panel_rows / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
+}
+
+static void plan_extents(mx_packing *p, const mxjit_problem *problem, int group_alignment) {
+    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), p->panel_rows);
+    p->strips = p->panels * p->panel_rows / p->mma.rows;
+    p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
-    p->group_bytes = p->factors_offset + (int64_t)p->panels * p->panel_rows * 4;
+    p->group_bytes = mx_round_up(p->factors_offset + (int64_t)p->panels * p->panel_rows * 4, group_alignment);
     p->bytes = p->group_bytes * mx_max(problem->groups, 1);
 }
 
@@ -86,21 +89,57 @@ static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
     return MXJIT_OK;
 }
 
-bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem) {
-    const mx_mma *mma = target->mma_scaled;
-    if (!mma || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
-        return false;
-    return !mx_format_of(problem->weights)->scale->mantissa_bits &&
-           !mx_format_of(problem->acts)->scale->mantissa_bits && problem->block >= mma->span &&
-           problem->acts_block >= mma->span;
+static bool takes(const mx_mma *mma, mxjit_type type, int block) {
+    const mx_format *format = mx_format_of(type);
+    return (!mma->code_bits || mx_format_bits(format) <= mma->code_bits) && block >= mma->span &&
+           mx_format_has_global_scale(format) == mma->scales_have_mantissa;
 }
 
+const mx_mma *mx_scaled_instruction(const mx_target *target, const mxjit_problem *problem) {
+    if (!target->mma_scaled || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
+        return NULL;
+    for (const mx_mma *mma = target->mma_scaled; mma->rows; mma++)
+        if (takes(mma, problem->weights, problem->block) &&
+            takes(mma, problem->acts, problem->acts_block))
+            return mma;
+    return NULL;
+}
+
+/* Scales on their way to tensor memory come in tiles of whole lanes. */
+static void plan_scaled_chunk(mx_packing *p) {
+    bool in_rows = p->mma.order == MX_IN_ROWS;
+    p->chunk_k = in_rows ? MX_X_ROW_BYTES * 8 / p->mma.code_bits : (int)mx_max(p->mma.depth, 64);
+    p->scale_span = p->mma.span;
+    p->code_words = p->mma.rows * p->chunk_k * p->code_bits / 32 / p->lanes;
+    p->scale_words = 1;
+    p->strip_code_bytes = p->lanes * p->code_words * 4;
+    p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
+    p->scales_offset = p->panel_rows * p->chunk_k * p->code_bits / 8;
+    int scale_rows = (int)mx_round_up(p->panel_rows, in_rows ? NV_TENSOR_LANES : 1);
+    p->chunk_bytes = p->scales_offset + scale_rows * p->chunk_k / p->scale_span;
+}
+
+static void plan_scaled(const mx_mma *mma, const mxjit_problem *problem, mx_packing *p) {
+    p->decoder = MX_DECODE_NOTHING;
+    p->mma = mx_mma_with_adjacent_rows(mma);
+    p->code_bits = mx_encoding_bits(p->element);
+    if (mma->order == MX_IN_ROWS)
+        p->panel_rows = NV_TENSOR_LANES;
+    plan_scaled_chunk(p);
+    /* One tensor map then reaches every group's chunks. */
+    plan_extents(p, problem, mma->order == MX_IN_ROWS ? p->chunk_bytes : 1);
+}
+
+/* Unlike the weights, x is small enough to lie just as the instruction takes it. */
 mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem, int tile_m) {
     mx_packing x = *weights;
     x.element = mx_format_of(problem->acts)->element;
     x.block = problem->acts_block;
+    x.code_bits = (int)mx_max(mx_encoding_bits(x.element), x.mma.code_bits);
+    x.mma.rows = x.mma.tokens;
+    x.mma.own_rows[0] = 0;
     x.panel_rows = tile_m;
-    plan_layout(&x, problem);
+    plan_scaled_chunk(&x);
     return x;
 }
 
@@ -116,14 +155,15 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
         .mma = *target->mma,
         .panel_rows = MX_PANEL_ROWS,
     };
-    bool is_narrow = mx_encoding_bits(packing->compute) == 8;
-    if (mx_packs_codes(target, problem)) {
-        packing->decoder = MX_DECODE_NOTHING;
-        packing->mma = *target->mma_scaled;
-    } else {
-        MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
+    const mx_mma *scaled = mx_scaled_instruction(target, problem);
+    if (scaled) {
+        plan_scaled(scaled, problem, packing);
+        return MXJIT_OK;
     }
-    plan_layout(packing, problem);
+    bool is_narrow = mx_encoding_bits(packing->compute) == 8;
+    MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
+    plan_decoded_chunk(packing);
+    plan_extents(packing, problem, 1);
     return MXJIT_OK;
 }
 

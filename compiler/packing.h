@@ -17,7 +17,8 @@
  * NaN in it has a NaN for a factor.
  *
  * 8-bit operands come from a table instead (templates/decoder_table.c), and are never wide. Nor
- * are codes that the instruction takes as they are (templates/scaled_packing.h). */
+ * are codes that the instruction takes as they are. That instruction sets the size of their panels
+ * and chunks, and the order within a chunk (templates/scaled_layout.c). */
 #ifndef MX_PACKING_H
 #define MX_PACKING_H
 
@@ -66,6 +67,8 @@ typedef struct {
     int strip_code_bytes;
     int strip_scale_bytes;
     int chunk_bytes;
+    int code_bits;     /* with MX_DECODE_NOTHING: the room that each code has, */
+    int scales_offset; /* and where in a chunk the codes end */
     int64_t factors_offset;
     int64_t group_bytes; /* one matrix; those of a batch, or of experts, follow one another */
     int64_t bytes;
@@ -83,9 +86,9 @@ typedef struct {
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing);
 
-/* Whether the target's instruction takes this problem's codes and scales as they are; and if so,
- * how x is packed for it, with a tile's tokens for a panel. */
-bool mx_packs_codes(const mx_target *target, const mxjit_problem *problem);
+/* The instruction that takes this problem's codes and scales as they are, or NULL; and if there is
+ * one, how x is packed for it, with a tile's tokens for a panel. */
+const mx_mma *mx_scaled_instruction(const mx_target *target, const mxjit_problem *problem);
 mx_packing mx_packing_of_x(const mx_packing *weights, const mxjit_problem *problem, int tile_m);
 
 /* Where a pair lies, counted from the first that its lane holds of the chunk. */

@@ -1,37 +1,44 @@
 #include "compiler/scaled_ops.h"
 
 #include "runtime/arithmetic.h"
-#include "runtime/groups.h"
 
-bool mx_multiplies_codes(const mx_device_facts *device, const mxjit_problem *problem) {
+static const mx_mma *instruction_for(const mx_device_facts *device, const mxjit_problem *problem) {
     const mx_target *target = NULL;
-    return mx_target_find(device->target, &target) == MXJIT_OK && mx_packs_codes(target, problem);
+    bool is_known = mx_target_find(device->target, &target) == MXJIT_OK;
+    return is_known ? mx_scaled_instruction(target, problem) : NULL;
 }
 
-/* The weights lie alike for every format of x. */
-void mx_repack_as_codes(const mxjit_problem *problem, mx_order *repack) {
+bool mx_multiplies_codes(const mx_device_facts *device, const mxjit_problem *problem) {
+    return instruction_for(device, problem) != NULL;
+}
+
+/* The weights lie alike for all the formats of x that one instruction takes. */
+void mx_repack_as_codes(const mx_device_facts *device, const mxjit_problem *problem,
+                        mx_order *repack) {
     repack->role = "repack_scaled";
     repack->emit = mx_emit_repack_scaled;
     repack->problem.acts = problem->weights;
     repack->problem.acts_block = problem->block;
+    if (instruction_for(device, &repack->problem) != instruction_for(device, problem))
+        repack->problem.acts = MXJIT_MXFP8_E4M3; /* or any other that is as wide as can be */
 }
 
 /* Each group may end in a partial tile. */
 mx_amount mx_packed_x_bytes(const mx_device_facts *device, const mxjit_problem *product,
-                            const mx_config *config) {
+                            const mx_config *config, int64_t rows_per_m) {
     /* If this fails, so will the product's order, and say why. */
     mx_blueprint blueprint;
     (void)mx_blueprint_start(device, product, &blueprint);
     mx_packing x = mx_packing_of_x(&blueprint.packing, product, config->tile_m);
     int64_t tile_bytes = (int64_t)x.chunks * x.chunk_bytes;
     return (mx_amount){.fixed = tile_bytes * mx_max(product->groups, 1),
-                       .per_m = mx_ceil_div(tile_bytes, config->tile_m) * mx_rows_per_m(product)};
+                       .per_m = mx_ceil_div(tile_bytes, config->tile_m) * rows_per_m};
 }
 
 mx_orders mx_scaled_route(const mx_device_facts *device, const mxjit_problem *problem,
                           const mx_config *config) {
     mx_order product = mx_order_product("gemm", problem, config);
-    mx_amount region = mx_reserve(&product.bindings, mx_packed_x_bytes(device, problem, config));
+    mx_amount region = mx_reserve(&product.bindings, mx_packed_x_bytes(device, problem, config, 1));
     mx_order pack = {.role = "pack_x",
                      .emit = mx_emit_pack_x,
                      .problem = *problem,

@@ -8,11 +8,12 @@
 bool mx_multiplies_codes(const mx_device_facts *device, const mxjit_problem *problem);
 
 /* Turns the order for the problem's repack into one for that instruction. */
-void mx_repack_as_codes(const mxjit_problem *problem, mx_order *repack);
+void mx_repack_as_codes(const mx_device_facts *device, const mxjit_problem *problem,
+                        mx_order *repack);
 
 /* The room that a product's packed x takes in the workspace. */
 mx_amount mx_packed_x_bytes(const mx_device_facts *device, const mxjit_problem *product,
-                            const mx_config *config);
+                            const mx_config *config, int64_t rows_per_m);
 
 /* Of the dense product. */
 mx_orders mx_scaled_route(const mx_device_facts *device, const mxjit_problem *problem,

@@ -13,14 +13,16 @@
     .registers_per_scheduler_lane = 512, .registers_per_thread = 255,                              \
     .shared_bytes_reserved = 1024
 
-/* Blackwell's block-scaled instructions are not used: it runs Ampere's loops. */
-#define BLACKWELL(target, ptx, warps, device, units, kibibytes)                                    \
+#define BLACKWELL(target, ptx, scaled, columns, warps, device, units, kibibytes)                   \
     {                                                                                              \
         .name = (target),                                                                          \
         .features = (ptx),                                                                         \
         NVIDIA_UNIT,                                                                               \
         .has_copy_engine = true,                                                                   \
         .overlaps_launches = true,                                                                 \
+        .has_local_copies = true,                                                                  \
+        .mma_scaled = (scaled),                                                                    \
+        .tensor_columns = (columns),                                                               \
         .warps_per_unit = (warps),                                                                 \
         .usual_device = {device, target, units, (kibibytes) * 1024},                               \
     }
@@ -60,12 +62,12 @@ static const mx_target targets[] = {
         .warps_per_unit = 64,
         .usual_device = {"H100 SXM", "sm_90a", .compute_units = 132, .shared_bytes = 227 * 1024},
     },
-    BLACKWELL("sm_100a", "+ptx86", 64, "B200", 148, 227),
-    BLACKWELL("sm_103a", "+ptx88", 64, "B300", 148, 227),
-    BLACKWELL("sm_120a", "+ptx87", 48, "RTX 5090", 170, 99),
-    BLACKWELL("sm_121a", "+ptx88", 48, "GB10", 48, 99),
+    BLACKWELL("sm_100a", "+ptx88", mx_tcgen05_scaled, 512, 64, "B200", 148, 227),
+    BLACKWELL("sm_103a", "+ptx88", mx_tcgen05_scaled, 512, 64, "B300", 148, 227),
+    BLACKWELL("sm_120a", "+ptx87", mx_mma_scaled, 0, 48, "RTX 5090", 170, 99),
+    BLACKWELL("sm_121a", "+ptx88", mx_mma_scaled, 0, 48, "GB10", 48, 99),
     CDNA("gfx942", NULL, "MI300X", 304, 64),
-    CDNA("gfx950", &mx_mfma_scaled, "MI355X", 256, 160),
+    CDNA("gfx950", mx_mfma_scaled, "MI355X", 256, 160),
 };
 
 mxjit_status mx_target_find(const char *name, const mx_target **target) {

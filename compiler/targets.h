@@ -69,9 +69,10 @@ typedef struct {
     const mx_isa *isa;
     const mx_mma *mma;        /* for 16-bit operands */
     const mx_mma *mma_8_bit;  /* NULL if there is no FP8 path */
-    const mx_mma *mma_scaled; /* for codes and scales as they are, or NULL */
+    const mx_mma *mma_scaled; /* those for codes and scales as they are, or NULL */
 
     bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
+    bool has_local_copies;  /* which can name the block's own shared memory, not the cluster's */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */
     bool has_bf16_multiply; /* of pairs */
     bool overlaps_launches; /* a kernel may start before its predecessor ends */
@@ -81,6 +82,7 @@ typedef struct {
     int registers_per_scheduler_lane;
     int registers_per_thread;
     int warps_per_unit;
+    int tensor_columns;        /* of its tensor memory, if it has any */
     int shared_bytes_reserved; /* for each resident block, beyond what it asks for */
 
     mx_device_facts usual_device;

@@ -28,6 +28,8 @@
     X(TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                              \
     X(TENSOR_MAP_DATA_TYPE_UINT32, 2)                                                              \
     X(TENSOR_MAP_DATA_TYPE_UINT64, 4)                                                              \
+    X(TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                                                      \
+    X(TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                                                      \
     X(TENSOR_MAP_INTERLEAVE_NONE, 0)                                                               \
     X(TENSOR_MAP_SWIZZLE_NONE, 0)                                                                  \
     X(TENSOR_MAP_SWIZZLE_32B, 1)                                                                   \

@@ -122,6 +122,9 @@ void mx_cuda_unload(void *self, void *function) {
 
 /* The copy engine only moves the elements, so any type of their size will do. */
 static unsigned data_type_of(const mx_tensor_map *map) {
+    if (map->stored_bits)
+        return map->stored_bits == 4 ? MX_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B
+                                     : MX_CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B;
     switch (map->element_bytes) {
     case 1: return MX_CU_TENSOR_MAP_DATA_TYPE_UINT8;
     case 2: return MX_CU_TENSOR_MAP_DATA_TYPE_UINT16;

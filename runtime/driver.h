@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     int rank;
     int element_bytes;
+    int stored_bits;
     int swizzle_bytes;
     uint64_t address;
     uint64_t extent[MX_MAX_TENSOR_RANK];

@@ -17,6 +17,7 @@ static mx_tensor_map tensor_map_from(const mx_tensor_map_rule *rule, const int64
     mx_tensor_map map = {
         .rank = rule->rank,
         .element_bytes = rule->element_bytes,
+        .stored_bits = rule->stored_bits,
         .swizzle_bytes = rule->swizzle_bytes,
         .address = (uint64_t)values[rule->address],
     };
@@ -43,6 +44,17 @@ static void follow(const mx_recipe *recipe, const int64_t *values, const mx_call
         launch->parameters[i] = values[recipe->parameters[i]];
 }
 
+/* Only weights are padded on their way, and that takes more alignment than any other use. */
+static mxjit_status check_padded_tensors(const mx_launch *launch) {
+    enum { ALIGNMENT = 32 };
+    for (int i = 0; i < launch->tensor_map_count; i++)
+        if (launch->tensor_maps[i].stored_bits && launch->tensor_maps[i].address % ALIGNMENT != 0)
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                           "on this GPU, these packed weights must be aligned to %d bytes",
+                           ALIGNMENT);
+    return MXJIT_OK;
+}
+
 mxjit_status mx_launches_prepare(const mxjit_plan *plan, const mx_steps *steps, mx_call *call,
                                  mx_launches *launches) {
     call->inputs[MX_IN_COMPUTE_UNITS] = plan->device->facts.compute_units;
@@ -62,6 +74,7 @@ mxjit_status mx_launches_prepare(const mxjit_plan *plan, const mx_steps *steps, 
         mx_launch *launch = &launches->launches[launches->count++];
         launch->function = plan->functions[steps->kernels[i]];
         follow(recipe, values, call, launch);
+        MX_TRY(check_padded_tensors(launch));
         launches->workspace_bytes =
             mx_max(launches->workspace_bytes, values[recipe->workspace_bytes]);
     }

@@ -107,6 +107,8 @@ enum {
 typedef struct {
     uint8_t rank;
     uint8_t element_bytes;
+    /* 0, or 4 or 6: elements have only so many bits, and a copy pads every 16 to 16 bytes. */
+    uint8_t stored_bits;
     uint8_t swizzle_bytes; /* 0, 32, 64 or 128 */
     mx_term address;
     mx_term extent[MX_MAX_TENSOR_RANK];

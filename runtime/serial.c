@@ -19,7 +19,14 @@ static void transfer_term(mx_stream *s, mx_term_rule *term, int earlier_terms) {
 
 static void transfer_tensor_map(mx_stream *s, mx_tensor_map_rule *map, int terms) {
     FIELD(s, map->rank, 1, 1, MX_MAX_TENSOR_RANK);
-    FIELD(s, map->element_bytes, 1, 1, 8);
+    /* The two sizes share a byte. */
+    int sizes = map->stored_bits << 4 | map->element_bytes;
+    FIELD(s, sizes, 1, 1, UINT8_MAX);
+    if (s->decoding) {
+        map->stored_bits = (uint8_t)(sizes >> 4);
+        map->element_bytes = (uint8_t)(sizes & 15);
+    }
+    s->failed |= map->stored_bits && sizes != 0x41 && sizes != 0x61;
     FIELD(s, map->swizzle_bytes, 1, 0, 128);
     s->failed |= !mx_is_power_of_two(map->element_bytes);
     s->failed |= map->swizzle_bytes % 32 != 0 || map->swizzle_bytes == 96;

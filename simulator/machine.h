@@ -75,7 +75,8 @@ typedef struct {
 } mx_sim_machine;
 
 extern const mx_sim_machine mx_sim_hopper;
-extern const mx_sim_machine mx_sim_nvidia; /* the others, which have no wgmma */
+extern const mx_sim_machine mx_sim_blackwell_10, mx_sim_blackwell_12;
+extern const mx_sim_machine mx_sim_nvidia; /* the others, which have only mma.sync */
 extern const mx_sim_machine mx_sim_cdna3, mx_sim_cdna4;
 
 /* The model of every vendor's fast functions of an f32, which flush subnormals. */

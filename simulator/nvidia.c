@@ -142,7 +142,7 @@ static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
 }
 
 static bool advance(mx_sim_block *block) {
-    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block);
+    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block) || mx_ptx_finish_tensor_operations(block);
 }
 
 static const char *check_exit(mx_sim_block *block) {
@@ -154,12 +154,13 @@ static const char *check_exit(mx_sim_block *block) {
         if (state->warps[i].warpgroup_history !=
             state->warps[i - i % MX_PTX_WARPGROUP].warpgroup_history)
             return "a warpgroup has diverged: its warps ran different wgmma or setmaxnreg";
-    return NULL;
+    return mx_ptx_check_tensor_memory(state->tensor_memory);
 }
 
 static void clean_up(mx_sim_block *block) {
     mx_ptx_block *state = block->state;
     free(state->signals.items);
+    mx_ptx_free_tensor_memory(state->tensor_memory);
     for (int i = 0; i < block->grid->launch->threads; i++)
         free(state->threads[i].copies.items);
     for (int i = 0; i < block->warp_count; i++) {
@@ -188,4 +189,8 @@ static void clean_up(mx_sim_block *block) {
 
 const mx_sim_machine mx_sim_hopper =
     NVIDIA_MACHINE("sm_90a", mx_ptx_mma_models, mx_ptx_wgmma_models);
+const mx_sim_machine mx_sim_blackwell_10 =
+    NVIDIA_MACHINE("sm_10*", mx_ptx_mma_models, mx_ptx_tensor_memory_models);
+const mx_sim_machine mx_sim_blackwell_12 =
+    NVIDIA_MACHINE("sm_12*", mx_ptx_mma_models, mx_ptx_scaled_mma_models);
 const mx_sim_machine mx_sim_nvidia = NVIDIA_MACHINE("sm_*", mx_ptx_mma_models);

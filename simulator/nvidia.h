@@ -91,6 +91,8 @@ typedef struct {
     mx_ptx_accumulator accumulators[MX_PTX_ACCUMULATORS];
 } mx_ptx_warp;
 
+typedef struct mx_ptx_tensor_memory mx_ptx_tensor_memory;
+
 typedef struct {
     mx_ptx_barrier barriers[MX_PTX_BARRIERS];
     mx_ptx_mbarrier mbarriers[MX_PTX_MBARRIERS];
@@ -99,6 +101,7 @@ typedef struct {
     int spare_registers; /* counted for one lane of each warp */
     mx_sim_queue register_waiters;
     uint32_t proxy_fence_at[MX_SIM_MAX_WARPS / MX_PTX_WARPGROUP];
+    mx_ptx_tensor_memory *tensor_memory; /* NULL until it is used */
     mx_ptx_warp warps[MX_SIM_MAX_WARPS];
     mx_ptx_thread threads[MX_SIM_MAX_THREADS];
 } mx_ptx_block;
@@ -143,5 +146,18 @@ bool mx_ptx_land_copy(mx_sim_block *block);
 /* nvidia_matrices.c */
 extern const mx_sim_model mx_ptx_mma_models[];
 extern const mx_sim_model mx_ptx_wgmma_models[];
+/* A product or a copy that reads shared memory through the async proxy starts on a granule. */
+void mx_ptx_start_async_read(mx_sim_thread *thread, uint32_t address);
+
+/* nvidia_scaled.c */
+extern const mx_sim_model mx_ptx_scaled_mma_models[];
+
+/* nvidia_tensor_memory.c */
+extern const mx_sim_model mx_ptx_tensor_memory_models[];
+/* Runs what comes before the oldest commit that a thread is waiting for, if there is one. */
+bool mx_ptx_finish_tensor_operations(mx_sim_block *block);
+/* For the end of a block. Both take NULL, and the first returns what was left amiss. */
+const char *mx_ptx_check_tensor_memory(const mx_ptx_tensor_memory *memory);
+void mx_ptx_free_tensor_memory(mx_ptx_tensor_memory *memory);
 
 #endif

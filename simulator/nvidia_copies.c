@@ -7,6 +7,7 @@
 #include "runtime/status.h"
 
 enum { BULK_ALIGNMENT = 16, BOX_ALIGNMENT = 128, MAX_BOX = 256 };
+enum { PADDED_ALIGNMENT = 32, PADDED_ROW = 128 };
 
 static void load_words(mx_sim_thread *thread) {
     size_t count = thread->site->model->variant;
@@ -93,10 +94,12 @@ static void refuse_multicast(mx_sim_thread *thread, int flag_operand) {
         mx_sim_fault(thread, "multicast is not modeled");
 }
 
-/* Operands: destination, mbarrier, source, bytes, blocks, cache hint, and a flag for those two. */
+/* Operands: destination, mbarrier, source, bytes, blocks, cache hint, and a flag for those two.
+ * A copy within the block has no operands for other blocks. */
 static void start_bulk_copy(mx_sim_thread *thread) {
     uint32_t bytes = thread->in[3].bits;
-    refuse_multicast(thread, 6);
+    if (thread->site->operand_count > 6)
+        refuse_multicast(thread, 6);
     check_bulk_range(thread, thread->in[2].bits, bytes);
     mx_ptx_copy copy = {
         .source = mx_sim_global(thread, thread->in[2].bits, bytes, BULK_ALIGNMENT, MX_SIM_READ),
@@ -142,6 +145,13 @@ static const char *broken_rule(const mx_tensor_map *map) {
         return "its swizzle must be 0, 32, 64 or 128 bytes";
     if (swizzle != 0 && row_bytes != swizzle) /* shorter ones are legal, but not modeled */
         return "the rows of its box must be as long as its swizzle";
+    if (!map->stored_bits)
+        return NULL;
+    if (map->address % PADDED_ALIGNMENT != 0 || map->stride[1] % PADDED_ALIGNMENT != 0 ||
+        map->stride[2] % PADDED_ALIGNMENT != 0)
+        return "to be padded, its address and strides must be multiples of 32";
+    if (map->extent[0] % PADDED_ROW != 0 || row_bytes != PADDED_ROW || map->element_bytes != 1)
+        return "to be padded, its rows must be whole boxes of 128 elements";
     return NULL;
 }
 
@@ -173,6 +183,11 @@ static uint32_t box_rows(const mx_tensor_map *map) {
     return rows;
 }
 
+/* What the tensor has in global memory for so many bytes of a box. */
+static int64_t stored_bytes(const mx_tensor_map *map, int64_t bytes) {
+    return map->stored_bits ? bytes * map->stored_bits / 8 : bytes;
+}
+
 /* The part of one row of a box that lies inside the tensor. */
 typedef struct {
     uint64_t address;
@@ -184,7 +199,7 @@ static row_part clip_row(const mx_ptx_signal *box, uint32_t row) {
     const mx_tensor_map *map = box->map;
     int64_t begin = mx_max(box->corner[0], 0);
     int64_t end = mx_min((int64_t)box->corner[0] + map->box[0], (int64_t)map->extent[0]);
-    uint64_t address = map->address + begin * map->element_bytes;
+    uint64_t address = map->address + stored_bytes(map, begin * map->element_bytes);
     bool inside = begin < end;
     for (int i = 1; i < map->rank; row /= map->box[i++]) {
         uint64_t at = (int64_t)box->corner[i] + row % map->box[i];
@@ -193,8 +208,8 @@ static row_part clip_row(const mx_ptx_signal *box, uint32_t row) {
     }
     if (!inside)
         return (row_part){0};
-    return (row_part){address, (begin - box->corner[0]) * map->element_bytes,
-                      (end - begin) * map->element_bytes};
+    return (row_part){address, stored_bytes(map, (begin - box->corner[0]) * map->element_bytes),
+                      stored_bytes(map, (end - begin) * map->element_bytes)};
 }
 
 /* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for those two.
@@ -208,7 +223,8 @@ static void start_tensor_copy(mx_sim_thread *thread) {
     mx_ptx_signal box = {.kind = MX_PTX_TENSOR_COPY, .map = map};
     for (int i = 0; i < rank; i++)
         box.corner[i] = (int32_t)thread->in[3 + i].bits;
-    if ((int64_t)box.corner[0] * map->element_bytes % BULK_ALIGNMENT != 0)
+    if ((int64_t)box.corner[0] * map->element_bytes % BULK_ALIGNMENT != 0 ||
+        (map->stored_bits && box.corner[0] % PADDED_ROW != 0))
         mx_sim_fault(thread, "a box at column %d is not aligned to 16 bytes", box.corner[0]);
     box.copy.destination = thread->in[0].bits;
     box.copy.bytes = box_rows(map) * map->box[0] * map->element_bytes;
@@ -235,7 +251,9 @@ static void land_box(mx_sim_block *block, const mx_ptx_signal *box) {
         }
         for (uint32_t i = 0; i < row_bytes; i += 16) {
             uint32_t address = box->copy.destination + row * row_bytes + i;
-            memcpy(block->shared + mx_ptx_swizzle(address, map->swizzle_bytes), bytes + i, 16);
+            memcpy(block->shared + mx_ptx_swizzle(address, map->swizzle_bytes),
+                   bytes + stored_bytes(map, i),
+                   stored_bytes(map, 16)); /* padding is not written */
         }
     }
     mx_sim_finish_copy(block, box->copy.destination, box->copy.bytes, NULL);
@@ -252,6 +270,7 @@ bool mx_ptx_land_copy(mx_sim_block *block) {
             land(block, &signal.copy, NULL);
         } else if (signal.kind == MX_PTX_TENSOR_COPY) {
             land_box(block, &signal);
+            signal.copy.bytes = stored_bytes(signal.map, signal.copy.bytes); /* nor counted */
         } else {
             int64_t landed = mx_ptx_thread_of(signal.issuer)->copies_landed;
             land_thread_copies(signal.issuer, (int)mx_max(signal.thread_copies - landed, 0));
@@ -281,6 +300,7 @@ const mx_sim_model mx_ptx_copy_models[] = {
     {"llvm.nvvm.cp.async.wait.group", .run = wait_for_thread_copies},
     {"llvm.nvvm.cp.async.mbarrier.arrive.noinc.shared", .run = arrive_after_thread_copies},
     {"llvm.nvvm.cp.async.bulk.global.to.shared.cluster", .run = start_bulk_copy},
+    {"llvm.nvvm.cp.async.bulk.global.to.shared.cta", .run = start_bulk_copy},
     {"llvm.nvvm.cp.async.bulk.prefetch.L2", .run = prefetch},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.2d", .run = start_tensor_copy, 2},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.3d", .run = start_tensor_copy, 3},

@@ -231,6 +231,15 @@ static uint32_t address_in(const operand_layout *layout, uint32_t row, uint32_t 
     return mx_ptx_swizzle(layout->start + offset + half * layout->half_bytes, layout->swizzle);
 }
 
+void mx_ptx_start_async_read(mx_sim_thread *thread, uint32_t address) {
+    const mx_ptx_block *block = mx_ptx_block_of(thread);
+    const mx_sim_granule *granule = mx_sim_start_read(thread, address);
+    if (granule->stored_at > block->proxy_fence_at[thread->warp->index / MX_PTX_WARPGROUP] &&
+        granule->stored_at > block->threads[granule->stored_by].proxy_fence_at)
+        mx_sim_fault(thread, "a product reads what thread %d wrote, with no fence.proxy.async between",
+                     granule->stored_by);
+}
+
 static void start_reading_b(mx_sim_thread *thread, uint64_t descriptor, int width) {
     const uint64_t modeled_fields = 0xC0003FFF3FFF3FFFU;
     operand_layout layout = decode_descriptor(descriptor);
@@ -240,17 +249,8 @@ static void start_reading_b(mx_sim_thread *thread, uint64_t descriptor, int widt
         mx_sim_fault(thread,
                      "the descriptor 0x%llx is not aligned to its swizzle, or has stray bits",
                      (unsigned long long)descriptor);
-    const mx_ptx_block *block = mx_ptx_block_of(thread);
-    uint32_t reader_fence_at = block->proxy_fence_at[thread->warp->index / MX_PTX_WARPGROUP];
-    for (int i = 0; i < 2 * width; i++) {
-        const mx_sim_granule *granule =
-            mx_sim_start_read(thread, address_in(&layout, i / 2, i % 2));
-        if (granule->stored_at > reader_fence_at &&
-            granule->stored_at > block->threads[granule->stored_by].proxy_fence_at)
-            mx_sim_fault(thread,
-                         "a wgmma reads what thread %d wrote, with no fence.proxy.async between",
-                         granule->stored_by);
-    }
+    for (int i = 0; i < 2 * width; i++)
+        mx_ptx_start_async_read(thread, address_in(&layout, i / 2, i % 2));
 }
 
 /* Each warp does its own 16 rows. Operands: the accumulators, four registers of A, and B. */

@@ -2,6 +2,7 @@
 
 #include "compiler/nvidia.h"
 #include "templates/ring.h"
+#include "templates/row_copies.h"
 
 /* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
  * that it repeats get zeros for x, so no stage ever holds stale weights. */
@@ -19,22 +20,41 @@ static value x_chunk_of(const context *c, value step, int index) {
     return pick(lt(chunk_index, mul(step, c->plan->step_chunks)), c->packing->chunks, chunk_index);
 }
 
+static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
+    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
+    value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
+    nv_barrier_arrive_expecting(s->full, c->plan->specialized.weight_stage_bytes);
+    for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
+        value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
+        nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,
+                     t->x.is_alone);
+    }
+}
+
+/* Weights that lie in rows have one panel to a tile, and one chunk to a step. */
+static void copy_chunk(const context *c, value map, const tile *t, value step, const stage *s) {
+    const mx_packing *p = c->packing;
+    value first = add(mul(t->x.group, p->group_bytes / p->chunk_bytes),
+                      mul(quot(t->first_strip, c->plan->tile_strips), p->chunks));
+    copy_rows(c, p, MX_IN_PACKED, map, add(first, step), s->weights, s->full);
+}
+
 static void produce_weights(const walker *walk) {
     const context *c = walk->c;
-    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
+    const mx_packing *p = c->packing;
+    bool in_rows = c->mma->order == MX_IN_ROWS;
+    value map =
+        in_rows ? map_of_rows(c, p, MX_IN_PACKED, ir_literal(p->bytes / p->chunk_bytes)) : VALUE(0);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
         FOR (c->ir, step, t.first_step, t.end_step, 1) {
             stage s = await_empty_stage(c, &ring);
-            value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-            nv_barrier_arrive_expecting(s.full, c->plan->specialized.weight_stage_bytes);
-            for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
-                value from = add(tile_panel_address(c, &t, VALUE(panel)), offset);
-                nv_bulk_copy(add(s.weights, panel * panel_bytes), from, panel_bytes, s.full,
-                             t.x.is_alone);
-            }
+            if (in_rows)
+                copy_chunk(c, map, &t, step, &s);
+            else
+                copy_panels(c, &t, step, &s);
         }
     }
 }

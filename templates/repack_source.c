@@ -32,7 +32,7 @@ source source_open(const context *c, int warps, value group, value strip, value 
     s.row = quot(c->thread, s.row_threads);
     s.turn = rem(c->thread, s.row_threads);
     value row = add(mul(strip, c->mma->rows), s.row);
-    s.row_is_real = within(row, mx_weight_rows(&c->plan->problem), MX_PANEL_ROWS);
+    s.row_is_real = within(row, mx_weight_rows(&c->plan->problem), p->panel_rows);
     s.stored_row = stored_row(c, pick(s.row_is_real, row, 0));
 
     s.code_pitch = s.span_k * mx_encoding_bits(p->element) / 8 + BANK_SKEW_BYTES;

@@ -5,7 +5,7 @@
 static stage stage_at(const context *c, value index) {
     const mx_blueprint *plan = c->plan;
     value memory = shared_memory(c->ir);
-    stage s = {0};
+    stage s = {.index = index};
     s.x = add(memory, mul(index, plan->specialized.x_stage_bytes));
     s.weights = add(add(memory, plan->specialized.weights_offset),
                     mul(index, plan->specialized.weight_stage_bytes));

@@ -8,6 +8,7 @@
 #include "templates/context.h"
 
 typedef struct {
+    value index;
     value x;
     value weights; /* panel by panel */
     value full;

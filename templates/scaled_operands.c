@@ -1,15 +1,10 @@
 #include "templates/scaled_operands.h"
 
-#include "templates/chunk.h"
+#include "compiler/nvidia.h"
+#include "templates/row_copies.h"
+#include "templates/scaled_layout.h"
 #include "templates/scaled_packing.h"
 #include "templates/warp_tile.h"
-
-/* The context in which chunk.h speaks of x. */
-static context of_x(const context *c) {
-    context x = *c;
-    x.packing = &c->plan->x_packing;
-    return x;
-}
 
 value tile_x_panel_address(const context *c, const tile *t, value panel) {
     (void)panel;
@@ -19,34 +14,52 @@ value tile_x_panel_address(const context *c, const tile *t, value panel) {
                        ir_literal((int64_t)p->chunks * p->chunk_bytes));
 }
 
-/* Of its row's scales, a lane gives the one of the block that its column lies in. */
-static mx_scaled_operand load_operand(const context *c, value panels, value strip, int index) {
-    const mx_packing *p = c->packing;
-    strip_address at = strip_locate(c, panels, c->plan->step_chunks, strip);
-    chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * p->chunk_bytes));
-    value block = quot(mx_fragment_column(&c->mma->weights, c->lane), p->scale_span);
-    mx_scaled_operand operand = {p->element, .scale = shr(packed.scales[0], mul(block, 8))};
-    for (int i = 0; i < p->code_words; i++)
-        operand.codes[i] = packed.codes[i];
-    return operand;
+static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
+                              value stage, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    int bytes = c->plan->step_chunks * c->plan->x_chunk_bytes;
+    value panel = tile_x_panel_address(c, t, VALUE(0));
+    value from = add(panel, mul(chunk_indices[0], c->plan->x_chunk_bytes));
+    nv_barrier_arrive_expecting(barrier, bytes);
+    nv_bulk_copy(stage, from, bytes, barrier, VALUE(false));
+}
+
+static void fill_with_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
+                           value stage, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    const mx_packing *p = &c->plan->x_packing;
+    value index = add(mul(x_panel_index(c, &t->x), p->chunks), chunk_indices[0]);
+    copy_rows(c, p, MX_IN_X, loader->map, index, stage, barrier);
+}
+
+x_loader packed_x_loader_open(const context *c) {
+    const mx_packing *p = &c->plan->x_packing;
+    if (c->mma->order != MX_IN_ROWS)
+        return (x_loader){.c = c, .threads = 1, .fill = fill_by_bulk_copy};
+    value map = map_of_rows(c, p, MX_IN_X, mul(x_panel_count(c), p->chunks));
+    return (x_loader){.c = c, .threads = 1, .map = map, .fill = fill_with_rows};
 }
 
 void multiply_scaled_chunk(const context *c, value weights, value x, int index,
                            const variable sums[]) {
     const mx_blueprint *plan = c->plan;
     int elements = c->mma->sums.elements;
-    context x_context = of_x(c);
-    mx_scaled_operand strips[MX_MAX_WARP_STRIPS];
+    context x_context = context_of_x(c, &plan->x_packing);
+    mx_scaled_operand strips[MX_MAX_WARP_STRIPS][MAX_CHUNK_STEPS];
     for (int strip = 0; strip < plan->warp_strips; strip++)
-        strips[strip] = load_operand(c, weights, own_strip(c, strip), index);
+        load_operands(c, weights, own_strip(c, strip), index, strips[strip]);
     for (int group = 0; group < plan->token_groups; group++) {
-        mx_scaled_operand tokens = load_operand(&x_context, x, ir_literal(group), index);
+        mx_scaled_operand tokens[MAX_CHUNK_STEPS];
+        load_operands(&x_context, x, ir_literal(group), index, tokens);
         for (int strip = 0; strip < plan->warp_strips; strip++) {
             const variable *own = &sums[strip * plan->strip_sums + group * elements];
             value values[MX_MAX_FRAGMENT];
             for (int i = 0; i < elements; i++)
                 values[i] = get(own[i]);
-            c->mma->multiply_scaled(&strips[strip], &tokens, values);
+            for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++)
+                c->mma->multiply_scaled(&strips[strip][step], &tokens[step], values);
             for (int i = 0; i < elements; i++)
                 set(own[i], values[i]);
         }

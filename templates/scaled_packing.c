@@ -1,50 +1,58 @@
 #include "templates/scaled_packing.h"
 
+#include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 #include "templates/cast.h"
-#include "templates/chunk.h"
 #include "templates/repack_source.h"
+#include "templates/scaled_layout.h"
 #include "templates/templates.h"
 
-enum { NAN_SCALE = 0xFF };
+enum { NAN_SCALE = 0xFF, RUN_WORDS = SCALED_RUN / 4, RUN_SPANS = SCALED_RUN / MX_MIN_BLOCK };
 
-/* Stores the codes under one of the instruction's scales. They fill one lane, or if they are wide
- * enough to make whole pieces in two lanes, a piece of each: the pieces then go round the lanes. */
-static void store_span(const context *c, value panels, value row, value span, const value words[],
-                       value scale) {
-    const mx_packing *p = c->packing;
-    int rows = c->mma->rows;
-    int spans = p->chunk_k / p->scale_span;
-    int parts = p->code_words == 2 * MX_PIECE_WORDS ? 2 : 1;
-    value offset = mul(quot(span, spans), p->chunk_bytes);
-    strip_address at = {0};
-    for (int part = 0; part < parts; part++) {
-        value slot = add(mul(rem(span, spans), parts), part);
-        context holder = *c;
-        holder.lane = add(rem(row, rows), mul(rem(slot, spans), rows));
-        at = strip_locate(&holder, panels, p->chunks, quot(row, rows));
-        value first =
-            add(add(at.parts[0], offset), mul(quot(slot, spans), p->lanes * MX_PIECE_BYTES));
-        store_many(first, MX_PIECE_WORDS, &words[part * MX_PIECE_WORDS]);
-    }
-    int left = p->code_words - parts * MX_PIECE_WORDS;
-    if (left)
-        store_many(add(at.parts[1], offset), left, &words[MX_PIECE_WORDS]);
-    value byte = add(mul(rem(row, rows), spans), rem(span, spans));
-    store(add(add(at.all_scales, offset), byte), convert(scale, IR_I8));
+static int words_of(const context *c, int codes) {
+    return codes * mx_encoding_bits(c->packing->element) / 32;
 }
 
+/* The instruction's scales have no sign, so that goes into the codes, which have 4 bits. */
+static value fold_sign(const context *c, value scale, int count, value words[]) {
+    if (!c->packing->scale->sign_bits)
+        return scale;
+    value signs = pick(lt(0x7F, scale), 0x88888888, 0);
+    for (int i = 0; i < count; i++)
+        words[i] = bxor(words[i], signs);
+    return band(scale, 0x7F);
+}
+
+/* ---- The weights ---------------------------------------------------------------------------- */
+
 /* The instruction would let an infinity through, where the contract has a NaN. */
-static value has_special_code(const context *c, const value words[]) {
+static value has_special_code(const context *c, int count, const value words[]) {
     const mx_encoding *element = c->packing->element;
     value largest = VALUE(0);
     if (mx_encoding_bits(element) == 8)
-        for (int i = 0; i < 4 * c->packing->code_words; i++)
+        for (int i = 0; i < 4 * count; i++)
             largest = most(band(shr(words[i / 4], i % 4 * 8), 0x7F), largest);
     return lt(mx_largest_code(element), largest);
 }
 
-/* A block takes a strip. The source's units are the instruction's spans. */
+static void repack_run(const context *c, const source *s, value packed, value row, value first_k) {
+    int unit_words = words_of(c, s->unit_k);
+    int unit_spans = s->unit_k / c->packing->scale_span;
+    value words[RUN_WORDS];
+    value scales[RUN_SPANS];
+    for (int i = 0; i < SCALED_RUN / s->unit_k; i++) {
+        source_unit unit = source_read_unit(c, s, add(quot(first_k, s->unit_k), i));
+        value scale = fold_sign(c, unit.scale_byte, unit_words, unit.words);
+        scale = pick(has_special_code(c, unit_words, unit.words), NAN_SCALE, scale);
+        for (int j = 0; j < unit_words; j++)
+            words[i * unit_words + j] = unit.words[j];
+        for (int j = 0; j < unit_spans; j++)
+            scales[i * unit_spans + j] = scale;
+    }
+    store_run(c, packed, row, first_k, SCALED_RUN, words, scales);
+}
+
+/* A block takes a strip. */
 void mx_emit_repack_scaled(mx_ir *ir, const mx_blueprint *blueprint) {
     enum { WARPS = 4 };
     context c = context_open(ir, blueprint);
@@ -55,11 +63,8 @@ void mx_emit_repack_scaled(mx_ir *ir, const mx_blueprint *blueprint) {
     value packed =
         row_address(argument(&c, MX_IN_PACKED, IR_GLOBAL), group, ir_literal(p->group_bytes));
     value row = add(mul(strip, c.mma->rows), s.row);
-    FOR (ir, span, s.turn, p->chunks * (p->chunk_k / p->scale_span), s.row_threads) {
-        source_unit unit = source_read_unit(&c, &s, span);
-        value scale = pick(has_special_code(&c, unit.words), NAN_SCALE, unit.scale_byte);
-        store_span(&c, packed, row, span, unit.words, scale);
-    }
+    FOR (ir, k, mul(s.turn, SCALED_RUN), p->chunks * p->chunk_k, s.row_threads * SCALED_RUN)
+        repack_run(&c, &s, packed, row, k);
     IF (eq(s.turn, 0))
         store(add(add(packed, p->factors_offset), mul(row, 4)), ir_constant(ir, IR_F32, 1));
     set_launch(ir,
@@ -70,35 +75,53 @@ void mx_emit_repack_scaled(mx_ir *ir, const mx_blueprint *blueprint) {
 
 /* ---- x -------------------------------------------------------------------------------------- */
 
+static bool is_batched(const context *c) {
+    return mx_traits_of(c->plan->problem.op)->is_batched;
+}
+
+static value tiles_in_m(const context *c) {
+    return ceil_div(launch_input(c->ir, MX_IN_M), c->config->tile_m);
+}
+
+value x_panel_count(const context *c) {
+    int groups = c->plan->problem.groups;
+    return is_batched(c) ? mul(tiles_in_m(c), groups) : add(tiles_in_m(c), groups - 1);
+}
+
 /* An expert's rows may begin anywhere, so it skips a panel for each expert before it. */
 value x_panel_index(const context *c, const token_tile *t) {
-    int tile_m = c->config->tile_m;
-    value index = quot(t->first_token, tile_m);
-    if (!mx_traits_of(c->plan->problem.op)->is_batched)
-        return add(index, t->group);
-    value group_tiles = parameter(ceil_div(launch_input(c->ir, MX_IN_M), tile_m), IR_I32);
-    return add(index, mul(t->group, group_tiles));
+    value skipped = is_batched(c) ? mul(t->group, on_device(tiles_in_m(c))) : t->group;
+    return add(quot(t->first_token, c->config->tile_m), skipped);
+}
+
+context context_of_x(const context *c, const mx_packing *x_packing) {
+    context x = *c;
+    x.packing = x_packing;
+    x.mma = &x_packing->mma;
+    return x;
 }
 
 void pack_x_block(const context *c, const token_tile *t, value token, value block, value scale,
-                  const value words[]) {
-    const mxjit_problem *problem = &c->plan->problem;
-    mx_packing p = mx_packing_of_x(c->packing, problem, c->config->tile_m);
-    context x = *c;
-    x.packing = &p;
+                  value words[]) {
+    int64_t k = c->plan->problem.k;
+    mx_packing p = mx_packing_of_x(c->packing, &c->plan->problem, c->config->tile_m);
+    context x = context_of_x(c, &p);
     value index = x_panel_index(c, t);
     value panel = row_address(argument(c, MX_IN_Y, IR_GLOBAL), index,
                               ir_literal((int64_t)p.chunks * p.chunk_bytes));
-    int spans = p.block / p.scale_span;
-    for (int i = 0; i < spans; i++)
-        store_span(&x, panel, token, add(mul(block, spans), i), &words[i * p.code_words], scale);
+    scale = fold_sign(&x, scale, words_of(&x, p.block), words);
+    value scales[RUN_SPANS] = {scale, scale, scale, scale};
+    int count = (int)mx_min(p.block, SCALED_RUN);
+    for (int i = 0; i < p.block; i += count)
+        store_run(&x, panel, token, add(mul(block, p.block), i), count, &words[words_of(&x, i)],
+                  scales);
 
-    value zeros[MX_MAX_CODE_WORDS];
-    for (int i = 0; i < MX_MAX_CODE_WORDS; i++)
+    value zeros[RUN_WORDS];
+    for (int i = 0; i < RUN_WORDS; i++)
         zeros[i] = ir_constant(c->ir, IR_I32, 0);
-    IF (problem->k % p.chunk_k ? eq(block, problem->k / p.block - 1) : VALUE(false)) {
-        FOR (c->ir, span, problem->k / p.scale_span, p.chunks * p.chunk_k / p.scale_span, 1)
-            store_span(&x, panel, token, span, zeros, zeros[0]);
+    IF (k % p.chunk_k ? eq(block, k / p.block - 1) : VALUE(false)) {
+        FOR (c->ir, first_k, k, p.chunks * p.chunk_k, p.scale_span)
+            store_run(&x, panel, token, first_k, p.scale_span, zeros, zeros);
     }
 }
 

@@ -7,12 +7,16 @@
 
 #include "templates/placement.h"
 
-/* Which panel of packed x is the tile's. */
+/* The context in which the layout's functions speak of x. */
+context context_of_x(const context *c, const mx_packing *x_packing);
+
+/* How many panels packed x has, as a host value; and which of them is the tile's. */
+value x_panel_count(const context *c);
 value x_panel_index(const context *c, const token_tile *t);
 
 /* Stores a block of x at MX_IN_Y, and after a row's last block its padding. What a tile lacks of
  * tile_m tokens is never written: it reaches no sum that is stored. */
 void pack_x_block(const context *c, const token_tile *t, value token, value block, value scale,
-                  const value words[]);
+                  value words[]);
 
 #endif

@@ -10,6 +10,8 @@ mx_template mx_emit_repack;
 mx_template mx_emit_direct_loop;
 mx_template mx_emit_specialized_loop;
 mx_template mx_emit_pipelined_loop;
+mx_template mx_emit_streamed_loop;
+mx_template mx_emit_tensor_loop;
 mx_template mx_emit_tile_list;
 mx_template mx_emit_sort;
 mx_template mx_emit_staging;

@@ -7,7 +7,7 @@
 
 ---Everything that a schedule chooses about one kernel.
 ---@class (exact) mxjit.Config
----@field loop "direct" | "specialized" | "pipelined"
+---@field loop "direct" | "specialized" | "pipelined" | "streamed" | "tensor"
 ---@field tile_m integer Rows of x in a tile.
 ---@field tile_n integer Rows of the weights in a tile.
 ---@field tile_k? integer The k in one stage. Default: 64.
@@ -47,6 +47,9 @@
 ---@field shared_bytes integer For one block.
 ---@field has_warpgroup_mma boolean Whether the specialized loop runs.
 ---@field has_async_copies boolean
+---@field has_copy_engine boolean
+---@field has_tensor_memory boolean
+---@field multiplies_codes boolean Whether a block-scaled instruction takes this problem.
 ---@field tile_m_step integer tile_m is a multiple of this.
 ---@field tile_n_step integer
 ---@field tile_k_step integer

@@ -129,3 +129,30 @@ LOOP_TEST(cdna4_multiplies_codes_as_they_are, 3) {
     ASSERT_CONTAINS(code, "v_mfma_scale_f32_16x16x128_f8f6f4");
     ASSERT_CONTAINS(code, pairs[_i].formats);
 }
+
+/* Each kind of instruction with few tokens and with many; in a full run, on all four targets. */
+LOOP_TEST(blackwell_multiplies_codes_as_they_are, test_options.full ? 24 : 6) {
+    static const char *const names[] = {"sm_120a", "sm_100a", "sm_121a", "sm_103a"};
+    static const struct {
+        layer layer;
+        const char *instructions[2];
+    } pairs[] = {
+        {{MXJIT_NVFP4, MXJIT_NVFP4, 4096, 14336, 4096},
+         {"kind::mxf4nvf4.block_scale.scale_vec::4X", "kind::mxf4nvf4.block_scale.block16"}},
+        {{MXJIT_MXFP4, MXJIT_MXFP8_E4M3, 16, 2880, 2880},
+         {"1X.f32.e2m1.e4m3.f32.ue8m0", "kind::mxf8f6f4.block_scale.block32"}},
+        {{MXJIT_MXFP4, MXJIT_MXFP4, 256, 4096, 4096},
+         {"kind::mxf4nvf4.block_scale.scale_vec::2X", "kind::mxf4nvf4.block_scale.block32"}},
+        {{MXJIT_MXFP6_E2M3, MXJIT_MXFP6_E3M2, 4096, 14336, 4096},
+         {"1X.f32.e2m3.e3m2.f32.ue8m0", "kind::mxf8f6f4.block_scale.block32"}},
+        {{MXJIT_MXFP8_E5M2, MXJIT_MXFP4, 96, 8192, 8192},
+         {"1X.f32.e5m2.e2m1.f32.ue8m0", "kind::mxf8f6f4.block_scale.block32"}},
+        {{MXJIT_NVFP4, MXJIT_NVFP4, 1, 4096, 14336},
+         {"kind::mxf4nvf4.block_scale.scale_vec::4X", "kind::mxf4nvf4.block_scale.block16"}},
+    };
+    int pair = _i / 2 % MX_COUNT(pairs);
+    const char *name = names[_i % 2 + (_i / 12 + (pair == 2)) % 2 * 2];
+    const char *code = inspect_with_ptxas(name, &pairs[pair].layer);
+    ASSERT_CONTAINS(code, pairs[pair].instructions[_i % 2]);
+    ASSERT_CONTAINS(code, "cp.async.bulk");
+}

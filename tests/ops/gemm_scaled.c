@@ -14,6 +14,8 @@ static const struct {
     const char *instruction; /* as the IR names it */
 } targets[] = {
     {"gfx950", "llvm.amdgcn.mfma.scale"},
+    {"sm_120a", "llvm.nvvm.mma.block.scale"},
+    {"sm_100a", "tcgen05.mma"},
 };
 enum { TARGETS = MX_COUNT(targets) };
 
@@ -65,6 +67,26 @@ LOOP_TEST(every_pair_agrees_with_the_reference, TARGETS *(test_options.full ? PA
     product_close(&p);
 }
 
+/* Blackwell has instructions of their own for 4 bits on both sides. Some scales are negative. */
+LOOP_TEST(four_bit_pairs_agree_with_the_reference, (TARGETS - 1) * (test_options.full ? 16 : 2)) {
+    int target = 1 + _i % (TARGETS - 1);
+    int turn = _i / (TARGETS - 1);
+    dice d = {test_seed()};
+    mxjit_type format = turn % 2 ? MXJIT_NVFP4 : MXJIT_MXFP4;
+    product_spec spec = {.problem = {.weights = format, .acts = format}};
+    spec.problem.block = mxjit_type_block(format) << (turn < 2 ? 0 : dice_between(&d, 0, 2));
+    spec.problem.acts_block = mxjit_type_block(format) << (turn < 2 ? 0 : dice_between(&d, 0, 2));
+    spec.problem.k = mx_max(spec.problem.block, spec.problem.acts_block) * dice_between(&d, 17, 21);
+    spec.problem.n = dice_between(&d, 260, 400);
+    spec.m = dice_between(&d, 130, 250);
+    product p = open_product(target, spec);
+    ck_assert(multiplies_codes(target, &p.spec));
+    for (int row = 0; format == MXJIT_NVFP4 && row < spec.problem.n; row += 3)
+        *buffer_at(&p.scales, row, row % 17) ^= 0x80;
+    product_run(&p, spec.m);
+    product_close(&p);
+}
+
 LOOP_TEST(other_scales_and_shorter_blocks_are_decoded, TARGETS) {
     int target = _i;
     static const mxjit_problem problems[] = {
@@ -109,7 +131,7 @@ LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 
     mxjit_problem problem = {.op = ops[turn % 4], .groups = MX_COUNT(counts), .n = 96, .k = 160};
     problem.weights = mx_formats[turn % FORMATS];
     problem.acts = mx_formats[(3 * turn + turn / 20) % FORMATS];
-    problem.top_k = problem.op == MXJIT_MOE ? 2 : 0;
+    problem.top_k = problem.op == MXJIT_MOE ? 4 : 0;
     problem.activation = problem.op == MXJIT_BMM ? MXJIT_ACTIVATION_NONE : MXJIT_ACTIVATION_SILU;
     layer l = layer_open_on(
         simulate(target),

@@ -3,6 +3,9 @@
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
+#endif
+
+#if defined(CUDA_VERSION) && CUDA_VERSION >= 12080 /* the first that knows Blackwell */
 #include <string.h>
 
 #include "runtime/cuda_api.h"

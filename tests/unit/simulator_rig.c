@@ -36,7 +36,7 @@ rig rig_open(void) {
         .threads = 32,
         .shared_bytes = RIG_BYTES,
         .tensor_map_count = 1,
-        .tensor_maps = {{2, 1, 128, (uintptr_t)r.in, {128, 32}, {0, 128}, {128, 8}}},
+        .tensor_maps = {{2, 1, 0, 128, (uintptr_t)r.in, {128, 32}, {0, 128}, {128, 8}}},
         .parameter_count = 2,
         .parameters = {(intptr_t)r.in, (intptr_t)r.out},
     };

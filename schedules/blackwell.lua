@@ -1,0 +1,70 @@
+-- The built-in schedule for Blackwell's block-scaled products. It follows from counting registers,
+-- memories and blocks, and has not been tuned.
+
+local MOST_STAGES = 8
+
+local function ceil_div(a, b)
+    return (a + b - 1) // b
+end
+
+-- The least height that covers the rows in as few tiles as the tallest would.
+local function height_for(rows, tallest)
+    local step = rows <= 32 and 16 or 32
+    return ceil_div(ceil_div(rows, ceil_div(rows, tallest)), step) * step
+end
+
+-- A router deals rows out at random, so leave room for an expert that gets more than its share.
+local function rows_of_group(problem)
+    local mean = problem.rows / problem.groups
+    local is_routed = problem.op == "moe" or problem.op == "grouped"
+    return math.min(math.ceil(is_routed and mean + 2 * math.sqrt(mean) or mean), problem.rows)
+end
+
+local function fills_device(problem, device, rows, tile_m, tile_n)
+    local tiles = ceil_div(rows, tile_m) * ceil_div(problem.n, tile_n) * problem.groups
+    return tiles >= device.compute_units
+end
+
+-- The taller the tile, the less shared memory each product reads.
+local function tensor_shapes(problem, device, rows)
+    local tile_m = height_for(rows, fills_device(problem, device, rows, 256, 128) and 256 or 128)
+    return { { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = 8, fewest_stages = 2 } }
+end
+
+-- With few tokens, a longer step makes for fewer and larger copies.
+local function streamed_shapes(problem, device, rows)
+    local found = {}
+    local tile_m = height_for(rows, 128)
+    local function add(tile_n, warps, chunks)
+        if ceil_div(problem.k, device.tile_k_step) % chunks == 0 then
+            found[#found + 1] = {
+                loop = "streamed", tile_m = tile_m, tile_n = tile_n, warps = warps,
+                chunks = chunks, fewest_stages = 3,
+            }
+        end
+    end
+    if tile_m > 64 and fills_device(problem, device, rows, tile_m, 256) then
+        add(256, 8, 1)
+    end
+    for chunks = tile_m <= 32 and 4 or 2, 1, -1 do
+        add(128, tile_m <= 32 and 8 or 4, chunks)
+    end
+    return found
+end
+
+return function(problem, device)
+    local shapes = device.has_tensor_memory and tensor_shapes or streamed_shapes
+    local splits = not problem.batch_invariant
+    local ranked = {}
+    for _, shape in ipairs(shapes(problem, device, rows_of_group(problem))) do
+        for stages = MOST_STAGES, shape.fewest_stages, -1 do
+            ranked[#ranked + 1] = {
+                loop = shape.loop, tile_m = shape.tile_m, tile_n = shape.tile_n,
+                tile_k = (shape.chunks or 1) * device.tile_k_step,
+                warps = shape.warps, stages = stages,
+                split_k = splits and 8 or 1, split_gain = splits and 32 * shape.tile_m or 0,
+            }
+        end
+    end
+    return ranked
+end

@@ -1,0 +1,181 @@
+/* The main loop for block-scaled products in tensor memory.
+ *
+ * Producers (templates/producers.h) fill a ring of stages with packed weights and packed x. One
+ * thread issues the products, which read the codes where they lie, and sum in an accumulator in
+ * tensor memory. The finishing warps take a whole tile's sums into their registers, and store y
+ * while the next tile's products run. */
+#include "compiler/nvidia_scaled.h"
+#include "templates/producers.h"
+#include "templates/ring.h"
+#include "templates/scaled_operands.h"
+#include "templates/shared_tile.h"
+#include "templates/templates.h"
+#include "templates/warp_tile.h"
+
+/* ---- Tensor memory -------------------------------------------------------------------------- */
+
+/* Tiles take the accumulators in turn, as steps take the stages. */
+typedef struct {
+    value column;
+    value summed;  /* completed by the products */
+    value drained; /* and by the finishing warps */
+    value lap;
+} accumulator;
+
+static accumulator accumulator_for(const context *c, value tile_count) {
+    int count = c->plan->tensor.accumulators;
+    value index = rem(tile_count, count);
+    accumulator a = {.column = mul(index, c->plan->tensor.accumulator_columns)};
+    a.summed = add(add(shared_memory(c->ir), c->plan->tensor.barriers_offset),
+                   mul(index, 2 * NV_BARRIER_BYTES));
+    a.drained = add(a.summed, NV_BARRIER_BYTES);
+    a.lap = rem(quot(tile_count, count), 2);
+    return a;
+}
+
+static accumulator next_accumulator(const context *c, variable tile_count) {
+    value count = get(tile_count);
+    set(tile_count, add(count, 1));
+    return accumulator_for(c, count);
+}
+
+static value is_issuing_warp(const context *c) {
+    return eq(c->warp, c->plan->resources.threads / c->isa->lanes - 1);
+}
+
+/* Returns where the block's tensor memory begins. It is taken before a successor is admitted, which
+ * might otherwise hold it while it waits for this kernel to end. */
+static value open_memories(const context *c, const x_loader *loader) {
+    value word = add(shared_memory(c->ir), c->plan->tensor.address_offset);
+    IF (is_issuing_warp(c))
+        nv_tensor_allocate(word, c->plan->tensor.columns);
+    IF (eq(c->thread, 0)) {
+        for (int i = 0; i < c->plan->tensor.accumulators; i++) {
+            accumulator a = accumulator_for(c, ir_literal(i));
+            nv_barrier_init(a.summed, 1);
+            nv_barrier_init(a.drained, c->config->warps);
+        }
+    }
+    nv_tensor_fence_before(c->ir);
+    ring_open(c, producer_arrivals(loader), 1);
+    nv_tensor_fence_after(c->ir);
+    return c->isa->broadcast(load(word, IR_I32));
+}
+
+static void close_tensor_memory(const context *c, value memory) {
+    c->isa->sync_warp(c->ir);
+    nv_tensor_fence_before(c->ir);
+    c->isa->sync_block(c->ir);
+    nv_tensor_fence_after(c->ir);
+    IF (is_issuing_warp(c))
+        nv_tensor_free(memory, c->plan->tensor.columns);
+}
+
+/* ---- The issuing thread --------------------------------------------------------------------- */
+
+/* Starts to copy an operand's scales to `*column` and on, and moves that past them. */
+static nv_tensor_operand stage_operand(const mx_packing *p, value rows, value *column) {
+    nv_tensor_operand operand = {p->element, rows, *column, p->panel_rows};
+    for (int byte = 0; byte < p->chunk_bytes - p->scales_offset; byte += NV_SCALE_TILE_BYTES) {
+        nv_tensor_copy_scales(*column, add(rows, p->panel_rows * MX_X_ROW_BYTES + byte));
+        *column = add(*column, NV_SCALE_TILE_COLUMNS);
+    }
+    return operand;
+}
+
+/* Each stage has columns of its own for its scales: the manual orders a product after a copy, but
+ * not a copy after the product that read what it overwrites. */
+static void start_products(const context *c, value memory, const stage *s, value sums,
+                           value accumulates) {
+    const mx_blueprint *plan = c->plan;
+    value column = add(add(memory, plan->tensor.accumulators * plan->tensor.accumulator_columns),
+                       mul(s->index, plan->tensor.stage_columns));
+    nv_tensor_operand weights = stage_operand(c->packing, s->weights, &column);
+    nv_tensor_operand x = stage_operand(&plan->x_packing, s->x, &column);
+    for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++)
+        nv_tensor_mma(c->mma, &weights, &x, step, sums,
+                      step ? ir_constant(c->ir, IR_BOOL, true) : accumulates);
+}
+
+static void issue(const walker *walk, value memory) {
+    const context *c = walk->c;
+    ring_cursor ring = ring_start(c);
+    variable tile_count = declare(ir_constant(c->ir, IR_I32, 0));
+    tile_cursor tiles = walker_start(walk);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        accumulator a = next_accumulator(c, tile_count);
+        nv_barrier_wait(a.drained, bxor(a.lap, 1)); /* on the first lap this passes at once */
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            stage s = await_full_stage(c, &ring);
+            nv_tensor_fence_after(c->ir);
+            value sums = add(memory, a.column);
+            start_products(c, memory, &s, sums, ne(step, t.first_step));
+            nv_tensor_commit(s.empty);
+        }
+        nv_tensor_commit(a.summed);
+    }
+}
+
+/* ---- The finishing warps -------------------------------------------------------------------- */
+
+static void drain(const context *c, value memory, const accumulator *a, const variable sums[]) {
+    nv_barrier_wait(a->summed, a->lap);
+    c->isa->sync_warp(c->ir); /* lanes may leave the wait apart */
+    nv_tensor_fence_after(c->ir);
+    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+        value lanes = mul(own_strip(c, strip), c->mma->rows * NV_TENSOR_LANE);
+        value values[MX_MAX_SUMS];
+        nv_tensor_load(add(add(memory, lanes), a->column), c->plan->token_groups, values);
+        for (int i = 0; i < c->plan->strip_sums; i++)
+            set(sums[strip * c->plan->strip_sums + i], values[i]);
+    }
+    nv_tensor_fence_before(c->ir);
+    c->isa->sync_warp(c->ir);
+    IF (eq(c->lane, 0))
+        nv_barrier_arrive(a->drained);
+}
+
+static void finish_tiles(walker walk, value memory) {
+    /* The warps are numbered anew, so that each one's strips lie in its own quarter. */
+    context c = *walk.c;
+    c.warp = add(mul(rem(c.warp, NV_TENSOR_QUARTERS), c.config->warps / NV_TENSOR_QUARTERS),
+                 quot(c.warp, NV_TENSOR_QUARTERS));
+    walk.c = &c;
+
+    await_predecessor(&c);
+    shared_tile_prepare(&walk);
+    variable tile_count = declare(ir_constant(c.ir, IR_I32, 0));
+    tile_cursor tiles = walker_start(&walk);
+    WHILE (c.ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        strip_terms terms[MX_MAX_WARP_STRIPS];
+        warp_tile_load_terms(&c, &t, terms);
+        variable sums[MX_MAX_SUMS];
+        declare_sums(&c, sums);
+        accumulator a = next_accumulator(&c, tile_count);
+        drain(&c, memory, &a, sums);
+        warp_tile_finish(&walk, &t, terms, sums);
+    }
+}
+
+void mx_emit_tensor_loop(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    x_loader loader = packed_x_loader_open(&c);
+    value memory = open_memories(&c, &loader);
+    begin_overlapped(&c);
+    walker walk = walker_open(&c);
+
+    ir_scope role = ir_if(lt(c.warp, c.config->warps));
+    finish_tiles(walk, memory);
+    ir_else(&role);
+    produce(&walk, &loader);
+    IF (is_issuing_warp(&c)) {
+        IF (nv_elect(ir))
+            issue(&walk, memory);
+    }
+    ir_end(&role);
+
+    close_tensor_memory(&c, memory);
+    launch_over_tiles(&walk, shared_tile_workspace(&walk));
+}
