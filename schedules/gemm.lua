@@ -3,25 +3,28 @@
 local estimate = require("hopper_time")
 local tiles = require("hopper_tiles")
 
-local TOKEN_TILES = { 8, 16, 32, 48, 64, 96, 128, 192, 256 }
+local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 128, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
 
 local DIRECT = {
+    { tile_n = 16, warps = 4, stages = 4, occupancy = 6 },
     { tile_n = 16, warps = 8, stages = 4, occupancy = 3 },
     { tile_n = 16, warps = 16, stages = 4, occupancy = 1 },
     { tile_n = 32, warps = 8, stages = 4, occupancy = 2 },
     { tile_n = 32, warps = 16, stages = 4, occupancy = 1 },
-    { tile_n = 48, warps = 16, stages = 3, occupancy = 1 },
+    { tile_n = 48, warps = 16, stages = 2, occupancy = 1 },
+    { tile_n = 64, warps = 8, stages = 2, occupancy = 2 },
     { tile_n = 64, warps = 16, stages = 2, occupancy = 1 },
 }
 
 -- `tokens` is the range of tile_m in which the shape has the registers, and is of use.
 local SPECIALIZED = {
     { tile_n = 64, warps = 4, tokens = { 8, 256 } },
+    { tile_n = 64, warps = 4, tokens = { 8, 64 }, blocks = 3 },
     { tile_n = 64, warps = 8, tokens = { 8, 128 } },
     { tile_n = 64, warps = 16, tokens = { 8, 64 } },
     { tile_n = 128, warps = 8, tokens = { 8, 256 } },
-    { tile_n = 128, warps = 8, tokens = { 8, 32 }, blocks = 2 },
+    { tile_n = 128, warps = 8, tokens = { 8, 64 }, blocks = 2 },
     { tile_n = 128, warps = 16, tokens = { 8, 64 } },
     { tile_n = 192, warps = 12, tokens = { 8, 192 } },
     { tile_n = 256, warps = 8, tokens = { 96, 128 } },

@@ -11,7 +11,7 @@ local function room(device, occupancy)
 end
 
 function M.direct(work, device, shape, tile_m)
-    local stages = shape.stages * 4 // work.weight_bits -- the same registers for wider codes
+    local stages = (shape.stages * 4 + 2) // work.weight_bits -- wider codes take more registers
     stages = math.min(stages, room(device, shape.occupancy) // (shape.warps * tile_m * 128))
     if stages < 2 then
         return nil

@@ -3,36 +3,42 @@
 local M = {}
 
 local SPECIALIZED = {
-    start = 0.365,
-    memory_rate = 4.97e6, -- bytes; an asymptote, since `blend` keeps part of the other terms
-    l2_rate = 1.48e5, -- bytes into one compute unit
-    multiply = 0.00116, -- a chunk of a panel, for each token
-    decode = 0.0714, -- a chunk of a panel
-    latency = 0.127, -- a warp's chunk of one strip, when nothing hides it
-    step = 0.0673,
-    tile = 0.385,
-    store = 6.5e-5, -- for each sum
-    unite = 0.3, -- the sums of a block's teams
-    share = 3.62, -- a tile among blocks,
-    share_sum = 5.96e-6, -- and for each sum that is written
-    share_read = 4.24e-5, -- and read
-    drift = 1.08, -- blocks at different k do not ask L2 for the same lines at once,
+    start = 1.45,
+    memory_rate = 3.41e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
+    l2_rate = 1.66e7,
+    fill_rate = 1.65e5, -- of one unit's rings, at the start
+    multiply = 0.00104, -- a chunk of a panel, for each token
+    decode = 0.0428, -- 64 k of a panel,
+    decode_byte = 0.000509, -- and each byte that a row has of the chunk
+    latency = 0.03, -- a warp's chunk of one strip, when nothing hides it
+    step = 0.116,
+    tile = 0.073,
+    store = 3.48e-5, -- for each sum
+    unite = 0.116, -- a further team's sums,
+    unite_token = 0.00278, -- and for each token
+    share = 1.58, -- a tile among blocks,
+    ragged = 0.818, -- more if a block's run meets two tiles,
+    share_sum = 3.24e-5, -- and for each sum that is written
+    share_read = 4.95e-5, -- and read
+    drift = 1.06, -- blocks at different k do not ask L2 for the same lines at once,
     far_drift = 2.2, -- and fetch x again from memory if a wave has more of it
     l2_bytes = 2.5e7, -- than this
-    unit_blend = 3.96,
-    memory_blend = 2.15,
+    unit_blend = 1.91,
+    memory_blend = 3.4,
 }
 
 local DIRECT = {
-    start = 1.13,
-    memory_rate = 3.4e6,
-    l2_rate = 3.51e5,
-    multiply = 0.00337,
-    decode = 0.0154,
-    latency = 1.67, -- of a round of loads
-    wave = 0.62,
-    unit_blend = 3.96,
-    memory_blend = 2.83,
+    start = 1.18,
+    memory_rate = 3.55e6,
+    l2_rate = 2.37e7,
+    multiply = 0.000379, -- a chunk of a strip, for each token
+    decode_byte = 4.57e-5,
+    copy = 9.8e-5, -- a token's chunk of x
+    lone = 13.4, -- one warp's time for a chunk, over its share of the unit's
+    latency = 0.508, -- of a round of loads
+    wave = 0.678,
+    unite = 3.61e-5, -- each sum of each warp
+    memory_blend = 2.14,
 }
 
 local function ceil_div(a, b)
@@ -64,41 +70,46 @@ local function count_tiles(work, config, m)
     return ceil_div(m, config.tile_m) * ceil_div(work.n, config.tile_n)
 end
 
-local function chunk_traffic(work, config, m)
-    return math.min(config.tile_m, m) * 128 + config.tile_n * work.row_bytes
+-- All the work in a compute unit, beside all that must come from memory and from L2.
+local function with_traffic(c, work, config, tiles, computing)
+    local tile_bytes = work.chunks * (config.tile_m * 128 + config.tile_n * work.row_bytes)
+    return blend(c.memory_blend, computing, work.weight_bytes / c.memory_rate,
+        tiles * tile_bytes / c.l2_rate)
 end
 
 local function direct_time(work, config, m)
     local c = DIRECT
-    local unit_tiles = ceil_div(count_tiles(work, config, m), work.units)
-    local waves = ceil_div(unit_tiles, config.occupancy)
-    local issue = config.tile_n / 64 * (c.decode + c.multiply * config.tile_m)
-    local chunk = blend(c.unit_blend, issue, chunk_traffic(work, config, m) / c.l2_rate)
-    local rounds = waves * ceil_div(work.chunks, config.warps) / config.stages
-    return c.start + waves * c.wave + blend(c.memory_blend, unit_tiles * work.chunks * chunk,
-        rounds * c.latency, work.weight_bytes / c.memory_rate)
+    local tiles = count_tiles(work, config, m)
+    local unit_tiles = ceil_div(tiles, work.units)
+    local strip = c.decode_byte * work.row_bytes + c.multiply * config.tile_m
+    local chunk = config.tile_n / 16 * strip + c.copy * config.tile_m
+    local turns = math.max(unit_tiles / config.occupancy, 1) * ceil_div(work.chunks, config.warps)
+    local computing = unit_tiles * work.chunks * chunk
+        + turns * (c.latency / config.stages + c.lone * chunk)
+    local finishing = (ceil_div(unit_tiles, config.occupancy) - 1) * c.wave
+        + unit_tiles * c.unite * config.warps * config.tile_m * config.tile_n
+    return c.start + finishing + with_traffic(c, work, config, tiles, computing)
 end
 
 -- One step along K, while `busy` blocks share a compute unit.
-local function step_time(work, config, m, busy)
+local function step_time(work, config, busy)
     local c = SPECIALIZED
     local chunks = config.tile_k // work.chunk_k
-    local panels = busy * config.tile_n / 64
-    return chunks * blend(c.unit_blend, panels * config.tile_m * c.multiply,
-        panels * c.decode * work.chunk_k / 64,
-        config.tile_n / 16 / config.warps * c.latency + c.step / chunks,
-        busy * chunk_traffic(work, config, m) / c.l2_rate)
+    local panels = chunks * busy * config.tile_n / 64
+    return blend(c.unit_blend, panels * config.tile_m * c.multiply,
+        panels * (c.decode * work.chunk_k / 64 + c.decode_byte * work.row_bytes),
+        chunks * config.tile_n / 16 / config.warps * c.latency + c.step)
 end
 
-local function sharing_time(config, writes, ways, busy)
+local function sharing_time(config, ragged, ways, busy)
     local c = SPECIALIZED
-    local sums = config.tile_m * config.tile_n
-    return c.share + sums * busy * (writes * c.share_sum + ways * c.share_read)
+    local sums = config.tile_m * config.tile_n * busy
+    return c.share + ragged * c.ragged + sums * ((1 + ragged) * c.share_sum + ways * c.share_read)
 end
 
 -- The k that sharing a tile must spare a block, to pay for itself.
 function M.split_gain(work, config)
-    local steps = sharing_time(config, 1, 2, 1) / step_time(work, config, config.tile_m, 1)
+    local steps = sharing_time(config, 0, 2, 1) / step_time(work, config, 1)
     return math.floor(steps) * config.tile_k
 end
 
@@ -106,12 +117,16 @@ end
 local function specialized_time(work, config, m)
     local c = SPECIALIZED
     local blocks = work.units * config.blocks
-    local steps = ceil_div(work.chunks, config.tile_k // work.chunk_k)
+    local chunks = config.tile_k // work.chunk_k
+    local steps = ceil_div(work.chunks, chunks)
     local tiles = count_tiles(work, config, m)
     local waves, left = tiles // blocks, tiles % blocks
-    local computing = waves * steps * step_time(work, config, m, config.blocks)
+    local ring_chunks = config.blocks * math.min(config.stages * chunks, work.chunks)
+    local computing = ring_chunks * config.tile_n * work.row_bytes / c.fill_rate
+        + waves * steps * step_time(work, config, config.blocks)
+    local more_teams = math.max(config.warps * 16 // config.tile_n - 1, 0)
     local finishing = ceil_div(tiles, blocks) * (c.tile + c.store * config.tile_m * config.tile_n
-        + (config.warps * 16 > config.tile_n and c.unite or 0))
+        + more_teams * (c.unite + c.unite_token * config.tile_m))
     if left > 0 then
         local run = math.max(ceil_div(left * steps, blocks), ceil_div(steps, config.split_k))
         run = (steps - run) * config.tile_k > (config.split_gain or 0) and run or steps
@@ -119,13 +134,13 @@ local function specialized_time(work, config, m)
         local ragged = steps % run > 0 and 1 or 0
         local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
         local drift = wave_x_bytes > c.l2_bytes and c.far_drift or c.drift
-        computing = computing + run * step_time(work, config, m, busy) * drift ^ ragged
+        computing = computing + run * step_time(work, config, busy) * drift ^ ragged
         if run < steps then
             local ways = ceil_div(steps, run) + ragged
-            finishing = finishing + sharing_time(config, 1 + ragged, ways, busy)
+            finishing = finishing + sharing_time(config, ragged, ways, busy)
         end
     end
-    return c.start + finishing + blend(c.memory_blend, computing, work.weight_bytes / c.memory_rate)
+    return c.start + finishing + with_traffic(c, work, config, tiles, computing)
 end
 
 function M.time(work, config, m)
