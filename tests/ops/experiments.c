@@ -123,7 +123,7 @@ LOOP_TEST(a_mistake_gets_file_line_and_reason, MX_COUNT(mistakes)) {
 }
 
 static const char *const shipped[] = {
-    "ranking.lua --set depth=1 --set n=64 --set k=128",
+    "ranking.lua --set depth=1 --set shapes=64x128,128x128 --set m=3,24,100",
     "tiles.lua --set m=32 --set n=256 --set k=128",
     "formats.lua --set n=64 --set k=128",
 };
