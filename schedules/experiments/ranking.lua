@@ -7,15 +7,23 @@ local batches = experiment.option("m", "3,24,100,700")
 local shapes = experiment.option("shapes", "10240x5120,5120x8192,5120x25600,19456x2560,"
     .. "7168x16384,4096x7168,32768x512,1280x8192,8192x1024,7168x8192,8192x3584")
 
-local trials = {}
-for n, k in shapes:gmatch("(%d+)x(%d+)") do
-    local layer = gemm { weights = weights, n = tonumber(n), k = tonumber(k) }
-    for digits in batches:gmatch("%d+") do
-        local m = tonumber(digits)
+local function numbers_in(text)
+    local numbers, start = {}, 1
+    for i = 1, #text + 1 do
+        if not tonumber(text:sub(i, i)) then
+            numbers[#numbers + 1], start = tonumber(text:sub(start, i - 1)), i + 1
+        end
+    end
+    return numbers
+end
+
+local trials, sizes = {}, numbers_in(shapes)
+for i = 1, #sizes, 2 do
+    local layer = gemm { weights = weights, n = sizes[i], k = sizes[i + 1] }
+    for _, m in ipairs(numbers_in(batches)) do
         for rank, config in ipairs(experiment.rank(layer, m)) do
             if rank <= depth then
-                trials[#trials + 1] =
-                    { problem = layer, m = m, config = config, rank = rank, shape = n .. "x" .. k }
+                trials[#trials + 1] = { problem = layer, m = m, config = config, rank = rank }
             end
         end
     end
@@ -25,7 +33,7 @@ end
 local rows = {}
 for _, row in ipairs(experiment.run(trials)) do
     if row.rank == 1 then
-        rows[#rows + 1] = row
+        rows[#rows + 1], row.shape = row, row.n .. "x" .. row.k
     end
     local first = rows[#rows]
     if first.us and row.us and row.us <= (first.best_us or row.us) then
