@@ -61,6 +61,13 @@ endfunction()
 mxjit_library(mxjit runtime_objects jit_objects)
 mxjit_library(mxjit_rt runtime_objects)
 target_sources(mxjit_rt PRIVATE runtime/no_jit.c)
+# The runtime is made to be copied elsewhere, so its debug information goes into a file beside it.
+if(NOT MXJIT_SANITIZE)
+  set(rt $<TARGET_FILE:mxjit_rt>)
+  add_custom_command(TARGET mxjit_rt POST_BUILD
+                     COMMAND ${CMAKE_OBJCOPY} --only-keep-debug ${rt} ${rt}.debug
+                     COMMAND ${CMAKE_OBJCOPY} --strip-debug --add-gnu-debuglink=${rt}.debug ${rt})
+endif()
 
 # ---- Programs ----
 

@@ -34,6 +34,7 @@ local rows = {}
 for _, row in ipairs(experiment.run(trials)) do
     if row.rank == 1 then
         rows[#rows + 1], row.shape = row, row.n .. "x" .. row.k
+        row.best_rank, row.over_best = "", ""
     end
     local first = rows[#rows]
     if first.us and row.us and row.us <= (first.best_us or row.us) then
@@ -45,7 +46,7 @@ local about = "Its time over the best is what tuning can gain."
 if experiment.device.can_time then
     local mean = 1
     for _, row in ipairs(rows) do
-        mean = mean * (row.over_best or 0 / 0) ^ (1 / #rows)
+        mean = mean * (tonumber(row.over_best) or 0 / 0) ^ (1 / #rows)
     end
     about = ("%s The geometric mean is %.3f."):format(about, mean)
 end

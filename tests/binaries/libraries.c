@@ -44,11 +44,8 @@ TEST(the_runtime_holds_no_compiler) {
 }
 
 TEST(the_runtime_is_small) {
-    const char *copy = test_scratch_path("stripped.so");
-    ck_assert_int_eq(test_shell(NULL, "strip -o '%s' '%s'", copy, library_path("libmxjit_rt.so")),
-                     0);
     struct stat file;
-    ck_assert_int_eq(stat(copy, &file), 0);
+    ck_assert_int_eq(stat(library_path("libmxjit_rt.so"), &file), 0);
     ck_assert_int_lt(file.st_size, 500000);
 }
 
