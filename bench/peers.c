@@ -26,6 +26,16 @@ static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+/* A name without its element type, such as mxfp8, stands for each of its kinds. */
+static void add_kinds(bench_table *table, const char *peer, const char *family, bench_cell cell,
+                      double microseconds) {
+    while ((cell.format = cli_next_format(cell.format))) {
+        const char *name = mxjit_type_name(cell.format);
+        if (starts_with(name, family) && name[strlen(family)] == '_')
+            bench_add_row(table, peer, &cell, microseconds);
+    }
+}
+
 /* False if the line is malformed. */
 static bool read_row(bench_table *table, char *line) {
     char *fields[COLUMNS];
@@ -38,7 +48,7 @@ static bool read_row(bench_table *table, char *line) {
         op++;
     bench_cell cell = bench_usual_cell((mxjit_op)op->value);
     bench_read_label(fields[FORMAT], &cell);
-    if (!op->name || cell.format == MXJIT_NONE || starts_with(fields[PEER], "mxjit") ||
+    if (!op->name || starts_with(fields[PEER], "mxjit") ||
         (starts_with(fields[PEER], "cublas") && cell.op != MXJIT_BMM))
         return true;
     char *end;
@@ -46,7 +56,10 @@ static bool read_row(bench_table *table, char *line) {
     if (!cli_read_count(fields[M], &cell.m) || !cli_read_count(fields[N], &cell.n) ||
         !cli_read_count(fields[K], &cell.k) || *end || !isfinite(microseconds) || microseconds <= 0)
         return false;
-    bench_add_row(table, fields[PEER], &cell, microseconds);
+    if (cell.format)
+        bench_add_row(table, fields[PEER], &cell, microseconds);
+    else
+        add_kinds(table, fields[PEER], fields[FORMAT], cell, microseconds);
     return true;
 }
 

@@ -13,6 +13,7 @@
 
 #include "bench/gemm.h"
 #include "bench/sweep_lines.h"
+#include "bench/workload.h"
 #include "cli/console.h"
 #include "runtime/arithmetic.h"
 #include "runtime/host/parallel.h"
@@ -72,6 +73,8 @@ static void run_line(worker *self, bench_line *line, const mxjit_plan *plan) {
     line->state = BENCH_LINE_RUNNING;
     if (line->cell.op == MXJIT_GEMM)
         bench_prepare(&self->rig, &line->cell, plan);
+    else
+        bench_load_workload(&self->rig, &line->cell, plan);
     alarm((unsigned)mx_min(settings->timeout, INT32_MAX));
     bench_result result = {.verdict = BENCH_RIGHT};
     for (bench_variant variant = BENCH_MXJIT; variant <= BENCH_NO_PDL; variant++) {

@@ -6,7 +6,7 @@
 
 enum { BRIEF_PRODUCTS = 100000000 };
 
-static void load(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan) {
+void bench_load_workload(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan) {
     bench_cell weights = *cell;
     weights.m = 0;
     if (rig->workload && bench_compare_cells(&weights, &rig->loaded) == 0)
@@ -18,7 +18,7 @@ static void load(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan)
 
 bench_result bench_measure_workload(bench_rig *rig, const bench_cell *cell, const mxjit_plan *plan,
                                     bench_variant variant, double hopeless, bool brief) {
-    load(rig, cell, plan);
+    bench_load_workload(rig, cell, plan);
     mxjit_workload_method method = {.size = sizeof method,
                                     .no_overlap = variant == BENCH_NO_PDL,
                                     .replays = (int32_t)rig->settings->replays,
