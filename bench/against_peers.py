@@ -73,19 +73,24 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def chosen_grids(names: list[str], ms: list[str]) -> list[Grid]:
-    grids = dict.fromkeys(grid for name in names for grid in GRIDS if name in names_of(grid))
+    grids = (grid for grid in GRIDS if {*names} & {*names_of(grid)})
     return [dataclasses.replace(g, ms=tuple(m for m in g.ms if str(m) in ms)) for g in grids]
 
 
-def time_mxjit(mxjit: str, grid: Grid) -> Iterator[Row]:
+def bench_options(grid: Grid) -> tuple[str, ...]:
+    """All but the format of the weights."""
+    shapes, ms = ",".join(f"{n}x{k}" for n, k in grid.shapes), ",".join(map(str, grid.ms))
+    acts = ("--acts", FP8_PATHS[grid.format][1], "--fp8") if grid.format in FP8_PATHS else ()
+    return "--op", grid.op, "--shapes", shapes, "--m", ms, "--variants", ",".join(VARIANTS), *acts
+
+
+def time_mxjit(mxjit: str, grids: list[Grid]) -> Iterator[Row]:
     """`mxjit bench` names its own failures on standard error."""
-    command = [mxjit, "bench", "--op", grid.op, "--variants", ",".join(VARIANTS)]
-    command += ["--shapes", ",".join(f"{n}x{k}" for n, k in grid.shapes)]
-    command += ["--m", ",".join(map(str, grid.ms)), "--weights", grid.cells[0].weights]
-    if grid.format in FP8_PATHS:
-        command += ["--acts", FP8_PATHS[grid.format][1], "--fp8"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        yield from rows.parse(process.stdout or [], "mxjit bench")
+    for options in dict.fromkeys(map(bench_options, grids)):
+        weights = [grid.cells[0].weights for grid in grids if bench_options(grid) == options]
+        command = [mxjit, "bench", "--weights", ",".join(weights), *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            yield from rows.parse(process.stdout or [], "mxjit bench")
 
 
 def write(path: Path, coming: Iterator[Row]) -> list[Row]:
@@ -112,7 +117,7 @@ def main() -> None:
     ours = [grid for grid in grids if grid.ms and grid.format not in PLAIN_BITS]
     ours = ours if "mxjit" in options.steps else []
     theirs = tasks if "peers" in options.steps else []
-    coming = chain(*(time_mxjit(options.mxjit, grid) for grid in ours), peers.time_all(theirs))
+    coming = chain(time_mxjit(options.mxjit, ours), peers.time_all(theirs))
     timed = write(options.output, coming) if options.output else []
     if "summary" in options.steps:
         print(summarize([*recorded, *timed]))

@@ -94,10 +94,13 @@ class Grid:
 
 LLAMA = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (57344, 8192), (8192, 28672))
 MS = (1, 16, 64, 256, 1024, 4096)
+FP4 = ("mxfp4", "nvfp4")
 
+# The most telling come first, for a run that is cut short.
 GRIDS = [
-    *(Grid("gemm", name, LLAMA, MS) for name in (*FORMATS, *PLAIN_BITS)),
+    *(Grid("gemm", name, LLAMA, MS) for name in (*FP4, *PLAIN_BITS)),
     *(Grid("gemm", name, LLAMA, (1024, 4096)) for name in FP8_PATHS),
-    *(Grid("moe", name, ((2880, 2880),), (1, 16, 256, 4096)) for name in ("mxfp4", "nvfp4")),
+    *(Grid("moe", name, ((2880, 2880),), (1, 16, 256, 4096)) for name in FP4),
     *(Grid("bmm", name, ((512, 128), (128, 512)), (1, 16, 128)) for name in ("mxfp4", "bf16")),
+    *(Grid("gemm", name, LLAMA, MS) for name in FORMATS if name not in FP4),
 ]

@@ -30,6 +30,12 @@ def start() -> None:
     torch.set_default_device("cuda")
 
 
+@functools.cache
+def reserve_memory() -> None:
+    """PyTorch keeps the block and cuts it up, which is quicker than asking the driver each time."""
+    torch.empty(torch.cuda.mem_get_info()[0] // 2, dtype=torch.uint8)
+
+
 def device_works() -> bool:
     try:
         torch.cuda.synchronize()
@@ -112,6 +118,7 @@ def check(y: Tensor, expected: Tensor) -> None:
 def measure(peer: str, cell: Cell) -> float:
     """Microseconds for one call of the peer's fastest variant."""
     start()
+    reserve_memory()
     layer, copies = cell._replace(m=0), copies_of(cell)
     count = SHORT_BURST if cell.flops > HEAVY_FLOPS else math.ceil(LONG_BURST / copies) * copies
     calls = operands.draw_calls(cell, count)

@@ -66,9 +66,9 @@ def quantize(w: Tensor, form: Format) -> Matrix:
         scales = (needed / global_scale).to(torch.float8_e4m3fn)
         factors = scales.float()[..., None] * global_scale
     else:
-        global_scale, exponents = 1, needed.log2().ceil()
-        scales = (exponents + 127).to(torch.uint8).view(torch.float8_e8m0fnu)
-        factors = exponents.exp2()[..., None]
+        global_scale, biased = 1, needed.log2().ceil().int() + 127
+        scales = biased.to(torch.uint8).view(torch.float8_e8m0fnu)
+        factors = (biased << 23).view(torch.float32)[..., None]
     table = magnitudes(form)
     codes = torch.bucketize(blocks.abs() / factors, (table[1:] + table[:-1]) / 2, out_int32=True)
     values = table[codes].mul_(factors).copysign_(blocks)

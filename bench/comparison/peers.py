@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from comparison.cells import FORMATS, PLAIN_BITS, Cell, Grid
 from comparison.rows import Row
+from comparison.summary import CONTESTED
 
 PATIENCE_SECONDS, MAX_COMPILERS = 120, 16
 
@@ -56,8 +57,8 @@ def usual_peers() -> list[str]:
 
 
 def tasks_of(grids: list[Grid], names: list[str]) -> list[Task]:
-    """In an order in which each layer is drawn once, and loaded once by each peer."""
-    return [
+    """Layer by layer, since each is drawn and loaded once; but what no target needs comes last."""
+    tasks = [
         Task(name, Cell(grid.op, grid.format, m, *shape))
         for grid in grids
         for shape in grid.shapes
@@ -65,6 +66,7 @@ def tasks_of(grids: list[Grid], names: list[str]) -> list[Task]:
         if grid.op in PEERS[name].ops and grid.format in PEERS[name].formats
         for m in grid.ms
     ]
+    return sorted(tasks, key=lambda task: task.peer != "cublas" and task.cell not in CONTESTED)
 
 
 def attempt(step: str, task: Task) -> Outcome:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from comparison.cells import FP8_PATHS, GRIDS, Cell
+from comparison.cells import FP4, FP8_PATHS, GRIDS, Cell
 from comparison.rows import Row, fastest
 
 PEER, CUBLAS = "best peer", "cuBLAS bf16"
-FP4 = ("mxfp4", "nvfp4")
 FP6, FP8 = ("mxfp6_e2m3", "mxfp6_e3m2"), ("mxfp8_e4m3", "mxfp8_e5m2")
 W4A4, W4A8 = FP8_PATHS
 FEW, MANY = range(257), range(1024, 2**24)
@@ -40,6 +39,8 @@ WORKS = [
     Work("gpt-oss-20b MoE layer", PEER, 1.35, "moe", FP4),
     Work("MLA BMM", PEER, 1.3, "bmm", ["mxfp4"]),
 ]
+
+CONTESTED = {cell for work in WORKS if work.rival == PEER for cell in work.cells}
 
 
 class Match(NamedTuple):
