@@ -83,7 +83,8 @@ static value codes_descriptor(const nv_tensor_operand *operand, int step) {
 void nv_tensor_copy_scales(value to, value tile) {
     enum { STRIDE_OF_8_ROWS = 8 }; /* of 16 bytes each, with no swizzle */
     value address = band(shr(reinterpret(tile, IR_I32), 4), 0x3FFF);
-    value from = nv_descriptor_joined((nv_descriptor){address, FIFTH_GENERATION | STRIDE_OF_8_ROWS});
+    value from =
+        nv_descriptor_joined((nv_descriptor){address, FIFTH_GENERATION | STRIDE_OF_8_ROWS});
     ir_assembly(to.ir, "tcgen05.cp.cta_group::1.32x128b.warpx4 [$0], $1;", "r,l,~{memory}",
                 no_results, ARGUMENTS(to, from));
 }

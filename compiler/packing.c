@@ -24,7 +24,8 @@ static void plan_extents(mx_packing *p, const mxjit_problem *problem, int group_
     p->strips = p->panels * p->panel_rows / p->mma.rows;
     p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
     p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
-    p->group_bytes = mx_round_up(p->factors_offset + (int64_t)p->panels * p->panel_rows * 4, group_alignment);
+    p->group_bytes =
+        mx_round_up(p->factors_offset + (int64_t)p->panels * p->panel_rows * 4, group_alignment);
     p->bytes = p->group_bytes * mx_max(problem->groups, 1);
 }
 

@@ -142,7 +142,8 @@ static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
 }
 
 static bool advance(mx_sim_block *block) {
-    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block) || mx_ptx_finish_tensor_operations(block);
+    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block) ||
+           mx_ptx_finish_tensor_operations(block);
 }
 
 static const char *check_exit(mx_sim_block *block) {

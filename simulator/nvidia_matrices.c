@@ -236,7 +236,8 @@ void mx_ptx_start_async_read(mx_sim_thread *thread, uint32_t address) {
     const mx_sim_granule *granule = mx_sim_start_read(thread, address);
     if (granule->stored_at > block->proxy_fence_at[thread->warp->index / MX_PTX_WARPGROUP] &&
         granule->stored_at > block->threads[granule->stored_by].proxy_fence_at)
-        mx_sim_fault(thread, "a product reads what thread %d wrote, with no fence.proxy.async between",
+        mx_sim_fault(thread,
+                     "a product reads what thread %d wrote, with no fence.proxy.async between",
                      granule->stored_by);
 }
 

@@ -31,7 +31,7 @@ static double scale_value(mx_ptx_scaling scaling, uint8_t byte) {
 
 void mx_ptx_scale_row(mx_ptx_scaling scaling, mx_ptx_element type, const uint8_t codes[],
                       uint32_t scales, double values[]) {
-    int block = mx_ptx_depth(scaling) / mx_ptx_scale_count(scaling);
+    int block = scaling == MX_PTX_NVF4_4X ? 16 : 32;
     for (int first = 0; first < mx_ptx_depth(scaling); first += block, scales >>= 8) {
         double scale = scale_value(scaling, (uint8_t)scales);
         for (int k = first; k < first + block; k++)
@@ -121,10 +121,10 @@ static void multiply(mx_sim_thread *thread) {
         PAIR(a_name, a, "e2m1", MX_PTX_E2M1)
 
 const mx_sim_model mx_ptx_scaled_mma_models[] = {
-    MODEL("m16n8k64.row.col.mxf4nvf4.scale.2x.f32.e2m1.e2m1.f32.ue8m0", MX_PTX_MXF4_2X,
-          MX_PTX_E2M1, MX_PTX_E2M1),
-    MODEL("m16n8k64.row.col.mxf4nvf4.scale.4x.f32.e2m1.e2m1.f32.ue4m3", MX_PTX_NVF4_4X,
-          MX_PTX_E2M1, MX_PTX_E2M1),
+    MODEL("m16n8k64.row.col.mxf4nvf4.scale.2x.f32.e2m1.e2m1.f32.ue8m0", MX_PTX_MXF4_2X, MX_PTX_E2M1,
+          MX_PTX_E2M1),
+    MODEL("m16n8k64.row.col.mxf4nvf4.scale.4x.f32.e2m1.e2m1.f32.ue4m3", MX_PTX_NVF4_4X, MX_PTX_E2M1,
+          MX_PTX_E2M1),
     PAIRS("e4m3", MX_PTX_E4M3),
     PAIRS("e5m2", MX_PTX_E5M2),
     PAIRS("e2m3", MX_PTX_E2M3),

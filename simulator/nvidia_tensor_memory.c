@@ -14,11 +14,11 @@ enum { LANES = 128, COLUMNS = 512, QUARTER = 32, FEWEST_COLUMNS = 32, MAX_WIDTH 
 
 typedef struct {
     uint32_t cells[LANES];
-    int copies;   /* in flight, that will write it */
-    int products; /* likewise */
-    int readers;  /* products in flight, whose scales it has */
-    uint32_t loading;    /* warps that have yet to wait for a load of it, */
-    uint32_t unfenced;   /* and to fence after that */
+    int copies;           /* in flight, that will write it */
+    int products;         /* likewise */
+    int readers;          /* products in flight, whose scales it has */
+    uint32_t loading;     /* warps that have yet to wait for a load of it, */
+    uint32_t unfenced;    /* and to fence after that */
     uint32_t written_at;  /* the block's clock when a product last wrote it, */
     uint32_t released_at; /* and when a reader was last done with it */
 } column;
@@ -292,8 +292,8 @@ static void finish_copy(mx_sim_block *block, const operation *copy) {
         copy->to[i].copies--;
 }
 
-/* A piece has 32 codes of 4 bits, or under .kind::mxf8f6f4, 16 codes and then padding. Row r has its
- * scales in lane r % 32 of column r / 32, and a copy leaves all four quarters alike. */
+/* A piece has 32 codes of 4 bits, or under .kind::mxf8f6f4, 16 codes and then padding. Row r has
+ * its scales in lane r % 32 of column r / 32, and a copy leaves all four quarters alike. */
 static void read_row(mx_sim_block *block, mx_ptx_scaling scaling, const operand *o, int row,
                      double values[]) {
     int bits = mx_ptx_element_bits(o->type);

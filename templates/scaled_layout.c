@@ -35,8 +35,8 @@ static void store_pieces(const context *c, const run *r, const value words[], va
     value first = add(add(row_address, mul(quot(byte, MX_PIECE_BYTES), piece_stride)),
                       rem(byte, MX_PIECE_BYTES));
     for (int i = 0; i < count; i += MX_PIECE_WORDS)
-        store_many(add(first, i / MX_PIECE_WORDS * piece_stride), (int)mx_min(count, MX_PIECE_WORDS),
-                   &words[i]);
+        store_many(add(first, i / MX_PIECE_WORDS * piece_stride),
+                   (int)mx_min(count, MX_PIECE_WORDS), &words[i]);
 }
 
 /* ---- In lanes ---------------------------------------------------------------------------------
@@ -104,8 +104,13 @@ typedef struct {
 static const bit_field *fields_of(int bits) {
     static const bit_field of_4[] = {
         {0, 2, 0, 0, 4}, {1, 2, 0, 4, 4}, {2, 2, 1, 0, 4}, {3, 2, 1, 4, 4}, {0}};
-    static const bit_field of_6[] = {{0, 0, 0, 0, 6}, {1, 0, 1, 0, 6}, {2, 0, 2, 0, 6},
-                                     {3, 0, 0, 6, 2}, {3, 2, 1, 6, 2}, {3, 4, 2, 6, 2}, {0}};
+    static const bit_field of_6[] = {{0, 0, 0, 0, 6},
+                                     {1, 0, 1, 0, 6},
+                                     {2, 0, 2, 0, 6},
+                                     {3, 0, 0, 6, 2},
+                                     {3, 2, 1, 6, 2},
+                                     {3, 4, 2, 6, 2},
+                                     {0}};
     return bits == 4 ? of_4 : of_6;
 }
 
@@ -116,9 +121,7 @@ static value move_field(value word, int from, int to, int bits) {
 
 /* Between pieces of bytes and dense pieces, both of `piece_words` words. */
 static void move_fields(int bits, bool widens, int piece_words, value words[]) {
-    value moved[WIDE_PIECES * MX_PIECE_WORDS];
-    for (int i = 0; i < WIDE_PIECES * piece_words; i++)
-        moved[i] = VALUE(0);
+    value moved[WIDE_PIECES * MX_PIECE_WORDS] = {0}; /* literals */
     for (const bit_field *f = fields_of(bits); f->bits; f++) {
         for (int i = 0; i < piece_words; i++) {
             int wide = f->wide_piece * piece_words + i;
@@ -139,7 +142,7 @@ static bool is_squeezed(const context *c) {
 
 static void store_in_matrices(const context *c, const run *r) {
     int bits = element_bits(c);
-    value words[SCALED_RUN / 4];
+    value words[SCALED_RUN / 4] = {0};
     bool is_widened = bits < c->mma->code_bits;
     if (is_widened) {
         value bytes[SCALED_RUN];
@@ -165,7 +168,7 @@ static void load_from_matrices(const context *c, value panels, value strip, int 
     value at = add(panels, mul(chunk_index, p->chunk_bytes));
     strip = rem(strip, panel_strips);
 
-    value words[WIDE_PIECES * MX_PIECE_WORDS];
+    value words[WIDE_PIECES * MX_PIECE_WORDS] = {0};
     value own = add(add(at, mul(strip, p->strip_code_bytes)), mul(c->lane, MX_PIECE_BYTES));
     for (int i = 0; i < p->code_words; i += AT_ONCE)
         nv_load_matrices(add(own, i * MATRIX_ROWS * MX_PIECE_BYTES),
@@ -179,8 +182,8 @@ static void load_from_matrices(const context *c, value panels, value strip, int 
         load(add(add(at, p->scales_offset), offset), chunk_spans(c) == 2 ? IR_I16 : IR_I32);
     int step_words = 2 * piece_matrices;
     for (int step = 0; step < p->chunk_k / c->mma->depth; step++) {
-        operands[step] = (mx_scaled_operand){p->element, .scale = convert(scales, IR_I32),
-                                             .scale_byte = step};
+        operands[step] =
+            (mx_scaled_operand){p->element, .scale = convert(scales, IR_I32), .scale_byte = step};
         for (int i = 0; i < step_words; i++)
             operands[step].codes[i] = words[step * step_words + i];
     }

@@ -156,3 +156,20 @@ LOOP_TEST(blackwell_multiplies_codes_as_they_are, test_options.full ? 24 : 6) {
     ASSERT_CONTAINS(code, pairs[pair].instructions[_i % 2]);
     ASSERT_CONTAINS(code, "cp.async.bulk");
 }
+
+/* As CUTLASS computes them for 128 rows by 128 tokens. */
+LOOP_TEST(instruction_descriptors_agree_with_cutlass, 4) {
+    static const struct {
+        mxjit_type weights, x;
+        unsigned descriptor;
+    } pairs[] = {
+        {MXJIT_NVFP4, MXJIT_NVFP4, 0x08200480},
+        {MXJIT_MXFP4, MXJIT_MXFP4, 0x08A00480},
+        {MXJIT_MXFP8_E4M3, MXJIT_MXFP8_E4M3, 0x08A00000},
+        {MXJIT_MXFP8_E4M3, MXJIT_MXFP4, 0x08A01400},
+    };
+    layer l = {pairs[_i].weights, pairs[_i].x, 128, 128, 256};
+    const char *code;
+    ck_assert_int_eq(test_shell(&code, "cat '%s'", emit("sm_100a", &l, MXJIT_CODE_LLVM)), 0);
+    ASSERT_CONTAINS(code, test_format(", i32 %u, ", pairs[_i].descriptor));
+}

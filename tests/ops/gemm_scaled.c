@@ -9,15 +9,16 @@ static const mxjit_type mx_formats[] = {MXJIT_MXFP4, MXJIT_MXFP6_E2M3, MXJIT_MXF
                                         MXJIT_MXFP8_E4M3, MXJIT_MXFP8_E5M2};
 enum { FORMATS = MX_COUNT(mx_formats), PAIRS = FORMATS * FORMATS };
 
+enum { CDNA4, GEFORCE, B200, TARGETS };
+
 static const struct {
     const char *name;
     const char *instruction; /* as the IR names it */
 } targets[] = {
-    {"gfx950", "llvm.amdgcn.mfma.scale"},
-    {"sm_120a", "llvm.nvvm.mma.block.scale"},
-    {"sm_100a", "tcgen05.mma"},
+    [CDNA4] = {"gfx950", "llvm.amdgcn.mfma.scale"},
+    [GEFORCE] = {"sm_120a", "llvm.nvvm.mma.block.scale"},
+    [B200] = {"sm_100a", "tcgen05.mma"},
 };
-enum { TARGETS = MX_COUNT(targets) };
 
 static mxjit_device *simulate(int target) {
     static mxjit_device *devices[TARGETS];
@@ -69,7 +70,7 @@ LOOP_TEST(every_pair_agrees_with_the_reference, TARGETS *(test_options.full ? PA
 
 /* Blackwell has instructions of their own for 4 bits on both sides. Some scales are negative. */
 LOOP_TEST(four_bit_pairs_agree_with_the_reference, (TARGETS - 1) * (test_options.full ? 16 : 2)) {
-    int target = 1 + _i % (TARGETS - 1);
+    int target = GEFORCE + _i % (TARGETS - 1);
     int turn = _i / (TARGETS - 1);
     dice d = {test_seed()};
     mxjit_type format = turn % 2 ? MXJIT_NVFP4 : MXJIT_MXFP4;
@@ -145,4 +146,51 @@ LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 
         layer_set(&l.counts, counts);
     layer_run(&l);
     layer_close(&l);
+}
+
+/* Blocks go round their rings many times, and take several tiles, some of them shared. */
+LOOP_TEST(blackwells_loops_take_any_shape, 6 * (test_options.full ? 10 : 1)) {
+    static const struct {
+        int target;
+        const char *config;
+    } shapes[] = {
+        {GEFORCE, "{{loop='streamed', tile_m=128, tile_n=256, warps=8, stages=3}}"},
+        {GEFORCE,
+         "{{loop='streamed', tile_m=24, tile_n=64, tile_k=192, warps=4, stages=2, split_k=3}}"},
+        {GEFORCE, "{{loop='pipelined', tile_m=40, tile_n=128, tile_k=128, warps=4, stages=3}}"},
+        {B200, "{{loop='tensor', tile_m=256, tile_n=128, tile_k=k, warps=8, stages=2}}"},
+        {B200, "{{loop='tensor', tile_m=136, tile_n=128, tile_k=k, warps=8, stages=3, split_k=3}}"},
+        {B200, "{{loop='tensor', tile_m=8, tile_n=128, tile_k=k, warps=4, stages=2, occupancy=2}}"},
+    };
+    int shape = _i % MX_COUNT(shapes);
+    dice d = {test_seed()};
+    product_spec spec = {.problem = {.n = 270, .k = 544, .bias = MXJIT_F32}};
+    spec.problem.weights = weight_formats[dice_between(&d, 0, MX_COUNT(weight_formats) - 1)];
+    bool is_mixed = spec.problem.weights != MXJIT_NVFP4 && dice_one_in(&d, 2);
+    spec.problem.acts = is_mixed ? mx_formats[dice_between(&d, 0, 4)] : spec.problem.weights;
+    spec.m = shape % 3 == 2 ? 45 : 300;
+    spec.config =
+        test_format("(function(k) return %s end)(device.tile_k_step)", shapes[shape].config);
+    product p = open_product(shapes[shape].target, spec);
+    uint64_t digest = product_run(&p, spec.m);
+    product_launch(&p, spec.m);
+    ck_assert(product_verify(&p, spec.m) == digest);
+    product_close(&p);
+}
+
+TEST(weights_that_the_copy_engine_pads_need_32_bytes_of_alignment) {
+    product p = open_product(
+        B200, (product_spec){
+                  .problem = {.weights = MXJIT_MXFP4, .acts = MXJIT_MXFP8_E4M3, .n = 8, .k = 32},
+                  .m = 1});
+    product_run(&p, 1);
+    mxjit_repack_args repack = product_repack_args(&p);
+    void *room;
+    ASSERT_OK(mxjit_alloc(p.device, repack.packed_bytes + 16, &room));
+    repack.packed = (char *)room + 16;
+    ASSERT_OK(mxjit_repack(p.plan, &repack, &p.weights));
+    mxjit_gemm_args args = product_gemm_args(&p, 1);
+    ASSERT_REFUSED(mxjit_gemm(p.plan, &args), MXJIT_INVALID_ARGUMENT, "aligned to 32 bytes");
+    mxjit_free(p.device, room);
+    product_close(&p);
 }

@@ -10,26 +10,42 @@ static int64_t draw_size(dice *d) {
     return dice_between(d, 1, 1 << dice_between(d, 0, 15));
 }
 
-LOOP_TEST(every_problem_has_a_legal_configuration, 30) {
-    dice d = {test_seed()};
-    mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448, false};
-    mxjit_problem given = {.size = sizeof given};
-    given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
-    given.block = DICE_PICK(&d, 16, 32, 64, 128);
-    given.flags = DICE_PICK(&d, 0, 0, MXJIT_PROBLEM_UNALIGNED, MXJIT_PROBLEM_BATCH_INVARIANT);
-    given.n = draw_size(&d);
-    given.k = draw_size(&d) * given.block;
-    given.op = _i < 10 ? MXJIT_GEMM : MXJIT_BMM + _i % 4;
-    given.groups = given.op == MXJIT_GEMM ? 1 : dice_between(&d, 1, 1 << dice_between(&d, 0, 10));
+static void assert_scheduled(dice *d, const mx_device_facts *device, mxjit_problem given,
+                             int turn) {
+    given.flags = DICE_PICK(d, 0, 0, MXJIT_PROBLEM_UNALIGNED, MXJIT_PROBLEM_BATCH_INVARIANT);
+    given.n = draw_size(d);
+    given.k = draw_size(d) * given.block;
+    given.op = turn < 10 ? MXJIT_GEMM : MXJIT_BMM + turn % 4;
+    given.groups = given.op == MXJIT_GEMM ? 1 : dice_between(d, 1, 1 << dice_between(d, 0, 10));
     if (given.op == MXJIT_MOE) {
-        given.top_k = dice_between(&d, 1, 8);
+        given.top_k = dice_between(d, 1, 8);
         given.n = mx_round_up(given.n, given.block);
     }
     mxjit_problem problem;
     ASSERT_OK(mx_problem_resolve(&given, &problem));
 
     mx_selection selection;
-    ASSERT_OK(mx_schedule_select(&device, &(mx_request){.problem = &problem}, &selection));
+    ASSERT_OK(mx_schedule_select(device, &(mx_request){.problem = &problem}, &selection));
     ck_assert_int_eq(selection.choices[0].min_m, 1);
     ck_assert_int_eq(selection.choices[selection.count - 1].max_m, problem.max_m);
+}
+
+LOOP_TEST(every_problem_has_a_legal_configuration, 30) {
+    dice d = {test_seed()};
+    mx_device_facts device = {"H100", "sm_90a", DICE_PICK(&d, 1, 16, 78, 114, 132), 232448, false};
+    mxjit_problem given = {.size = sizeof given};
+    given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
+    given.block = DICE_PICK(&d, 16, 32, 64, 128);
+    assert_scheduled(&d, &device, given, _i);
+}
+
+LOOP_TEST(so_has_every_block_scaled_one_on_blackwell, 30) {
+    static const mx_device_facts devices[] = {{"B200", "sm_100a", 148, 232448, false},
+                                              {"GB10", "sm_121a", 48, 101376, false}};
+    dice d = {test_seed()};
+    mxjit_problem given = {.size = sizeof given};
+    given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
+    given.acts = dice_one_in(&d, 3) ? MXJIT_MXFP8_E5M2 : given.weights;
+    given.block = mxjit_type_block(given.acts);
+    assert_scheduled(&d, &devices[dice_between(&d, 0, 1)], given, _i);
 }

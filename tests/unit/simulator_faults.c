@@ -5,10 +5,6 @@
 #include "runtime/arithmetic.h"
 #include "tests/unit/simulator_rig.h"
 
-#define SYNC "call void NV.barrier.cta.sync.aligned.all(i32 0)\n"
-#define WHEN(condition, label, body)                                                               \
-    "br i1 " condition ", label %" label ", label %" label ".end\n" label ":\n" body               \
-    "br label %" label ".end\n" label ".end:\n"
 #define AT(type, base, offset) "%at = getelementptr i8, " type " " base ", i32 " offset "\n"
 #define READ_SHARED "load i32, SHARED @shared\n"
 #define WRITE_SHARED "store i32 0, SHARED @shared\n"

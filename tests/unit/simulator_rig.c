@@ -4,6 +4,7 @@
 #include <llvm-c/BitWriter.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
+#include <stdio.h>
 #include <string.h>
 
 static const char *const module_text =
@@ -22,8 +23,13 @@ static const char *const module_text =
     "}\n";
 
 rig rig_open(void) {
+    return rig_open_on("sm_90a");
+}
+
+rig rig_open_on(const char *target) {
     rig r = {0};
-    mx_device_facts facts = {.target = "sm_90a", .shared_bytes = 2 * RIG_BYTES};
+    mx_device_facts facts = {.shared_bytes = 2 * RIG_BYTES};
+    (void)snprintf(facts.target, sizeof facts.target, "%s", target);
     ASSERT_OK(sim->open(0, &facts, &r.device));
     ASSERT_OK(sim->allocate(r.device, RIG_BYTES, (void **)&r.in));
     ASSERT_OK(sim->allocate(r.device, RIG_BYTES, (void **)&r.out));

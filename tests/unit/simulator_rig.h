@@ -18,13 +18,20 @@ typedef struct {
 
 static const mx_driver *const sim = &mx_simulator_driver;
 
-rig rig_open(void);
+rig rig_open(void); /* on Hopper */
+rig rig_open_on(const char *target);
 void rig_close(rig *r);
 
 /* Makes `body` the kernel of r->launch. It may use %map, %in, %out, %tid, %warp and %first, which
  * is true in thread 0; @shared; and %mbarrier, which is the last 8 bytes of it.
  * GLOBAL and SHARED stand for the pointer types, and NV for "@llvm.nvvm". */
 mxjit_status rig_load(rig *r, const char *body);
+
+/* Lines for a body. */
+#define SYNC "call void NV.barrier.cta.sync.aligned.all(i32 0)\n"
+#define WHEN(condition, label, body)                                                               \
+    "br i1 " condition ", label %" label ", label %" label ".end\n" label ":\n" body               \
+    "br label %" label ".end\n" label ".end:\n"
 
 /* Loads, which must succeed, and launches. */
 mxjit_status rig_run(rig *r, const char *body);

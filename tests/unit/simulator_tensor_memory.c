@@ -1,0 +1,85 @@
+/* The model of tcgen05 gives a known answer, and names each wait or fence that a kernel lacks. */
+#include <string.h>
+
+#include "runtime/arithmetic.h"
+#include "tests/unit/simulator_rig.h"
+
+#define ASM(text, constraints, operands)                                                           \
+    "call void asm sideeffect \"tcgen05." text ";\", \"" constraints "\"(" operands ")\n"
+#define SUMS "{float, float, float, float}"
+
+/* Every byte of shared memory is 0x7D: a scale of 1/4, an E4M3 of 416, or two E2M1s, -3 and 6. With
+ * strides of 0 the descriptor repeats the first 128 bytes. */
+#define MATRIX "i64 u0x400000000040"
+#define FILL "call void @llvm.memset.p3.i32(SHARED @shared, i8 125, i32 128, i1 0)\n"
+#define PROXY_FENCE "call void NV.fence.proxy.async.shared_cta()\n"
+#define COPY ASM("cp.cta_group::1.32x128b.warpx4 [$0], $1", "r,l", "i32 %scales, " MATRIX)
+#define PRODUCT                                                                                    \
+    ASM("mma.cta_group::1.kind::mxf4nvf4.block_scale.block32 [$0], $1, $2, $3, [$4], [$5], $6",    \
+        "r,l,l,r,r,r,b",                                                                           \
+        "i32 %memory, " MATRIX ", " MATRIX ", i32 u0x08820480, i32 %scales, i32 %scales, i1 0")
+#define COMMIT "call void NV.tcgen05.commit.shared.cg1(SHARED %mbarrier)\n"
+#define AWAIT "call i1 NV.mbarrier.try.wait.parity.scope.cta.space.cta(SHARED %mbarrier, i32 0)\n"
+#define BEFORE ASM("fence::before_thread_sync", "", "")
+#define AFTER ASM("fence::after_thread_sync", "", "")
+#define WAIT_FOR_LOAD ASM("wait::ld.sync.aligned", "", "")
+#define FREE ASM("dealloc.cta_group::1.sync.aligned.b32 $0, $1", "r,n", "i32 %memory, i32 32")
+
+// clang-format off
+static const char *const sound =
+    "%word = getelementptr i8, SHARED @shared, i32 2048\n"
+    "call void NV.tcgen05.alloc.shared.cg1(SHARED %word, i32 32)\n"
+    "%memory = load i32, SHARED %word\n"
+    "%scales = add i32 %memory, 16\n"
+    WHEN("%first", "issue",
+         "call void NV.mbarrier.init.shared(SHARED %mbarrier, i32 1)\n"
+         FILL PROXY_FENCE COPY PRODUCT COMMIT)
+    SYNC AWAIT AFTER
+    "%sums = call " SUMS " asm sideeffect \"tcgen05.ld.sync.aligned.16x256b.x1.b32 "
+    "{$0, $1, $2, $3}, [$4];\", \"=f,=f,=f,=f,r\"(i32 %memory)\n"
+    WAIT_FOR_LOAD BEFORE SYNC AFTER FREE
+    "%sum = extractvalue " SUMS " %sums, 3\n"
+    "store float %sum, GLOBAL %out\n";
+// clang-format on
+
+TEST(a_product_has_its_known_answer) {
+    rig r = rig_open_on("sm_100a");
+    ASSERT_OK(rig_run(&r, sound));
+    float sum = 0;
+    ASSERT_OK(sim->download(r.device, &sum, r.out, sizeof sum));
+    ck_assert_float_eq(sum, 32 * (3 * 3 + 6 * 6) / 16.0F);
+    rig_close(&r);
+}
+
+static const struct {
+    const char *message;
+    const char *part;
+    const char *replacement;
+} faults[] = {
+    {"no fence.proxy.async", PROXY_FENCE, ""},
+    {"races with a product that is in flight", COMMIT, COMMIT FILL},
+    {"a write of tensor memory races with a copy or product", COMMIT, COPY COMMIT},
+    {"deadlock", COMMIT, ""},
+    {"a load of tensor memory races with a copy or product", AWAIT, ""},
+    {"no fence::after_thread_sync", AWAIT AFTER, AWAIT},
+    {"lacks its wait::ld", WAIT_FOR_LOAD, ""},
+    {"no fence::before_thread_sync", BEFORE, ""},
+    {"no fence::after_thread_sync", AFTER FREE, FREE},
+    {"without freeing", FREE, ""},
+    {"out of bounds", "%memory, 16", "%memory, 30"},
+    {"out of bounds", "r\"(i32 %memory)", "r\"(i32 u0x2001E0)"}, /* another warp's lanes */
+    {"stray bits", MATRIX, "i64 u0x40"},
+    {"instruction descriptor 0x8020480 is invalid", "u0x08820480", "u0x08020480"},
+    {"invalid type or scale factor ID", "u0x08820480", "u0x08820490"},
+    {"cannot allocate 48", "%word, i32 32", "%word, i32 48"},
+};
+
+LOOP_TEST(a_fault_is_named, MX_COUNT(faults)) {
+    const char *at = strstr(sound, faults[_i].part);
+    ck_assert_ptr_nonnull(at);
+    const char *broken = test_format("%.*s%s%s", (int)(at - sound), sound, faults[_i].replacement,
+                                     at + strlen(faults[_i].part));
+    rig r = rig_open_on("sm_100a");
+    ASSERT_REFUSED(rig_run(&r, broken), MXJIT_DEVICE_FAILED, faults[_i].message);
+    rig_close(&r);
+}
