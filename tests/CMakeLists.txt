@@ -35,12 +35,14 @@ target_compile_definitions(test_support PUBLIC LLVM_PROGRAMS="${llvm_program_dir
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
 set(sample 0)
-foreach(target sm_80 sm_120a gfx942 gfx950)
+foreach(target sm_80 sm_120a gfx942 gfx950 sm_100a)
   math(EXPR sample "${sample} + 1")
   add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23
            ${vectors_option} gemm_ groups_ quantize_ training batch_)
 endforeach()
-add_test(NAME op_tests_scaled_layouts COMMAND op_tests --target gfx950 any_count_of_tokens)
+foreach(target gfx950 sm_120a sm_100a)
+  add_test(NAME op_tests_scaled_${target} COMMAND op_tests --target ${target} any_count_of_tokens)
+endforeach()
 
 # These test the files that we ship, which sanitized ones are not.
 if(NOT MXJIT_SANITIZE)

@@ -324,7 +324,7 @@ typedef struct mxjit_repack_args {
     int64_t codes_stride;
     const void *scales; /* [N, K / block] bytes */
     int64_t scales_stride;
-    void *packed; /* aligned to 16 bytes; 128 is faster */
+    void *packed; /* aligned to 16 bytes, or for a B200 or B300 to 32; 128 is faster */
     size_t packed_bytes;
     /* With groups, codes and scales have a matrix for each, of 2N rows if there is a gate. These
      * are the bytes from one to the next, which may be fewer than from row to row. */
