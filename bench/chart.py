@@ -66,7 +66,8 @@ def draw(bars: dict[str, dict[int, float]], gpu: str) -> Iterator[str]:
         for m, value in means.items():
             x, y = LEFT + MS.index(m) * group + (place + 0.35) * width, BOTTOM - value * unit
             yield box(x + 1, y, width - 2, value * unit, color)
-            yield text(x + width / 2, y - 4, f"{value:.2f}", 11, "middle")
+            yield box(x, y - 14, width, 12, "#fff")
+            yield text(x + width / 2, y - 4, f"{value:.2f}", 10, "middle")
     yield "</svg>"
 
 
