@@ -64,25 +64,120 @@ static void pin(int count, value values[]) {
     }
 }
 
-/* ---- Matrix instructions -------------------------------------------------------------------- */
+/* ---- Loads straight to LDS ------------------------------------------------------------------ */
 
-void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value sums[]) {
-    bool is_f16 = pair == IR_F16X2;
-    const char *name =
-        is_f16 ? "llvm.amdgcn.mfma.f32.16x16x16f16" : "llvm.amdgcn.mfma.f32.16x16x16bf16.1k";
-    ir_type operand = is_f16 ? IR_F16X4 : IR_I16X4;
+enum { LANE_BYTES = 16 };
+
+static const char far_copy[] = "llvm.amdgcn.global.load.lds";
+static const char near_copy[] = "llvm.amdgcn.raw.buffer.load.lds";
+
+static void warp_copy(value to, value from) {
+    value arguments[5] = {from, to, ir_literal(LANE_BYTES)}; /* no offset, no cache policy */
+    ir_intrinsic(to.ir, far_copy, (ir_results){0}, MX_COUNT(arguments), arguments);
+}
+
+/* Through a buffer with no stride and no end. Any format will do but 0, which is none. */
+static void warp_copy_near(value to, value base, value offset) {
+    enum { DATA_FORMAT_32 = 4 << 15 };
+    value address = reinterpret(base, IR_I64);
+    value words[4];
+    words[0] = convert(address, IR_I32);
+    words[1] = band(convert(shr(address, 32), IR_I32), 0xFFFF);
+    words[2] = ir_constant(to.ir, IR_I32, UINT32_MAX);
+    words[3] = ir_constant(to.ir, IR_I32, DATA_FORMAT_32);
+    value arguments[7] = {vector_of(4, words), to, ir_literal(LANE_BYTES), offset};
+    ir_intrinsic(to.ir, near_copy, (ir_results){0}, MX_COUNT(arguments), arguments);
+}
+
+/* A fence would wait for every copy. Accesses to global memory end in the order of their start, so
+ * vmcnt can leave the latest under way; lgkmcnt(0) ends the wave's own reads and writes of LDS. */
+static void sync_after_warp_copies(mx_ir *ir, int pending) {
+    enum { MOST_VMCNT = 63, ANY_EXPCNT = 7 << 4 };
+    int vmcnt = (int)mx_min(pending, MOST_VMCNT);
+    value counts = ir_literal(vmcnt % 16 | vmcnt / 16 << 14 | ANY_EXPCNT);
+    hold_memory_accesses(ir);
+    ir_intrinsic(ir, "llvm.amdgcn.s.waitcnt", (ir_results){0}, 1, &counts);
+    ir_intrinsic(ir, "llvm.amdgcn.s.barrier", (ir_results){0}, 0, NULL);
+    hold_memory_accesses(ir);
+}
+
+static bool is_warp_copy(LLVMValueRef instruction) {
+    if (!LLVMIsACallInst(instruction))
+        return false;
+    size_t length = 0;
+    const char *name = LLVMGetValueName2(LLVMGetCalledValue(instruction), &length);
+    return strcmp(name, far_copy) == 0 || strcmp(name, near_copy) == 0;
+}
+
+static bool accesses_lds(mx_ir *ir, LLVMValueRef instruction) {
+    bool stores = LLVMIsAStoreInst(instruction);
+    return (stores || LLVMIsALoadInst(instruction)) &&
+           LLVMTypeOf(LLVMGetOperand(instruction, stores)) == ir_llvm_type(ir, IR_SHARED);
+}
+
+static LLVMMetadataRef named_node(mx_ir *ir, const char *name, LLVMMetadataRef parent) {
+    LLVMMetadataRef parts[] = {LLVMMDStringInContext2(ir->context, name, strlen(name)), parent};
+    return LLVMMDNodeInContext2(ir->context, parts, parent ? 2 : 1);
+}
+
+static void set_scopes(mx_ir *ir, LLVMValueRef access, const char *kind, const char *scope) {
+    LLVMMetadataRef node = named_node(ir, scope, named_node(ir, "LDS", NULL));
+    LLVMMetadataRef list = LLVMMDNodeInContext2(ir->context, &node, 1);
+    LLVMSetMetadata(access, LLVMGetMDKindIDInContext(ir->context, kind, (unsigned)strlen(kind)),
+                    LLVMMetadataAsValue(ir->context, list));
+}
+
+/* Before an access to LDS, LLVM waits for each copy that may touch the same bytes. The kernel's own
+ * waits keep the two apart, so say that none does. */
+static void separate_warp_copies(mx_ir *ir) {
+    if (!LLVMGetNamedFunction(ir->module, far_copy) && !LLVMGetNamedFunction(ir->module, near_copy))
+        return;
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(ir->function); block;
+         block = LLVMGetNextBasicBlock(block))
+        for (LLVMValueRef it = LLVMGetFirstInstruction(block); it; it = LLVMGetNextInstruction(it))
+            if (is_warp_copy(it))
+                set_scopes(ir, it, "alias.scope", "copies");
+            else if (accesses_lds(ir, it))
+                set_scopes(ir, it, "noalias", "copies");
+}
+
+/* ---- Matrix instructions and conversions ---------------------------------------------------- */
+
+static value vector_of_halves(int count, const value words[], ir_type half) {
+    mx_ir *ir = words[0].ir;
+    LLVMTypeRef type = LLVMVectorType(ir_llvm_type(ir, half), 2 * (unsigned)count);
+    return ir_wrap(ir, half, LLVMBuildBitCast(ir->builder, vector_of(count, words).node, type, ""));
+}
+
+/* Each operand is so many words of `half`. */
+static void mfma_twice(const char *name, ir_type half, int words, const value weights[],
+                       const value x[], value sums[]) {
     for (int which = 0; which < 2; which++) {
         value own[SUMS];
         for (int i = 0; i < SUMS; i++)
             own[i] = sums[2 * i + which];
         value arguments[6] = {0}; /* the last three would broadcast parts of the operands */
-        arguments[0] = reinterpret(vector_of(2, &weights[2 * which]), operand);
-        arguments[1] = reinterpret(vector_of(2, x), operand);
+        arguments[0] = vector_of_halves(words, &weights[words * which], half);
+        arguments[1] = vector_of_halves(words, x, half);
         arguments[2] = vector_of(SUMS, own);
         value result = ir_call(x[0].ir, name, IR_F32X4, MX_COUNT(arguments), arguments);
         for (int i = 0; i < SUMS; i++)
             sums[2 * i + which] = vector_element(result, IR_F32, i);
     }
+}
+
+void amd_mfma_k16(ir_type pair, const value weights[], const value x[], value sums[]) {
+    if (pair == IR_F16X2)
+        mfma_twice("llvm.amdgcn.mfma.f32.16x16x16f16", IR_F16, 2, weights, x, sums);
+    else
+        mfma_twice("llvm.amdgcn.mfma.f32.16x16x16bf16.1k", IR_I16, 2, weights, x, sums);
+}
+
+void amd_mfma_k32(ir_type pair, const value weights[], const value x[], value sums[]) {
+    if (pair == IR_F16X2)
+        mfma_twice("llvm.amdgcn.mfma.f32.16x16x32.f16", IR_F16, 4, weights, x, sums);
+    else
+        mfma_twice("llvm.amdgcn.mfma.f32.16x16x32.bf16", IR_BF16, 4, weights, x, sums);
 }
 
 /* The instruction numbers them E4M3, E5M2, E2M3, E3M2, E2M1. */
@@ -114,6 +209,16 @@ void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *
         sums[i] = vector_element(result, IR_F32, i);
 }
 
+static value convert_codes(const mx_encoding *element, ir_type pair, value word, int index,
+                           value scale) {
+    static const char *const formats[] = {"fp8", "bf8", [4] = "fp4"};
+    char name[64];
+    (void)snprintf(name, sizeof name, "llvm.amdgcn.cvt.scalef32.pk.%s.%s",
+                   pair == IR_F16X2 ? "f16" : "bf16", formats[format_number(element)]);
+    value which = ir_constant(word.ir, mx_encoding_bits(element) == 8 ? IR_BOOL : IR_I32, index);
+    return reinterpret(ir_call(word.ir, name, pair, 3, (value[]){word, scale, which}), IR_I32);
+}
+
 /* ---- Kernels -------------------------------------------------------------------------------- */
 
 /* What a kernel does not disown, the runtime must set up for each of its launches. */
@@ -139,6 +244,7 @@ static void mark_kernel(mx_ir *ir) {
     ir_annotate(ir, function, "amdgpu-agpr-alloc", "0"); /* sums stay in ordinary registers */
     for (int i = 0; i < MX_COUNT(unused_inputs); i++)
         ir_annotate(ir, function, unused_inputs[i], "");
+    separate_warp_copies(ir);
 
     /* Version 5, which every ROCm since 6.0 loads. */
     static const char version[] = "amdhsa_code_object_version";
@@ -146,16 +252,31 @@ static void mark_kernel(mx_ir *ir) {
                       LLVMValueAsMetadata(ir_constant(ir, IR_I32, 500).node));
 }
 
-/* Versions before 15 cannot link these objects, so a plain ld.lld is the last choice. */
+/* ROCm's own, or else one that names its version: a plain ld.lld may be too old. */
+static bool find_linker(char path[MX_PATH_BYTES]) {
+    enum { NEWEST = 22, OLDEST = 15 };
+    if (mx_tool_find("../llvm/bin/ld.lld", "ROCM_PATH", "/opt/rocm", path))
+        return true;
+    for (int version = NEWEST; version >= OLDEST; version--) {
+        char name[24];
+        (void)snprintf(name, sizeof name, "ld.lld-%d", version);
+        if (mx_tool_find(name, "ROCM_PATH", "/opt/rocm", path))
+            return true;
+    }
+    return mx_tool_find("ld.lld", "ROCM_PATH", "/opt/rocm", path);
+}
+
 static mxjit_status link_code_object(mx_bytes object, mx_bytes *binary) {
-    static const char *const names[] = {"../llvm/bin/ld.lld", "ld.lld-22", "ld.lld"};
+    static const char need[] = "making a code object for an AMD GPU takes ld.lld, version 15 or "
+                               "later, on PATH or under ROCM_PATH";
     char lld[MX_PATH_BYTES];
-    for (int i = 0; i < MX_COUNT(names); i++)
-        if (mx_tool_find(names[i], "ROCM_PATH", "/opt/rocm", lld))
-            return mx_tool_run(lld, "-shared", object.data, object.size, MX_TOOL_PRINTS_OUTPUT,
-                               binary);
-    return MX_FAIL(MXJIT_UNSUPPORTED, "making a code object for an AMD GPU takes ld.lld, version "
-                                      "15 or later, on PATH or under ROCM_PATH");
+    if (!find_linker(lld))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s", need);
+    mxjit_status status =
+        mx_tool_run(lld, "-shared", object.data, object.size, MX_TOOL_PRINTS_OUTPUT, binary);
+    if (status != MXJIT_OK && strstr(mxjit_last_error(), "unknown abi version"))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s, and %s is older", need, lld);
+    return status;
 }
 
 /* The number after a key of the code object's metadata, which is MessagePack; or -1. */
@@ -197,4 +318,8 @@ const mx_isa mx_amd = {
     .load_once = load_once,
     .count_in = count_in,
     .pin = pin,
+    .convert_codes = convert_codes,
+    .warp_copy = warp_copy,
+    .warp_copy_near = warp_copy_near,
+    .sync_after_warp_copies = sync_after_warp_copies,
 };

@@ -1,4 +1,4 @@
-/* AMD's CDNA instructions. The "CDNA3 Instruction Set Architecture" manual has their contracts. */
+/* AMD's CDNA instructions. The manuals of CDNA3's and CDNA4's ISA have their contracts. */
 #ifndef MX_AMD_H
 #define MX_AMD_H
 
@@ -6,9 +6,10 @@
 
 extern const mx_isa mx_amd;
 
-/* Two v_mfma_f32_16x16x16 that share x. Their operands follow each other, and their sums alternate.
- */
-void amd_mfma_twice(ir_type pair, const value weights[], const value x[], value sums[]);
+/* Two v_mfma_f32_16x16x16, or two of CDNA4's 16x16x32, that share x. Their operands follow each
+ * other, and their sums alternate. */
+void amd_mfma_k16(ir_type pair, const value weights[], const value x[], value sums[]);
+void amd_mfma_k32(ir_type pair, const value weights[], const value x[], value sums[]);
 
 /* CDNA4's v_mfma_scale_f32_16x16x128_f8f6f4. */
 void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *x, value sums[]);

@@ -165,8 +165,14 @@ static mxjit_status configure_pipelined(mx_blueprint *b) {
         .shared_bytes = c->stages * b->pipelined.stage_bytes,
         .registers = equal_share(b, c->warps),
     };
-    int held = b->problem.flags & MXJIT_PROBLEM_UNALIGNED ? x_pieces : 0;
-    held = b->target->isa->async_copy ? held : pieces;
+    bool unaligned = b->problem.flags & MXJIT_PROBLEM_UNALIGNED;
+    bool has_whole_chunks = !unaligned && b->problem.k % p->chunk_k == 0;
+    b->pipelined.feeds_x =
+        b->target->has_warp_copies && (p->decoder == MX_DECODE_NOTHING || has_whole_chunks);
+    /* What cannot be copied straight to shared memory waits in registers. */
+    bool has_thread_copies = b->target->isa->async_copy;
+    int held = b->pipelined.feeds_x || (has_thread_copies && !unaligned) ? 0 : x_pieces;
+    held = has_thread_copies || b->target->has_warp_copies ? held : pieces;
     return check_registers(b, registers_needed(b, 1, b->warp_strips) + held * MX_PIECE_WORDS +
                                   2 * pieces);
 }
@@ -336,6 +342,7 @@ mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem 
         return (mx_abilities){0};
     return (mx_abilities){.has_warpgroup_mma = b.target->has_warpgroup_mma,
                           .has_async_copies = b.target->isa->async_copy != NULL,
+                          .has_warp_copies = b.target->has_warp_copies,
                           .has_copy_engine = b.target->has_copy_engine,
                           .has_tensor_memory = b.target->tensor_columns > 0,
                           .multiplies_codes = b.packing.decoder == MX_DECODE_NOTHING,

@@ -59,6 +59,7 @@ typedef struct {
 
     struct {
         int stage_bytes; /* first x, and then the weights */
+        bool feeds_x;    /* by warp copies (templates/feeds.h) */
     } pipelined;
 } mx_blueprint;
 

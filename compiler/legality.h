@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     bool has_warpgroup_mma;
     bool has_async_copies;
+    bool has_warp_copies;
     bool has_copy_engine;
     bool has_tensor_memory;
     bool multiplies_codes;

@@ -34,8 +34,29 @@ const mx_mma mx_mfma_32x16x16 = {
     .weights = {8, {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 4}, {0, 8}}, {{0, 1}, {0, 2}, {16, 0}}},
     .x = {4, {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, 4}, {0, 8}}, {{0, 1}, {0, 2}}},
     .sums = {8, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{16, 0}, {1, 0}, {2, 0}}},
-    .multiply = amd_mfma_twice,
+    .multiply = amd_mfma_k16,
 };
+
+/* CDNA4's, which is twice as deep in the same time. Its k are ours to assign: a lane's eight lie
+ * side by side, for one read of x, or in two runs, for lanes to share the scales of blocks of 16.
+ */
+#define MFMA_K32(lane_step, second_run)                                                            \
+    {                                                                                              \
+        .rows = 32,                                                                                \
+        .tokens = 16,                                                                              \
+        .depth = 32,                                                                               \
+        .weights = {16,                                                                            \
+                    {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, lane_step}, {0, 2 * (lane_step)}},        \
+                    {{0, 1}, {0, 2}, {0, second_run}, {16, 0}}},                                   \
+        .x = {8,                                                                                   \
+              {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {0, lane_step}, {0, 2 * (lane_step)}},              \
+              {{0, 1}, {0, 2}, {0, second_run}}},                                                  \
+        .sums = {8, {{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{16, 0}, {1, 0}, {2, 0}}},  \
+        .multiply = amd_mfma_k32,                                                                  \
+        .span = 4 * (lane_step),                                                                   \
+    }
+
+const mx_mma mx_mfma_32x16x32[] = {MFMA_K32(8, 4), MFMA_K32(4, 16), {0}};
 
 /* CDNA4 ISA, "Block Scaled Matrices". Both operands lie alike. This is where a lane's scale
  * applies, and where its codes lie unless they have 8 bits (templates/scaled_layout.c). */

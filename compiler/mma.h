@@ -61,6 +61,7 @@ typedef struct {
 extern const mx_mma mx_mma_m16n8k16;
 extern const mx_mma mx_wgmma_k32;
 extern const mx_mma mx_mfma_32x16x16;
+extern const mx_mma mx_mfma_32x16x32[]; /* the fastest first, and then a row of zeros */
 
 /* A target's block-scaled instructions, the fastest first. A row of zeros ends them. */
 extern const mx_mma mx_mfma_scaled[];

@@ -61,17 +61,45 @@ static void plan_shifts(mx_packing *p) {
         p->shifts = (mx_exponents){0, 24};
 }
 
-static mxjit_status plan_multiplying(const mx_target *target, mx_packing *p) {
+/* The scales under which every code is a normal number. */
+static mx_exponents normal_window(const mx_packing *p) {
+    return (mx_exponents){1 - p->compute->bias - mx_smallest_exponent(p->element),
+                          mx_largest_exponent(p->compute) - mx_largest_exponent(p->element)};
+}
+
+/* A conversion applies only powers of two, and we do not count on it for subnormals. Where that
+ * leaves a narrow window, real weights could fall to the exact path. */
+static bool can_convert(const mx_target *target, const mx_packing *p) {
+    enum { LEAST_SPREAD = 20 };
+    mx_exponents window = normal_window(p);
+    return target->converts_codes && mx_is_power_of_two(mx_encoding_bits(p->element)) &&
+           !p->scale->mantissa_bits && window.highest - window.lowest >= LEAST_SPREAD;
+}
+
+/* The lanes of a row share its scales, and the exact path wants one for each instruction. */
+static const mx_mma *deepest_instruction(const mx_target *target, const mx_packing *p) {
+    for (const mx_mma *mma = target->mma_deeper; mma && mma->rows; mma++)
+        if (p->block >= (p->may_be_wide ? mma->depth : mma->span))
+            return mma;
+    return target->mma;
+}
+
+static mxjit_status plan_halves(const mx_target *target, mx_packing *p) {
     int spare_bits = p->compute->mantissa_bits - p->element->mantissa_bits;
     if (spare_bits <= p->scale->mantissa_bits)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s times %s has more precision than %s",
                        p->element->name, p->scale->name, p->compute->name);
     unsigned magnitude = (1U << (p->element->exponent_bits + p->element->mantissa_bits)) - 1;
-    p->decoder = MX_DECODE_BY_MULTIPLYING;
-    p->mma = mx_mma_with_adjacent_rows(target->mma);
-    p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
-    plan_window(p);
+    if (can_convert(target, p)) {
+        p->decoder = MX_DECODE_BY_CONVERTING;
+        p->window = normal_window(p);
+    } else {
+        p->decoder = MX_DECODE_BY_MULTIPLYING;
+        p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
+        plan_window(p);
+    }
     plan_shifts(p);
+    p->mma = mx_mma_with_adjacent_rows(deepest_instruction(target, p));
     return MXJIT_OK;
 }
 
@@ -84,8 +112,7 @@ static mxjit_status plan_table(const mx_target *target, mx_packing *p) {
                        target->mma_8_bit->depth);
     p->decoder = MX_DECODE_BY_TABLE;
     p->mma = mx_mma_with_adjacent_rows(target->mma_8_bit);
-    p->window.lowest = 1 - p->compute->bias - mx_smallest_exponent(p->element);
-    p->window.highest = mx_largest_exponent(p->compute) - mx_largest_exponent(p->element);
+    p->window = normal_window(p);
     p->shifts = (mx_exponents){-126, 126};
     return MXJIT_OK;
 }
@@ -162,7 +189,7 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
         return MXJIT_OK;
     }
     bool is_narrow = mx_encoding_bits(packing->compute) == 8;
-    MX_TRY(is_narrow ? plan_table(target, packing) : plan_multiplying(target, packing));
+    MX_TRY(is_narrow ? plan_table(target, packing) : plan_halves(target, packing));
     plan_decoded_chunk(packing);
     plan_extents(packing, problem, 1);
     return MXJIT_OK;

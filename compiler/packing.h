@@ -10,7 +10,7 @@
  * of two, subnormals included. One multiplication, by a multiplier of which the repack stores 8
  * bits, undoes that power and applies the scale. It is exact for scales within a window of
  * exponents, so the repack shifts each row's scales into the window, and the row's factor shifts
- * the sums back.
+ * the sums back. Hardware that converts codes (templates/decoder_convert.c) has a window too.
  *
  * If a row's scales spread too far for that, its strip is "wide": its factors are negative, its
  * scale bytes are left as they came, and it takes the exact path (templates/exact.h). A row with a
@@ -38,7 +38,12 @@ enum {
     MX_MAX_SCALE_SLOTS = 4 * MX_MAX_SCALE_WORDS,
 };
 
-typedef enum { MX_DECODE_BY_MULTIPLYING, MX_DECODE_BY_TABLE, MX_DECODE_NOTHING } mx_decoder_kind;
+typedef enum {
+    MX_DECODE_BY_MULTIPLYING,
+    MX_DECODE_BY_CONVERTING,
+    MX_DECODE_BY_TABLE,
+    MX_DECODE_NOTHING,
+} mx_decoder_kind;
 
 typedef struct {
     int lowest;

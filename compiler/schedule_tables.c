@@ -148,6 +148,7 @@ void mx_push_device(lua_State *L, const mx_device_facts *device, const mxjit_pro
     mx_abilities abilities = mx_abilities_of(device, problem);
     mx_set_boolean(L, "has_warpgroup_mma", abilities.has_warpgroup_mma);
     mx_set_boolean(L, "has_async_copies", abilities.has_async_copies);
+    mx_set_boolean(L, "has_warp_copies", abilities.has_warp_copies);
     mx_set_boolean(L, "has_copy_engine", abilities.has_copy_engine);
     mx_set_boolean(L, "has_tensor_memory", abilities.has_tensor_memory);
     mx_set_boolean(L, "multiplies_codes", abilities.multiplies_codes);

@@ -27,19 +27,9 @@
         .usual_device = {device, target, units, (kibibytes) * 1024},                               \
     }
 
-#define CDNA(target, scaled, device, units, kibibytes)                                             \
-    {                                                                                              \
-        .name = (target),                                                                          \
-        .features = "",                                                                            \
-        .isa = &mx_amd,                                                                            \
-        .mma = &mx_mfma_32x16x16,                                                                  \
-        .mma_scaled = (scaled),                                                                    \
-        .schedulers = 4,                                                                           \
-        .registers_per_scheduler_lane = 512,                                                       \
-        .registers_per_thread = 256,                                                               \
-        .warps_per_unit = 32,                                                                      \
-        .usual_device = {device, target, units, (kibibytes) * 1024},                               \
-    }
+#define CDNA_UNIT                                                                                  \
+    .features = "", .isa = &mx_amd, .mma = &mx_mfma_32x16x16, .schedulers = 4,                     \
+    .registers_per_scheduler_lane = 512, .registers_per_thread = 256, .warps_per_unit = 32
 
 static const mx_target targets[] = {
     {
@@ -66,8 +56,20 @@ static const mx_target targets[] = {
     BLACKWELL("sm_103a", "+ptx88", mx_tcgen05_scaled, 512, 64, "B300", 148, 227),
     BLACKWELL("sm_120a", "+ptx87", mx_mma_scaled, 0, 48, "RTX 5090", 170, 99),
     BLACKWELL("sm_121a", "+ptx88", mx_mma_scaled, 0, 48, "GB10", 48, 99),
-    CDNA("gfx942", NULL, "MI300X", 304, 64),
-    CDNA("gfx950", mx_mfma_scaled, "MI355X", 256, 160),
+    {
+        .name = "gfx942",
+        CDNA_UNIT,
+        .usual_device = {"MI300X", "gfx942", .compute_units = 304, .shared_bytes = 64 * 1024},
+    },
+    {
+        .name = "gfx950",
+        CDNA_UNIT,
+        .mma_scaled = mx_mfma_scaled,
+        .mma_deeper = mx_mfma_32x16x32,
+        .has_warp_copies = true,
+        .converts_codes = true,
+        .usual_device = {"MI355X", "gfx950", .compute_units = 256, .shared_bytes = 160 * 1024},
+    },
 };
 
 mxjit_status mx_target_find(const char *name, const mx_target **target) {

@@ -53,10 +53,20 @@ typedef struct {
     void (*async_copy)(value to, value from, value valid);
     void (*async_commit)(mx_ir *ir);
     void (*async_wait)(mx_ir *ir, int pending);
+    /* For targets with warp copies: 16 bytes for each lane, which arrive side by side from `to` on.
+     * The warp agrees on `to` and on `base`, and `offset` has 32 bits. */
+    void (*warp_copy)(value to, value from);
+    void (*warp_copy_near)(value to, value base, value offset);
+    /* The block meets, once all but each warp's latest `pending` copies have arrived. It orders
+     * shared memory alone. */
+    void (*sync_after_warp_copies)(mx_ir *ir, int pending);
     /* Four 8 x 8 matrices of 16-bit elements from shared memory; each lane names one row. */
     void (*load_matrices)(value row, value words[4]);
     /* For the FP8 path: four of two words' bytes, chosen by the low nibbles of `indices`. */
     value (*look_up_bytes)(value low, value high, value indices);
+    /* For targets that convert codes: a word's index-th pair, times a power of two in f32. */
+    value (*convert_codes)(const mx_encoding *element, ir_type pair, value word, int index,
+                           value scale);
     /* For targets that overlap launches. */
     void (*await_predecessor)(mx_ir *ir);
     void (*admit_successor)(mx_ir *ir);
@@ -68,13 +78,16 @@ typedef struct {
     bool ran_on_hardware; /* of its own kind; if not, its kernels are checked before use */
     const mx_isa *isa;
     const mx_mma *mma;        /* for 16-bit operands */
+    const mx_mma *mma_deeper; /* faster ones that not every format can use, or NULL */
     const mx_mma *mma_8_bit;  /* NULL if there is no FP8 path */
     const mx_mma *mma_scaled; /* those for codes and scales as they are, or NULL */
 
     bool has_copy_engine;   /* bulk and tensor copies that complete on barriers in shared memory */
     bool has_local_copies;  /* which can name the block's own shared memory, not the cluster's */
+    bool has_warp_copies;   /* straight to shared memory, where threads have no such copies */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */
     bool has_bf16_multiply; /* of pairs */
+    bool converts_codes;    /* of 4 or 8 bits, to 16, and scales them meanwhile */
     bool overlaps_launches; /* a kernel may start before its predecessor ends */
 
     /* One compute unit: its registers are split evenly among its schedulers. */

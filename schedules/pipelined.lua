@@ -42,7 +42,7 @@ return function(problem, device)
         local blocks = shape.blocks or shape.occupancy
         local splits = blocks > 0 and not problem.batch_invariant
         -- Copies that pass through registers look one step ahead, however long the ring.
-        for stages = device.has_async_copies and 4 or 2, 2, -1 do
+        for stages = (device.has_async_copies or device.has_warp_copies) and 4 or 2, 2, -1 do
             ranked[#ranked + 1] = {
                 loop = "pipelined", tile_m = shape.tile_m, tile_n = shape.tile_n,
                 tile_k = (shape.chunks or 1) * device.tile_k_step,

@@ -4,14 +4,23 @@
 #include <stdlib.h>
 
 #include "runtime/status.h"
-#include "simulator/block.h"
+#include "simulator/access.h"
+#include "simulator/list.h"
 #include "simulator/narrow_floats.h"
 
 enum { LANES = 64 };
 
+/* A lane's part of a load to LDS. */
+typedef struct {
+    const void *source;
+    uint32_t destination;
+    uint32_t bytes;
+} lds_load;
+
 typedef struct {
     int arrived; /* waves, at the workgroup's one barrier */
     mx_sim_queue waiters;
+    MX_SIM_LIST(lds_load) loads[MX_SIM_MAX_THREADS]; /* under way, the oldest first */
 } workgroup;
 
 static void read_thread_index(mx_sim_thread *thread) {
@@ -58,37 +67,45 @@ static void wait_at_barrier(mx_sim_thread *thread) {
 enum { BF16, F16 };
 enum { SIDE = 16, ITEMS = 4 };
 
-/* Operands: A, B, four of C, and three modifiers. Lane l has row l % 16 of A and that column of B
- * and D. Its item j is at k = 4 (l / 16) + j in A and B, and in that row of D. */
-static void multiply_16x16x16(mx_sim_thread *thread) {
-    enum { C = 2, MODIFIERS = C + ITEMS };
+/* Four 16-bit items come in one operand, and eight in an operand each. */
+static uint16_t item_of(const mx_sim_value *in, int items, int matrix, int j) {
+    return (uint16_t)(items == 4 ? in[matrix].bits >> 16 * j : in[matrix * items + j].bits);
+}
+
+/* 16x16x16 and 16x16x32. Operands: A, B, four of C, and three modifiers. Lane l has row l % 16 of A
+ * and that column of B and D. With n items of A and of B, its item j is at k = n (l / 16) + j; and
+ * its item j of D is in row 4 (l / 16) + j. */
+static void multiply_halves(mx_sim_thread *thread) {
+    enum { MOST_DEPTH = 32 };
     mx_sim_thread *lanes = thread->warp->lanes;
-    const mx_sim_value *modifiers = &thread->in[MODIFIERS];
+    int c = thread->site->operand_count - ITEMS - 3;
+    int items = c == 2 ? 4 : c / 2;
+    const mx_sim_value *modifiers = &thread->in[c + ITEMS];
     if (modifiers[0].bits || modifiers[1].bits || modifiers[2].bits)
         mx_sim_fault(thread, "the broadcasts of an MFMA are not modeled");
     float (*widen)(uint16_t) =
         thread->site->model->variant == BF16 ? mx_sim_widen_bf16 : mx_sim_widen_f16;
-    float a[SIDE][SIDE]; /* [k][row] */
-    float b[SIDE][SIDE]; /* [k][column] */
+    float a[MOST_DEPTH][SIDE] = {0}; /* [k][row] */
+    float b[MOST_DEPTH][SIDE] = {0}; /* [k][column] */
     for (int lane = 0; lane < LANES; lane++)
-        for (int j = 0; j < ITEMS; j++) {
-            int k = ITEMS * (lane / SIDE) + j;
-            a[k][lane % SIDE] = widen((uint16_t)(lanes[lane].in[0].bits >> 16 * j));
-            b[k][lane % SIDE] = widen((uint16_t)(lanes[lane].in[1].bits >> 16 * j));
+        for (int j = 0; j < items; j++) {
+            int k = items * (lane / SIDE) + j;
+            a[k][lane % SIDE] = widen(item_of(lanes[lane].in, items, 0, j));
+            b[k][lane % SIDE] = widen(item_of(lanes[lane].in, items, 1, j));
         }
     for (int lane = 0; lane < LANES; lane++) {
         float sums[ITEMS] = {0};
-        for (int k = 0; k < SIDE; k++)
+        for (int k = 0; k < items * LANES / SIDE; k++)
             for (int j = 0; j < ITEMS; j++)
                 sums[j] += a[k][ITEMS * (lane / SIDE) + j] * b[k][lane % SIDE];
         for (int j = 0; j < ITEMS; j++)
-            lanes[lane].out[j].real = lanes[lane].in[C + j].real + sums[j];
+            lanes[lane].out[j].real = lanes[lane].in[c + j].real + sums[j];
     }
 }
 
 /* ---- CDNA4's scaled product ----------------------------------------------------------------- */
 
-enum { SCALED_DEPTH = 128, SCALE_SPAN = 32, E4M3 = 0, E5M2 = 1 };
+enum { SCALED_DEPTH = 128, SCALE_SPAN = 32, E4M3 = 0, E5M2 = 1, E2M1 = 4 };
 
 static const struct {
     int bits;
@@ -150,7 +167,112 @@ static void multiply_scaled(mx_sim_thread *thread) {
         }
 }
 
+/* ---- CDNA4's conversions -------------------------------------------------------------------- */
+
+/* How they round, overflow and underflow is not modeled: what is no normal number becomes a NaN. */
+static uint16_t narrow_exactly(double number, int type) {
+    int mantissa_bits = type == BF16 ? 7 : 10;
+    int bias = type == BF16 ? 127 : 15;
+    unsigned sign = signbit(number) ? 0x8000 : 0;
+    if (number == 0)
+        return (uint16_t)sign;
+    int exponent = ilogb(number);
+    if (!isfinite(number) || exponent < 1 - bias || exponent > bias)
+        return 0xFFFF;
+    unsigned significand = (unsigned)ldexp(fabs(number), mantissa_bits - exponent);
+    return (uint16_t)(sign | (((unsigned)(exponent + bias - 1) << mantissa_bits) + significand));
+}
+
+/* Operands: a word of codes, an f32 of which only the exponent field counts, and which of the
+ * word's pairs to take. The variant is twice the format, plus the result's type. */
+static void convert_scaled(mx_sim_thread *thread) {
+    int format = thread->site->model->variant / 2;
+    int bits = formats[format].bits;
+    int scale = (uint8_t)(thread->in[1].real_bits >> 23);
+    thread->out[0].bits = 0;
+    for (int half = 0; half < 2; half++) {
+        uint64_t code = thread->in[0].bits >> (2 * thread->in[2].bits + half) * bits;
+        double number = widen_code(format, code & ((1U << bits) - 1));
+        number = scale == 0xFF ? NAN : ldexp(number, scale - 127);
+        thread->out[0].bits |= (uint64_t)narrow_exactly(number, thread->site->model->variant % 2)
+                               << 16 * half;
+    }
+}
+
+/* ---- Loads to LDS --------------------------------------------------------------------------- */
+
+/* Lane l's bytes go to the wave's address plus l times their size, and land only when a wait asks
+ * for them. The wave's counter also counts its ordinary accesses, and the loads in which this lane
+ * took no part. Leaving those out can only make a load land later. */
+static void start_lds_load(mx_sim_thread *thread, uint64_t source, const mx_sim_value *to_and_size,
+                           uint64_t offset) {
+    workgroup *group = thread->block->state;
+    lds_load load = {.bytes = (uint32_t)to_and_size[1].bits};
+    if (load.bytes != 16 || offset)
+        mx_sim_fault(thread, "only loads to LDS of 16 bytes and no immediate offset are modeled");
+    load.source = mx_sim_global(thread, source, load.bytes, 4, MX_SIM_READ);
+    load.destination = (uint32_t)to_and_size[0].bits + thread->lane * load.bytes;
+    mx_sim_start_copy(thread, load.destination, load.bytes, load.bytes);
+    *MX_SIM_APPEND(thread, group->loads[thread->index]) = load;
+}
+
+/* Operands: source, destination, size, immediate offset and cache policy. */
+static void load_global_to_lds(mx_sim_thread *thread) {
+    start_lds_load(thread, thread->in[0].bits, &thread->in[1], thread->in[3].bits);
+}
+
+/* Operands: a descriptor's four words, destination, size, the lane's offset, the wave's, an
+ * immediate one, and cache policy. The descriptor has the base in bits 0 to 47, then a stride and
+ * swizzles; the count of bytes in its third word; and a data format in bits 111 to 114. */
+static void load_buffer_to_lds(mx_sim_thread *thread) {
+    const mx_sim_value *in = thread->in;
+    uint64_t base = in[0].bits | in[1].bits << 32;
+    if (base >> 48 || !(in[3].bits >> 15 & 15) || in[3].bits >> 19)
+        mx_sim_fault(thread, "only raw buffers, with a data format, are modeled");
+    if (in[6].bits + in[5].bits > in[2].bits)
+        mx_sim_fault(thread, "a load to LDS passes the end of its buffer");
+    start_lds_load(thread, base + in[6].bits + in[7].bits, &in[4], in[8].bits);
+}
+
+/* vmcnt is in bits 0 to 3 and 14 to 15 of the operand. */
+static void wait_for_counters(mx_sim_thread *thread) {
+    workgroup *group = thread->block->state;
+    int vmcnt = (int)((thread->in[0].bits & 15) | (thread->in[0].bits >> 14 & 3) << 4);
+    int landing = group->loads[thread->index].count - vmcnt;
+    for (int i = 0; i < landing; i++) {
+        const lds_load *load = &group->loads[thread->index].items[i];
+        memcpy(thread->block->shared + load->destination, load->source, load->bytes);
+        mx_sim_finish_copy(thread->block, load->destination, load->bytes, thread);
+    }
+    if (landing > 0)
+        MX_SIM_REMOVE(group->loads[thread->index], 0, landing);
+}
+
+/* The next workgroup would get this one's LDS. */
+static const char *check_exit(mx_sim_block *block) {
+    const workgroup *group = block->state;
+    for (int i = 0; i < block->warp_count * LANES; i++)
+        if (group->loads[i].count)
+            return "it ends with a load to LDS in flight";
+    return NULL;
+}
+
+static void clean_up(mx_sim_block *block) {
+    workgroup *group = block->state;
+    for (int i = 0; i < block->warp_count * LANES; i++)
+        free(group->loads[i].items);
+}
+
 static const mx_sim_model cdna4_models[] = {
+    {"llvm.amdgcn.mfma.f32.16x16x32.bf16", MX_SIM_FULL_WARP, .run = multiply_halves, BF16},
+    {"llvm.amdgcn.mfma.f32.16x16x32.f16", MX_SIM_FULL_WARP, .run = multiply_halves, F16},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp4", .run = convert_scaled, 2 * E2M1 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk.f16.fp4", .run = convert_scaled, 2 * E2M1 + F16},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp8", .run = convert_scaled, 2 * E4M3 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", .run = convert_scaled, 2 * E5M2 + BF16},
+    {"llvm.amdgcn.global.load.lds", .run = load_global_to_lds},
+    {"llvm.amdgcn.raw.buffer.load.lds", .run = load_buffer_to_lds},
+    {"llvm.amdgcn.s.waitcnt", .run = wait_for_counters},
     {"llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.*", MX_SIM_FULL_WARP, .run = multiply_scaled},
     {0},
 };
@@ -165,8 +287,8 @@ static const mx_sim_model models[] = {
     {"llvm.amdgcn.wave.barrier", MX_SIM_WARP, .run = meet},
     {"llvm.amdgcn.s.barrier", MX_SIM_WARP, .run = wait_at_barrier},
     {"llvm.amdgcn.readfirstlane.*", MX_SIM_FULL_WARP, .run = read_first_lane},
-    {"llvm.amdgcn.mfma.f32.16x16x16bf16.1k", MX_SIM_FULL_WARP, .run = multiply_16x16x16, BF16},
-    {"llvm.amdgcn.mfma.f32.16x16x16f16", MX_SIM_FULL_WARP, .run = multiply_16x16x16, F16},
+    {"llvm.amdgcn.mfma.f32.16x16x16bf16.1k", MX_SIM_FULL_WARP, .run = multiply_halves, BF16},
+    {"llvm.amdgcn.mfma.f32.16x16x16f16", MX_SIM_FULL_WARP, .run = multiply_halves, F16},
     {0},
 };
 
@@ -192,6 +314,8 @@ static mxjit_status check_launch(const mx_launch *launch) {
         .read_bounds = read_bounds,                                                                \
         .check_launch = check_launch,                                                              \
         .state_bytes = sizeof(workgroup),                                                          \
+        .clean_up = clean_up,                                                                      \
+        .check_exit = check_exit,                                                                  \
         .advance = open_barrier,                                                                   \
     }
 

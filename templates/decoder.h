@@ -18,19 +18,22 @@ typedef struct {
     void (*encode)(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]);
     /* Gives MX_CHUNK_OPERANDS words: those of the chunk's instructions, one after another. */
     void (*decode)(const context *c, const chunk *packed, value operands[]);
+    /* The same in two halves, for the exact path: as far as the codes alone go, and then one pair
+     * by a scale within the window. NULL if no strip can be wide. */
+    void (*spread)(const context *c, const chunk *packed, value pairs[]);
+    value (*apply_scale)(const context *c, value spread, int pair, const scale_parts *scale);
 } decoder;
 
+extern const decoder decoder_convert;
 extern const decoder decoder_multiply;
 extern const decoder decoder_table;
 
 static inline const decoder *decoder_of(const context *c) {
-    return c->packing->decoder == MX_DECODE_BY_TABLE ? &decoder_table : &decoder_multiply;
+    switch (c->packing->decoder) {
+    case MX_DECODE_BY_CONVERTING: return &decoder_convert;
+    case MX_DECODE_BY_TABLE: return &decoder_table;
+    default: return &decoder_multiply;
+    }
 }
-
-/* The first half of decoder_multiply: the codes in position (bit_moves.h), but not yet scaled. */
-void spread_codes(const context *c, const chunk *packed, value pairs[]);
-
-/* The second: a pair in position times one half of a pair of multipliers. The product is exact. */
-value scale_pair(const context *c, value pair, value multipliers, int half);
 
 #endif

@@ -32,7 +32,8 @@ static void encode(const context *c, const plain_chunk *plain, chunk *packed, va
     }
 }
 
-void spread_codes(const context *c, const chunk *packed, value pairs[]) {
+/* Leaves the codes in position (bit_moves.h). */
+static void spread(const context *c, const chunk *packed, value pairs[]) {
     const mx_bit_moves *moves = &c->packing->moves;
     for (int i = 0; i < c->packing->lane_pairs; i++)
         pairs[i] = VALUE(0);
@@ -49,7 +50,8 @@ static value widen_bf16(value pair, int half) {
     return reinterpret(half ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
 }
 
-value scale_pair(const context *c, value pair, value multipliers, int half) {
+/* A pair in position times one half of a pair of multipliers. The product is exact. */
+static value scale_pair(const context *c, value pair, value multipliers, int half) {
     if (c->pair == IR_F16X2 || c->plan->target->has_bf16_multiply) {
         value scale = pair_splat(reinterpret(multipliers, c->pair), half);
         return reinterpret(mul(reinterpret(pair, c->pair), scale), IR_I32);
@@ -59,6 +61,11 @@ value scale_pair(const context *c, value pair, value multipliers, int half) {
     value low = reinterpret(mul(widen_bf16(pair, 0), scale), IR_I32);
     value high = reinterpret(mul(widen_bf16(pair, 1), scale), IR_I32);
     return bor(shr(low, 16), high);
+}
+
+static value apply_scale(const context *c, value in_position, int pair, const scale_parts *scale) {
+    (void)pair;
+    return scale_pair(c, in_position, scale_multiplier(c, scale->level, scale->fraction), 0);
 }
 
 /* One mask makes two multipliers, and the multiplication picks its half for free. */
@@ -72,11 +79,11 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
     value multipliers[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < c->packing->scale_slots; slot++)
         multipliers[slot] = two_multipliers(c, packed, slot);
-    spread_codes(c, packed, operands);
+    spread(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
         int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));
         operands[i] = scale_pair(c, operands[i], multipliers[slot], slot % 4 / 2);
     }
 }
 
-const decoder decoder_multiply = {encode, decode};
+const decoder decoder_multiply = {encode, decode, spread, apply_scale};

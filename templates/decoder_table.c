@@ -110,4 +110,4 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
     }
 }
 
-const decoder decoder_table = {encode, decode};
+const decoder decoder_table = {.encode = encode, .decode = decode};

@@ -26,8 +26,8 @@ static scale_parts scale_at(const context *c, const chunk *packed, mx_coordinate
 static void scale_partly(const context *c, const chunk *packed, int first, value weights[]) {
     for (int i = 0; i < c->mma->weights.elements / 2; i++) {
         scale_parts scale = scale_at(c, packed, mx_pair_offset(c->packing, first + i));
-        value level = scale_nearest_in_window(c, scale.level);
-        weights[i] = scale_pair(c, weights[i], scale_multiplier(c, level, scale.fraction), 0);
+        scale.level = scale_nearest_in_window(c, scale.level);
+        weights[i] = decoder_of(c)->apply_scale(c, weights[i], first + i, &scale);
     }
 }
 
@@ -65,7 +65,7 @@ static void add_chunk(const context *c, const strip_address *strip, value index,
     chunk packed = chunk_load(c, strip, offset);
     summed_scales scales = load_summed_scales(c, strip, offset, &packed);
     value pairs[MX_CHUNK_OPERANDS];
-    spread_codes(c, &packed, pairs);
+    decoder_of(c)->spread(c, &packed, pairs);
     for (int step = 0; step < c->packing->chunk_k / mma->depth; step++) {
         int first = step * mma->weights.elements / 2;
         value x[MX_MAX_FRAGMENT];
@@ -90,7 +90,7 @@ static void compute_fragment(const context *c, const tile *t, value strip, value
     value token =
         least(add(first_token, mx_fragment_row(&c->mma->x, c->lane)), sub(t->x.tokens, 1));
     value x_row = tile_x_row(c, t, token);
-    variable sums[MX_MAX_FRAGMENT];
+    variable sums[MX_MAX_FRAGMENT] = {0};
     for (int i = 0; i < c->mma->sums.elements; i++)
         sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
     FOR (c->ir, index, 0, p->chunks, 1)

@@ -5,6 +5,7 @@
  * strips in registers, and takes the tile's x past them a group of tokens at a time. Where the
  * matrix instruction takes codes, x comes packed as the weights do, and nothing is decoded. */
 #include "templates/decoder.h"
+#include "templates/feeds.h"
 #include "templates/scaled_operands.h"
 #include "templates/shared_tile.h"
 #include "templates/templates.h"
@@ -16,9 +17,13 @@ typedef struct {
     value weights; /* panel by panel */
 } stage;
 
+static int x_stage_bytes(const context *c) {
+    return c->plan->step_chunks * c->plan->x_chunk_bytes;
+}
+
 static stage stage_at(const context *c, value index) {
     stage s = {.x = add(shared_memory(c->ir), mul(index, c->plan->pipelined.stage_bytes))};
-    s.weights = add(s.x, c->plan->step_chunks * c->plan->x_chunk_bytes);
+    s.weights = add(s.x, x_stage_bytes(c));
     return s;
 }
 
@@ -26,46 +31,63 @@ static bool multiplies_codes(const context *c) {
     return c->packing->decoder == MX_DECODE_NOTHING;
 }
 
-/* A tile's rows of something packed. */
-typedef struct {
-    const mx_packing *packing;
-    int rows;
-    value (*panel_address)(const context *c, const tile *t, value panel);
-    value to;
-} panels;
+/* ---- Fetching ------------------------------------------------------------------------------- */
+
+static panels weight_panels(const context *c) {
+    return (panels){c->packing, c->config->tile_n, tile_panel_address, x_stage_bytes(c)};
+}
+
+static panels x_panels(const context *c) {
+    return (panels){&c->plan->x_packing, c->config->tile_m, tile_x_panel_address, 0};
+}
 
 /* Chunks past the end of K are zeros. */
-static void fetch_panels(const context *c, const tile *t, const panels *what, value step,
+static void fetch_panels(const context *c, const tile *t, panels what, value step, value to,
                          value is_needed, courier *carrier) {
-    const mx_packing *p = what->packing;
+    const mx_packing *p = what.packing;
     int threads = c->plan->resources.threads;
     int panel_bytes = c->plan->step_chunks * p->chunk_bytes;
-    int bytes = what->rows / p->panel_rows * panel_bytes;
+    int bytes = what.rows / p->panel_rows * panel_bytes;
     for (int first = 0; first < bytes; first += threads * MX_PIECE_BYTES) {
         value at = add(mul(c->thread, MX_PIECE_BYTES), first);
         value is_wanted = first + threads * MX_PIECE_BYTES > bytes ? lt(at, bytes) : VALUE(true);
-        value panel = what->panel_address(c, t, quot(pick(is_wanted, at, 0), panel_bytes));
+        value panel = what.panel_address(c, t, quot(pick(is_wanted, at, 0), panel_bytes));
         value offset = add(mul(step, panel_bytes), rem(at, panel_bytes));
         value exists = within(offset, (int64_t)p->chunks * p->chunk_bytes, panel_bytes);
 
-        piece own = {.to = add(what->to, at), .is_wanted = is_wanted};
+        piece own = {.to = add(to, at), .is_wanted = is_wanted};
         own.from = add(panel, pick(exists, offset, 0));
         own.is_real = c->isa->async_copy ? band(is_needed, exists) : exists;
         copy_start(c, carrier, &own);
     }
 }
 
+/* There are none unless the target has warp copies. */
+static feeds open_feeds(const context *c, const tile *t) {
+    feeds f = {0};
+    if (c->plan->target->has_warp_copies)
+        feed_panels(c, t, weight_panels(c), &f);
+    if (c->plan->pipelined.feeds_x && multiplies_codes(c))
+        feed_panels(c, t, x_panels(c), &f);
+    else if (c->plan->pipelined.feeds_x)
+        feed_x(c, t, &f);
+    return f;
+}
+
 /* Past the tile's last step it fetches that one again, which keeps branches out of the loop. */
-static void fetch_stage(const context *c, const tile *t, value step, value index,
+static void fetch_stage(const context *c, const tile *t, const feeds *f, value step, value index,
                         courier *carrier) {
     stage s = stage_at(c, index);
     value is_needed = lt(step, t->end_step);
     step = least(step, sub(t->end_step, 1));
-    panels weights = {c->packing, c->config->tile_n, tile_panel_address, s.weights};
-    fetch_panels(c, t, &weights, step, is_needed, carrier);
+    if (f->count)
+        feeds_start(c, f, step, s.x);
+    else
+        fetch_panels(c, t, weight_panels(c), step, s.weights, is_needed, carrier);
+    if (c->plan->pipelined.feeds_x)
+        return;
     if (multiplies_codes(c)) {
-        panels x = {&c->plan->x_packing, c->config->tile_m, tile_x_panel_address, s.x};
-        fetch_panels(c, t, &x, step, is_needed, carrier);
+        fetch_panels(c, t, x_panels(c), step, s.x, is_needed, carrier);
         return;
     }
     for (int i = 0; i < c->plan->step_chunks; i++) {
@@ -73,6 +95,18 @@ static void fetch_stage(const context *c, const tile *t, value step, value index
         x_start_chunk(c, t, chunk_index, add(s.x, i * c->plan->x_chunk_bytes), carrier);
     }
 }
+
+/* The block meets, when at most so many stages are still being filled. */
+static void await_stages(const context *c, const feeds *f, int pending) {
+    if (f->count) {
+        feeds_await(c, f, pending);
+    } else {
+        copies_await(c, pending);
+        c->isa->sync_block(c->ir);
+    }
+}
+
+/* ---- Multiplying ---------------------------------------------------------------------------- */
 
 static void decode_and_multiply(const context *c, const stage *s, int index,
                                 const variable sums[]) {
@@ -91,21 +125,31 @@ static void decode_and_multiply(const context *c, const stage *s, int index,
     }
 }
 
-static void multiply_stage(const context *c, value index, const variable sums[]) {
-    stage s = stage_at(c, index);
-    for (int i = 0; i < c->plan->step_chunks; i++) {
-        if (multiplies_codes(c))
-            multiply_scaled_chunk(c, s.weights, s.x, i, sums);
-        else
-            decode_and_multiply(c, &s, i, sums);
-    }
+/* Past the end of K, x is zeros unless it was fed. */
+static value is_worth_multiplying(const context *c, value step, int index) {
+    int in_last_step = c->packing->chunks - (c->plan->steps - 1) * c->plan->step_chunks;
+    bool always = index < in_last_step || !c->plan->pipelined.feeds_x;
+    return always ? VALUE(true) : lt(step, c->plan->steps - 1);
 }
 
-static void multiply_tile(const context *c, const tile *t, const variable sums[]) {
+static void multiply_stage(const context *c, value step, value index, const variable sums[]) {
+    stage s = stage_at(c, index);
+    for (int i = 0; i < c->plan->step_chunks; i++)
+        IF (is_worth_multiplying(c, step, i)) {
+            if (multiplies_codes(c))
+                multiply_scaled_chunk(c, s.weights, s.x, i, sums);
+            else
+                decode_and_multiply(c, &s, i, sums);
+        }
+}
+
+/* ---- The loop ------------------------------------------------------------------------------- */
+
+static void multiply_tile(const context *c, const tile *t, const feeds *f, const variable sums[]) {
     int ahead = c->config->stages - 1;
     courier carrier = {0};
     FOR (c->ir, index, 0, ahead, 1) {
-        fetch_stage(c, t, add(t->first_step, index), index, &carrier);
+        fetch_stage(c, t, f, add(t->first_step, index), index, &carrier);
         copy_deliver(&carrier);
         copies_commit(c);
     }
@@ -113,14 +157,13 @@ static void multiply_tile(const context *c, const tile *t, const variable sums[]
     variable vacant = declare(ir_constant(c->ir, IR_I32, ahead));
     FOR (c->ir, step, t->first_step, t->end_step, 1) {
         value index = get(oldest);
-        copies_await(c, ahead - 1);
-        c->isa->sync_block(c->ir); /* all have filled this stage, and left the one before it */
+        await_stages(c, f, ahead - 1); /* all have filled this stage, and left the one before it */
         value refill = add(step, ahead);
-        fetch_stage(c, t, refill, get(vacant), &carrier);
+        fetch_stage(c, t, f, refill, get(vacant), &carrier);
         copies_commit(c);
-        if (carrier.count)
-            hold_memory_accesses(c->ir); /* the courier's loads start before the products */
-        multiply_stage(c, index, sums);
+        if (carrier.count || f->count)
+            hold_memory_accesses(c->ir); /* the loads start before the products */
+        multiply_stage(c, step, index, sums);
         copy_deliver(&carrier);
         set(vacant, index);
         set(oldest, pick(eq(index, ahead), 0, add(index, 1)));
@@ -139,12 +182,12 @@ void mx_emit_pipelined_loop(mx_ir *ir, const mx_blueprint *blueprint) {
         tile t = next_tile(&tiles);
         variable sums[MX_MAX_SUMS];
         declare_sums(&c, sums);
-        multiply_tile(&c, &t, sums);
+        feeds f = open_feeds(&c, &t);
+        multiply_tile(&c, &t, &f, sums);
         strip_terms terms[MX_MAX_WARP_STRIPS];
         warp_tile_load_terms(&c, &t, terms);
         warp_tile_finish(&walk, &t, terms, sums);
-        copies_await(&c, 0);
-        c.isa->sync_block(ir); /* the next tile starts the ring anew */
+        await_stages(&c, &f, 0); /* the next tile starts the ring anew */
     }
     launch_over_tiles(&walk, shared_tile_workspace(&walk));
 }

@@ -75,16 +75,20 @@ static value group_address(const context *c, value chunk, int group, value token
     return add(add(chunk, x_offset(c, token, k_byte)), group * c->mma->tokens * c->config->swizzle);
 }
 
-/* Where a lane's elements of one instruction lie side by side. */
+/* One read takes as many of a lane's elements as lie side by side. */
 static void read_by_lane(const context *c, value chunk, int group, value operands[]) {
     const mx_fragment *fragment = &c->mma->x;
-    int words = fragment->elements * element_bytes(c) / 4;
+    int run = 1;
+    while (run < fragment->elements && mx_fragment_offset(fragment, run).column == run)
+        run *= 2;
     value token = mx_fragment_row(fragment, c->lane);
     value first_k = mx_fragment_column(fragment, c->lane);
-    for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++) {
-        value k_byte = mul(add(first_k, step * c->mma->depth), element_bytes(c));
-        load_many(group_address(c, chunk, group, token, k_byte), IR_I32, words,
-                  &operands[step * words]);
+    for (int i = 0; i < c->packing->chunk_k / c->mma->depth * fragment->elements; i += run) {
+        int k = i / fragment->elements * c->mma->depth +
+                mx_fragment_offset(fragment, i % fragment->elements).column;
+        value k_byte = mul(add(first_k, k), element_bytes(c));
+        load_many(group_address(c, chunk, group, token, k_byte), IR_I32, run * element_bytes(c) / 4,
+                  &operands[i * element_bytes(c) / 4]);
     }
 }
 

@@ -47,6 +47,7 @@
 ---@field shared_bytes integer For one block.
 ---@field has_warpgroup_mma boolean Whether the specialized loop runs.
 ---@field has_async_copies boolean
+---@field has_warp_copies boolean
 ---@field has_copy_engine boolean
 ---@field has_tensor_memory boolean
 ---@field multiplies_codes boolean Whether a block-scaled instruction takes this problem.

@@ -103,7 +103,7 @@ static const struct {
     {"sm_120a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_121a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"gfx942", 3, inspect_code_object, "v_mfma_f32_16x16x16_bf16"},
-    {"gfx950", 2, inspect_code_object, "v_mfma_f32_16x16x16_bf16"},
+    {"gfx950", 3, inspect_code_object, "v_mfma_f32_16x16x32_bf16"},
 };
 
 LOOP_TEST(kernels_use_their_instruction_and_do_not_spill, MX_COUNT(targets)) {
@@ -113,6 +113,33 @@ LOOP_TEST(kernels_use_their_instruction_and_do_not_spill, MX_COUNT(targets)) {
         if (i == 0)
             ASSERT_CONTAINS(code, targets[_i].instruction);
     }
+}
+
+/* The code from a step's last load to LDS to its first product. LLVM would wait there for all the
+ * loads, if it thought that they could reach what the step reads. */
+static void assert_loads_stay_in_flight(const char *code) {
+    const char *product = strstr(code, "v_mfma");
+    const char *load = NULL;
+    for (const char *at = code; (at = strstr(at + 1, "lds")) && at < product;)
+        load = at;
+    ck_assert(load);
+    assert_lacks(test_format("%.*s", (int)(product - load), load), "vmcnt(0)");
+}
+
+LOOP_TEST(cdna4_loads_straight_to_lds_and_converts, 3) {
+    static const struct {
+        layer layer;
+        const char *conversion;
+    } cases[] = {
+        {{MXJIT_MXFP4, MXJIT_F16, 4096, 14336, 4096}, "v_cvt_scalef32_pk_f16_fp4"},
+        {{MXJIT_MXFP4, MXJIT_BF16, 16, 2880, 2880}, "v_cvt_scalef32_pk_bf16_fp4"},
+        {{MXJIT_MXFP8_E5M2, MXJIT_BF16, 96, 8192, 8192}, "v_cvt_scalef32_pk_bf16_bf8"},
+    };
+    const char *code = inspect_code_object("gfx950", &cases[_i].layer);
+    ASSERT_CONTAINS(code, cases[_i].conversion);
+    ASSERT_CONTAINS(code, " offen lds");
+    ASSERT_CONTAINS(code, "global_load_lds_dwordx4");
+    assert_loads_stay_in_flight(code);
 }
 
 /* x comes as codes. The instruction's modifiers name the two formats. */
@@ -128,6 +155,7 @@ LOOP_TEST(cdna4_multiplies_codes_as_they_are, 3) {
     const char *code = inspect_code_object("gfx950", &pairs[_i].layer);
     ASSERT_CONTAINS(code, "v_mfma_scale_f32_16x16x128_f8f6f4");
     ASSERT_CONTAINS(code, pairs[_i].formats);
+    assert_loads_stay_in_flight(code);
 }
 
 /* Each kind of instruction with few tokens and with many; in a full run, on all four targets. */

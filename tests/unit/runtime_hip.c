@@ -79,6 +79,29 @@ TEST(an_amd_gpu_of_another_kind_is_refused_by_name) {
     stop(mock, device);
 }
 
+TEST(a_linker_that_is_missing_or_too_old_is_named) {
+    const char *old = test_scratch_path("ld.lld");
+    const char *script = "#!/bin/sh\necho ld.lld: error: unknown abi version: >&2; exit 1";
+    ck_assert_int_eq(test_shell(NULL, "echo '%s' >'%s.new'; chmod +x '%s.new'", script, old, old),
+                     0);
+    const char *path = test_format("%s", getenv("PATH"));
+    setenv("ROCM_PATH", "/nowhere", 1);
+    setenv("PATH", test_scratch_path(""), 1);
+    mock_hip *mock = start("gfx942");
+    mxjit_device *device = open_gpu(0);
+    mxjit_problem problem = {
+        .size = sizeof problem, .weights = MXJIT_MXFP4, .n = 72, .k = 96, .max_m = 1};
+    mxjit_plan *plan;
+    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_UNSUPPORTED,
+                   "takes ld.lld, version 15 or later");
+    ck_assert_int_eq(rename(test_format("%s.new", old), old), 0);
+    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_UNSUPPORTED,
+                   "ld.lld is older");
+    setenv("PATH", path, 1);
+    unsetenv("ROCM_PATH");
+    stop(mock, device);
+}
+
 LOOP_TEST(a_launch_reaches_the_plans_gpu_and_leaves_the_current_one, 2) {
     mock_hip *mock = start(_i ? "gfx950" : "gfx942:sramecc+:xnack-");
     mxjit_device *device = open_gpu(1);

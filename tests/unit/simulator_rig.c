@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const module_text =
+static const char nvidia_module[] =
     "target datalayout = \"e-p3:32:32-p7:32:32-i64:64-n16:32:64\"\n"
     "target triple = \"nvptx64-nvidia-cuda\"\n"
     "@shared = external addrspace(3) global [0 x i8], align 1024\n"
@@ -22,12 +22,20 @@ static const char *const module_text =
     "ret void\n"
     "}\n";
 
+static const char cdna4_module[] = "target datalayout = \"e-p3:32:32\"\n"
+                                   "target triple = \"amdgcn-amd-amdhsa\"\n"
+                                   "@shared = external addrspace(3) global [0 x i8], align 1024\n"
+                                   "define amdgpu_kernel void @kernel(GLOBAL %in, GLOBAL %out) {\n"
+                                   "BODY\n"
+                                   "ret void\n"
+                                   "}\n";
+
 rig rig_open(void) {
     return rig_open_on("sm_90a");
 }
 
 rig rig_open_on(const char *target) {
-    rig r = {0};
+    rig r = {.module = nvidia_module};
     mx_device_facts facts = {.shared_bytes = 2 * RIG_BYTES};
     (void)snprintf(facts.target, sizeof facts.target, "%s", target);
     ASSERT_OK(sim->open(0, &facts, &r.device));
@@ -49,6 +57,14 @@ rig rig_open_on(const char *target) {
     return r;
 }
 
+rig rig_open_cdna4(void) {
+    rig r = rig_open_on("gfx950");
+    r.module = cdna4_module;
+    r.launch.threads = 64;
+    r.launch.tensor_map_count = 0;
+    return r;
+}
+
 void rig_close(rig *r) {
     sim->unload(r->device, r->launch.function);
     sim->release(r->device, r->in);
@@ -63,7 +79,7 @@ static const char *replace(const char *text, const char *word, const char *with)
 }
 
 mxjit_status rig_load(rig *r, const char *body) {
-    const char *text = replace(replace(module_text, "BODY", body), "NV.", "@llvm.nvvm.");
+    const char *text = replace(replace(r->module, "BODY", body), "NV.", "@llvm.nvvm.");
     text = replace(replace(text, "GLOBAL", "ptr addrspace(1)"), "SHARED", "ptr addrspace(3)");
     LLVMContextRef context = LLVMContextCreate();
     LLVMMemoryBufferRef source = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");

@@ -11,6 +11,7 @@ enum { RIG_BYTES = 4096 };
  * `in` as 32 rows of 128 bytes whose box is 8 rows. Byte i of `in` holds i % 251. */
 typedef struct {
     void *device;
+    const char *module;
     uint8_t *in;
     uint8_t *out;
     mx_launch launch;
@@ -20,6 +21,7 @@ static const mx_driver *const sim = &mx_simulator_driver;
 
 rig rig_open(void); /* on Hopper */
 rig rig_open_on(const char *target);
+rig rig_open_cdna4(void); /* whose kernels have only %in, %out and @shared */
 void rig_close(rig *r);
 
 /* Makes `body` the kernel of r->launch. It may use %map, %in, %out, %tid, %warp and %first, which
