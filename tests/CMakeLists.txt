@@ -34,14 +34,24 @@ mxjit_test_program(op_tests ops mxjit cli_parts)
 target_compile_definitions(test_support PUBLIC LLVM_PROGRAMS="${llvm_program_dir}")
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
+set(kernel_tests gemm_ groups_ quantize_ training batch_)
 set(sample 0)
 foreach(target sm_80 sm_120a gfx942 gfx950 sm_100a)
   math(EXPR sample "${sample} + 1")
   add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23
-           ${vectors_option} gemm_ groups_ quantize_ training batch_)
+           ${vectors_option} ${kernel_tests})
 endforeach()
 foreach(target gfx950 sm_120a sm_100a)
   add_test(NAME op_tests_scaled_${target} COMMAND op_tests --target ${target} any_count_of_tokens)
+endforeach()
+
+# `ctest -C full` adds the longer sweeps, and all the kernels' tests on every target.
+foreach(name unit_tests op_tests)
+  add_test(NAME full_${name} CONFIGURATIONS full COMMAND ${name} --full ${vectors_option})
+endforeach()
+foreach(target sm_80 sm_100a sm_103a sm_120a sm_121a gfx942 gfx950)
+  add_test(NAME full_op_tests_${target} CONFIGURATIONS full
+           COMMAND op_tests --target ${target} ${vectors_option} ${kernel_tests})
 endforeach()
 
 # These test the files that we ship, which sanitized ones are not.

@@ -9,10 +9,6 @@ static const char *in_scratch(const char *command) {
     return output;
 }
 
-static const char *device_name(void) {
-    return test_options.backend == MXJIT_BACKEND_SIM ? "sim" : "cuda";
-}
-
 /* Two of them are halted as soon as they have a second thread, as compiling gives them. */
 TEST(processes_that_race_for_a_cold_key_wait_for_nobody) {
     write_text(
@@ -28,7 +24,7 @@ TEST(processes_that_race_for_a_cold_key_wait_for_nobody) {
         "kill -KILL $halted; true\n");
     const char *reports =
         in_scratch(test_format("sh race.sh '%s' " RUN "--n 32 --cache-dir cache --device %s 2>log",
-                               test_program_path("mxjit"), device_name()));
+                               test_program_path("mxjit"), test_options.device));
     ck_assert_int_eq(occurrences(reports, "\"passed\": true"), 14);
     ck_assert_int_eq(occurrences(reports, "FAILED"), 0);
     ASSERT_CONTAINS(on_device(RUN "--n 32").out, "\"compiled\": 0");
@@ -47,7 +43,8 @@ TEST(damage_is_reported_and_then_mended) {
     ASSERT_CONTAINS(on_device(RUN "--n 32").out, "\"compiled\": 2");
     ck_assert_int_eq(shell_in("", "mxjit cache verify").status, 0);
 
-    result = shell_in("MXJIT_LOG=1", test_format("mxjit " RUN "--n 32 --device %s", device_name()));
+    result = shell_in("MXJIT_LOG=1",
+                      test_format("mxjit " RUN "--n 32 --device %s", test_options.device));
     ck_assert_int_eq(occurrences(result.err, "from the cache: "), 2);
     ck_assert_str_eq(on_device(RUN "--n 32").err, "");
 }
@@ -60,7 +57,8 @@ TEST(the_least_recently_used_entries_are_evicted) {
     ASSERT_CONTAINS(on_device(RUN "--n 32").out, "\"compiled\": 0");
 
     const char *limit = "MXJIT_CACHE_LIMIT=$(($(cat cache/* | wc -c) * 5 / 4))";
-    outcome result = shell_in(limit, test_format("mxjit " RUN "--n 96 --device %s", device_name()));
+    outcome result =
+        shell_in(limit, test_format("mxjit " RUN "--n 96 --device %s", test_options.device));
     ASSERT_EXIT(result, 0);
     ck_assert_int_eq(on_device(RUN "--n 32 --no-jit").status, 0);
     ck_assert_int_eq(on_device(RUN "--n 96 --no-jit").status, 0);

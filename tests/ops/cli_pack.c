@@ -138,8 +138,7 @@ TEST(a_config_alone_gives_the_pack_of_a_model) {
 
 TEST(behind_an_air_gap_a_pack_runs_and_nothing_is_written) {
     pack("pack", SMALL, "");
-    const char *run = test_format("mxjit " RUN "--m 1 --no-jit --device %s",
-                                  test_options.backend == MXJIT_BACKEND_SIM ? "sim" : "cuda");
+    const char *run = test_format("mxjit " RUN "--m 1 --no-jit --device %s", test_options.device);
     const char *bare = "env -u HOME -u MXJIT_CACHE_DIR PATH= CUDA_HOME=/nowhere MXJIT_PACK=pack";
     assert_served(shell_in(bare, run));
     assert_served(shell_in("HOME=$PWD TMPDIR=$PWD CUDA_CACHE_DISABLE=1 MXJIT_PACK=pack", run));

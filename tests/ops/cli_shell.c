@@ -13,8 +13,7 @@ outcome shell_in(const char *environment, const char *command) {
 }
 
 static const char *with_device(const char *command) {
-    bool simulated = test_options.backend == MXJIT_BACKEND_SIM;
-    return test_format("mxjit %s --device %s", command, simulated ? "sim" : "cuda");
+    return test_format("mxjit %s --device %s", command, test_options.device);
 }
 
 outcome on_device(const char *command) {

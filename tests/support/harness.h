@@ -16,6 +16,7 @@
 
 typedef struct {
     mxjit_backend backend; /* --device */
+    const char *device;    /* its name */
     const char *target;    /* NULL for the device's own */
     const char *vectors;   /* NULL if not given; see test_vector_path */
     const char *model;     /* NULL if not given; see test_model_path */

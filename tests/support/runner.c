@@ -13,7 +13,7 @@
 static const char usage[] =
     "usage: %s [OPTION]... [FILTER]...\n"
     "Runs the tests whose name, file.test[turn], contains any FILTER; by default all.\n"
-    "  --device sim|cuda  where kernels run (default: sim)\n"
+    "  --device NAME      where kernels run: sim (the default), cuda or hip\n"
     "  --target NAME      whose kernels run (default: the GPU's own, or sm_90a)\n"
     "  --vectors DIR      the conformance vectors; tests that need them skip without\n"
     "  --model FILE       a safetensors model; likewise\n"
@@ -35,7 +35,7 @@ typedef struct {
     TTest check;
 } test_turn;
 
-test_settings test_options = {.backend = MXJIT_BACKEND_SIM, .seed = 1};
+test_settings test_options = {.backend = MXJIT_BACKEND_SIM, .device = "sim", .seed = 1};
 
 static struct {
     unsigned long shard, shards;
@@ -77,9 +77,13 @@ static const char *existing(const char *path) {
 }
 
 static mxjit_backend backend_named(const char *name) {
-    if (strcmp(name, "sim") != 0 && strcmp(name, "cuda") != 0)
-        die("--device is sim or cuda, not ", name);
-    return strcmp(name, "sim") == 0 ? MXJIT_BACKEND_SIM : MXJIT_BACKEND_CUDA;
+    if (strcmp(name, "cuda") == 0)
+        return MXJIT_BACKEND_CUDA;
+    if (strcmp(name, "hip") == 0)
+        return MXJIT_BACKEND_HIP;
+    if (strcmp(name, "sim") != 0)
+        die("--device is sim, cuda or hip, not ", name);
+    return MXJIT_BACKEND_SIM;
 }
 
 static void read_options(int argc, char **argv) {
@@ -95,7 +99,10 @@ static void read_options(int argc, char **argv) {
         char *value = optarg;
         switch (option) {
         case 0: break;
-        case 'd': test_options.backend = backend_named(value); break;
+        case 'd':
+            test_options.backend = backend_named(value);
+            test_options.device = value;
+            break;
         case 't': test_options.target = value; break;
         case 'v': test_options.vectors = existing(value); break;
         case 'm': test_options.model = existing(value); break;

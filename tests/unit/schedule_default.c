@@ -49,3 +49,16 @@ LOOP_TEST(so_has_every_block_scaled_one_on_blackwell, 30) {
     given.block = mxjit_type_block(given.acts);
     assert_scheduled(&d, &devices[dice_between(&d, 0, 1)], given, _i);
 }
+
+/* The 8.6 and 8.9 parts run sm_80's kernels in less shared memory than the A100 has. */
+LOOP_TEST(and_every_one_on_the_pipelined_loops_targets, 30) {
+    static const mx_device_facts devices[] = {{"RTX 4090", "sm_80", 128, 99 * 1024, false},
+                                              {"MI300X", "gfx942", 304, 64 * 1024, false},
+                                              {"MI355X", "gfx950", 256, 160 * 1024, false}};
+    dice d = {test_seed()};
+    mxjit_problem given = {.size = sizeof given};
+    given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
+    given.acts = dice_one_in(&d, 3) ? MXJIT_MXFP8_E5M2 : MXJIT_NONE;
+    given.block = DICE_PICK(&d, 32, 64, 128);
+    assert_scheduled(&d, &devices[_i % MX_COUNT(devices)], given, _i);
+}
