@@ -266,7 +266,7 @@ typedef struct {
     value address;
     value extent[MX_MAX_TENSOR_RANK];
     value stride[MX_MAX_TENSOR_RANK];
-    int box[MX_MAX_TENSOR_RANK];
+    value box[MX_MAX_TENSOR_RANK];
 } ir_tensor;
 
 /* A generic pointer to the tensor's map. */

@@ -104,7 +104,7 @@ value tensor_parameter(mx_ir *ir, const ir_tensor *tensor) {
     for (int i = 0; i < tensor->rank; i++) {
         rule.extent[i] = term_of(ir, tensor->extent[i]);
         rule.stride[i] = term_of(ir, tensor->stride[i]);
-        rule.box[i] = (uint16_t)tensor->box[i];
+        rule.box[i] = term_of(ir, tensor->box[i]);
     }
     ir->tensor_maps[ir->recipe.tensor_map_count] = map;
     ir->recipe.tensor_maps[ir->recipe.tensor_map_count++] = rule;

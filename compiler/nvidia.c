@@ -148,9 +148,9 @@ void nv_barrier_arrive(value barrier) {
             ARGUMENTS(barrier, ir_literal(1)));
 }
 
-void nv_barrier_arrive_expecting(value barrier, int bytes) {
+void nv_barrier_arrive_expecting(value barrier, value bytes) {
     ir_call(barrier.ir, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", IR_I64,
-            ARGUMENTS(barrier, ir_literal(bytes)));
+            ARGUMENTS(barrier, bytes));
 }
 
 void nv_barrier_wait(value barrier, value parity) {

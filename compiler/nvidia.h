@@ -18,7 +18,7 @@ void nv_grow_registers(mx_ir *ir, int registers);
 enum { NV_BARRIER_BYTES = 8 };
 void nv_barrier_init(value barrier, int arrivals);
 void nv_barrier_arrive(value barrier);
-void nv_barrier_arrive_expecting(value barrier, int bytes);
+void nv_barrier_arrive_expecting(value barrier, value bytes);
 void nv_barrier_wait(value barrier, value parity);
 
 /* Lets the copy engine and wgmma see what ordinary instructions wrote to shared memory. */

@@ -24,7 +24,7 @@ static mx_tensor_map tensor_map_from(const mx_tensor_map_rule *rule, const int64
     for (int i = 0; i < rule->rank; i++) {
         map.extent[i] = (uint64_t)values[rule->extent[i]];
         map.stride[i] = i == 0 ? 0 : (uint64_t)values[rule->stride[i]];
-        map.box[i] = rule->box[i];
+        map.box[i] = (uint32_t)values[rule->box[i]];
     }
     return map;
 }

@@ -113,7 +113,7 @@ typedef struct {
     mx_term address;
     mx_term extent[MX_MAX_TENSOR_RANK];
     mx_term stride[MX_MAX_TENSOR_RANK]; /* in bytes; stride[0] is unused */
-    uint16_t box[MX_MAX_TENSOR_RANK];
+    mx_term box[MX_MAX_TENSOR_RANK];
 } mx_tensor_map_rule;
 
 /* The kernel takes its tensor maps first, by value, and then 8 bytes for each parameter. */

@@ -35,7 +35,7 @@ static void transfer_tensor_map(mx_stream *s, mx_tensor_map_rule *map, int terms
         INDEX(s, map->extent[i], terms);
         if (i > 0)
             INDEX(s, map->stride[i], terms);
-        FIELD(s, map->box[i], 2, 1, 256);
+        INDEX(s, map->box[i], terms);
     }
 }
 

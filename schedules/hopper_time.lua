@@ -3,42 +3,42 @@
 local M = {}
 
 local SPECIALIZED = {
-    start = 1.45,
-    memory_rate = 3.41e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
-    l2_rate = 1.66e7,
-    fill_rate = 1.65e5, -- of one unit's rings, at the start
-    multiply = 0.00104, -- a chunk of a panel, for each token
-    decode = 0.0428, -- 64 k of a panel,
-    decode_byte = 0.000509, -- and each byte that a row has of the chunk
-    latency = 0.03, -- a warp's chunk of one strip, when nothing hides it
-    step = 0.116,
-    tile = 0.073,
-    store = 3.48e-5, -- for each sum
-    unite = 0.116, -- a further team's sums,
-    unite_token = 0.00278, -- and for each token
-    share = 1.58, -- a tile among blocks,
-    ragged = 0.818, -- more if a block's run meets two tiles,
-    share_sum = 3.24e-5, -- and for each sum that is written
-    share_read = 4.95e-5, -- and read
-    drift = 1.06, -- blocks at different k do not ask L2 for the same lines at once,
+    start = 1.49,
+    memory_rate = 3.39e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
+    l2_rate = 1.58e7,
+    fill_rate = 1.55e5, -- of one unit's rings, at the start
+    multiply = 0.00109, -- a chunk of a panel, for each token
+    decode = 0.0403, -- 64 k of a panel,
+    decode_byte = 0.000597, -- and each byte that a row has of the chunk
+    latency = 0.0277, -- a warp's chunk of one strip, when nothing hides it
+    step = 0.121,
+    tile = 0.0342,
+    store = 3.38e-5, -- for each sum
+    unite = 0.105, -- a further team's sums,
+    unite_token = 0.00269, -- and for each token
+    share = 1.68, -- a tile among blocks,
+    ragged = 0.878, -- more if a block's run meets two tiles,
+    share_sum = 2.39e-5, -- and for each sum that is written
+    share_read = 4.94e-5, -- and read
+    drift = 1.05, -- blocks at different k do not ask L2 for the same lines at once,
     far_drift = 2.2, -- and fetch x again from memory if a wave has more of it
     l2_bytes = 2.5e7, -- than this
-    unit_blend = 1.91,
-    memory_blend = 3.4,
+    unit_blend = 1.99,
+    memory_blend = 3.84,
 }
 
 local DIRECT = {
-    start = 1.18,
-    memory_rate = 3.55e6,
-    l2_rate = 2.37e7,
-    multiply = 0.000379, -- a chunk of a strip, for each token
-    decode_byte = 4.57e-5,
-    copy = 9.8e-5, -- a token's chunk of x
-    lone = 13.4, -- one warp's time for a chunk, over its share of the unit's
-    latency = 0.508, -- of a round of loads
-    wave = 0.678,
-    unite = 3.61e-5, -- each sum of each warp
-    memory_blend = 2.14,
+    start = 1.17,
+    memory_rate = 3.49e6,
+    l2_rate = 2.33e7,
+    multiply = 0.000378, -- a chunk of a strip, for each token
+    decode_byte = 4.7e-5,
+    copy = 0.000103, -- a token's chunk of x
+    lone = 13.5, -- one warp's time for a chunk, over its share of the unit's
+    latency = 0.503, -- of a round of loads
+    wave = 0.667,
+    unite = 3.63e-5, -- each sum of each warp
+    memory_blend = 2.18,
 }
 
 local function ceil_div(a, b)

@@ -65,6 +65,13 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
     return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
 }
 
+/* One lane speaks for the warp, once all of them have read the stage. */
+static void release_stage(const context *c, value empty, value is_due) {
+    c->isa->sync_warp(c->ir);
+    IF (band(eq(c->lane, 0), is_due))
+        nv_barrier_arrive(empty);
+}
+
 static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
                           const tile *t, const variable sums[]) {
     int strips = c->plan->warp_strips;
@@ -72,7 +79,6 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
     /* One unit's products run on while the next is decoded, unless that would be into the very
      * registers that they read. */
     bool runs_on = units > 1;
-    value is_leader = eq(c->lane, 0);
     variable last_empty = declare(shared_memory(c->ir));
     pin_sums(c, sums);
     FOR (c->ir, step, t->first_step, t->end_step, 1) {
@@ -91,17 +97,19 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
             start_products(c, &packed, x_chunk, sums, unit % strips);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
-            IF (runs_on && unit == 0 ? band(is_leader, ne(step, t->first_step)) : VALUE(false))
-                nv_barrier_arrive(get(last_empty));
+            if (runs_on && unit == 0) {
+                value empty = get(last_empty);
+                release_stage(c, empty, ne(step, t->first_step));
+            }
         }
-        IF (runs_on ? VALUE(false) : is_leader)
-            nv_barrier_arrive(s.empty);
+        if (!runs_on)
+            release_stage(c, s.empty, VALUE(true));
         set(last_empty, s.empty);
     }
     nv_wgmma_wait(c->ir, 0);
     pin_sums(c, sums);
-    IF (runs_on ? is_leader : VALUE(false))
-        nv_barrier_arrive(get(last_empty));
+    if (runs_on)
+        release_stage(c, get(last_empty), VALUE(true));
 }
 
 /* The first team takes the others' sums, through shared memory. */

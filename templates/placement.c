@@ -12,12 +12,26 @@ static value count_even_tiles(const context *c) {
     return mul(tiles_in_m(c), c->plan->problem.groups);
 }
 
+static value tokens_in_m(const context *c) {
+    return least(launch_input(c->ir, MX_IN_M), c->config->tile_m);
+}
+
+/* Tiles share the rows evenly, in pairs, so that little of the last one lies past the end. An x
+ * that was packed into tiles beforehand has no end to meet. */
+static value even_tokens(const context *c) {
+    if (c->packing->decoder == MX_DECODE_NOTHING || c->config->loader != MX_LOADER_TMA)
+        return ir_literal(c->config->tile_m);
+    value m = launch_input(c->ir, MX_IN_M);
+    return least(mul(ceil_div(m, mul(tiles_in_m(c), 2)), 2), m);
+}
+
 static token_tile find_even_tile(const context *c, value index) {
     value group_tiles = parameter(tiles_in_m(c), IR_I32);
     token_tile t = {.is_alone = eq(group_tiles, 1)};
     t.group = c->plan->problem.groups > 1 ? quot(index, group_tiles) : VALUE(0);
-    t.first_token = mul(sub(index, mul(t.group, group_tiles)), c->config->tile_m);
-    t.tokens = least(sub(argument(c, MX_IN_M, IR_I32), t.first_token), c->config->tile_m);
+    value tokens = on_device(even_tokens(c));
+    t.first_token = mul(sub(index, mul(t.group, group_tiles)), tokens);
+    t.tokens = least(sub(argument(c, MX_IN_M, IR_I32), t.first_token), tokens);
     return t;
 }
 
@@ -99,15 +113,16 @@ static value gathered_x_row(const context *c, const token_tile *t, value token) 
 
 const placement *placement_of(const context *c) {
     static const placement placements[] = {
-        [MXJIT_GEMM] = {tiles_in_m, tiles_in_m, find_even_tile, plain_x_row, plain_y_row},
-        [MXJIT_BMM] = {count_even_tiles, count_even_tiles, find_even_tile, batched_x_row,
-                       batched_y_row},
-        [MXJIT_GROUPED] = {most_tiles_in_runs, count_listed_tiles, find_listed_tile, plain_x_row,
-                           plain_y_row},
-        [MXJIT_MASKED] = {count_even_tiles, count_listed_tiles, find_listed_tile, batched_x_row,
-                          batched_y_row},
-        [MXJIT_MOE] = {most_tiles_in_runs, count_listed_tiles, find_listed_tile, gathered_x_row,
-                       plain_y_row},
+        [MXJIT_GEMM] = {tiles_in_m, tiles_in_m, even_tokens, find_even_tile, plain_x_row,
+                        plain_y_row},
+        [MXJIT_BMM] = {count_even_tiles, count_even_tiles, even_tokens, find_even_tile,
+                       batched_x_row, batched_y_row},
+        [MXJIT_GROUPED] = {most_tiles_in_runs, count_listed_tiles, tokens_in_m, find_listed_tile,
+                           plain_x_row, plain_y_row},
+        [MXJIT_MASKED] = {count_even_tiles, count_listed_tiles, tokens_in_m, find_listed_tile,
+                          batched_x_row, batched_y_row},
+        [MXJIT_MOE] = {most_tiles_in_runs, count_listed_tiles, tokens_in_m, find_listed_tile,
+                       gathered_x_row, plain_y_row},
     };
     return &placements[c->plan->problem.op];
 }

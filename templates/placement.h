@@ -18,6 +18,8 @@ typedef struct {
     value (*most_tiles)(const context *c);
     /* The same, or a device value if the tiles were listed on the device. */
     value (*count_tiles)(const context *c);
+    /* In any one tile: a host value, or a literal. */
+    value (*most_tokens)(const context *c);
     token_tile (*find_tile)(const context *c, value index);
     /* `token` counts from the tile's first. */
     value (*x_row)(const context *c, const token_tile *t, value token);

@@ -23,7 +23,7 @@ static value x_chunk_of(const context *c, value step, int index) {
 static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
     int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
     value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-    nv_barrier_arrive_expecting(s->full, c->plan->specialized.weight_stage_bytes);
+    nv_barrier_arrive_expecting(s->full, ir_literal(c->plan->specialized.weight_stage_bytes));
     for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
         value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
         nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,

@@ -10,7 +10,7 @@ value map_of_rows(const context *c, const mx_packing *p, mx_input operand, value
         .swizzle_bytes = MX_X_ROW_BYTES,
         .extent = {ir_literal(MX_X_ROW_BYTES), ir_literal(p->panel_rows), chunks},
         .stride = {[1] = ir_literal(p->scales_offset / p->panel_rows), ir_literal(p->chunk_bytes)},
-        .box = {MX_X_ROW_BYTES, p->panel_rows, 1},
+        .box = {ir_literal(MX_X_ROW_BYTES), ir_literal(p->panel_rows), ir_literal(1)},
     };
     rows.address = launch_input(c->ir, operand);
     value map = tensor_parameter(c->ir, &rows);
@@ -25,7 +25,7 @@ void copy_rows(const context *c, const mx_packing *p, mx_input operand, value ma
     value chunk =
         row_address(argument(c, operand, IR_GLOBAL), chunk_index, ir_literal(p->chunk_bytes));
     value scales = add(chunk, p->scales_offset);
-    nv_barrier_arrive_expecting(barrier, p->chunk_bytes);
+    nv_barrier_arrive_expecting(barrier, ir_literal(p->chunk_bytes));
     nv_tensor_copy(to, map, 3, (value[]){VALUE(0), VALUE(0), chunk_index}, barrier);
     nv_bulk_copy(add(to, p->panel_rows * MX_X_ROW_BYTES), scales, p->chunk_bytes - p->scales_offset,
                  barrier, VALUE(false));

@@ -21,7 +21,7 @@ static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value
     int bytes = c->plan->step_chunks * c->plan->x_chunk_bytes;
     value panel = tile_x_panel_address(c, t, VALUE(0));
     value from = add(panel, mul(chunk_indices[0], c->plan->x_chunk_bytes));
-    nv_barrier_arrive_expecting(barrier, bytes);
+    nv_barrier_arrive_expecting(barrier, ir_literal(bytes));
     nv_bulk_copy(stage, from, bytes, barrier, VALUE(false));
 }
 

@@ -125,7 +125,8 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
                         value stage, value barrier, value member) {
     (void)member;
     const context *c = loader->c;
-    nv_barrier_arrive_expecting(barrier, c->plan->specialized.x_stage_bytes);
+    value tokens = on_device(placement_of(c)->most_tokens(c));
+    nv_barrier_arrive_expecting(barrier, mul(tokens, c->plan->step_chunks * MX_X_ROW_BYTES));
     for (int i = 0; i < c->plan->step_chunks; i++) {
         for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
             value k = add(mul(chunk_indices[i], c->packing->chunk_k), k_byte / element_bytes(c));
@@ -149,12 +150,14 @@ x_loader x_loader_open(const context *c) {
     x.extent[0] = ir_literal(c->plan->problem.k);
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
-    x.box[0] = c->config->swizzle / element_bytes(c);
-    x.box[1] = c->config->tile_m;
+    x.box[0] = ir_literal(c->config->swizzle / element_bytes(c));
+    /* The engine makes up a row past the end far more slowly than it reads one. The rest of the
+     * stage is left stale, and spoils only sums that nobody stores. */
+    x.box[1] = placement_of(c)->most_tokens(c);
     if (x.rank == 3) {
         x.extent[2] = ir_literal(c->plan->problem.groups);
         x.stride[2] = launch_input(c->ir, MX_IN_X_GROUP_STRIDE);
-        x.box[2] = 1;
+        x.box[2] = ir_literal(1);
     }
     value map = tensor_parameter(c->ir, &x);
     IF (eq(c->thread, 0))

@@ -58,7 +58,7 @@ mx_program *sample_program(void) {
         .address = MX_IN_X,
         .extent = {constant(large, SAMPLE_K), MX_IN_M},
         .stride = {0, MX_IN_X_STRIDE},
-        .box = {64, 32},
+        .box = {constant(large, 64), constant(large, 32)},
     };
     mx_recipe *reduce = add_kernel(program, "reduce", 0, 0);
     reduce->overlaps = false;
