@@ -1,0 +1,41 @@
+"""The host's time in one eager call, beside that of torch's own linear layer."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import mxjit.torch
+import torch
+from torch import Tensor, nn
+
+
+def microseconds(call: Callable[[Tensor], object], x: Tensor, calls: int = 200) -> float:
+    """Too few calls to fill the GPU's queue, so none of them waits."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call(x)
+    return (time.perf_counter() - start) / calls * 1e6
+
+
+@torch.no_grad()
+def main() -> None:
+    plain = nn.Linear(4096, 4096, bias=False, device="cuda", dtype=torch.bfloat16)
+    layer = mxjit.torch.Linear.from_float(plain.weight, max_m=256)
+    weight, held = plain.weight, layer.operands()
+    calls: dict[str, Callable[[Tensor], object]] = {
+        "`mxjit.torch.Linear`": layer,
+        "`torch.ops.mxjit.gemm`": lambda x: torch.ops.mxjit.gemm(x, *held),
+        "`nn.Linear`, bf16": plain,
+        "`F.linear`, bf16": lambda x: nn.functional.linear(x, weight),
+    }
+    inputs = [weight.new_empty(m, 4096).normal_() for m in (1, 16, 256)]
+    print(torch.cuda.get_device_name())
+    print("| µs for a call |", " | ".join(f"M = {len(x)}" for x in inputs), "|\n|" + "---|" * 4)
+    for name, call in calls.items():
+        medians = (statistics.median(microseconds(call, x) for _ in range(15)) for x in inputs)
+        print(f"| {name} |", " | ".join(f"{median:.1f}" for median in medians), "|")
+
+
+if __name__ == "__main__":
+    main()

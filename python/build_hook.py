@@ -1,0 +1,26 @@
+"""Puts the C library and the command into a wheel, as mxjit/prefix."""
+
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class Hook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            raise ValueError("to run from a checkout, use ./dev python")
+        self.staging = tempfile.TemporaryDirectory()
+        prefix = Path(self.staging.name)
+        subprocess.run(["bash", Path(self.root) / "dev", "install", prefix], check=True)
+        # A wheel holds no links, so each file goes in once, under the name that is looked for.
+        for path in ("bin/mxjit", "lib/libmxjit.so.0"):
+            build_data["force_include"][str((prefix / path).resolve())] = f"mxjit/prefix/{path}"
+        build_data["pure_python"] = False
+        build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.staging.cleanup()

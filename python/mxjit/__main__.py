@@ -1,0 +1,15 @@
+"""The `mxjit` command, which is a program inside the package."""
+
+import os
+import sys
+
+from ._c import PREFIX
+
+
+def main() -> None:
+    program = PREFIX / "bin" / "mxjit"
+    os.execv(program, [program, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+"""mxjit in PyTorch. Training layers are in `.training`, and those for many GPUs in `.parallel`."""
+
+from . import ops, parallel, training
+from .models import load_model, problems, quantize_model
+from .modules import Linear, MoE
+
+__all__ = [
+    "Linear",
+    "MoE",
+    "load_model",
+    "ops",
+    "parallel",
+    "problems",
+    "quantize_model",
+    "training",
+]

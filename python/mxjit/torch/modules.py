@@ -1,0 +1,318 @@
+"""Quantized layers for inference."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+
+from .. import functions
+from ..checkpoint import Checkpoint
+from ..errors import InvalidArgumentError
+from ..functions import Quantized
+from ..problem import MATRICES, Problem, has_global_scale
+from . import dense, ops
+from .tensors import from_stored, name_of, stream_of
+
+Self = TypeVar("Self", bound="QuantizedLayer")
+
+
+class QuantizedLayer(nn.Module):
+    """Holds a problem's operands twice: in `stored` as checkpoints do, always on the CPU, and on
+    its device as kernels read them. Moving it or changing its dtype repacks.
+
+    A float32 layer rounds x to bfloat16, and gives float32.
+    """
+
+    OP: ClassVar[str]
+    packed: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        operands: Mapping[str, Tensor],
+        device: torch.device | str | None = None,
+        dtype: torch.dtype = torch.bfloat16,
+    ) -> None:
+        super().__init__()
+        if problem.op != self.OP or problem.accumulate:
+            raise InvalidArgumentError(f"{type(self).__name__} cannot run {problem.to_json()}")
+        self.problem = dataclasses.replace(problem, bias=problem.bias and "f32")
+        self.stored = {
+            name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in operands.items()
+        }
+        for name in MATRICES:
+            if name in self.stored and self.stored[name].element_size() == 1:
+                self.stored[name] = self.stored[name].view(torch.uint8)
+        if self.stored.keys() != self.problem.operands().keys():
+            raise InvalidArgumentError(
+                f"the layer needs {[*self.problem.operands()]}, and was given {[*self.stored]}"
+            )
+        self.register_buffer("bias", None)
+        self._place(torch.device(device or operands["codes"].device), dtype)
+
+    @classmethod
+    def from_checkpoint(
+        cls: type[Self],
+        checkpoint: Checkpoint,
+        layer: str,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.bfloat16,
+        **options: Any,  # noqa: ANN401
+    ) -> Self:
+        """`options` are fields of `Problem`, such as `max_m`."""
+        problem = dataclasses.replace(checkpoint.problem(layer), **options)
+        operands = {name: from_stored(stored) for name, stored in checkpoint.read(layer).items()}
+        return cls(problem, operands, device, dtype)
+
+    @property
+    def device(self) -> torch.device:
+        return self.packed.device
+
+    def _place(self, device: torch.device, dtype: torch.dtype, again: bool = False) -> None:
+        """With `again`, the tensors stay where they are, so that graphs go on working."""
+        x = "bf16" if dtype == torch.float32 else name_of(dtype)
+        problem = dataclasses.replace(self.problem, x=x, y=name_of(dtype))
+        matrices = {name: t.to(device) for name, t in self.stored.items() if name in MATRICES}
+        terms = [self.stored[name].to(device, torch.float32, copy=True) for name in problem.terms()]
+        if again:
+            terms = [old.copy_(new) for old, new in zip(self._terms(), terms, strict=True)]
+        packed, layout = ops.repack(problem, matrices, self.packed if again else None)
+        if packed.is_cuda:  # from here on the weights are constant
+            torch.cuda.current_stream(packed.device).synchronize()
+        layer, named = ops.bind(problem, packed, layout, terms, constant_weights=True)
+
+        self.problem, self.dtype, self._layout = problem, dtype, layout
+        self._json, self._term_names = problem.to_json(), problem.terms()
+        for name, tensor in {"packed": packed, **named}.items():
+            self.register_buffer(name, tensor, persistent=False)
+        self._eager = dense.product(layer, packed, named) if problem.op == "gemm" else None
+
+    def _terms(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self._term_names]
+
+    def operands(self) -> tuple[str, Tensor, int, list[Tensor]]:
+        """What its custom op takes after x."""
+        return self._json, self.packed, self._layout, self._terms()
+
+    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        moved = fn(torch.empty(0, dtype=self.dtype, device=self.device))
+        if (moved.device, moved.dtype) != (self.device, self.dtype):
+            self._place(moved.device, moved.dtype)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**super().__getstate__(), "_eager": None, "_device": self.device}  # type: ignore[no-untyped-call]
+        return {**state, "_buffers": dict.fromkeys(self._buffers)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device = state.pop("_device")
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.stored = {name: tensor.cpu() for name, tensor in self.stored.items()}
+        self._place(device, self.dtype)
+
+    def _checkpoint_views(self) -> dict[str, Tensor]:
+        """Views of `stored`, by their names in a checkpoint."""
+        raise NotImplementedError
+
+    def _matrix_views(self, stem: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The names of Quark and of ModelOpt, which agree where both have one."""
+        names = {
+            "codes": "weight",
+            "scales": "weight_scale",
+            "bias": "bias",
+            "global_scale": "weight_scale_2",
+            "x_global_scale": "input_scale",
+        }
+        eight_bits = {"mxfp8_e4m3": torch.float8_e4m3fn, "mxfp8_e5m2": torch.float8_e5m2}
+        dtypes = {
+            "codes": eight_bits.get(str(self.problem.weights)),
+            "scales": torch.float8_e4m3fn if has_global_scale(self.problem.weights) else None,
+        }
+        found = {}
+        for name, tensor in parts.items():
+            single = name.endswith("global_scale") and tensor.numel() == 1
+            tensor = tensor.view(dtypes.get(name) or tensor.dtype)
+            found[stem + names[name]] = tensor.view(()) if single else tensor
+        return found
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
+    ) -> None:
+        for name, tensor in self._checkpoint_views().items():
+            shares_memory = self.problem.op == "moe"  # which safetensors would refuse
+            destination[prefix + name] = tensor.clone() if shares_memory else tensor
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Tensor],
+        prefix: str,
+        local_metadata: object,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        wanted = {prefix + name: tensor for name, tensor in self._checkpoint_views().items()}
+        given = {key: tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
+        missing_keys += [key for key in wanted if key not in given]
+        unexpected_keys += [key for key in given if key not in wanted]
+        pairs = {key: (wanted[key], given[key]) for key in wanted if key in given}
+        if misfits := [key for key, pair in pairs.items() if not _fits(*pair)]:
+            error_msgs += [
+                f"{key} is {given[key].dtype} {list(given[key].shape)}, "
+                f"but must be {wanted[key].dtype} {list(wanted[key].shape)}"
+                for key in misfits
+            ]
+            return
+        with torch.no_grad():
+            for to, source in pairs.values():
+                to.copy_((source.view(to.dtype) if to.element_size() == 1 else source).view_as(to))
+            if pairs:
+                self._place(self.device, self.dtype, again=True)
+
+    def extra_repr(self) -> str:
+        p = self.problem
+        shown = {"weights": p.weights, "acts": p.acts, "n": p.n, "k": p.k, "bias": bool(p.bias)}
+        if p.op == "moe":
+            shown.update(experts=p.groups, top_k=p.top_k, activation=p.resolved().activation)
+        return ", ".join(f"{name}={value}" for name, value in shown.items())
+
+
+def _fits(to: Tensor, source: Tensor) -> bool:
+    if to.element_size() == 1:
+        return source.shape == to.shape and source.dtype in (to.dtype, torch.uint8)
+    return source.is_floating_point() and source.squeeze().shape == to.squeeze().shape
+
+
+def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
+    with stream_of(weight.device):
+        return functions.quantize(weight.detach().contiguous(), format, block=block)
+
+
+class Linear(QuantizedLayer):
+    """Stands in for `nn.Linear`, for inference."""
+
+    OP = "gemm"
+
+    @classmethod
+    def from_quantized(
+        cls,
+        weight: Quantized[Tensor],
+        bias: Tensor | None = None,
+        *,
+        x_global_scale: float | None = None,
+        dtype: torch.dtype = torch.bfloat16,
+        **options: Any,  # noqa: ANN401
+    ) -> "Linear":
+        """`options` are fields of `Problem`, such as `acts` and `max_m`."""
+        problem, operands = functions.describe(
+            "gemm",
+            weight,
+            bias=None if bias is None else bias.detach(),
+            x_global_scale=None if x_global_scale is None else torch.tensor([x_global_scale]),
+        )
+        return cls(dataclasses.replace(problem, **options), operands, dtype=dtype)
+
+    @classmethod
+    def from_float(
+        cls,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        format: str = "mxfp4",
+        *,
+        block: int = 0,
+        **options: Any,  # noqa: ANN401
+    ) -> "Linear":
+        """Quantizes a weight [N, K]. The layer gets its device and its dtype."""
+        options.setdefault("dtype", weight.dtype)
+        return cls.from_quantized(_quantize(weight, format, block), bias, **options)
+
+    @property
+    def in_features(self) -> int:
+        return self.problem.k
+
+    @property
+    def out_features(self) -> int:
+        return self.problem.n
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dtype is torch.float32:
+            x = x.bfloat16()
+        # The dispatcher takes longer than the kernel, so only those who need the op go through it.
+        if is_compiling() or type(x) is not Tensor or x.requires_grad:
+            y: Tensor = ops.gemm(x, *self.operands(), True)
+            return y
+        return self._eager(x)  # type: ignore[misc]
+
+    def _checkpoint_views(self) -> dict[str, Tensor]:
+        return self._matrix_views("", self.stored)
+
+
+class MoE(QuantizedLayer):
+    """Stands in for the `experts` of a transformers model. Routing is the caller's."""
+
+    OP = "moe"
+
+    @classmethod
+    def from_float(
+        cls,
+        w13: Tensor,
+        w2: Tensor,
+        top_k: int,
+        format: str = "mxfp4",
+        *,
+        bias: Tensor | None = None,
+        w2_bias: Tensor | None = None,
+        x_global_scales: tuple[float, float] | None = None,
+        block: int = 0,
+        **options: Any,  # noqa: ANN401
+    ) -> "MoE":
+        """Quantizes w13 [E, 2N, K] and w2 [E, K, N]. `options` are fields of `Problem`."""
+        terms = {n: t.detach() for n, t in dict(bias=bias, w2_bias=w2_bias).items() if t is not None}
+        for prefix, scale in zip(("", "w2_"), x_global_scales or (), strict=False):
+            terms[prefix + "x_global_scale"] = torch.full((len(w13),), scale)
+        first, second = _quantize(w13, format, block), _quantize(w2, format, block)
+        problem, operands = functions.describe("moe", first, second, **terms)
+        dtype = options.pop("dtype", w13.dtype)
+        return cls(dataclasses.replace(problem, top_k=top_k, **options), operands, dtype=dtype)
+
+    def forward(
+        self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None = None
+    ) -> Tensor:
+        """x is [..., K], and the routing [..., top k]."""
+        rows = (x.bfloat16() if self.dtype is torch.float32 else x).flatten(end_dim=-2)
+        ids, weights = topk_ids.flatten(end_dim=-2).int(), topk_weights.flatten(end_dim=-2).float()
+        y: Tensor = ops.moe(rows, *self.operands(), ids, weights, expert_map, True)
+        return y.view(x.shape)
+
+    def _checkpoint_views(self) -> dict[str, Tensor]:
+        p = self.problem.resolved()
+        first = {n: t for n, t in self.stored.items() if not n.startswith("w2_")}
+        second = {n.removeprefix("w2_"): t for n, t in self.stored.items() if n not in first}
+        if p.gate == "interleaved" and p.weights == "mxfp4" and not p.global_scale and not p.acts:
+            return _stacked("gate_up_proj", first) | _stacked("down_proj", second)
+
+        halves = {"first": ["gate_proj", "up_proj"], "second": ["up_proj", "gate_proj"]}
+        members = halves.get(p.gate, ["up_proj" if p.gate == "none" else "gate_up_proj"])
+        found = {}
+        for expert in range(p.groups):
+            for names, parts in ((members, first), (["down_proj"], second)):
+                for i, name in enumerate(names):
+                    own = {n: _member(t[expert], i, len(names)) for n, t in parts.items()}
+                    found.update(self._matrix_views(f"{expert}.{name}.", own))
+        return found
+
+
+def _member(tensor: Tensor, index: int, count: int) -> Tensor:
+    """Gate and up each have half of an expert's rows, and share its single numbers."""
+    return tensor.chunk(count)[index] if tensor.dim() else tensor
+
+
+def _stacked(stem: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """As in gpt-oss."""
+    found = {f"{stem}_{name}": tensor for name, tensor in parts.items() if name != "codes"}
+    return {f"{stem}_blocks": parts["codes"].view(*parts["scales"].shape, -1), **found}

@@ -1,0 +1,77 @@
+"""Tensors, devices and streams, as the rest of the package sees them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..arrays import CPU, Place, View
+from ..checkpoint import Stored
+from ..device import device_at
+from ..errors import UnsupportedError
+from ..plan import Plan
+from ..problem import Problem
+
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "f32": torch.float32,
+    "u8": torch.uint8,
+    "i32": torch.int32,
+    "i64": torch.int64,
+}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+# The public calls build objects, which takes longer than a launch.
+current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
+gpu_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return _NAMES.get(dtype) or str(dtype)
+
+
+def place_of(device: torch.device) -> Place:
+    if device.type == "cpu":
+        return CPU
+    if device.type != "cuda":
+        raise UnsupportedError(f"mxjit does not run on {device}")
+    return "hip" if torch.version.hip else "cuda", device.index
+
+
+def view(tensor: Tensor) -> View:
+    shape, place = tuple(tensor.shape), place_of(tensor.device)
+    return View(tensor.data_ptr(), name_of(tensor.dtype), shape, tensor.stride(), place, tensor)
+
+
+def views(tensors: Mapping[str, Tensor | None]) -> dict[str, Any]:
+    return {name: view(tensor) for name, tensor in tensors.items() if tensor is not None}
+
+
+def from_stored(stored: Stored) -> Tensor:
+    return torch.frombuffer(stored.data, dtype=DTYPES[stored.dtype]).view(stored.shape)
+
+
+def plan_for(problem: Problem, device: torch.device) -> Plan:
+    return device_at(place_of(device)).plan(problem)
+
+
+@contextmanager
+def stream_of(device: torch.device) -> Iterator[int]:
+    """Makes the device current, and gives its current stream."""
+    if device.type == "cpu":
+        yield 0
+    else:
+        with torch.cuda.device(device):
+            yield gpu_stream(device.index)
+
+
+def aligned(x: Tensor) -> Tensor:
+    """x, or a copy if its rows are not dense, overlap, or do not all start on 16 bytes."""
+    offsets = x.data_ptr(), *(stride * x.element_size() for stride in x.stride()[:-1])
+    apart = all(stride >= x.shape[-1] for stride in x.stride()[:-1])
+    if x.stride(-1) == 1 and apart and not any(offset % 16 for offset in offsets):
+        return x
+    return x.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,227 @@
+"""Layers that train in a block-scaled format. docs/training.md has the recipe."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.library import custom_op
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from ..errors import InvalidArgumentError, UnsupportedError
+from ..problem import Problem, default_block, has_global_scale
+from . import ops
+from .tensors import name_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    format: str = "mxfp4"
+    hadamard: bool = False
+    """Transform both operands of each product first, which spreads outliers."""
+    stochastic: bool = False
+    """Round dY stochastically, under scales at which nothing saturates, so without bias."""
+
+    def quantize(self, x: Tensor, columnwise: bool, gradient: bool = False) -> list[Tensor]:
+        noisy = gradient and self.stochastic
+        seed = torch.randint(2**62, (1,), device=x.device) if noisy else None
+        rule, signs = "rceil" if noisy else "even", 0 if self.hadamard else None
+        parts: list[Tensor] = ops.quantize(x, self.format, 0, columnwise, rule, signs, seed)
+        return parts
+
+
+@functools.cache
+def _problem(format: str, m: int, n: int, k: int, dtype: torch.dtype, biased: bool) -> Problem:
+    """Training keeps to a few M, so a plan serves only those of one power of two."""
+    most = 1 << max(m - 1, 1).bit_length()
+    return Problem(
+        weights=format,
+        x=format,
+        y=name_of(dtype),
+        bias="f32" if biased else None,
+        n=n,
+        k=k,
+        min_m=most // 2 + 1 if most > 2 else 1,
+        max_m=most,
+    )
+
+
+@custom_op("mxjit::training_gemm", mutates_args=())
+def _gemm(
+    x: Sequence[Tensor],
+    w: Sequence[Tensor],
+    n: int,
+    format: str,
+    dtype: torch.dtype,
+    bias: Tensor | None = None,
+    layout: int | None = None,
+) -> Tensor:
+    """x is codes and scales. So is w, unless it has a layout: then it is packed already."""
+    m, k = len(x[0]), x[1].shape[1] * default_block(format)
+    if k == 0:  # the weight's gradient, without tokens
+        return x[0].new_zeros(m, n, dtype=dtype)
+    problem = _problem(format, m, n, k, dtype, bias is not None)
+    packed, layout = (w[0], layout) if layout is not None else _repack(problem, w)
+    layer, _ = ops.bind(problem, packed, layout, [] if bias is None else [bias.float()], False)
+    return ops.launch(layer, x[0], x_scales=x[1])
+
+
+@_gemm.register_fake
+def _(
+    x: Sequence[Tensor], w: object, n: int, format: str, dtype: torch.dtype, *_: object
+) -> Tensor:
+    return x[0].new_empty(x[0].shape[0], n, dtype=dtype)
+
+
+def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
+    return ops.repack(problem, {"codes": w[0], "scales": w[1]})
+
+
+# Fused optimizers write weights without counting a version, so their steps are counted instead.
+_steps = 0
+
+
+def _count_step(*_: object) -> None:
+    global _steps
+    _steps += 1
+
+
+_count_steps_from_now = functools.cache(lambda: register_optimizer_step_post_hook(_count_step))
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,  # noqa: ANN401
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        recipe: Recipe,
+        dtype: torch.dtype,
+        needs_dw: bool,
+        layouts: tuple[int | None, int | None],
+        *w: Tensor,
+    ) -> Tensor:
+        """`w` is the quantized weight, and then its transpose if x needs a gradient."""
+        parts, half = recipe.quantize(x, columnwise=needs_dw), 2 if layouts[0] is None else 1
+        ctx.save_for_backward(*parts[2:], *w[half:])
+        ctx.recipe, ctx.layout, ctx.needs_dw, ctx.count = recipe, layouts[1], needs_dw, len(w)
+        ctx.k, ctx.dtypes = weight.shape[1], (x.dtype, weight.dtype, getattr(bias, "dtype", None))
+        y: Tensor = _gemm(parts[:2], w[:half], len(weight), recipe.format, dtype, bias, layouts[0])
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            raise UnsupportedError("mxjit's training layers have no second derivative")
+        saved, format = list(ctx.saved_tensors), ctx.recipe.format
+        x_columns, w_columns = (saved[:2], saved[2:]) if ctx.needs_dw else ([], saved)
+        dx = dw = db = None
+        if saved:
+            parts = ctx.recipe.quantize(dy, columnwise=ctx.needs_dw, gradient=True)
+        if w_columns:
+            dx = _gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
+        if x_columns:
+            dw = _gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
+        if ctx.needs_input_grad[2]:
+            db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
+        return dx, dw, db, *[None] * (4 + ctx.count)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` with all three products quantized. Its parameters stay plain floats.
+
+    The quantized weight is kept until the weight changes. After writing through `weight.data`,
+    which torch does not count as a change, call `forget`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        recipe: Recipe = Recipe(),  # noqa: B008
+    ) -> None:
+        block = default_block(recipe.format)
+        if has_global_scale(recipe.format):
+            raise UnsupportedError(f"training takes an MX format, not {recipe.format}")
+        if in_features % block or out_features % block:
+            raise InvalidArgumentError(
+                f"the layer is {out_features} x {in_features}, not whole blocks of {block}"
+            )
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.recipe = recipe
+        self._captured = False
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops the quantized weight."""
+        self._version_kept: object = None
+        self._kept: list[tuple[Tensor, int]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_version_kept": None, "_kept": []}  # type: ignore[no-untyped-call]
+
+    def _packed_weight(self, x: Tensor, dtype: torch.dtype, halves: int) -> list[tuple[Tensor, int]]:
+        _count_steps_from_now()
+        w, format = self.weight, self.recipe.format
+        # A graph's replays change the weight unseen.
+        self._captured |= w.is_cuda and torch.cuda.is_current_stream_capturing()
+        countable = type(w) is nn.Parameter and not w.is_inference() and not self._captured
+        version = countable and (w.data_ptr(), w._version, _steps, self.recipe)
+        version = version and (*version, torch.is_inference_mode_enabled())
+        if not version or version != self._version_kept or len(self._kept) < halves:
+            parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
+            fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
+            dgrad = _problem(format, len(x), *w.shape[::-1], x.dtype, False)
+            self._kept = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
+            self._version_kept = version
+        return self._kept[:halves]
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[-1:] != (self.in_features,):
+            raise InvalidArgumentError(f"x is {list(input.shape)}, not [..., {self.in_features}]")
+        x, kind = input.reshape(-1, self.in_features), input.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        needs_dx = torch.is_grad_enabled() and x.requires_grad
+        needs_dw = torch.is_grad_enabled() and self.weight.requires_grad
+        layouts: tuple[int | None, ...] = (None, None)
+        if torch.compiler.is_compiling():
+            w = self.recipe.quantize(self.weight.detach(), columnwise=needs_dx)
+        else:
+            kept = self._packed_weight(x, dtype, 1 + needs_dx)
+            w, layouts = [packed for packed, _ in kept], (kept[0][1], kept[-1][1])
+        settings = self.recipe, dtype, needs_dw, layouts
+        y: Tensor = _Product.apply(x, self.weight, self.bias, *settings, *w)  # type: ignore[no-untyped-call]
+        return y.view(*input.shape[:-1], self.out_features)
+
+
+class LayerNormLinear(Linear):
+    """A LayerNorm, or with `rms` an RMSNorm, and then a `Linear`.
+
+    Backward needs the normalized x only as columnwise codes, so it is not kept as floats.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        eps: float = 1e-5,
+        rms: bool = False,
+        recipe: Recipe = Recipe(),  # noqa: B008
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype, recipe=recipe)
+        norm = nn.RMSNorm if rms else nn.LayerNorm
+        self.norm = norm(in_features, eps, device=device, dtype=dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.norm(input))

@@ -1,0 +1,168 @@
+"""Whole transformers models, against the same models with their weights decoded."""
+
+import copy
+import json
+
+import mxjit
+import pytest
+import reference
+import torch
+import transformers
+from mxjit.torch import Linear, MoE, load_model, quantize_model
+from reference import assert_close
+from safetensors.torch import load_file, save_file
+
+SIZES = {
+    "vocab_size": 32,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "initializer_range": 0.15,
+}
+ROUTED = {**SIZES, "num_local_experts": 3, "num_experts_per_tok": 2}
+CONFIGS = {
+    "gpt2": {"vocab_size": 32, "n_embd": 64, "n_layer": 1, "n_head": 2, "initializer_range": 0.15},
+    "llama": {**SIZES, "tie_word_embeddings": True},
+    "mixtral": ROUTED,
+    "gpt_oss": ROUTED,
+}
+TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 26]])
+
+
+def new_model(kind):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind])
+    model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            parameter.normal_(std=0.3)
+    return model
+
+
+def decoded(layer, prefix=""):
+    parts = (layer.stored.get(prefix + name) for name in ("codes", "scales", "global_scale"))
+    return torch.tensor(reference.decode(layer.problem.weights, *parts))
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_quantized_model_computes_with_its_rounded_weights(kind):
+    plain = new_model(kind)
+    model = quantize_model(copy.deepcopy(plain), "mxfp4")
+    before, replaced = plain(TOKENS).logits, 0
+    for name, layer in model.named_modules():
+        twin, pairs = plain.get_submodule(name), []
+        if isinstance(layer, Linear):
+            pairs = [(twin.weight, decoded(layer))]
+        elif isinstance(layer, MoE):
+            pairs = [(twin.gate_up_proj, decoded(layer)), (twin.down_proj, decoded(layer, "w2_"))]
+        for weight, values in pairs:
+            transposed = kind == "gpt2" or getattr(twin, "is_transposed", False)
+            assert_close(values, weight.mT if transposed else weight, 0, 0.25)
+            weight.copy_(values.mT if transposed else values)
+            replaced += 1
+    assert replaced == {"gpt2": 4, "llama": 7}.get(kind, 6)
+    assert_close(model(TOKENS).logits, plain(TOKENS).logits, 0, 0.02)
+    assert (model(TOKENS).logits - before).abs().max() > 0.05 * before.abs().max()
+
+
+def test_generating_on_a_device(where):
+    model = quantize_model(new_model("gpt2"), "mxfp4", skip=["*lm_head", "*mlp*"], max_m=8)
+    model.to(where)
+    tokens = model.generate(TOKENS.to(where), max_new_tokens=2, do_sample=False, pad_token_id=0)
+    assert torch.equal(model(tokens[:, :-1]).logits[0, -2:].argmax(-1), tokens[0, -2:])
+    assert sorted(problem.n for problem in mxjit.torch.problems(model)) == [64, 192]
+
+
+def test_a_refused_layer_is_named_and_nothing_changes():
+    model = new_model("llama")
+    with pytest.raises(mxjit.InvalidArgumentError, match=r"mlp\.down_proj: .*96"):
+        quantize_model(model, "mxfp4", block=64)
+    with pytest.raises(mxjit.InvalidArgumentError, match="need `calibrate`"):
+        quantize_model(model, "nvfp4", acts="nvfp4")
+    assert mxjit.torch.problems(model) == []
+
+
+QUARK_FP8 = {"dtype": "fp8_e4m3", "qscheme": "per_group", "scale_format": "e8m0"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "options", "scheme"),
+    [
+        (
+            "llama",
+            "nvfp4",
+            {"acts": "nvfp4", "calibrate": lambda model: model(TOKENS)},
+            {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+        ),
+        ("mixtral", "nvfp4", {}, {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"}),
+        (
+            "mixtral",
+            "mxfp8_e4m3",
+            {},
+            {"quant_method": "quark", "global_quant_config": {"weight": QUARK_FP8}},
+        ),
+        ("gpt_oss", "mxfp4", {"skip": ["*lm_head", "*_proj"]}, {"quant_method": "mxfp4"}),
+    ],
+)
+def test_a_saved_state_dict_is_a_checkpoint(tmp_path, kind, format, options, scheme):
+    model = quantize_model(new_model(kind), format, **options)
+    state = model.state_dict()
+    if model.config.tie_word_embeddings:
+        del state["lm_head.weight"]
+    if kind == "mixtral":
+        state = {name.replace(".mlp.", ".block_sparse_moe."): t for name, t in state.items()}
+    save_file(state, tmp_path / "model.safetensors")
+    config = {**model.config.to_dict(), "quantization_config": scheme}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    loaded = load_model(tmp_path, dtype=torch.float32)
+    assert torch.equal(loaded(TOKENS).logits, model(TOKENS).logits)
+
+    del state["model.norm.weight"]
+    save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(mxjit.Error, match=r"model\.norm\.weight"):
+        load_model(tmp_path)
+
+
+KINDS = ["ct_mxfp4", "ct_mxfp8", "ct_nvfp4", "modelopt_nvfp4", "quark_mxfp4", "quark_mxfp6_e2m3"]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "quark_mxfp6_e3m2", "quark_w4_a6_e3m2"])
+def test_checkpoints_of_other_tools(vectors, kind):
+    folder = vectors / f"ckpt_{kind}"
+    expected = load_file(vectors / f"ckpt_{kind}_expected.safetensors")
+    model = load_model(folder, dtype=torch.float32)
+    for name in ("model.layers.0.self_attn.k_proj", "model.layers.0.mlp.down_proj"):
+        assert_close(model.get_submodule(name)(expected[f"{name}.x"]), expected[f"{name}.y"], 1e-5)
+
+    config = copy.deepcopy(model.config)
+    plain = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    stored = {**load_file(folder / "model.safetensors"), **expected}
+    plain.load_state_dict({name: stored[name] for name in plain.state_dict()})
+    weight_only = load_model(folder, dtype=torch.float32, weight_only=True)
+    assert_close(weight_only(TOKENS).logits, plain(TOKENS).logits, 0, 0.01)
+
+
+def test_the_experts_of_gpt_oss(vectors, where):
+    expected = load_file(vectors / "ckpt_gptoss_expected.safetensors")
+    x, ids, weights, y = (expected[f"moe.{n}"] for n in ("x", "topk_ids", "topk_weights", "y"))
+    model = load_model(vectors / "ckpt_gptoss", where, min_m=len(x), max_m=len(x))
+    experts = model.model.layers[0].mlp.experts
+    assert_close(experts(x.bfloat16().to(where), ids.to(where), weights.to(where)), y, 2**-8, 0.01)
+    stored = load_file(vectors / "ckpt_gptoss" / "model.safetensors")
+    assert model.state_dict().keys() == stored.keys()
+    for name, tensor in model.state_dict().items():
+        assert torch.equal(tensor.cpu().float(), stored[name].float()), name
+
+
+def test_a_fusion_and_a_rank_s_share(vectors):
+    expected = load_file(vectors / "ckpt_ct_nvfp4_expected.safetensors")
+    checkpoint = mxjit.Checkpoint(vectors / "ckpt_ct_nvfp4", weight_only=True, tensor_parallel=2, rank=1)
+    stem = "model.layers.0.mlp."
+    gate, up, down = (expected[f"{stem}{name}_proj.weight"] for name in ("gate", "up", "down"))
+    for name, weight in (("gate_up", torch.cat([gate[80:], up[80:]])), ("down", down[:, 80:])):
+        name = f"{stem}{name}_proj"
+        layer = Linear.from_checkpoint(checkpoint, name, dtype=torch.float32)
+        assert_close(layer(torch.eye(layer.in_features)).T, weight, 1e-6)

@@ -1,0 +1,199 @@
+"""The custom ops, and the layers for inference."""
+
+import copy
+import io
+
+import mxjit
+import pytest
+import reference
+import torch
+from mxjit.torch import Linear, MoE, ops
+from reference import assert_close
+
+FEW = {"max_m": 8}
+
+
+def normal(*shape, device="cpu"):
+    return torch.randn(shape).to(device, torch.bfloat16)
+
+
+def weight_of(layer, prefix=""):
+    parts = (layer.stored.get(prefix + name) for name in ("codes", "scales", "global_scale"))
+    return reference.decode(layer.problem.weights, *parts)
+
+
+def product(layer, x):
+    return reference.f64(x) @ weight_of(layer).T + reference.f64(layer.stored["bias"])
+
+
+def linear(where, format="nvfp4", **options):
+    weight, bias = normal(48, 64, device=where), normal(48, device=where)
+    return Linear.from_float(weight, bias, format, **FEW, **options)
+
+
+def experts(where):
+    w13, w2 = normal(4, 64, 64, device=where) / 4, normal(4, 64, 32, device=where) / 4
+    return MoE.from_float(w13, w2, 2, "nvfp4", **FEW)
+
+
+def routing(tokens, where):
+    return torch.randint(4, (tokens, 2)).to(where), normal(tokens, 2, device=where)
+
+
+def assert_routed(layer, y, x, ids, weights):
+    expected = reference.moe(x, weight_of(layer), weight_of(layer, "w2_"), ids, weights)
+    assert_close(y, expected, 2**-8, 1e-2)
+
+
+def test_linear_takes_x_as_nn_linear_does(where):
+    layer, wide = linear(where), normal(8, 136, device=where)
+    strided, shifted, transposed = wide[:, 8:72], wide[:, 1:65], normal(64, 5, device=where).T
+    dense_but_shifted, repeated = wide.view(-1)[1:129].view(2, 64), wide[0, :64].expand(3, 64)
+    for x in (normal(2, 3, 64), normal(64), normal(0, 64), strided, shifted, transposed):
+        assert_close(layer(x.to(where)), product(layer, x))
+    for x in (dense_but_shifted, repeated):
+        assert_close(layer(x), product(layer, x))
+    for x in (wide, wide[:, :64].half(), wide[0, 0]):
+        with pytest.raises(mxjit.InvalidArgumentError, match=r"must be torch.bfloat16 \[..., 64\]"):
+            layer(x)
+
+
+@pytest.mark.parametrize(("acts", "scale"), [("mxfp8_e4m3", None), ("nvfp4", 0.002)])
+def test_quantized_activations_keep_the_contract(where, acts, scale):
+    layer = linear(where, acts=acts, x_global_scale=scale, dtype=torch.float32)
+    x = normal(5, 64)
+    y = layer(x.float().to(where)).cpu()
+    mxjit.check(layer.problem, x, y, **{**layer.stored, "bias": layer.bias.cpu()})
+    assert abs(reference.f64(y) - product(layer, x)).max() > 0.05
+
+
+def test_a_gradient_is_refused_and_not_dropped():
+    y = linear("cpu")(normal(2, 64).requires_grad_())
+    with pytest.raises(RuntimeError, match="mxjit.gemm"):
+        y.sum().backward()
+
+
+def test_moe(where):
+    layer, x, (ids, weights) = experts(where), normal(6, 64, device=where), routing(6, where)
+    assert_routed(layer, layer(x, ids, weights), x, ids, weights)
+    assert layer(x[:0], ids[:0], weights[:0]).shape == (0, 64)
+
+
+def test_a_layer_survives_copying_moving_and_casting(where):
+    layer, x = linear("cpu"), normal(3, 64, device=where)
+    file = io.BytesIO()
+    torch.save(layer.to(where), file)
+    file.seek(0)
+    copies = [copy.deepcopy(layer), torch.load(file, weights_only=False)]
+    expected = product(layer, x)
+    layer.packed.zero_()
+    for other in copies:
+        assert_close(other(x), expected)
+    assert_close(copies[0].half()(x.half()), expected, 2**-11)
+
+
+def test_state_dict_is_a_checkpoint_and_loads_in_place(where):
+    source, layer, x = linear(where), linear(where), normal(3, 64, device=where)
+    state, address = source.state_dict(), layer.packed.data_ptr()
+    assert {name: (t.dtype, *t.shape) for name, t in state.items()} == {
+        "weight": (torch.uint8, 48, 32),
+        "weight_scale": (torch.float8_e4m3fn, 48, 4),
+        "weight_scale_2": (torch.float32,),
+        "bias": (torch.bfloat16, 48),
+    }
+    layer.load_state_dict(state)
+    assert layer.packed.data_ptr() == address
+    assert_close(layer(x), product(source, x))
+    with pytest.raises(RuntimeError, match="weight is torch.bfloat16"):
+        layer.load_state_dict({**state, "weight": normal(48, 64), "bias": normal(48)})
+    assert_close(layer(x), product(source, x))
+
+    source, layer, (ids, weights) = experts(where), experts(where), routing(3, where)
+    layer.load_state_dict(source.state_dict())
+    assert_routed(source, layer(x, ids, weights), x, ids, weights)
+
+
+def test_ops_agree_with_their_fakes(where):
+    x, (ids, weights) = normal(4, 64, device=where), routing(4, where)
+    w = mxjit.quantize(normal(3, 16, 64, device=where), "mxfp4")
+    batch = mxjit.Problem(op="bmm", weights="mxfp4", groups=3, n=16, k=64, **FEW)
+    held = batch.to_json(), *ops.repack(batch, {"codes": w.codes, "scales": w.scales}), []
+    heads = normal(4, 3, 64, device=where).transpose(0, 1)
+    assert_close(ops.bmm(heads, *held), reference.f64(heads) @ reference.values_of(w).swapaxes(1, 2))
+    calls = {
+        ops.gemm: (x, *linear(where).operands()),
+        ops.bmm: (heads, *held),
+        ops.moe: (x, *experts(where).operands(), ids.int(), weights.float()),
+        ops.quantize: (x, "mxfp4", 0, True),
+        ops.dequantize: (w.codes[0], w.scales[0], "mxfp4", torch.bfloat16),
+    }
+    for op, arguments in calls.items():
+        torch.library.opcheck(op, arguments, test_utils=("test_schema", "test_faketensor"))
+
+
+def test_one_compiled_graph_serves_every_m(where):
+    dense, moe = linear(where), experts(where)
+
+    def both(x, ids, weights):
+        return dense(x * 2), moe(x, ids, weights)
+
+    torch.compiler.reset()
+    # Inductor's code for the CPU takes a C++ compiler many seconds.
+    backend = "inductor" if where == "cuda" else "aot_eager"
+    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend=backend)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for m in (3, 8, 5):
+            x, (ids, weights) = normal(m, 64, device=where), routing(m, where)
+            y, routed = compiled(x, ids, weights)
+            assert_close(y, product(dense, x * 2))
+            assert_routed(moe, routed, x, ids, weights)
+
+
+def test_a_graph_replays_with_new_inputs_and_weights(gpu):
+    dense, moe, x = linear(gpu), experts(gpu), normal(4, 64, device=gpu)
+    ids, weights = routing(4, gpu)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y, routed = dense(x), moe(x, ids, weights)
+    for _ in range(2):
+        for tensor, new in zip((x, ids, weights), (normal(4, 64), *routing(4, gpu)), strict=True):
+            tensor.copy_(new)
+        dense.load_state_dict(linear(gpu).state_dict())
+        y.fill_(torch.nan)
+        graph.replay()
+        assert_close(y, product(dense, x))
+        assert_routed(moe, routed, x, ids, weights)
+
+
+def test_a_call_follows_the_work_on_the_current_stream(gpu):
+    layer, x, late = linear(gpu), normal(4, 64, device=gpu), normal(4, 64, device=gpu)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        x.copy_(late)
+        for y in (layer(x), ops.gemm(x, *layer.operands())):
+            assert_close(y, product(layer, late))
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_arrays_of_other_libraries(gpu, library, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    xp = pytest.importorskip(library)
+    x, w = (xp.asarray(normal(rows, 64).half().numpy()) for rows in (5, 48))
+    q = mxjit.quantize(w, "nvfp4")
+    y = mxjit.gemm(x, q, **FEW)
+    assert type(y) is type(x)
+    x, y, *parts = map(torch.from_dlpack, (x, y, q.codes, q.scales, q.global_scale))
+    assert y.is_cuda
+    assert_close(y, reference.f64(x) @ reference.decode("nvfp4", *parts).T, 2**-11)
+
+
+def test_tuning_reports_its_races_and_stops_on_an_exception(gpu, tmp_path):
+    device = mxjit.Device(records=tmp_path / "records.json")
+    problem = mxjit.Problem(weights="mxfp4", n=256, k=256, min_m=8, max_m=8)
+    with pytest.raises(ZeroDivisionError):
+        mxjit.tune([problem], device, observer=lambda _: 1 / 0)
+    (race,) = mxjit.tune([problem], device, candidates=2, again=True)
+    assert race.min_m <= 8 <= race.max_m
+    assert race.microseconds > 0
+    assert mxjit.tune([problem], device) == []

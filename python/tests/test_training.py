@@ -1,0 +1,139 @@
+"""The training layers: each product against fp64 on the operands that the recipe prescribes."""
+
+import mxjit
+import numpy as np
+import pytest
+import reference
+import torch
+from mxjit.torch import ops
+from mxjit.torch.training import LayerNormLinear, Linear, Recipe
+from reference import assert_close, f64
+
+TOKENS, WIDTH = 40, 64  # so that all three products share their kernels
+
+SIGNS = np.array([[(-1) ** (i & j).bit_count() for i in range(16)] for j in range(16)])
+
+
+def rounded(matrix, hadamard):
+    """Along the rows, which are first extended with zeros to whole blocks."""
+    values = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 32)))
+    if hadamard:
+        values = (values.reshape(-1, 16) @ SIGNS / 4).reshape(values.shape)
+    return reference.values_of(mxjit.quantize(np.ascontiguousarray(values, "f4"), "mxfp4"))
+
+
+def products(x, w, dy, hadamard=False):
+    x, w, dy = f64(x), f64(w), f64(dy)
+    pairs = (x, w), (dy, w.T), (dy.T, x.T)
+    return [rounded(a, hadamard) @ rounded(b, hadamard).T for a, b in pairs]
+
+
+def normal(where, *shape):
+    """Few bits, so that the transform is exact in fp32 too."""
+    return (torch.randn(shape or (TOKENS, WIDTH)) * 64).round().div(64).to(where)
+
+
+def layer_on(where, kind=Linear, n=WIDTH, **options):
+    layer = kind(WIDTH, n, device=where, **options)
+    with torch.no_grad():
+        layer.weight.copy_(normal(where, n, WIDTH))
+    return layer
+
+
+def assert_trains(layer, run, where, tokens=TOKENS):
+    x, dy = normal(where, tokens, WIDTH).requires_grad_(), normal(where, tokens, layer.out_features)
+    y = run(x)
+    got = y, *torch.autograd.grad(y, (x, layer.weight, layer.bias), dy)
+    fprop, dgrad, wgrad = products(x, layer.weight, dy, layer.recipe.hadamard)
+    for result, expected in zip(got, (fprop + f64(layer.bias), dgrad, wgrad, f64(dy).sum(0)), strict=True):
+        assert_close(result, expected, 1e-6)
+
+
+@pytest.mark.parametrize("hadamard", [False, True])
+def test_the_three_products(where, hadamard):
+    layer = layer_on(where, recipe=Recipe(hadamard=hadamard))
+    assert_trains(layer, layer, where)
+
+
+def test_other_shapes_and_autocast():
+    layer = layer_on("cpu", n=96)
+    assert_trains(layer, layer, "cpu", tokens=7)
+    with torch.autocast("cpu"):
+        y = layer(torch.zeros(2, 0, WIDTH))
+    y.sum().backward()
+    assert (y.dtype, y.shape) == (torch.bfloat16, (2, 0, 96))
+    assert not layer.weight.grad.any()
+    with pytest.raises(mxjit.InvalidArgumentError, match="48 x 64, not whole blocks of 32"):
+        Linear(64, 48)
+
+
+def test_compiled(where):
+    layer = layer_on(where)
+    torch.compiler.reset()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for tokens in (TOKENS, 50):
+            assert_trains(layer, compiled, where, tokens)
+
+
+@pytest.mark.parametrize("rms", [False, True])
+def test_layer_norm_linear(rms):
+    layer, x, dy = layer_on("cpu", LayerNormLinear, rms=rms), normal("cpu").requires_grad_(), normal("cpu")
+    normalize = torch.nn.functional.rms_norm if rms else torch.nn.functional.layer_norm
+    normalized = normalize(x, (WIDTH,), layer.norm.weight, eps=1e-5)
+    fprop, dgrad, wgrad = products(normalized, layer.weight, dy)
+    expected = torch.autograd.grad(normalized, (x, layer.norm.weight), torch.tensor(dgrad).float())
+    y = layer(x)
+    got = torch.autograd.grad(y, (x, layer.norm.weight, layer.weight), dy)
+    for result, wanted in zip((y, *got), (fprop + f64(layer.bias), *expected, wgrad), strict=True):
+        assert_close(result, wanted, 1e-5)
+
+
+def test_stochastic_gradients_are_unbiased_and_follow_the_seed():
+    layer, x, dy = layer_on("cpu", recipe=Recipe(stochastic=True)), normal("cpu"), normal("cpu")
+
+    def gradient(seed):
+        torch.manual_seed(seed)
+        return torch.autograd.grad(layer(x.requires_grad_()), x, dy)[0]
+
+    assert torch.equal(gradient(1), gradient(1))
+    expected = f64(dy) @ rounded(f64(layer.weight).T, False).T
+    assert abs(f64(gradient(0)) - expected).max() > 0.08 * abs(expected).max()
+    assert_close(sum(map(gradient, range(100))) / 100, expected, 0, 0.03)
+
+
+@pytest.fixture
+def quantized(monkeypatch):
+    """What was quantized since the last look: its rows, and whether columnwise too."""
+    calls, quantize = [], ops.quantize
+
+    def noting(x, format, block, columnwise, *rest):
+        calls.append((len(x), columnwise))
+        return quantize(x, format, block, columnwise, *rest)
+
+    monkeypatch.setattr(ops, "quantize", noting)
+    return lambda: [calls.pop(0) for _ in calls[:]]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_weight_is_quantized_once_for_each_change(quantized, fused):
+    layer, x = layer_on("cpu"), normal("cpu").requires_grad_()
+    optimizer = torch.optim.Adam(layer.parameters(), 0.5, fused=fused)
+    changes = optimizer.step, lambda: layer.load_state_dict(layer_on("cpu").state_dict())
+    for change in (lambda: None, *changes):
+        change()
+        for _ in range(2):
+            layer(x).sum().backward()
+        assert quantized().count((WIDTH, True)) == 1
+        assert_trains(layer, layer, "cpu")
+
+
+def test_columnwise_copies_are_made_only_for_gradients(quantized):
+    layer, x = layer_on("cpu"), normal("cpu")
+    with torch.no_grad():
+        layer(x.clone().requires_grad_())
+    assert quantized() == [(WIDTH, False), (TOKENS, False)]
+    layer(x).sum().backward()
+    assert quantized() == [(TOKENS, True), (TOKENS, True)]
+    layer.requires_grad_(False)(x.requires_grad_()).sum().backward()
+    assert quantized() == [(WIDTH, True), (TOKENS, False), (TOKENS, False)]
