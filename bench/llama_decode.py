@@ -68,7 +68,7 @@ class Decoder:
         return graph, logits.float()
 
     def milliseconds(self, graph: torch.cuda.CUDAGraph, steps: int) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.rewind()
         start.record()
         for _ in range(steps):
@@ -95,7 +95,10 @@ def build(layers: int, format: str, max_m: int) -> tuple[list[Block], list[Block
 
     start = torch.cuda.memory_allocated()
     with ThreadPoolExecutor(len(SHAPES)) as pool:  # so that the shapes compile side by side
-        small = [dict(zip(SHAPES, pool.map(quantized, SHAPES.values()), strict=True)) for _ in range(layers)]
+        small = [
+            dict(zip(SHAPES, pool.map(quantized, SHAPES.values()), strict=True))
+            for _ in range(layers)
+        ]
     middle = torch.cuda.memory_allocated()
     large: list[Block] = [{name: plain(layer) for name, layer in b.items()} for b in small]
     return large, [{**b} for b in small], torch.cuda.memory_allocated() - middle, middle - start

@@ -1,5 +1,4 @@
 """What a Llama block does between its projections when it decodes, in Triton."""
-# mypy: disable-error-code="untyped-decorator"
 
 import torch
 import triton

@@ -1,6 +1,6 @@
 """The perplexity of a model in every format, on any device.
 
-    python bench/perplexity.py /usr/share/dictd/devil.dict.dz
+python bench/perplexity.py /usr/share/dictd/devil.dict.dz
 """
 
 import argparse

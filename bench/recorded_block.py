@@ -25,6 +25,7 @@ engaged in a great civil war, testing whether that nation, or any nation so conc
 dedicated, can long endure. We are met on a great battle-field of that war."""
 
 
+@torch.no_grad()
 def record(path: Path, name: str, index: int) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt")
@@ -83,15 +84,16 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     args = parser.parse_args()
     if args.action == "record":
-        with torch.no_grad():
-            return record(args.file, args.model, args.block)
+        record(args.file, args.model, args.block)
+        return
 
     plain = Block(args.file)
     schemes = [(format, acts) for format in args.formats for acts in (None, format)]
-    print(f"{plain.x.shape[1]} tokens\n| weights | x | device less host | unquantized less host |")
     with ThreadPoolExecutor(4) as pool:  # so that kernels compile side by side
-        print("|---|---|---|---|", *pool.map(lambda s: compare(plain, *s, args.device), schemes), sep="\n")
-    return print("every projection keeps the numeric contract")
+        rows = [pool.submit(compare, plain, *scheme, args.device) for scheme in schemes]
+    print("| weights | x | device less host | unquantized less host |\n|---|---|---|---|")
+    print(*(row.result() for row in rows), sep="\n")
+    print(f"every projection keeps the numeric contract, on {plain.x.shape[1]} tokens")
 
 
 if __name__ == "__main__":

@@ -41,18 +41,24 @@ need_packages() {
     apt_get install --no-install-recommends "${missing[@]}"
 }
 
-# Each argument is NAME==VERSION. They end up in $deps/python.
-need_python_packages() {
-    local wanted installed
-    installed=$("$deps/python/bin/pip" freeze 2>/dev/null) || {
-        python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv ca-certificates
-        python3 -m venv --clear "$deps/python"
-    }
+# A Python, and then each package that it needs as NAME==VERSION.
+pip_install() {
+    local pip=("$1" -I -m pip --disable-pip-version-check) place=${1%/bin/*} wanted installed
+    shift
+    installed=$("${pip[@]}" list --format=freeze)
     for wanted; do
         grep -qxF "${wanted/-/_}" <<<"${installed//-/_}" && continue
-        say "installing $wanted from PyPI into .deps/python"
-        "$deps/python/bin/pip" install -q --disable-pip-version-check --no-cache-dir "$wanted"
+        say "installing $wanted from PyPI into ${place#"$PWD"/}"
+        PIP_ROOT_USER_ACTION=ignore "${pip[@]}" install -q --no-cache-dir "$wanted" >&2
     done
+}
+
+need_python_packages() {
+    if ! "$deps/python/bin/pip" --version &>/dev/null; then
+        python3 -I -c 'import ensurepip' 2>/dev/null || need_packages python3-venv ca-certificates
+        python3 -I -m venv --clear "$deps/python"
+    fi
+    pip_install "$deps/python/bin/python" "$@"
 }
 
 conda_install() {
@@ -99,6 +105,16 @@ need_build_tools() {
     need_packages g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
         libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev check
     need_llvm
+}
+
+# PyPI's torch brings gigabytes of CUDA with it, and conda-forge has one for the CPU alone.
+torch_python=$deps/pytorch/bin/python
+need_torch() {
+    if [[ ! -e $deps/pytorch/complete ]]; then
+        conda_install "$deps/pytorch" python=3.12 pip "pytorch 2.9.1 cpu_generic*"
+        touch "$deps/pytorch/complete"
+    fi
+    pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
 }
 
 # Puts ptxas on the PATH. Only the tests that inspect cubins need it.

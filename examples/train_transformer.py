@@ -1,6 +1,6 @@
 """Trains a small transformer on the bytes of a text, in bf16 and in MXFP4, and plots the losses.
 
-    python examples/train_transformer.py /usr/share/dictd/devil.dict.dz --plot losses.svg
+python examples/train_transformer.py /usr/share/dictd/devil.dict.dz --plot losses.svg
 """
 
 import argparse
@@ -38,8 +38,8 @@ class Block(nn.Module):
         q, k, v = self.qkv(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        x = x + self.down(nn.functional.gelu(self.up(x)))
-        return x
+        y: Tensor = self.down(nn.functional.gelu(self.up(x)))
+        return x + y
 
 
 class Transformer(nn.Module):
@@ -94,7 +94,9 @@ def plot(curves: dict[str, Tensor], path: Path, run: int = 10) -> None:
         axes.plot(torch.arange(1, len(means) + 1) * run, means, label=name, linewidth=1.2)
     axes.set(xlabel="step", ylabel=f"training loss, nats a byte (mean of {run} steps)")
     axes.legend()
-    figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
+    figure.savefig(
+        path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None
+    )
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from ._c import PREFIX
 
 
 def main() -> None:
-    program = PREFIX / "bin" / "mxjit"
+    program = str(PREFIX / "bin" / "mxjit")
     os.execv(program, [program, *sys.argv[1:]])
 
 

@@ -46,7 +46,11 @@ class View(NamedTuple):
             )
         dense = _dense_strides(shape)
         for axis, (extent, stride) in enumerate(zip(shape, self.strides, strict=True)):
-            if extent > 1 and all(shape) and (stride <= 0 if axis < free else stride != dense[axis]):
+            if (
+                extent > 1
+                and all(shape)
+                and (stride <= 0 if axis < free else stride != dense[axis])
+            ):
                 rule = "have dense rows at positive strides" if free else "be contiguous"
                 raise InvalidArgumentError(f"{name} has strides {self.strides}, but must {rule}")
         return self.address

@@ -41,7 +41,9 @@ class Checkpoint:
             rank=rank,
             flags=_c.flags(weight_only, share_x_scale),
         )
-        self._handle = _c.Handle("checkpoint_open", "checkpoint_close", os.fsencode(folder), options)
+        self._handle = _c.Handle(
+            "checkpoint_open", "checkpoint_close", os.fsencode(folder), options
+        )
         self._shares_x_scale = share_x_scale
 
     def layers(self) -> list[str]:

@@ -82,8 +82,8 @@ def quantize(
         op="quantize", x=matrix.dtype, acts=format, acts_block=block, scale_rule=scale_rule
     ).resolved()
     if global_scale is None and has_global_scale(format):
-        largest = float(abs(values).max()) if all(shape) else 0  # type: ignore[arg-type, attr-defined]
-        global_scale = fit_global_scale(format, largest)
+        numbers: Any = values
+        global_scale = fit_global_scale(format, float(abs(numbers).max()) if all(shape) else 0)
     elif global_scale is not None and not 0 < global_scale < math.inf:
         raise InvalidArgumentError(f"global_scale is {global_scale}, but must be positive")
     codes = new_array(values, "u8", (*shape[:-1], code_bytes(format, shape[-1])))
@@ -119,20 +119,17 @@ def describe(
     **terms: A | None,
 ) -> tuple[Problem, dict[str, A]]:
     """The problem that these weights make, as far as they decide it, and its operands by name."""
-    rank = 2 if op == "gemm" else 3
-    for weights in filter(None, (w, w2)):
+    rank, stack = 2 if op == "gemm" else 3, w.shape[:-2]
+    for prefix, weights in ({"": w, "w2_": w2} if w2 else {"": w}).items():
         if len(weights.shape) != rank:
             raise InvalidArgumentError(f"weights are {list(weights.shape)}, not of {rank} axes")
         if weights.format != w.format:
             raise InvalidArgumentError(f"w2 is in {weights.format}, and w13 in {w.format}")
-    stack = w.shape[:-2]
-    for prefix, weights in (("", w), ("w2_", w2)):
-        if weights:
-            scale: Any = weights.global_scale
-            if w2 and scale is not None and view(scale).shape == (1,):
-                scale = new_array(scale, "f32", stack, float(scale[0]))
-            held = {"codes": weights.codes, "scales": weights.scales, "global_scale": scale}
-            terms.update({prefix + name: array for name, array in held.items()})
+        scale: Any = weights.global_scale
+        if w2 and scale is not None and view(scale).shape == (1,):  # one for all the experts
+            scale = new_array(scale, "f32", stack, float(scale[0]))
+        held = {"codes": weights.codes, "scales": weights.scales, "global_scale": scale}
+        terms.update({prefix + name: array for name, array in held.items()})
     operands = {name: array for name, array in terms.items() if array is not None}
 
     kind = None
@@ -166,11 +163,11 @@ def _run(
     matrices = {name: operands.pop(name, None) for name in MATRICES}
     weights = plan.repack(view(new_array(x, "u8", (plan.packed_bytes,))), stream=0, **matrices)
     y: A = new_array(x, str(p.y), (*seen.shape[:-1], p.k if p.op == "moe" else p.n))
-    rows = (seen, view(y)) if p.op == "bmm" else (_as_matrix("x", x), _as_matrix("y", y))
-    workspace = new_array(x, "u8", (plan.workspace_bytes(math.prod(rows[0].shape[-2:-1])),))
+    rows, out = (seen, view(y)) if p.op == "bmm" else (_as_matrix("x", x), _as_matrix("y", y))
+    workspace = new_array(x, "u8", (plan.workspace_bytes(math.prod(rows.shape[-2:-1])),))
     terms: dict[str, Any] = operands
     try:
-        plan.bind(weights, **terms)(*rows, view(workspace), stream=0, **inputs)
+        plan.bind(weights, **terms)(rows, out, view(workspace), stream=0, **inputs)
     finally:
         device.synchronize()  # before the buffers go
     return y
@@ -225,4 +222,6 @@ def moe(
         w2_x_global_scale=w2_x_global_scale,
     )
     options.setdefault("top_k", math.prod(view(topk_ids).shape[-1:]))
-    return _run(x, layer, options, topk_ids=topk_ids, topk_weights=topk_weights, expert_map=expert_map)
+    return _run(
+        x, layer, options, topk_ids=topk_ids, topk_weights=topk_weights, expert_map=expert_map
+    )

@@ -198,7 +198,11 @@ class Plan:
     def prepare_gemm(self, layer: Layer) -> RawGemm:
         # Packing the struct as bytes is several times faster than setting its fields.
         fixed, at = bytes(_c.GemmArgs(**layer.fields)), _c.GemmArgs
-        size, middle, end = len(fixed), fixed[at.packed.offset : at.y.offset], fixed[at.flags.offset :]
+        size, middle, end = (
+            len(fixed),
+            fixed[at.packed.offset : at.y.offset],
+            fixed[at.flags.offset :],
+        )
         pack = struct.Struct(f"NPqPq{len(middle)}sPqPN{len(end)}s").pack
         assert self._handle
         launch, handle = _c.library.mxjit_gemm, self._handle._as_parameter_

@@ -1,5 +1,6 @@
-"""A test that takes `where` runs on the host reference, the simulator, and a GPU if there is one."""
+"""A test that takes `where` runs on the host reference, the simulator, and any GPU."""
 
+import collections
 import os
 from pathlib import Path
 
@@ -9,6 +10,16 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--vectors", type=Path, help="the conformance vectors")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """As the C tests report, for ./dev to add up."""
+    stats = collections.defaultdict(list, terminalreporter.stats)
+    reasons = collections.Counter(report.longrepr[2] for report in stats["skipped"])
+    for reason, count in reasons.items():
+        terminalreporter.line(f"SKIPPED {count} in Python: {reason.removeprefix('Skipped: ')}")
+    counts = len(stats["passed"]), len(stats["failed"] + stats["error"]), len(stats["skipped"])
+    terminalreporter.line("{} passed, {} failed, {} skipped (Python)".format(*counts))
 
 
 @pytest.fixture

@@ -24,8 +24,11 @@ def test_quantizing_is_close_and_dequantizing_is_exact(format):
     step = 2.0 ** -reference.ELEMENTS[format][1]
     assert_close(values_of(q), values, 0, step / 2)
     assert_close(mxjit.dequantize(q), values_of(q), 2**-23, 0)
-    assert_close(mxjit.gemm(values[0].astype("f2"), mxjit.quantize(values[1], format), y="f32"),
-                 values[0].astype("f2") @ values_of(mxjit.quantize(values[1], format)).T, 1e-6)
+    assert_close(
+        mxjit.gemm(values[0].astype("f2"), mxjit.quantize(values[1], format), y="f32"),
+        values[0].astype("f2") @ values_of(mxjit.quantize(values[1], format)).T,
+        1e-6,
+    )
 
 
 def test_gemm(on_cpu):

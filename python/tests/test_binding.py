@@ -35,7 +35,9 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
             claims.append(f"offsetof({name}, {theirs}) == {ours.offset}")
             claims.append(f"sizeof((({name} *)0)->{theirs}) == {ours.size}")
     for name, (word, bit) in problem._FLAGS.items():
-        claims.append(f"MXJIT_{'PROBLEM' if word == 'flags' else 'QUANTIZE'}_{name.upper()} == {1 << bit}")
+        claims.append(
+            f"MXJIT_{'PROBLEM' if word == 'flags' else 'QUANTIZE'}_{name.upper()} == {1 << bit}"
+        )
     renamed = {"compile": "COMPILE_FAILED", "device": "DEVICE_FAILED"}
     for status, kind in errors.BY_STATUS.items():
         name = re.sub("(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Error"))

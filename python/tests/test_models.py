@@ -159,7 +159,9 @@ def test_the_experts_of_gpt_oss(vectors, where):
 
 def test_a_fusion_and_a_rank_s_share(vectors):
     expected = load_file(vectors / "ckpt_ct_nvfp4_expected.safetensors")
-    checkpoint = mxjit.Checkpoint(vectors / "ckpt_ct_nvfp4", weight_only=True, tensor_parallel=2, rank=1)
+    checkpoint = mxjit.Checkpoint(
+        vectors / "ckpt_ct_nvfp4", weight_only=True, tensor_parallel=2, rank=1
+    )
     stem = "model.layers.0.mlp."
     gate, up, down = (expected[f"{stem}{name}_proj.weight"] for name in ("gate", "up", "down"))
     for name, weight in (("gate_up", torch.cat([gate[80:], up[80:]])), ("down", down[:, 80:])):

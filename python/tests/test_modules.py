@@ -69,7 +69,7 @@ def test_quantized_activations_keep_the_contract(where, acts, scale):
 
 def test_a_gradient_is_refused_and_not_dropped():
     y = linear("cpu")(normal(2, 64).requires_grad_())
-    with pytest.raises(RuntimeError, match="mxjit.gemm"):
+    with pytest.raises(RuntimeError, match=r"mxjit\.gemm"):
         y.sum().backward()
 
 
@@ -104,7 +104,7 @@ def test_state_dict_is_a_checkpoint_and_loads_in_place(where):
     layer.load_state_dict(state)
     assert layer.packed.data_ptr() == address
     assert_close(layer(x), product(source, x))
-    with pytest.raises(RuntimeError, match="weight is torch.bfloat16"):
+    with pytest.raises(RuntimeError, match=r"weight is torch\.bfloat16"):
         layer.load_state_dict({**state, "weight": normal(48, 64), "bias": normal(48)})
     assert_close(layer(x), product(source, x))
 
@@ -119,7 +119,9 @@ def test_ops_agree_with_their_fakes(where):
     batch = mxjit.Problem(op="bmm", weights="mxfp4", groups=3, n=16, k=64, **FEW)
     held = batch.to_json(), *ops.repack(batch, {"codes": w.codes, "scales": w.scales}), []
     heads = normal(4, 3, 64, device=where).transpose(0, 1)
-    assert_close(ops.bmm(heads, *held), reference.f64(heads) @ reference.values_of(w).swapaxes(1, 2))
+    assert_close(
+        ops.bmm(heads, *held), reference.f64(heads) @ reference.values_of(w).swapaxes(1, 2)
+    )
     calls = {
         ops.gemm: (x, *linear(where).operands()),
         ops.bmm: (heads, *held),

@@ -61,8 +61,8 @@ def test_importing_does_no_work_and_a_forked_child_compiles(request, tmp_path, b
     environment = {"MXJIT_CACHE_DIR": str(tmp_path)}
     if backend == "cuda":
         request.getfixturevalue("gpu")
-    elif mock := os.getenv("MXJIT_MOCK_DRIVERS"):  # so that there is a driver to leave alone
-        environment["LD_LIBRARY_PATH"] = mock
+    else:  # the C tests' mock, so that there is a driver to leave alone
+        environment["LD_LIBRARY_PATH"] = str(Path(__file__).parents[2] / "build" / "mock")
     assert_succeed(start(in_a_fresh_process, backend, **environment))
 
 

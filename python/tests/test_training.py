@@ -45,7 +45,9 @@ def assert_trains(layer, run, where, tokens=TOKENS):
     y = run(x)
     got = y, *torch.autograd.grad(y, (x, layer.weight, layer.bias), dy)
     fprop, dgrad, wgrad = products(x, layer.weight, dy, layer.recipe.hadamard)
-    for result, expected in zip(got, (fprop + f64(layer.bias), dgrad, wgrad, f64(dy).sum(0)), strict=True):
+    for result, expected in zip(
+        got, (fprop + f64(layer.bias), dgrad, wgrad, f64(dy).sum(0)), strict=True
+    ):
         assert_close(result, expected, 1e-6)
 
 
@@ -78,7 +80,11 @@ def test_compiled(where):
 
 @pytest.mark.parametrize("rms", [False, True])
 def test_layer_norm_linear(rms):
-    layer, x, dy = layer_on("cpu", LayerNormLinear, rms=rms), normal("cpu").requires_grad_(), normal("cpu")
+    layer, x, dy = (
+        layer_on("cpu", LayerNormLinear, rms=rms),
+        normal("cpu").requires_grad_(),
+        normal("cpu"),
+    )
     normalize = torch.nn.functional.rms_norm if rms else torch.nn.functional.layer_norm
     normalized = normalize(x, (WIDTH,), layer.norm.weight, eps=1e-5)
     fprop, dgrad, wgrad = products(normalized, layer.weight, dy)

@@ -62,7 +62,9 @@ def _describe_experts(experts: Any) -> dict[str, Any]:  # noqa: ANN401
 
 def _quantize_experts(experts: Any, format: str, **options: Any) -> MoE:  # noqa: ANN401
     first = "gate_up_proj" if experts.has_gate else "up_proj"
-    w13, w2 = (w.mT if experts.is_transposed else w for w in (getattr(experts, first), experts.down_proj))
+    w13, w2 = (
+        w.mT if experts.is_transposed else w for w in (getattr(experts, first), experts.down_proj)
+    )
     if experts.has_bias:
         options.update(bias=getattr(experts, f"{first}_bias"), w2_bias=experts.down_proj_bias)
     return MoE.from_float(w13, w2, format=format, **_describe_experts(experts), **options)
@@ -126,7 +128,7 @@ def quantize_model(
                 made[layer] = _quantize_experts(layer, format, acts=acts, **options)
             else:
                 bias = getattr(layer, "bias", None)
-                own = {"acts": acts, "x_global_scale": scales.get(name)}
+                own: dict[str, Any] = {"acts": acts, "x_global_scale": scales.get(name)}
                 made[layer] = Linear.from_float(weight, bias, format, **own, **options)
         except Error as error:
             raise type(error)(f"{name}: {error}") from None
@@ -184,7 +186,9 @@ def load_model(
     return model.to(device).eval()
 
 
-def _load_plain_tensors(model: nn.Module, checkpoint: Checkpoint, refusals: dict[str, Error]) -> None:
+def _load_plain_tensors(
+    model: nn.Module, checkpoint: Checkpoint, refusals: dict[str, Error]
+) -> None:
     persistent = model.state_dict(keep_vars=True).keys()
     buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in persistent]
     for name, tensor in (*model.named_parameters(), *buffers):

@@ -105,12 +105,12 @@ class QuantizedLayer(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_eager": None, "_device": self.device}  # type: ignore[no-untyped-call]
+        state = {**super().__getstate__(), "_eager": None, "_device": self.device}
         return {**state, "_buffers": dict.fromkeys(self._buffers)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         device = state.pop("_device")
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         self.stored = {name: tensor.cpu() for name, tensor in self.stored.items()}
         self._place(device, self.dtype)
 
@@ -272,7 +272,8 @@ class MoE(QuantizedLayer):
         **options: Any,  # noqa: ANN401
     ) -> "MoE":
         """Quantizes w13 [E, 2N, K] and w2 [E, K, N]. `options` are fields of `Problem`."""
-        terms = {n: t.detach() for n, t in dict(bias=bias, w2_bias=w2_bias).items() if t is not None}
+        biases = {"bias": bias, "w2_bias": w2_bias}
+        terms = {name: tensor.detach() for name, tensor in biases.items() if tensor is not None}
         for prefix, scale in zip(("", "w2_"), x_global_scales or (), strict=False):
             terms[prefix + "x_global_scale"] = torch.full((len(w13),), scale)
         first, second = _quantize(w13, format, block), _quantize(w2, format, block)

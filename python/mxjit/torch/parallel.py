@@ -79,7 +79,9 @@ class RowParallelLinear(nn.Module):
         self.share = shares(p.k, _block(whole), dist.get_world_size(group))[rank]
         start, stop, format = self.share.start, self.share.stop, str(p.weights)
         operands = {n: t for n, t in whole.stored.items() if n != "bias" or rank == 0}
-        operands["codes"] = operands["codes"][:, code_bytes(format, start) : code_bytes(format, stop)]
+        operands["codes"] = operands["codes"][
+            :, code_bytes(format, start) : code_bytes(format, stop)
+        ]
         operands["scales"] = operands["scales"][:, start // p.block : stop // p.block]
         problem = dataclasses.replace(whole.problem, k=stop - start, bias=None if rank else p.bias)
         self.local = Linear(problem, operands, device or whole.device, whole.dtype)

@@ -145,7 +145,7 @@ class Linear(nn.Linear):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         *,
-        recipe: Recipe = Recipe(),  # noqa: B008
+        recipe: Recipe = Recipe(),
     ) -> None:
         block = default_block(recipe.format)
         if has_global_scale(recipe.format):
@@ -165,16 +165,18 @@ class Linear(nn.Linear):
         self._kept: list[tuple[Tensor, int]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_version_kept": None, "_kept": []}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_version_kept": None, "_kept": []}
 
-    def _packed_weight(self, x: Tensor, dtype: torch.dtype, halves: int) -> list[tuple[Tensor, int]]:
+    def _packed_weight(
+        self, x: Tensor, dtype: torch.dtype, halves: int
+    ) -> list[tuple[Tensor, int]]:
         _count_steps_from_now()
         w, format = self.weight, self.recipe.format
         # A graph's replays change the weight unseen.
         self._captured |= w.is_cuda and torch.cuda.is_current_stream_capturing()
         countable = type(w) is nn.Parameter and not w.is_inference() and not self._captured
-        version = countable and (w.data_ptr(), w._version, _steps, self.recipe)
-        version = version and (*version, torch.is_inference_mode_enabled())
+        mode = torch.is_inference_mode_enabled()  # whose tensors autograd refuses
+        version = countable and (w.data_ptr(), w._version, _steps, self.recipe, mode)
         if not version or version != self._version_kept or len(self._kept) < halves:
             parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
             fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
@@ -197,7 +199,7 @@ class Linear(nn.Linear):
             kept = self._packed_weight(x, dtype, 1 + needs_dx)
             w, layouts = [packed for packed, _ in kept], (kept[0][1], kept[-1][1])
         settings = self.recipe, dtype, needs_dw, layouts
-        y: Tensor = _Product.apply(x, self.weight, self.bias, *settings, *w)  # type: ignore[no-untyped-call]
+        y: Tensor = _Product.apply(x, self.weight, self.bias, *settings, *w)
         return y.view(*input.shape[:-1], self.out_features)
 
 
@@ -217,7 +219,7 @@ class LayerNormLinear(Linear):
         *,
         eps: float = 1e-5,
         rms: bool = False,
-        recipe: Recipe = Recipe(),  # noqa: B008
+        recipe: Recipe = Recipe(),
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype, recipe=recipe)
         norm = nn.RMSNorm if rms else nn.LayerNorm

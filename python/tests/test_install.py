@@ -1,0 +1,54 @@
+"""The package as pip installs it, used from outside the checkout."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+OUTSIDE = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "MXJIT_LIBRARY")}
+
+USE = """
+import mxjit, pathlib
+device = mxjit.Device("sim", cache=False)
+device.plan(mxjit.Problem(weights="mxfp4", n=16, k=64, max_m=1))
+assert device.info.compiled > 0
+assert (pathlib.Path(mxjit.__file__).parent / "py.typed").exists()
+assert __import__("importlib.metadata").metadata.version("mxjit") == mxjit.__version__
+print(pathlib.Path("/proc/self/maps").read_text())
+"""
+
+
+def run(folder, *command):
+    options = {"cwd": folder, "env": OUTSIDE, "text": True, "stdout": subprocess.PIPE}
+    return subprocess.run(command, check=True, **options).stdout
+
+
+def install_and_use(folder, *source):
+    """Gives the files that the package maps."""
+    home = folder / "a place"
+    run(folder, sys.executable, "-m", "venv", "--without-pip", home)
+    run(folder, sys.executable, "-m", "pip", "--python", home / "bin/python", "install", *source)
+    problem = ["--weights", "mxfp4", "--m", "3", "--n", "16", "--k", "64", "--device", "sim"]
+    report = run(folder, home / "bin/mxjit", "run", *problem, "--check", "--json")
+    assert json.loads(report)["target"] == "sm_90a"
+    mapped = re.findall(r" (/.*\.so.*)", run(folder, home / "bin/python", "-c", USE))
+    assert not [path for path in mapped if "LLVM" in path]
+    return {Path(path).name for path in mapped if path.startswith(str(home))}
+
+
+def test_the_wheel_is_self_contained(tmp_path):
+    run(tmp_path, ROOT / "dev", "wheel", "wheels")
+    (wheel,) = (tmp_path / "wheels").iterdir()
+    assert "py3-none-manylinux" in wheel.name
+    own = install_and_use(tmp_path, "--no-index", wheel)
+    assert {re.match("[a-z]+", name)[0] for name in own} == {"libmxjit", "libzstd"}
+
+
+@pytest.mark.from_scratch
+def test_pip_installs_from_a_git_url(tmp_path):
+    assert install_and_use(tmp_path, f"git+{ROOT.as_uri()}") == {"libmxjit.so.0"}
