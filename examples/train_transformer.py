@@ -38,8 +38,8 @@ class Block(nn.Module):
         q, k, v = self.qkv(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        y: Tensor = self.down(nn.functional.gelu(self.up(x)))
-        return x + y
+        y: Tensor = x + self.down(nn.functional.gelu(self.up(x)))
+        return y
 
 
 class Transformer(nn.Module):

@@ -30,6 +30,7 @@ class Product:
             weight_scale_2_type="tensor" if form.has_global_scale else None,
         )
         experts = layer.groups if layer.groups > 1 else None
+        assert matrix.scales is not None
         given = {
             "weight": matrix.codes.view(torch.int32),
             "weight_scale": matrix.scales,

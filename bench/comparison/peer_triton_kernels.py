@@ -26,7 +26,8 @@ class Weights(NamedTuple):
 
     def times(self, x: torch.Tensor, **options: object) -> torch.Tensor:
         precision = ogs.PrecisionConfig(weight_scale=self.scales)
-        return ogs.matmul_ogs(x, self.codes, None, precision_config=precision, **options)
+        y: torch.Tensor = ogs.matmul_ogs(x, self.codes, None, precision_config=precision, **options)
+        return y
 
 
 def swizzle(matrix: Matrix, warps: int) -> Weights:

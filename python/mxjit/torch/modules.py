@@ -105,12 +105,12 @@ class QuantizedLayer(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_eager": None, "_device": self.device}
+        state = {**super().__getstate__(), "_eager": None, "_device": self.device}  # type: ignore[no-untyped-call]
         return {**state, "_buffers": dict.fromkeys(self._buffers)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         device = state.pop("_device")
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.stored = {name: tensor.cpu() for name, tensor in self.stored.items()}
         self._place(device, self.dtype)
 

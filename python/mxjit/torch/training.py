@@ -165,7 +165,7 @@ class Linear(nn.Linear):
         self._kept: list[tuple[Tensor, int]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_version_kept": None, "_kept": []}
+        return {**super().__getstate__(), "_version_kept": None, "_kept": []}  # type: ignore[no-untyped-call]
 
     def _packed_weight(
         self, x: Tensor, dtype: torch.dtype, halves: int
@@ -199,7 +199,7 @@ class Linear(nn.Linear):
             kept = self._packed_weight(x, dtype, 1 + needs_dx)
             w, layouts = [packed for packed, _ in kept], (kept[0][1], kept[-1][1])
         settings = self.recipe, dtype, needs_dw, layouts
-        y: Tensor = _Product.apply(x, self.weight, self.bias, *settings, *w)
+        y: Tensor = _Product.apply(x, self.weight, self.bias, *settings, *w)  # type: ignore[no-untyped-call]
         return y.view(*input.shape[:-1], self.out_features)
 
 
