@@ -1,4 +1,4 @@
-/* The arithmetic of `mxjit bench --peers`, on made-up times. */
+/* The arithmetic of `mxjit bench --peers` and of against_peers.py, on made-up times. */
 #include <stdlib.h>
 
 #include "bench/peers.h"
@@ -40,4 +40,39 @@ TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {
     ck_assert_int_eq(occurrences(text, "geometric mean"), 7);
     free(ours.rows);
     free(peers.rows);
+}
+
+static const char *script(const char *name_and_arguments) {
+    if (test_shell(NULL, "command -v python3 && test -d '%s/bench'", SOURCE_DIR) != 0)
+        test_skip("needs python3 and the sources");
+    const char *output;
+    int status = test_shell(&output, "cd '%s' && python3 -B '%s'/bench/%s 2>&1",
+                            test_scratch_path(""), SOURCE_DIR, name_and_arguments);
+    return test_format("%sstatus %d", output, status);
+}
+
+TEST(the_summary_finds_each_cells_rival_and_names_what_is_lost) {
+    write_text("times.csv", BENCH_COLUMNS "\n"
+                                          "gemm,mxjit,mxfp4,1,4096,4096,5\n"
+                                          "gemm,fast,mxfp4,1,4096,4096,40\n"
+                                          "gemm,slow,mxfp4,1,4096,4096,90\n"
+                                          "gemm,cublas,bf16,1,4096,4096,1\n"
+                                          "gemm,mxjit,mxfp4,1024,4096,4096,80\n"
+                                          "gemm,mxjit_no_pdl,mxfp4,1024,4096,4096,10\n"
+                                          "gemm,fast,mxfp4,1024,4096,4096,40\n"
+                                          "gemm,cublas,bf16,1024,4096,4096,120\n"
+                                          "gemm,mxjit,mxfp8_e5m2,1,4096,4096,10\n"
+                                          "gemm,fast,mxfp8,1,4096,4096,30\n"
+                                          "bmm,mxjit,mxfp4,1,512,128,2\n"
+                                          "bmm,slow,mxfp4,1,512,128,20\n"
+                                          "bmm,cublas,bf16,1,512,128,10\n");
+    const char *text = script("against_peers.py --steps summary --recorded times.csv");
+    /* The floors are 8,929,280 bytes in 2.79 us, and 2^35 flops in 42.9 us. */
+    ASSERT_CONTAINS(text, "MXFP4 | best peer | 2 of 36 | 1.30x | 2.00x | 4.00x | 0.50x | 1 | 55%");
+    ASSERT_CONTAINS(text, "M >= 1024 | cuBLAS bf16 | 1 of 24 | 1.00x | 1.50x |");
+    ASSERT_CONTAINS(text, "MXFP8, M <= 256 | best peer | 1 of 48 | 1.15x | 3.00x |");
+    ASSERT_CONTAINS(text, "MLA BMM | best peer | 1 of 6 | 1.30x | 5.00x |");
+    ASSERT_CONTAINS(text, "| gemm mxfp4 M=1024 4096x4096 | 80.00 | 40.00 | fast |\nstatus 0");
+    write_text("bad.csv", BENCH_COLUMNS "\ngemm,fast,mxfp4,1,64,64,nan\n");
+    ASSERT_CONTAINS(script("chart.py bad.csv"), "bad.csv:2: expected op,peer");
 }
