@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 
-def microseconds(call: Callable[[Tensor], object], x: Tensor, calls: int = 200) -> float:
+def microseconds(call: Callable[[Tensor], object], x: Tensor, calls: int = 100) -> float:
     """Too few calls to fill the GPU's queue, so none of them waits."""
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -23,13 +23,19 @@ def main() -> None:
     plain = nn.Linear(4096, 4096, bias=False, device="cuda", dtype=torch.bfloat16)
     layer = mxjit.torch.Linear.from_float(plain.weight, max_m=256)
     weight, held = plain.weight, layer.operands()
+    w13, w2 = weight.view(8, 512, 4096), weight[:2048].view(8, 4096, 256)
+    experts = mxjit.torch.MoE.from_float(w13, w2, 2, max_m=256)
+    routing = {
+        m: (torch.randint(8, (m, 2)).int().cuda(), torch.rand(m, 2).cuda()) for m in (1, 16, 256)
+    }
     calls: dict[str, Callable[[Tensor], object]] = {
         "`mxjit.torch.Linear`": layer,
         "`torch.ops.mxjit.gemm`": lambda x: torch.ops.mxjit.gemm(x, *held),
+        "`mxjit.torch.MoE`": lambda x: experts(x, *routing[x.shape[0]]),
         "`nn.Linear`, bf16": plain,
         "`F.linear`, bf16": lambda x: nn.functional.linear(x, weight),
     }
-    inputs = [weight.new_empty(m, 4096).normal_() for m in (1, 16, 256)]
+    inputs = [weight.new_empty(m, 4096).normal_() for m in routing]
     print(torch.cuda.get_device_name())
     print("| µs for a call |", " | ".join(f"M = {len(x)}" for x in inputs), "|\n|" + "---|" * 4)
     for name, call in calls.items():

@@ -1,5 +1,6 @@
 """Devices, and which of them serves an array."""
 
+import abc
 import ctypes
 import dataclasses
 import os
@@ -25,8 +26,8 @@ class DeviceInfo:
     """Kernels that this device has had to compile so far."""
 
 
-class Host:
-    """The CPU, on which plans compute the fp64 reference."""
+class Planner(abc.ABC):
+    """What a `Device` and the `Host` have in common."""
 
     place = CPU
 
@@ -38,14 +39,24 @@ class Host:
         key = problem, schedule
         return self._plans.get(key) or self._plans.setdefault(key, self._make_plan(*key))
 
+    @abc.abstractmethod
+    def _make_plan(self, problem: Problem, schedule: str | None) -> Plan: ...
+
+    @abc.abstractmethod
+    def synchronize(self, stream: int = 0) -> None: ...
+
+
+class Host(Planner):
+    """The CPU, on which plans compute the fp64 reference."""
+
     def _make_plan(self, problem: Problem, schedule: str | None) -> Plan:
         return HostPlan(problem)
 
     def synchronize(self, stream: int = 0) -> None:
-        pass
+        """Its launches have ended when they return."""
 
 
-class Device(Host):
+class Device(Planner):
     """A GPU or the simulator. The options are those of `mxjit_device_options`.
 
     The simulator runs a target's kernels on arrays in host memory.
@@ -102,11 +113,11 @@ class Device(Host):
         _c.call("synchronize", self.handle, ctypes.c_void_p(stream))
 
 
-_defaults: dict[Place, Host] = {CPU: Host()}
+_defaults: dict[Place, Planner] = {CPU: Host()}
 _opening = threading.Lock()
 
 
-def device_at(place: Place) -> Host:
+def device_at(place: Place) -> Planner:
     """What serves arrays in this place. A GPU is opened when it is first asked for."""
     if place not in _defaults:
         with _opening:
@@ -115,6 +126,6 @@ def device_at(place: Place) -> Host:
     return _defaults[place]
 
 
-def set_device(device: Host) -> None:
+def set_device(device: Planner) -> None:
     """From now on, and in every thread, this device serves the arrays in its place."""
     _defaults[device.place] = device

@@ -44,7 +44,7 @@ class Layer:
 
     plan: "Plan"
     fields: Mapping[str, int]
-    views: tuple[View, ...]
+    views: Mapping[str, View]
 
     def __call__(
         self,
@@ -118,7 +118,7 @@ class Plan:
         take.buffer("packed", weights.packed, self.packed_bytes)
         take.fields["layout"] = weights.layout % 2**64
         take.fields["flags"] = _c.flags(constant_weights, not overlap)
-        return Layer(self, take.fields, tuple(take.views))
+        return Layer(self, take.fields, take.views)
 
     def quantize(
         self,
@@ -303,7 +303,7 @@ class _Taker:
     ) -> None:
         self.place, self.stream, self.written = place, stream, written
         self.fields: dict[str, int] = {}
-        self.views: list[View] = []
+        self.views: dict[str, View] = {}
 
     def see(self, name: str, array: Operand | None, rank: int) -> View:
         if array is None:
@@ -323,7 +323,7 @@ class _Taker:
     ) -> View:
         seen = self.see(name, array, len(shape))
         self.fields[name] = seen.expect(name, self.place, dtype, shape, free)
-        self.views.append(seen)
+        self.views[name] = seen
         return seen
 
     def all(

@@ -76,6 +76,13 @@ def test_generating_on_a_device(where):
     assert sorted(problem.n for problem in mxjit.torch.problems(model)) == [64, 192]
 
 
+def test_a_model_that_looks_at_its_weights():
+    config = transformers.T5Config(vocab_size=32, d_model=64, d_ff=64, num_layers=1, num_heads=1)
+    plain = transformers.T5EncoderModel(config).eval()
+    model = quantize_model(copy.deepcopy(plain), "mxfp8_e4m3")
+    assert_close(model(TOKENS).last_hidden_state, plain(TOKENS).last_hidden_state, 0, 0.1)
+
+
 def test_a_refused_layer_is_named_and_nothing_changes():
     model = new_model("llama")
     with pytest.raises(mxjit.InvalidArgumentError, match=r"mlp\.down_proj: .*96"):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import weakref
 
 import mxjit
 import pytest
@@ -9,6 +10,7 @@ import reference
 import torch
 from mxjit.torch import Linear, MoE, ops
 from reference import assert_close
+from torch.fx.experimental.proxy_tensor import make_fx
 
 FEW = {"max_m": 8}
 
@@ -67,10 +69,13 @@ def test_quantized_activations_keep_the_contract(where, acts, scale):
     assert abs(reference.f64(y) - product(layer, x)).max() > 0.05
 
 
-def test_a_gradient_is_refused_and_not_dropped():
-    y = linear("cpu")(normal(2, 64).requires_grad_())
-    with pytest.raises(RuntimeError, match=r"mxjit\.gemm"):
-        y.sum().backward()
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_gradient_is_refused_and_not_dropped(compiled):
+    layer, x = linear("cpu"), normal(2, 64).requires_grad_()
+    y = torch.compile(layer, fullgraph=True, backend="aot_eager", disable=not compiled)(x)
+    assert_close(y, product(layer, x))
+    with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
+        (y.sum() + x.sum()).backward()
 
 
 def test_moe(where):
@@ -92,6 +97,14 @@ def test_a_layer_survives_copying_moving_and_casting(where):
     assert_close(copies[0].half()(x.half()), expected, 2**-11)
 
 
+def test_a_layer_s_memory_goes_with_it(where):
+    layer = linear(where)
+    ops.gemm(normal(1, 64, device=where), *layer.operands())
+    packed = weakref.ref(layer.packed)
+    del layer
+    assert packed() is None
+
+
 def test_state_dict_is_a_checkpoint_and_loads_in_place(where):
     source, layer, x = linear(where), linear(where), normal(3, 64, device=where)
     state, address = source.state_dict(), layer.packed.data_ptr()
@@ -111,6 +124,10 @@ def test_state_dict_is_a_checkpoint_and_loads_in_place(where):
     source, layer, (ids, weights) = experts(where), experts(where), routing(3, where)
     layer.load_state_dict(source.state_dict())
     assert_routed(source, layer(x, ids, weights), x, ids, weights)
+    with pytest.raises(RuntimeError, match=r"1\.up_proj\.weight_scale_2 differs from 1\.gate_proj"):
+        layer.load_state_dict(
+            {**source.state_dict(), "1.up_proj.weight_scale_2": torch.tensor(2.0)}
+        )
 
 
 def test_ops_agree_with_their_fakes(where):
@@ -149,6 +166,22 @@ def test_one_compiled_graph_serves_every_m(where):
             y, routed = compiled(x, ids, weights)
             assert_close(y, product(dense, x * 2))
             assert_routed(moe, routed, x, ids, weights)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_every_tracer_sees_the_op(on_cpu):
+    layer, example, x = linear("cpu"), normal(3, 64), normal(3, 64)
+    exported = torch.export.export(layer, (example,)).module()
+    for traced in (exported, make_fx(layer)(example), torch.jit.trace(layer, example)):
+        assert_close(traced(x), product(layer, x))
+
+
+def test_inductor_makes_graphs_of_its_own(gpu):
+    layer = linear(gpu)
+    compiled = torch.compile(lambda x: layer(x * 2), fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        x = normal(4, 64, device=gpu)
+        assert_close(compiled(x), product(layer, x * 2))
 
 
 def test_a_graph_replays_with_new_inputs_and_weights(gpu):
@@ -198,4 +231,4 @@ def test_tuning_reports_its_races_and_stops_on_an_exception(gpu, tmp_path):
     (race,) = mxjit.tune([problem], device, candidates=2, again=True)
     assert race.min_m <= 8 <= race.max_m
     assert race.microseconds > 0
-    assert mxjit.tune([problem], device) == []
+    assert mxjit.tune([problem], device, candidates=2) == []

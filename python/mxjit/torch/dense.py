@@ -1,6 +1,6 @@
 """The dense product on tensors. At small M, the host's time in here is all that a call takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,32 +9,31 @@ from ..device import Host
 from ..errors import InvalidArgumentError
 from ..plan import HostPlan, Layer
 from ..problem import Problem, code_bytes
-from .tensors import DTYPES, aligned, current_gpu, gpu_stream, view, views
+from .tensors import DTYPES, aligned, current_gpu, gpu_stream, in_host_memory, view, views
 
 Product = Callable[[Tensor], Tensor]
 
 
-def product(layer: Layer, packed: Tensor, terms: Mapping[str, Tensor]) -> Product:
+def product(layer: Layer, device: torch.device) -> Product:
     """What takes x [..., K] to y [..., N], on the current stream."""
-    p, device = layer.plan.problem, packed.device
+    p = layer.plan.problem
     x_type, y_type, n, k = DTYPES[str(p.x)], DTYPES[str(p.y)], p.n, p.k
-    gpu, empty, uint8 = packed.get_device(), torch.empty, torch.uint8
+    gpu, empty, uint8 = device.index if device.type == "cuda" else -1, torch.empty, torch.uint8
     launch, workspace_bytes = layer.raw_gemm(), layer.plan.workspace_bytes
+    on_host = isinstance(layer.plan, HostPlan) and not (p.fp8 or p.batch_invariant)
 
-    def check(x: Tensor) -> None:
-        if x.dtype is not x_type or x.shape[-1:] != (k,) or x.device != device:
+    def multiply(x: Tensor) -> Tensor:
+        *rows, columns = x.shape or (0,)
+        if columns != k or x.dtype is not x_type or x.device != device:
             raise InvalidArgumentError(
                 f"x is {x.dtype} {list(x.shape)} on {x.device}, "
                 f"but must be {x_type} [..., {k}] on {device}"
             )
-
-    def on_device(x: Tensor) -> Tensor:
-        *rows, columns = x.shape or (0,)
-        if columns != k or x.dtype is not x_type or x.device != device:
-            check(x)
+        if on_host:
+            return _multiply_on_host(layer, aligned(x.reshape(-1, k))).to(y_type).view(*rows, n)
         if gpu >= 0 and gpu != current_gpu():
             with torch.cuda.device(gpu):
-                return on_device(x)
+                return product(layer, device)(x)
         m, address, stride = x.numel() // k, x.data_ptr(), 0
         if address % 16 or not x.is_contiguous():
             x = aligned(x.reshape(m, k))
@@ -48,12 +47,7 @@ def product(layer: Layer, packed: Tensor, terms: Mapping[str, Tensor]) -> Produc
             launch(stream, m, address, stride, y.data_ptr(), 0, 0, 0)
         return y
 
-    def on_host(x: Tensor) -> Tensor:
-        check(x)
-        y = _multiply_on_host(layer, packed, terms, aligned(x.reshape(-1, k)))
-        return y.to(y_type).view(*x.shape[:-1], n)
-
-    return on_host if isinstance(layer.plan, HostPlan) and not p.fp8 else on_device
+    return multiply
 
 
 _HOST = Host()
@@ -84,18 +78,17 @@ def _round(p: Problem, x: Tensor, global_scale: Tensor | None) -> Tensor:
     return _decode(p.acts, p.acts_block, codes, scales)
 
 
-def _multiply_on_host(
-    layer: Layer, packed: Tensor, terms: Mapping[str, Tensor], x: Tensor
-) -> Tensor:
+def _multiply_on_host(layer: Layer, x: Tensor) -> Tensor:
     """The reference's operands, summed in fp32 by BLAS: its own sums are too slow for a model."""
     plan, p = layer.plan, layer.plan.problem
     assert isinstance(plan, HostPlan)
     plan.check_layout(layer.fields["layout"])
-    codes, scales = (packed[extent].view(p.n, -1) for extent in plan.extents.values())
+    held = {name: in_host_memory(seen) for name, seen in layer.views.items()}
+    codes, scales = (held["packed"][extent].view(p.n, -1) for extent in plan.extents.values())
     w = _decode(str(p.weights), p.block, codes, scales)
     with torch.autocast("cpu", enabled=False):
-        y = _round(p, x, terms.get("x_global_scale")) @ w.T
+        y = _round(p, x.detach(), held.get("x_global_scale")) @ w.T
     for name in ("global_scale", "x_global_scale"):
-        if name in terms:
-            y *= terms[name]
-    return y.add_(terms["bias"]) if "bias" in terms else y
+        if name in held:
+            y *= held[name]
+    return y.add_(held["bias"]) if "bias" in held else y

@@ -21,13 +21,13 @@ Model = TypeVar("Model", bound=nn.Module)
 SKIPPED = ("*lm_head", "*.gate", "*.router", "*.shared_expert_gate")
 """The output layer and routers, which the quantizing tools leave alone too."""
 
-_ACTIVATIONS = {
-    "silu": "silu",
-    "swish": "silu",
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu2": "relu2",
+_ACTIVATIONS = {  # by the names of their classes
+    "SiLU": "silu",
+    "SiLUActivation": "silu",
+    "GELUActivation": "gelu",
+    "GELUTanh": "gelu_tanh",
+    "NewGELUActivation": "gelu_tanh",
+    "ReLUSquaredActivation": "relu2",
 }
 
 
@@ -54,7 +54,7 @@ def _describe_experts(experts: Any) -> dict[str, Any]:  # noqa: ANN401
     found = {"top_k": getattr(config, "num_experts_per_tok", 0), "gate": gate}
     if kind == "GptOssExperts":
         return {**found, "activation": "swigluoai", "swiglu_limit": experts.limit}
-    named = getattr(config, "hidden_act", None)
+    named = type(getattr(experts, "act_fn", None)).__name__
     if experts._apply_gate.__name__ != "_default_apply_gate" or named not in _ACTIVATIONS:
         raise UnsupportedError(f"mxjit does not know the activation of {kind}")
     return {**found, "activation": _ACTIVATIONS[named]}

@@ -12,9 +12,11 @@ from .. import functions
 from ..checkpoint import Checkpoint
 from ..errors import InvalidArgumentError
 from ..functions import Quantized
-from ..problem import MATRICES, Problem, has_global_scale
-from . import dense, ops
+from ..problem import MATRICES, Problem
+from . import ops, state
 from .tensors import from_stored, name_of, stream_of
+
+_is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
 Self = TypeVar("Self", bound="QuantizedLayer")
 
@@ -83,13 +85,12 @@ class QuantizedLayer(nn.Module):
         packed, layout = ops.repack(problem, matrices, self.packed if again else None)
         if packed.is_cuda:  # from here on the weights are constant
             torch.cuda.current_stream(packed.device).synchronize()
-        layer, named = ops.bind(problem, packed, layout, terms, constant_weights=True)
-
         self.problem, self.dtype, self._layout = problem, dtype, layout
         self._json, self._term_names = problem.to_json(), problem.terms()
-        for name, tensor in {"packed": packed, **named}.items():
+        for name, tensor in zip(("packed", *self._term_names), (packed, *terms), strict=True):
             self.register_buffer(name, tensor, persistent=False)
-        self._eager = dense.product(layer, packed, named) if problem.op == "gemm" else None
+        self._layer, self._product = ops.bind(*self.operands(), constant_weights=True)
+        self._bound = packed, terms  # which those two refer to by address
 
     def _terms(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._term_names]
@@ -105,44 +106,20 @@ class QuantizedLayer(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_eager": None, "_device": self.device}  # type: ignore[no-untyped-call]
-        return {**state, "_buffers": dict.fromkeys(self._buffers)}
+        """Without what lives on the device."""
+        dropped = {**dict.fromkeys(("_layer", "_product", "_bound")), "_buffers": {"bias": None}}
+        return {**super().__getstate__(), **dropped, "_device": self.device}  # type: ignore[no-untyped-call]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        device = state.pop("_device")
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        device = saved.pop("_device")
+        super().__setstate__(saved)  # type: ignore[no-untyped-call]
         self.stored = {name: tensor.cpu() for name, tensor in self.stored.items()}
         self._place(device, self.dtype)
-
-    def _checkpoint_views(self) -> dict[str, Tensor]:
-        """Views of `stored`, by their names in a checkpoint."""
-        raise NotImplementedError
-
-    def _matrix_views(self, stem: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The names of Quark and of ModelOpt, which agree where both have one."""
-        names = {
-            "codes": "weight",
-            "scales": "weight_scale",
-            "bias": "bias",
-            "global_scale": "weight_scale_2",
-            "x_global_scale": "input_scale",
-        }
-        eight_bits = {"mxfp8_e4m3": torch.float8_e4m3fn, "mxfp8_e5m2": torch.float8_e5m2}
-        dtypes = {
-            "codes": eight_bits.get(str(self.problem.weights)),
-            "scales": torch.float8_e4m3fn if has_global_scale(self.problem.weights) else None,
-        }
-        found = {}
-        for name, tensor in parts.items():
-            single = name.endswith("global_scale") and tensor.numel() == 1
-            tensor = tensor.view(dtypes.get(name) or tensor.dtype)
-            found[stem + names[name]] = tensor.view(()) if single else tensor
-        return found
 
     def _save_to_state_dict(
         self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
     ) -> None:
-        for name, tensor in self._checkpoint_views().items():
+        for name, tensor in state.checkpoint_views(self.problem, self.stored).items():
             shares_memory = self.problem.op == "moe"  # which safetensors would refuse
             destination[prefix + name] = tensor.clone() if shares_memory else tensor
 
@@ -156,23 +133,15 @@ class QuantizedLayer(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        wanted = {prefix + name: tensor for name, tensor in self._checkpoint_views().items()}
-        given = {key: tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
+        views = state.checkpoint_views(self.problem, self.stored)
+        wanted = {prefix + name: tensor for name, tensor in views.items()}
+        given = {key: state_dict[key] for key in wanted if key in state_dict}
         missing_keys += [key for key in wanted if key not in given]
-        unexpected_keys += [key for key in given if key not in wanted]
-        pairs = {key: (wanted[key], given[key]) for key in wanted if key in given}
-        if misfits := [key for key, pair in pairs.items() if not _fits(*pair)]:
-            error_msgs += [
-                f"{key} is {given[key].dtype} {list(given[key].shape)}, "
-                f"but must be {wanted[key].dtype} {list(wanted[key].shape)}"
-                for key in misfits
-            ]
-            return
-        with torch.no_grad():
-            for to, source in pairs.values():
-                to.copy_((source.view(to.dtype) if to.element_size() == 1 else source).view_as(to))
-            if pairs:
-                self._place(self.device, self.dtype, again=True)
+        unexpected_keys += [k for k in state_dict if k.startswith(prefix) and k not in wanted]
+        if reasons := state.load(wanted, given):
+            error_msgs += reasons
+        elif given:
+            self._place(self.device, self.dtype, again=True)
 
     def extra_repr(self) -> str:
         p = self.problem
@@ -182,10 +151,15 @@ class QuantizedLayer(nn.Module):
         return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
-def _fits(to: Tensor, source: Tensor) -> bool:
-    if to.element_size() == 1:
-        return source.shape == to.shape and source.dtype in (to.dtype, torch.uint8)
-    return source.is_floating_point() and source.squeeze().shape == to.squeeze().shape
+def _needs_op(x: Tensor) -> bool:
+    """The dispatcher takes as long as a launch, so calls that nothing watches go around it."""
+    return is_compiling() or type(x) is not Tensor or _is_tracing() or _dispatch_modes() > 0
+
+
+def _without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        y = ops.WithoutGradient.apply(y, *inputs)  # type: ignore[no-untyped-call]
+    return y
 
 
 def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
@@ -232,6 +206,12 @@ class Linear(QuantizedLayer):
         return cls.from_quantized(_quantize(weight, format, block), bias, **options)
 
     @property
+    def weight(self) -> Quantized[Tensor]:
+        """On the CPU."""
+        parts = self.stored["codes"], self.stored["scales"], self.stored.get("global_scale")
+        return Quantized(str(self.problem.weights), *parts)
+
+    @property
     def in_features(self) -> int:
         return self.problem.k
 
@@ -242,14 +222,11 @@ class Linear(QuantizedLayer):
     def forward(self, x: Tensor) -> Tensor:
         if self.dtype is torch.float32:
             x = x.bfloat16()
-        # The dispatcher takes longer than the kernel, so only those who need the op go through it.
-        if is_compiling() or type(x) is not Tensor or x.requires_grad:
-            y: Tensor = ops.gemm(x, *self.operands(), True)
-            return y
-        return self._eager(x)  # type: ignore[misc]
-
-    def _checkpoint_views(self) -> dict[str, Tensor]:
-        return self._matrix_views("", self.stored)
+        if _needs_op(x) or not self._product:
+            y = ops.gemm(x.detach(), *self.operands(), True)
+        else:
+            y = self._product(x)
+        return _without_gradient(y, x) if x.requires_grad else y
 
 
 class MoE(QuantizedLayer):
@@ -287,33 +264,8 @@ class MoE(QuantizedLayer):
         """x is [..., K], and the routing [..., top k]."""
         rows = (x.bfloat16() if self.dtype is torch.float32 else x).flatten(end_dim=-2)
         ids, weights = topk_ids.flatten(end_dim=-2).int(), topk_weights.flatten(end_dim=-2).float()
-        y: Tensor = ops.moe(rows, *self.operands(), ids, weights, expert_map, True)
-        return y.view(x.shape)
-
-    def _checkpoint_views(self) -> dict[str, Tensor]:
-        p = self.problem.resolved()
-        first = {n: t for n, t in self.stored.items() if not n.startswith("w2_")}
-        second = {n.removeprefix("w2_"): t for n, t in self.stored.items() if n not in first}
-        if p.gate == "interleaved" and p.weights == "mxfp4" and not p.global_scale and not p.acts:
-            return _stacked("gate_up_proj", first) | _stacked("down_proj", second)
-
-        halves = {"first": ["gate_proj", "up_proj"], "second": ["up_proj", "gate_proj"]}
-        members = halves.get(p.gate, ["up_proj" if p.gate == "none" else "gate_up_proj"])
-        found = {}
-        for expert in range(p.groups):
-            for names, parts in ((members, first), (["down_proj"], second)):
-                for i, name in enumerate(names):
-                    own = {n: _member(t[expert], i, len(names)) for n, t in parts.items()}
-                    found.update(self._matrix_views(f"{expert}.{name}.", own))
-        return found
-
-
-def _member(tensor: Tensor, index: int, count: int) -> Tensor:
-    """Gate and up each have half of an expert's rows, and share its single numbers."""
-    return tensor.chunk(count)[index] if tensor.dim() else tensor
-
-
-def _stacked(stem: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As in gpt-oss."""
-    found = {f"{stem}_{name}": tensor for name, tensor in parts.items() if name != "codes"}
-    return {f"{stem}_blocks": parts["codes"].view(*parts["scales"].shape, -1), **found}
+        if _needs_op(x):
+            y = ops.moe(rows.detach(), *self.operands(), ids, weights.detach(), expert_map, True)
+        else:
+            y = ops.launch_moe(self._layer, rows, ids, weights, expert_map)
+        return _without_gradient(y.view(x.shape), x, weights)

@@ -4,17 +4,37 @@
 tensors of `Problem.terms()`, in that order. Planning happens at an op's first call.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from ..errors import InvalidArgumentError
+from ..arrays import View
+from ..device import Planner, device_at
+from ..errors import InvalidArgumentError, UnsupportedError
 from ..plan import Layer, Weights
 from ..problem import Problem, code_bytes, default_block
 from . import dense
-from .tensors import DTYPES, aligned, name_of, plan_for, stream_of, view, views
+from .tensors import DTYPES, aligned, name_of, place_of, plan_for, stream_of, view, views
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_library = torch.library.Library("mxjit", "FRAGMENT")
+
+
+def define(fake: Callable[..., object]) -> Callable[[F], F]:
+    """Makes a function an op. `torch.library.custom_op` would add more than a launch's time."""
+
+    def register(function: F) -> F:
+        name = function.__name__
+        _library.define(name + torch.library.infer_schema(function, mutates_args=()))
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"mxjit::{name}", fake, lib=_library)
+        return cast(F, getattr(torch.ops.mxjit, name).default)
+
+    return register
 
 
 def repack(
@@ -31,14 +51,36 @@ def repack(
 
 
 def bind(
-    problem: Problem, packed: Tensor, layout: int, terms: Sequence[Tensor], constant_weights: bool
-) -> tuple[Layer, dict[str, Tensor]]:
-    names = problem.terms()
+    problem: str, packed: Tensor, layout: int, terms: Sequence[Tensor], constant_weights: bool
+) -> tuple[Layer, dense.Product | None]:
+    """The layer, and its dense product if it is one. Neither keeps the tensors alive."""
+    facts = [(t.data_ptr(), t.dtype, t.shape, t.stride(), t.device) for t in (packed, *terms)]
+    planner = device_at(place_of(packed.device))
+    return _bind(planner, problem, layout, constant_weights, *facts)
+
+
+@functools.lru_cache(8192)
+def _bind(
+    planner: Planner,
+    problem: str,
+    layout: int,
+    constant_weights: bool,
+    *facts: tuple[int, torch.dtype, torch.Size, tuple[int, ...], torch.device],
+) -> tuple[Layer, dense.Product | None]:
+    packed, *terms = (
+        View(address, name_of(dtype), tuple(shape), strides, place_of(device))
+        for address, dtype, shape, strides, device in facts
+    )
+    plan = planner.plan(Problem.from_json(problem))
+    names = plan.problem.terms()
     if len(terms) != len(names):
         raise InvalidArgumentError(f"there are {len(terms)} terms, but the problem has {names}")
-    named = dict(zip(names, terms, strict=True))
-    plan, weights = plan_for(problem, packed.device), Weights(view(packed), layout)
-    return plan.bind(weights, constant_weights=constant_weights, **views(named)), named
+    named: dict[str, Any] = dict(zip(names, terms, strict=True))
+    layer = plan.bind(Weights(packed, layout), constant_weights=constant_weights, **named)
+    is_dense = (
+        plan.problem.op == "gemm" and plan.problem.x in DTYPES and not plan.problem.accumulate
+    )
+    return layer, dense.product(layer, facts[0][-1]) if is_dense else None
 
 
 def new_y(x: Tensor, problem: Problem) -> Tensor:
@@ -46,7 +88,15 @@ def new_y(x: Tensor, problem: Problem) -> Tensor:
     return x.new_empty(*x.shape[:-1], p.k if p.op == "moe" else p.n, dtype=DTYPES[str(p.y)])
 
 
+def _fake_product(x: Tensor, problem: str, *_: object, **__: object) -> Tensor:
+    return new_y(x, Problem.from_json(problem))
+
+
 def launch(layer: Layer, x: Tensor, **inputs: Tensor | None) -> Tensor:
+    if layer.plan.problem.accumulate:
+        raise InvalidArgumentError("an op makes its own y, so it cannot accumulate")
+    if x.dim() < 2:
+        raise InvalidArgumentError(f"x is {list(x.shape)}, but must have rows")
     y = new_y(x, layer.plan.problem)
     workspace = x.new_empty(layer.plan.workspace_bytes(x.shape[-2]), dtype=torch.uint8)
     with stream_of(x.device) as stream:
@@ -54,7 +104,14 @@ def launch(layer: Layer, x: Tensor, **inputs: Tensor | None) -> Tensor:
     return y
 
 
-@custom_op("mxjit::gemm", mutates_args=())
+def launch_moe(
+    layer: Layer, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None
+) -> Tensor:
+    routing = {"topk_ids": topk_ids.contiguous(), "topk_weights": topk_weights.contiguous()}
+    return launch(layer, aligned(x), expert_map=expert_map, **routing)
+
+
+@define(_fake_product)
 def gemm(
     x: Tensor,
     problem: str,
@@ -64,11 +121,13 @@ def gemm(
     constant_weights: bool = False,
 ) -> Tensor:
     """x is [..., K]."""
-    layer, named = bind(Problem.from_json(problem), packed, layout, terms, constant_weights)
-    return dense.product(layer, packed, named)(x)
+    _, product = bind(problem, packed, layout, terms, constant_weights)
+    if not product:
+        raise InvalidArgumentError(f"the op takes a plain dense product, not {problem}")
+    return product(x)
 
 
-@custom_op("mxjit::bmm", mutates_args=())
+@define(_fake_product)
 def bmm(
     x: Tensor,
     problem: str,
@@ -79,11 +138,11 @@ def bmm(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """x is [B, M, K], and may be a token-major view."""
-    layer, _ = bind(Problem.from_json(problem), packed, layout, terms, constant_weights)
+    layer, _ = bind(problem, packed, layout, terms, constant_weights)
     return launch(layer, aligned(x), y_scale=y_scale)
 
 
-@custom_op("mxjit::moe", mutates_args=())
+@define(_fake_product)
 def moe(
     x: Tensor,
     problem: str,
@@ -96,17 +155,8 @@ def moe(
     constant_weights: bool = False,
 ) -> Tensor:
     """x is [M, K], and the routing i32 and f32 [M, top k]."""
-    layer, _ = bind(Problem.from_json(problem), packed, layout, terms, constant_weights)
-    routing = {"topk_ids": topk_ids.contiguous(), "topk_weights": topk_weights.contiguous()}
-    return launch(layer, aligned(x), expert_map=expert_map, **routing)
-
-
-def _fake_product(x: Tensor, problem: str, *_: object, **__: object) -> Tensor:
-    return new_y(x, Problem.from_json(problem))
-
-
-for _op in (gemm, bmm, moe):
-    _op.register_fake(_fake_product)
+    layer, _ = bind(problem, packed, layout, terms, constant_weights)
+    return launch_moe(layer, x, topk_ids, topk_weights, expert_map)
 
 
 def _new_parts(
@@ -122,7 +172,7 @@ def _new_parts(
     ]
 
 
-@custom_op("mxjit::quantize", mutates_args=())
+@define(_new_parts)
 def quantize(
     x: Tensor,
     format: str,
@@ -155,16 +205,13 @@ def quantize(
     return parts
 
 
-quantize.register_fake(_new_parts)
-
-
 def _new_values(
     codes: Tensor, scales: Tensor, format: str, dtype: torch.dtype, *_: object, **__: object
 ) -> Tensor:
     return codes.new_empty(codes.shape[0], codes.shape[1] * 8 // code_bytes(format, 8), dtype=dtype)
 
 
-@custom_op("mxjit::dequantize", mutates_args=())
+@define(_new_values)
 def dequantize(
     codes: Tensor,
     scales: Tensor,
@@ -181,4 +228,22 @@ def dequantize(
     return values
 
 
-dequantize.register_fake(_new_values)
+@define(lambda dy, x: torch.empty_like(x))
+def refuse_gradient(dy: Tensor, x: Tensor) -> Tensor:
+    raise UnsupportedError("layers for inference have no gradients; see mxjit.torch.training")
+
+
+class WithoutGradient(torch.autograd.Function):
+    """Ties y to inputs that want gradients, so that asking for those fails rather than skips them.
+
+    It fails only when backward runs, so such a model can still be compiled.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, *inputs: Tensor) -> Tensor:  # noqa: ANN401
+        ctx.save_for_backward(*inputs)
+        return y.clone()
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+        return None, *(refuse_gradient(dy, x) for x in ctx.saved_tensors)

@@ -1,5 +1,7 @@
 """Tensors, devices and streams, as the rest of the package sees them."""
 
+import ctypes
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -48,6 +50,13 @@ def view(tensor: Tensor) -> View:
 
 def views(tensors: Mapping[str, Tensor | None]) -> dict[str, Any]:
     return {name: view(tensor) for name, tensor in tensors.items() if tensor is not None}
+
+
+def in_host_memory(seen: View) -> Tensor:
+    """A dense view as a tensor, which does not keep the memory alive."""
+    dtype = DTYPES[seen.dtype]
+    memory = (ctypes.c_char * (math.prod(seen.shape) * dtype.itemsize)).from_address(seen.address)
+    return torch.frombuffer(memory, dtype=dtype).view(seen.shape)
 
 
 def from_stored(stored: Stored) -> Tensor:

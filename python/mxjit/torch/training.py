@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.library import custom_op
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..errors import InvalidArgumentError, UnsupportedError
+from ..plan import Weights
 from ..problem import Problem, default_block, has_global_scale
 from . import ops
-from .tensors import name_of
+from .tensors import name_of, plan_for, view, views
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Recipe:
         noisy = gradient and self.stochastic
         seed = torch.randint(2**62, (1,), device=x.device) if noisy else None
         rule, signs = "rceil" if noisy else "even", 0 if self.hadamard else None
-        parts: list[Tensor] = ops.quantize(x, self.format, 0, columnwise, rule, signs, seed)
-        return parts
+        return ops.quantize(x, self.format, 0, columnwise, rule, signs, seed)
 
 
 @functools.cache
@@ -48,8 +47,14 @@ def _problem(format: str, m: int, n: int, k: int, dtype: torch.dtype, biased: bo
     )
 
 
-@custom_op("mxjit::training_gemm", mutates_args=())
-def _gemm(
+def _fake(
+    x: Sequence[Tensor], w: object, n: int, format: str, dtype: torch.dtype, *_: object
+) -> Tensor:
+    return x[0].new_empty(x[0].shape[0], n, dtype=dtype)
+
+
+@ops.define(_fake)
+def training_gemm(
     x: Sequence[Tensor],
     w: Sequence[Tensor],
     n: int,
@@ -64,15 +69,9 @@ def _gemm(
         return x[0].new_zeros(m, n, dtype=dtype)
     problem = _problem(format, m, n, k, dtype, bias is not None)
     packed, layout = (w[0], layout) if layout is not None else _repack(problem, w)
-    layer, _ = ops.bind(problem, packed, layout, [] if bias is None else [bias.float()], False)
+    terms = views({"bias": None if bias is None else bias.float()})
+    layer = plan_for(problem, packed.device).bind(Weights(view(packed), layout), **terms)
     return ops.launch(layer, x[0], x_scales=x[1])
-
-
-@_gemm.register_fake
-def _(
-    x: Sequence[Tensor], w: object, n: int, format: str, dtype: torch.dtype, *_: object
-) -> Tensor:
-    return x[0].new_empty(x[0].shape[0], n, dtype=dtype)
 
 
 def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
@@ -109,8 +108,9 @@ class _Product(torch.autograd.Function):
         ctx.save_for_backward(*parts[2:], *w[half:])
         ctx.recipe, ctx.layout, ctx.needs_dw, ctx.count = recipe, layouts[1], needs_dw, len(w)
         ctx.k, ctx.dtypes = weight.shape[1], (x.dtype, weight.dtype, getattr(bias, "dtype", None))
-        y: Tensor = _gemm(parts[:2], w[:half], len(weight), recipe.format, dtype, bias, layouts[0])
-        return y
+        return training_gemm(
+            parts[:2], w[:half], len(weight), recipe.format, dtype, bias, layouts[0]
+        )
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
@@ -122,9 +122,9 @@ class _Product(torch.autograd.Function):
         if saved:
             parts = ctx.recipe.quantize(dy, columnwise=ctx.needs_dw, gradient=True)
         if w_columns:
-            dx = _gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
+            dx = training_gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
         if x_columns:
-            dw = _gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
+            dw = training_gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
         if ctx.needs_input_grad[2]:
             db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
         return dx, dw, db, *[None] * (4 + ctx.count)
