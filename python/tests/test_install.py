@@ -49,6 +49,6 @@ def test_the_wheel_is_self_contained(tmp_path):
     assert {re.match("[a-z]+", name)[0] for name in own} == {"libmxjit", "libzstd"}
 
 
-@pytest.mark.from_scratch
+@pytest.mark.slow
 def test_pip_installs_from_a_git_url(tmp_path):
     assert install_and_use(tmp_path, f"git+{ROOT.as_uri()}") == {"libmxjit.so.0"}

@@ -159,6 +159,28 @@ LOOP_TEST(gross_faults_fail_even_in_bf16, MX_COUNT(depths)) {
     sample_destroy(&s);
 }
 
+/* As one matrix, and as a batch of one, which other code computes. */
+LOOP_TEST(the_host_writes_the_rounded_exact_product, 2) {
+    sample s = sample_create(70, 37, 96, false);
+    mxjit_problem problem = problem_of(&s, MXJIT_F32);
+    problem.op = _i ? MXJIT_BMM : MXJIT_GEMM;
+    problem.groups = 1;
+    void *x = converted(s.x, s.m * s.k, problem.x);
+    mxjit_check_args args = {
+        .size = sizeof args, .m = s.m, .x = x, .codes = s.codes, .scales = s.scales, .budget = 1};
+    memset(s.y, 0xFF, s.m * s.n * sizeof *s.y);
+    ASSERT_OK(mxjit_host_product(&problem, &args, s.y));
+    for (int64_t i = 0; i < s.m * s.n; i++) {
+        double sum = 0;
+        for (int64_t k = 0; k < s.k; k++)
+            sum += (double)s.x[i / s.n * s.k + k] * s.w[i % s.n * s.k + k];
+        ck_assert_double_le(fabs(s.y[i] - sum), 0x1p-23 * fabs(sum));
+    }
+    ck_assert_int_eq(mxjit_host_product(&problem, &args, NULL), MXJIT_INVALID_ARGUMENT);
+    free(x);
+    sample_destroy(&s);
+}
+
 TEST(subtle_faults_fail_too) {
     sample s = sample_create(3, 35, 96, false);
     void *narrow = converted(s.y, s.m * s.n, MXJIT_F16);

@@ -22,6 +22,7 @@ TEST(opening_refuses_by_name) {
     REFUSES(o.size = 0, MXJIT_INVALID_ARGUMENT, "sizeof(mxjit_device_options)");
     REFUSES(o.flags = 0xc000, MXJIT_INVALID_ARGUMENT, "unknown flags 0xc000");
     REFUSES(o.backend = (mxjit_backend)5, MXJIT_INVALID_ARGUMENT, "5 names no back end");
+    REFUSES(o.flags = MXJIT_DEVICE_HOST_MEMORY, MXJIT_INVALID_ARGUMENT, "only the simulator");
     REFUSES(o.ordinal = -1, MXJIT_INVALID_ARGUMENT, "ordinal is -1");
     REFUSES(o.compute_units = -1, MXJIT_INVALID_ARGUMENT, "compute_units is -1");
     REFUSES(o.compute_units = 1025, MXJIT_INVALID_ARGUMENT, "from 0 to 1024");
