@@ -65,13 +65,6 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
     return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
 }
 
-/* One lane speaks for the warp, once all of them have read the stage. */
-static void release_stage(const context *c, value empty, value is_due) {
-    c->isa->sync_warp(c->ir);
-    IF (band(eq(c->lane, 0), is_due))
-        nv_barrier_arrive(empty);
-}
-
 static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
                           const tile *t, const variable sums[]) {
     int strips = c->plan->warp_strips;
@@ -97,19 +90,17 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
             start_products(c, &packed, x_chunk, sums, unit % strips);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
-            if (runs_on && unit == 0) {
-                value empty = get(last_empty);
-                release_stage(c, empty, ne(step, t->first_step));
-            }
+            IF (runs_on && unit == 0 ? ne(step, t->first_step) : VALUE(false))
+                nv_barrier_arrive(get(last_empty));
         }
         if (!runs_on)
-            release_stage(c, s.empty, VALUE(true));
+            nv_barrier_arrive(s.empty);
         set(last_empty, s.empty);
     }
     nv_wgmma_wait(c->ir, 0);
     pin_sums(c, sums);
     if (runs_on)
-        release_stage(c, get(last_empty), VALUE(true));
+        nv_barrier_arrive(get(last_empty));
 }
 
 /* The first team takes the others' sums, through shared memory. */
@@ -172,7 +163,9 @@ static void consume(const walker *walk, const x_loader *loader) {
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     x_loader loader = x_loader_open(&c);
-    ring_open(&c, producer_arrivals(&loader), c.config->warps);
+    /* Every lane releases a stage. One for each warp is no faster, and racecheck takes it for a
+     * race. */
+    ring_open(&c, producer_arrivals(&loader), c.config->warps * c.isa->lanes);
     begin_overlapped(&c);
     walker walk = walker_open(&c);
 
