@@ -20,19 +20,20 @@ static value block_index(mx_ir *ir) {
     return ir_call(ir, "llvm.amdgcn.workgroup.id.x", IR_I32, 0, NULL);
 }
 
-/* A barrier orders no memory by itself. The fences become the waits that it needs. */
-static void synchronize(mx_ir *ir, const char *barrier, const char *scope) {
-    ir_fence(ir, LLVMAtomicOrderingRelease, scope);
+/* A barrier orders no memory by itself. The fences become the waits that it needs. At a wave's
+ * scope LLVM would count on the order of LDS and leave them out, which race detectors report. */
+static void synchronize(mx_ir *ir, const char *barrier) {
+    ir_fence(ir, LLVMAtomicOrderingRelease, "workgroup");
     ir_intrinsic(ir, barrier, (ir_results){0}, 0, NULL);
-    ir_fence(ir, LLVMAtomicOrderingAcquire, scope);
+    ir_fence(ir, LLVMAtomicOrderingAcquire, "workgroup");
 }
 
 static void sync_block(mx_ir *ir) {
-    synchronize(ir, "llvm.amdgcn.s.barrier", "workgroup");
+    synchronize(ir, "llvm.amdgcn.s.barrier");
 }
 
 static void sync_warp(mx_ir *ir) {
-    synchronize(ir, "llvm.amdgcn.wave.barrier", "wavefront");
+    synchronize(ir, "llvm.amdgcn.wave.barrier");
 }
 
 static value broadcast(value v) {
