@@ -213,11 +213,13 @@ void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *
 static value convert_codes(const mx_encoding *element, ir_type pair, value word, int index,
                            value scale) {
     static const char *const formats[] = {"fp8", "bf8", [4] = "fp4"};
+    static const char *const types[] = {
+        [IR_F16X2] = "f16", [IR_BF16X2] = "bf16", [IR_F32X2] = "f32"};
     char name[64];
-    (void)snprintf(name, sizeof name, "llvm.amdgcn.cvt.scalef32.pk.%s.%s",
-                   pair == IR_F16X2 ? "f16" : "bf16", formats[format_number(element)]);
+    (void)snprintf(name, sizeof name, "llvm.amdgcn.cvt.scalef32.pk.%s.%s", types[pair],
+                   formats[format_number(element)]);
     value which = ir_constant(word.ir, mx_encoding_bits(element) == 8 ? IR_BOOL : IR_I32, index);
-    return reinterpret(ir_call(word.ir, name, pair, 3, (value[]){word, scale, which}), IR_I32);
+    return ir_call(word.ir, name, pair, 3, (value[]){word, scale, which});
 }
 
 /* ---- Kernels -------------------------------------------------------------------------------- */

@@ -32,6 +32,7 @@ typedef enum {
     IR_F32,
     IR_F16X2,
     IR_BF16X2,
+    IR_F32X2,
     IR_F32X4,   /* which only instructions take */
     IR_GENERIC, /* pointers, by address space */
     IR_GLOBAL,

@@ -9,7 +9,7 @@ static bool is_integer(ir_type type) {
 }
 
 static bool is_float(ir_type type) {
-    return type >= IR_F16 && type <= IR_BF16X2;
+    return type >= IR_F16 && type <= IR_F32X2;
 }
 
 static bool is_pointer(ir_type type) {

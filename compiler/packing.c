@@ -4,6 +4,7 @@
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
+#include "runtime/quantizing.h"
 #include "runtime/status.h"
 
 static void plan_decoded_chunk(mx_packing *p) {
@@ -67,13 +68,26 @@ static mx_exponents normal_window(const mx_packing *p) {
                           mx_largest_exponent(p->compute) - mx_largest_exponent(p->element)};
 }
 
-/* A conversion applies only powers of two, and we do not count on it for subnormals. Where that
- * leaves a narrow window, real weights could fall to the exact path. */
-static bool can_convert(const mx_target *target, const mx_packing *p) {
+/* We do not count on a conversion for subnormals. Where that leaves a narrow window, real weights
+ * could fall to the exact path. A scale's fraction costs two more instructions, which pays only
+ * against multiplying bf16 in f32. */
+static bool should_convert(const mx_target *target, const mx_packing *p) {
     enum { LEAST_SPREAD = 20 };
     mx_exponents window = normal_window(p);
+    bool multiplies_pairs = target->has_bf16_multiply || p->compute->bias != MX_F32_BIAS;
     return target->converts_codes && mx_is_power_of_two(mx_encoding_bits(p->element)) &&
-           !p->scale->mantissa_bits && window.highest - window.lowest >= LEAST_SPREAD;
+           window.highest - window.lowest >= LEAST_SPREAD &&
+           !(p->scale->mantissa_bits && multiplies_pairs);
+}
+
+/* Beside a fraction, a byte has room for the exponent fields just below 128. */
+static void plan_converting(mx_packing *p) {
+    p->decoder = MX_DECODE_BY_CONVERTING;
+    p->window = normal_window(p);
+    if (p->scale->mantissa_bits) {
+        p->window = (mx_exponents){1 - (256 >> p->scale->mantissa_bits), 0};
+        p->implied_bits = (uint32_t)(p->window.lowest + MX_F32_BIAS) << MX_F32_MANTISSA_BITS;
+    }
 }
 
 /* The lanes of a row share its scales, and the exact path wants one for each instruction. */
@@ -90,9 +104,8 @@ static mxjit_status plan_halves(const mx_target *target, mx_packing *p) {
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s times %s has more precision than %s",
                        p->element->name, p->scale->name, p->compute->name);
     unsigned magnitude = (1U << (p->element->exponent_bits + p->element->mantissa_bits)) - 1;
-    if (can_convert(target, p)) {
-        p->decoder = MX_DECODE_BY_CONVERTING;
-        p->window = normal_window(p);
+    if (should_convert(target, p)) {
+        plan_converting(p);
     } else {
         p->decoder = MX_DECODE_BY_MULTIPLYING;
         p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));

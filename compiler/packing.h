@@ -81,7 +81,7 @@ typedef struct {
     mx_decoder_kind decoder;
     mx_bit_moves moves;
     int stored_bit;        /* where the stored byte lies in a multiplier */
-    uint32_t implied_bits; /* the multiplier's bits above it */
+    uint32_t implied_bits; /* the multiplier's bits above it; with conversions, an f32's */
     mx_exponents window;   /* scales that decode exactly */
     mx_exponents shifts;   /* what a row's factor may be */
     bool may_be_wide;

@@ -64,7 +64,7 @@ static void wait_at_barrier(mx_sim_thread *thread) {
         mx_sim_sleep(thread, &group->waiters, "other waves at a barrier");
 }
 
-enum { BF16, F16 };
+enum { BF16, F16, F32, TYPES };
 enum { SIDE = 16, ITEMS = 4 };
 
 /* Four 16-bit items come in one operand, and eight in an operand each. */
@@ -169,24 +169,31 @@ static void multiply_scaled(mx_sim_thread *thread) {
 
 /* ---- CDNA4's conversions -------------------------------------------------------------------- */
 
+static const struct {
+    int bits;
+    int mantissa_bits;
+    int bias;
+} types[] = {[BF16] = {16, 7, 127}, [F16] = {16, 10, 15}, [F32] = {32, 23, 127}};
+
 /* How they round, overflow and underflow is not modeled: what is no normal number becomes a NaN. */
-static uint16_t narrow_exactly(double number, int type) {
-    int mantissa_bits = type == BF16 ? 7 : 10;
-    int bias = type == BF16 ? 127 : 15;
-    unsigned sign = signbit(number) ? 0x8000 : 0;
+static uint64_t encode_exactly(double number, int type) {
+    uint64_t sign = (uint64_t)1 << (types[type].bits - 1);
+    uint64_t zero = signbit(number) ? sign : 0;
     if (number == 0)
-        return (uint16_t)sign;
+        return zero;
     int exponent = ilogb(number);
-    if (!isfinite(number) || exponent < 1 - bias || exponent > bias)
-        return 0xFFFF;
-    unsigned significand = (unsigned)ldexp(fabs(number), mantissa_bits - exponent);
-    return (uint16_t)(sign | (((unsigned)(exponent + bias - 1) << mantissa_bits) + significand));
+    if (!isfinite(number) || exponent < 1 - types[type].bias || exponent > types[type].bias)
+        return sign - 1;
+    uint64_t significand = (uint64_t)ldexp(fabs(number), types[type].mantissa_bits - exponent);
+    uint64_t field_before = (uint64_t)exponent + types[type].bias - 1;
+    return zero | ((field_before << types[type].mantissa_bits) + significand);
 }
 
 /* Operands: a word of codes, an f32 of which only the exponent field counts, and which of the
- * word's pairs to take. The variant is twice the format, plus the result's type. */
+ * word's pairs to take. */
 static void convert_scaled(mx_sim_thread *thread) {
-    int format = thread->site->model->variant / 2;
+    int format = thread->site->model->variant / TYPES;
+    int type = thread->site->model->variant % TYPES;
     int bits = formats[format].bits;
     int scale = (uint8_t)(thread->in[1].real_bits >> 23);
     thread->out[0].bits = 0;
@@ -194,8 +201,7 @@ static void convert_scaled(mx_sim_thread *thread) {
         uint64_t code = thread->in[0].bits >> (2 * thread->in[2].bits + half) * bits;
         double number = widen_code(format, code & ((1U << bits) - 1));
         number = scale == 0xFF ? NAN : ldexp(number, scale - 127);
-        thread->out[0].bits |= (uint64_t)narrow_exactly(number, thread->site->model->variant % 2)
-                               << 16 * half;
+        thread->out[0].bits |= encode_exactly(number, type) << half * types[type].bits;
     }
 }
 
@@ -266,10 +272,11 @@ static void clean_up(mx_sim_block *block) {
 static const mx_sim_model cdna4_models[] = {
     {"llvm.amdgcn.mfma.f32.16x16x32.bf16", MX_SIM_FULL_WARP, .run = multiply_halves, BF16},
     {"llvm.amdgcn.mfma.f32.16x16x32.f16", MX_SIM_FULL_WARP, .run = multiply_halves, F16},
-    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp4", .run = convert_scaled, 2 * E2M1 + BF16},
-    {"llvm.amdgcn.cvt.scalef32.pk.f16.fp4", .run = convert_scaled, 2 * E2M1 + F16},
-    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp8", .run = convert_scaled, 2 * E4M3 + BF16},
-    {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", .run = convert_scaled, 2 * E5M2 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp4", .run = convert_scaled, TYPES * E2M1 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk.f16.fp4", .run = convert_scaled, TYPES * E2M1 + F16},
+    {"llvm.amdgcn.cvt.scalef32.pk.f32.fp4", .run = convert_scaled, TYPES * E2M1 + F32},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp8", .run = convert_scaled, TYPES * E4M3 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", .run = convert_scaled, TYPES * E5M2 + BF16},
     {"llvm.amdgcn.global.load.lds", .run = load_global_to_lds},
     {"llvm.amdgcn.raw.buffer.load.lds", .run = load_buffer_to_lds},
     {"llvm.amdgcn.s.waitcnt", .run = wait_for_counters},

@@ -1,9 +1,14 @@
 /* The decoder for hardware that converts a pair of codes and scales it in one instruction.
  *
- * Codes lie in the order of their pairs, and a scale's byte is an f32's exponent field. */
+ * Codes lie in the order of their pairs. A scale's byte has the last 8 bits that it needs of an
+ * f32, so for a power of two its exponent field. The instruction takes no more than that: under a
+ * scale with a fraction the codes become f32, are multiplied, and narrow without rounding. */
+#include "runtime/quantizing.h"
 #include "templates/decoder.h"
 
-enum { F32_MANTISSA_BITS = 23 };
+static int byte_position(const context *c) {
+    return MX_F32_MANTISSA_BITS - c->packing->scale->mantissa_bits;
+}
 
 static int word_pairs(const context *c) {
     return c->packing->lane_pairs / c->packing->code_words;
@@ -21,8 +26,9 @@ static void encode(const context *c, const plain_chunk *plain, chunk *packed, va
         *word = bor(shl(both, i % word_pairs(c) * 2 * bits), *word);
     }
     for (int slot = 0; slot < p->scale_slots; slot++) {
-        value scale = power_of_two(scale_nearest_in_window(c, plain->scales[slot].level));
-        scale_bytes[slot] = shr(reinterpret(scale, IR_I32), F32_MANTISSA_BITS);
+        const scale_parts *scale = &plain->scales[slot];
+        value power = reinterpret(power_of_two(scale_nearest_in_window(c, scale->level)), IR_I32);
+        scale_bytes[slot] = bor(band(shr(power, byte_position(c)), 0xFF), scale->fraction);
     }
 }
 
@@ -32,7 +38,13 @@ static void spread(const context *c, const chunk *packed, value pairs[]) {
 }
 
 static value convert_pair(const context *c, value word, int pair, value scale) {
-    return c->isa->convert_codes(c->packing->element, c->pair, word, pair % word_pairs(c), scale);
+    const mx_encoding *element = c->packing->element;
+    int index = pair % word_pairs(c);
+    if (!c->packing->scale->mantissa_bits)
+        return reinterpret(c->isa->convert_codes(element, c->pair, word, index, scale), IR_I32);
+    value codes = c->isa->convert_codes(element, IR_F32X2, word, index, ir_float(c->ir, 1));
+    value scales = reinterpret(vector_of(2, (value[]){scale, scale}), IR_F32X2);
+    return reinterpret(convert(mul(codes, scales), c->pair), IR_I32);
 }
 
 static value apply_scale(const context *c, value word, int pair, const scale_parts *scale) {
@@ -43,7 +55,8 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
     spread(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
         int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));
-        value scale = shl(chunk_scale_byte(c, packed, slot), F32_MANTISSA_BITS);
+        value scale =
+            bor(shl(chunk_scale_byte(c, packed, slot), byte_position(c)), c->packing->implied_bits);
         operands[i] = convert_pair(c, operands[i], i, reinterpret(scale, IR_F32));
     }
 }
