@@ -117,12 +117,13 @@ need_torch() {
     pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
 }
 
-# Puts ptxas on the PATH. Only the tests that inspect cubins need it.
-need_ptxas() {
-    have ptxas && return
+# Puts a program of NVIDIA's toolkit on the PATH, from the given PyPI package if need be. Only the
+# tests that inspect cubins need these.
+need_cuda_tool() {
+    have "$1" && return
     PATH=$PATH:/usr/local/cuda/bin
-    have ptxas && return
-    need_python_packages nvidia-cuda-nvcc==13.0.88
-    PATH=$PATH:$(dirname "$(find "$deps/python" -name ptxas -print -quit)")
-    have ptxas || die "nvidia-cuda-nvcc brought no ptxas"
+    have "$1" && return
+    need_python_packages "$2"
+    PATH=$PATH:$(dirname "$(find "$deps/python" -name "$1" -type f -print -quit)")
+    have "$1" || die "$2 brought no $1"
 }
