@@ -83,13 +83,13 @@ def build(layers: int, format: str, max_m: int) -> tuple[list[Block], list[Block
 
     def quantized(shape: tuple[int, int]) -> mxjit.torch.Linear:
         weight = random(*shape, scale=0.5 * shape[1] ** -0.5)
-        return mxjit.torch.Linear.from_float(weight, None, format, max_m=max_m)
+        return mxjit.torch.Linear.from_float(weight, format, max_m=max_m)
 
     def plain(layer: mxjit.torch.Linear) -> nn.Linear:
-        parts = [layer.stored[name].cuda() for name in ("codes", "scales")]
+        codes, scales = layer.weight.codes.cuda(), layer.weight.scales.cuda()
         scale = getattr(layer, "global_scale", None)
         linear = nn.Linear(layer.in_features, layer.out_features, bias=False, device="meta")
-        weight = mxjit.torch.ops.dequantize(*parts, format, torch.bfloat16, scale)
+        weight = mxjit.torch.ops.dequantize(codes, scales, format, torch.bfloat16, scale)
         linear.weight = nn.Parameter(weight, requires_grad=False)
         return linear
 

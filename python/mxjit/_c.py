@@ -1,6 +1,7 @@
 """The C library: its structs, its functions, and its statuses as exceptions."""
 
 import ctypes
+import operator
 import os
 import weakref
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from ctypes import c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_
 from ctypes import c_uint32 as c_flags
 from ctypes import c_uint64 as c_long_flags
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import errors
 
@@ -26,6 +27,12 @@ def _load() -> ctypes.CDLL:
 library = _load()
 
 
+def text(value: "str | os.PathLike[str]") -> bytes:
+    if b"\0" in (encoded := os.fsencode(value)):
+        raise errors.InvalidArgumentError(f"{value!r} holds a zero byte")
+    return encoded
+
+
 # ---- Structs. Nested ones are spelt out, so that an operand has one name in all of them. ----
 
 
@@ -38,7 +45,9 @@ class Struct(ctypes.Structure):
             if not hasattr(type(self), name):
                 raise errors.InvalidArgumentError(f"{type(self).__name__} takes no {name}")
             if isinstance(value, str | os.PathLike):
-                value = os.fsencode(value)
+                value = text(value)
+            elif isinstance(value, SupportsIndex):
+                value = operator.index(value)
             setattr(self, name, value)
             if isinstance(value, int) and (getattr(self, name) or 0) != value:
                 raise errors.InvalidArgumentError(f"{name} is {value}, which is out of range")

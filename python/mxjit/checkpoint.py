@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import math
-import os
 from typing import NamedTuple
 
 from . import _c
@@ -41,9 +40,7 @@ class Checkpoint:
             rank=rank,
             flags=_c.flags(weight_only, share_x_scale),
         )
-        self._handle = _c.Handle(
-            "checkpoint_open", "checkpoint_close", os.fsencode(folder), options
-        )
+        self._handle = _c.Handle("checkpoint_open", "checkpoint_close", _c.text(folder), options)
         self._shares_x_scale = share_x_scale
 
     def layers(self) -> list[str]:
@@ -54,13 +51,13 @@ class Checkpoint:
     def problem(self, layer: str) -> Problem:
         """Raises UnsupportedError if the layer is not quantized, or not in a way that we know."""
         struct = _c.Problem()
-        _c.call("checkpoint_problem", self._handle, layer.encode(), struct)
+        _c.call("checkpoint_problem", self._handle, _c.text(layer), struct)
         return Problem.from_c(struct)
 
     def tensor(self, name: str) -> Stored:
         """Any tensor of the folder. Its dtype is as the file spells it, in lower case."""
         found = _c.Tensor()
-        _c.call("checkpoint_tensor", self._handle, name.encode(), found)
+        _c.call("checkpoint_tensor", self._handle, _c.text(name), found)
         data = bytearray((ctypes.c_char * found.bytes).from_address(found.data or 0))
         return Stored(found.dtype.decode().lower(), tuple(found.shape[: found.rank]), data)
 
@@ -99,7 +96,7 @@ class Checkpoint:
             matrices.append(_c.StoredMatrix.from_buffer_copy(_c.StoredMatrix.from_address(address)))
             return 0
 
-        _c.call("checkpoint_matrices", self._handle, layer.encode(), _Visitor(visit), None)
+        _c.call("checkpoint_matrices", self._handle, _c.text(layer), _Visitor(visit), None)
         return matrices
 
     def _place_x_scale(

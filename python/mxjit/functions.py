@@ -119,6 +119,8 @@ def describe(
     **terms: A | None,
 ) -> tuple[Problem, dict[str, A]]:
     """The problem that these weights make, as far as they decide it, and its operands by name."""
+    if not isinstance(w, Quantized) or not isinstance(w2, Quantized | None):
+        raise InvalidArgumentError("weights must be a Quantized, as mxjit.quantize gives")
     rank, stack = 2 if op == "gemm" else 3, w.shape[:-2]
     for prefix, weights in ({"": w, "w2_": w2} if w2 else {"": w}).items():
         if len(weights.shape) != rank:

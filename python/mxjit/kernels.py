@@ -2,7 +2,6 @@
 
 import ctypes
 import dataclasses
-import os
 from collections.abc import Callable, Iterable
 
 from . import _c
@@ -92,8 +91,8 @@ def pack(
     manifest = _c.Handle("manifest_create", "manifest_destroy")
     for problem in problems:
         _c.call("manifest_add", manifest, problem.to_c(), _c.PlanOptions(schedule=schedule))
-    names = [name.encode() for name in ([targets] if isinstance(targets, str) else targets)]
+    names = [_c.text(name) for name in ([targets] if isinstance(targets, str) else targets)]
     listed = (ctypes.c_char_p * (len(names) + 1))(*names)
     options = _c.PackOptions(targets=listed, records=records, flags=_c.flags(with_ir))
     built = _c.Handle("pack_build", "pack_close", manifest, options)
-    _c.call("pack_write", built, os.fsencode(path))
+    _c.call("pack_write", built, _c.text(path))

@@ -96,7 +96,8 @@ class Problem:
 
     def to_json(self) -> str:
         fields = dataclasses.fields(self)
-        return json.dumps({f.name: v for f in fields if (v := getattr(self, f.name)) != f.default})
+        given = {f.name: v for f in fields if (v := getattr(self, f.name)) != f.default}
+        return json.dumps(given, default=lambda number: number.item())  # as NumPy's have
 
     @staticmethod
     @functools.cache

@@ -30,7 +30,7 @@ def product(layer, x):
 
 def linear(where, format="nvfp4", **options):
     weight, bias = normal(48, 64, device=where), normal(48, device=where)
-    return Linear.from_float(weight, bias, format, **FEW, **options)
+    return Linear.from_float(weight, format, bias=bias, **FEW, **options)
 
 
 def experts(where):
@@ -55,6 +55,8 @@ def test_linear_takes_x_as_nn_linear_does(where):
         assert_close(layer(x.to(where)), product(layer, x))
     for x in (dense_but_shifted, repeated):
         assert_close(layer(x), product(layer, x))
+    with torch.autocast(where):
+        assert_close(layer(strided.float()), product(layer, strided))
     for x in (wide, wide[:, :64].half(), wide[0, 0]):
         with pytest.raises(mxjit.InvalidArgumentError, match=r"must be torch.bfloat16 \[..., 64\]"):
             layer(x)

@@ -79,8 +79,8 @@ def in_a_rank(rank, meeting):
     x, wide = torch.randn(5, 64).bfloat16(), torch.randn(5, 96).bfloat16()
     ids, weights = torch.randint(4, (5, 2)), torch.rand(5, 2)
     few = {"format": "mxfp6_e2m3", "max_m": 8}
-    up = Linear.from_float(torch.randn(96, 64), torch.randn(96), **few)
-    down = Linear.from_float(torch.randn(64, 96), torch.randn(64), **few)
+    up = Linear.from_float(torch.randn(96, 64), bias=torch.randn(96), **few)
+    down = Linear.from_float(torch.randn(64, 96), bias=torch.randn(64), **few)
     moe = MoE.from_float(torch.randn(4, 64, 64) / 4, torch.randn(4, 64, 32) / 4, 2, **few)
 
     def weight(layer, prefix=""):

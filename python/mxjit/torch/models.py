@@ -103,12 +103,13 @@ def quantize_model(
     NVFP4 activations need `calibrate`, which runs the model on typical input. `options` are fields
     of `Problem`. If a layer is refused, the error names it and the model stays as it was.
     """
+    patterns = [skip] if isinstance(skip, str) else skip
     layers = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
         if name
         and (_is_experts(module) or _linear_weight(module) is not None)
-        and not any(fnmatch.fnmatchcase(name, pattern) for pattern in skip)
+        and not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
     }
     if not layers:
         raise InvalidArgumentError("the model has no layer to quantize")
@@ -129,7 +130,7 @@ def quantize_model(
             else:
                 bias = getattr(layer, "bias", None)
                 own: dict[str, Any] = {"acts": acts, "x_global_scale": scales.get(name)}
-                made[layer] = Linear.from_float(weight, bias, format, **own, **options)
+                made[layer] = Linear.from_float(weight, format, bias=bias, **own, **options)
         except Error as error:
             raise type(error)(f"{name}: {error}") from None
     for name, layer in layers.items():

@@ -14,7 +14,7 @@ from ..errors import InvalidArgumentError
 from ..functions import Quantized
 from ..problem import MATRICES, Problem
 from . import ops, state
-from .tensors import from_stored, name_of, stream_of
+from .tensors import DTYPES, from_stored, name_of, stream_of
 
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
@@ -86,11 +86,15 @@ class QuantizedLayer(nn.Module):
         if packed.is_cuda:  # from here on the weights are constant
             torch.cuda.current_stream(packed.device).synchronize()
         self.problem, self.dtype, self._layout = problem, dtype, layout
-        self._json, self._term_names = problem.to_json(), problem.terms()
+        self._json, self._term_names, self._x_dtype = problem.to_json(), problem.terms(), DTYPES[x]
         for name, tensor in zip(("packed", *self._term_names), (packed, *terms), strict=True):
             self.register_buffer(name, tensor, persistent=False)
         self._layer, self._product = ops.bind(*self.operands(), constant_weights=True)
         self._bound = packed, terms  # which those two refer to by address
+
+    def _cast(self, x: Tensor) -> Tensor:
+        may = self.dtype is torch.float32 or torch.is_autocast_enabled(x.device.type)
+        return x.to(self._x_dtype) if may else x
 
     def _terms(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._term_names]
@@ -163,6 +167,8 @@ def _without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
 
 
 def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
+    if not isinstance(weight, Tensor):
+        raise InvalidArgumentError(f"the weight is a {type(weight).__name__}, not a tensor")
     with stream_of(weight.device):
         return functions.quantize(weight.detach().contiguous(), format, block=block)
 
@@ -195,15 +201,15 @@ class Linear(QuantizedLayer):
     def from_float(
         cls,
         weight: Tensor,
-        bias: Tensor | None = None,
         format: str = "mxfp4",
         *,
+        bias: Tensor | None = None,
         block: int = 0,
         **options: Any,  # noqa: ANN401
     ) -> "Linear":
         """Quantizes a weight [N, K]. The layer gets its device and its dtype."""
-        options.setdefault("dtype", weight.dtype)
-        return cls.from_quantized(_quantize(weight, format, block), bias, **options)
+        quantized = _quantize(weight, format, block)
+        return cls.from_quantized(quantized, bias, **{"dtype": weight.dtype, **options})
 
     @property
     def weight(self) -> Quantized[Tensor]:
@@ -220,8 +226,8 @@ class Linear(QuantizedLayer):
         return self.problem.n
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.dtype is torch.float32:
-            x = x.bfloat16()
+        if x.dtype is not self._x_dtype:
+            x = self._cast(x)
         if _needs_op(x) or not self._product:
             y = ops.gemm(x.detach(), *self.operands(), True)
         else:
@@ -262,7 +268,7 @@ class MoE(QuantizedLayer):
         self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None = None
     ) -> Tensor:
         """x is [..., K], and the routing [..., top k]."""
-        rows = (x.bfloat16() if self.dtype is torch.float32 else x).flatten(end_dim=-2)
+        rows = self._cast(x).flatten(end_dim=-2)
         ids, weights = topk_ids.flatten(end_dim=-2).int(), topk_weights.flatten(end_dim=-2).float()
         if _needs_op(x):
             y = ops.moe(rows.detach(), *self.operands(), ids, weights.detach(), expert_map, True)
