@@ -1,6 +1,6 @@
 #include "compiler/blueprint.h"
 
-#include "compiler/nvidia_scaled.h"
+#include "compiler/nvidia_tensor_memory.h"
 #include "runtime/arithmetic.h"
 #include "runtime/status.h"
 
@@ -281,8 +281,8 @@ static mxjit_status check_residency(const mx_device_facts *device, const mx_blue
 static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *config) {
     bool specialized = b->target->has_warpgroup_mma;
     REQUIRE(specialized ? config->loop == MX_LOOP_SPECIALIZED : config->loop != MX_LOOP_DIRECT,
-            "on %s a batch-invariant problem needs the %s loop", b->target->name,
-            specialized ? "specialized" : "pipelined");
+            "on %s a batch-invariant problem needs %s loop", b->target->name,
+            specialized ? "the specialized" : "any but the direct");
     REQUIRE(config->split_k == 1 && config->warps * b->packing.mma.rows <= config->tile_n,
             "a batch-invariant problem sums K in one order, which rules out split_k above 1, and "
             "more warps than tile_n has strips");

@@ -1,38 +1,14 @@
 #include "compiler/nvidia.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "compiler/ir_module.h"
 #include "compiler/nvidia_assembler.h"
+#include "compiler/nvidia_calls.h"
 #include "compiler/nvidia_cubin.h"
 #include "runtime/arithmetic.h"
 
-#define ARGUMENTS(...) MX_COUNT(((value[]){__VA_ARGS__})), ((value[]){__VA_ARGS__})
-
-static const ir_results no_results = {0};
 static const int64_t all_lanes = 0xFFFFFFFF;
-
-typedef struct {
-    char text[2048];
-    size_t length;
-} line;
-
-__attribute__((format(printf, 2, 3))) static void append(line *l, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(l->text + l->length, sizeof l->text - l->length, format, arguments);
-    va_end(arguments);
-    l->length += strlen(l->text + l->length);
-}
-
-/* "{$first, ...}" */
-static void append_operands(line *l, int first, int count) {
-    for (int i = 0; i < count; i++)
-        append(l, "%s$%d", i ? ", " : "{", first + i);
-    append(l, "}");
-}
 
 /* Constraints for results that share registers with the first arguments. */
 static void append_tied(line *l, char kind, int count) {
@@ -40,10 +16,6 @@ static void append_tied(line *l, char kind, int count) {
         append(l, "=%c,", kind);
     for (int i = 0; i < count; i++)
         append(l, "%d,", i);
-}
-
-static void run(mx_ir *ir, const char *name, int count, const value arguments[]) {
-    ir_intrinsic(ir, name, no_results, count, arguments);
 }
 
 /* ---- Threads and kernels -------------------------------------------------------------------- */
@@ -254,9 +226,14 @@ static value count_in(value counter) {
 
 /* ---- Matrix instructions -------------------------------------------------------------------- */
 
+void nv_load_matrices(value row, int count, value words[]) {
+    line name = {0};
+    append(&name, "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x%d.b16.p3", count);
+    ir_intrinsic(row.ir, name.text, (ir_results){IR_I32, count, words}, ARGUMENTS(row));
+}
+
 static void load_matrices(value row, value words[4]) {
-    ir_intrinsic(row.ir, "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16.p3",
-                 (ir_results){IR_I32, 4, words}, ARGUMENTS(row));
+    nv_load_matrices(row, 4, words);
 }
 
 void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]) {

@@ -32,6 +32,9 @@ void nv_tensor_map_prefetch(value map);
 /* Arrives once the thread's own asynchronous copies so far have landed. */
 void nv_async_arrive(value barrier);
 
+/* 2 or 4 matrices of 8 rows of 16 bytes. Each lane names one row, and gets a word of each. */
+void nv_load_matrices(value row, int count, value words[]);
+
 void nv_mma_m16n8k16(ir_type pair, const value weights[], const value x[], value sums[]);
 
 /* Where a matrix lies in shared memory. The words stay apart until an instruction takes them,

@@ -1,6 +1,6 @@
 #include "compiler/packing.h"
 
-#include "compiler/nvidia_scaled.h"
+#include "compiler/nvidia_tensor_memory.h"
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"

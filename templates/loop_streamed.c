@@ -3,6 +3,7 @@
  * Producers (templates/producers.h) fill a ring of stages with packed weights and packed x. Each
  * consumer warp multiplies its own strips by the whole tile of x, and waits for no other. */
 #include "compiler/nvidia.h"
+#include "templates/packed_x_loader.h"
 #include "templates/producers.h"
 #include "templates/ring.h"
 #include "templates/scaled_operands.h"

@@ -4,10 +4,10 @@
  * thread issues the products, which read the codes where they lie, and sum in an accumulator in
  * tensor memory. The finishing warps take a whole tile's sums into their registers, and store y
  * while the next tile's products run. */
-#include "compiler/nvidia_scaled.h"
+#include "compiler/nvidia_tensor_memory.h"
+#include "templates/packed_x_loader.h"
 #include "templates/producers.h"
 #include "templates/ring.h"
-#include "templates/scaled_operands.h"
 #include "templates/shared_tile.h"
 #include "templates/templates.h"
 #include "templates/warp_tile.h"

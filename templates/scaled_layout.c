@@ -1,6 +1,6 @@
 #include "templates/scaled_layout.h"
 
-#include "compiler/nvidia_scaled.h"
+#include "compiler/nvidia_tensor_memory.h"
 #include "runtime/arithmetic.h"
 #include "templates/chunk.h"
 #include "templates/elements.h"

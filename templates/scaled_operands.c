@@ -1,7 +1,5 @@
 #include "templates/scaled_operands.h"
 
-#include "compiler/nvidia.h"
-#include "templates/row_copies.h"
 #include "templates/scaled_layout.h"
 #include "templates/scaled_packing.h"
 #include "templates/warp_tile.h"
@@ -12,34 +10,6 @@ value tile_x_panel_address(const context *c, const tile *t, value panel) {
     value index = x_panel_index(c, &t->x);
     return row_address(argument(c, MX_IN_X, IR_GLOBAL), index,
                        ir_literal((int64_t)p->chunks * p->chunk_bytes));
-}
-
-static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
-                              value stage, value barrier, value member) {
-    (void)member;
-    const context *c = loader->c;
-    int bytes = c->plan->step_chunks * c->plan->x_chunk_bytes;
-    value panel = tile_x_panel_address(c, t, VALUE(0));
-    value from = add(panel, mul(chunk_indices[0], c->plan->x_chunk_bytes));
-    nv_barrier_arrive_expecting(barrier, ir_literal(bytes));
-    nv_bulk_copy(stage, from, bytes, barrier, VALUE(false));
-}
-
-static void fill_with_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
-                           value stage, value barrier, value member) {
-    (void)member;
-    const context *c = loader->c;
-    const mx_packing *p = &c->plan->x_packing;
-    value index = add(mul(x_panel_index(c, &t->x), p->chunks), chunk_indices[0]);
-    copy_rows(c, p, MX_IN_X, loader->map, index, stage, barrier);
-}
-
-x_loader packed_x_loader_open(const context *c) {
-    const mx_packing *p = &c->plan->x_packing;
-    if (c->mma->order != MX_IN_ROWS)
-        return (x_loader){.c = c, .threads = 1, .fill = fill_by_bulk_copy};
-    value map = map_of_rows(c, p, MX_IN_X, mul(x_panel_count(c), p->chunks));
-    return (x_loader){.c = c, .threads = 1, .map = map, .fill = fill_with_rows};
 }
 
 void multiply_scaled_chunk(const context *c, value weights, value x, int index,
