@@ -126,7 +126,7 @@ def test_the_weight_is_quantized_once_for_each_change(quantized, fused):
     layer, x = layer_on("cpu"), normal("cpu").requires_grad_()
     optimizer = torch.optim.Adam(layer.parameters(), 0.5, fused=fused)
     changes = optimizer.step, lambda: layer.load_state_dict(layer_on("cpu").state_dict())
-    for change in (lambda: None, *changes):
+    for change in (lambda: None, *changes, lambda: layer.bfloat16().float()):
         change()
         for _ in range(2):
             layer(x).sum().backward()

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -130,6 +130,12 @@ class _Product(torch.autograd.Function):
         return dx, dw, db, *[None] * (4 + ctx.count)
 
 
+class _Kept(NamedTuple):
+    version: object
+    weight: Tensor | None  # so that no other weight gets its address
+    halves: list[tuple[Tensor, int]]  # packed, with their layouts
+
+
 class Linear(nn.Linear):
     """`nn.Linear` with all three products quantized. Its parameters stay plain floats.
 
@@ -161,11 +167,15 @@ class Linear(nn.Linear):
 
     def forget(self) -> None:
         """Drops the quantized weight."""
-        self._version_kept: object = None
-        self._kept: list[tuple[Tensor, int]] = []
+        self._kept: _Kept | None = None
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Linear":
+        self.forget()
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_version_kept": None, "_kept": []}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_kept": None}  # type: ignore[no-untyped-call]
 
     def _packed_weight(
         self, x: Tensor, dtype: torch.dtype, halves: int
@@ -176,14 +186,15 @@ class Linear(nn.Linear):
         self._captured |= w.is_cuda and torch.cuda.is_current_stream_capturing()
         countable = type(w) is nn.Parameter and not w.is_inference() and not self._captured
         mode = torch.is_inference_mode_enabled()  # whose tensors autograd refuses
-        version = countable and (w.data_ptr(), w._version, _steps, self.recipe, mode)
-        if not version or version != self._version_kept or len(self._kept) < halves:
+        version = (w.data_ptr(), w._version, _steps, self.recipe, mode) if countable else None
+        kept = self._kept
+        if not (version and kept and kept.version == version and len(kept.halves) >= halves):
             parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
             fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
             dgrad = _problem(format, len(x), *w.shape[::-1], x.dtype, False)
-            self._kept = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
-            self._version_kept = version
-        return self._kept[:halves]
+            packed = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
+            self._kept = kept = _Kept(version, w.detach() if version else None, packed)
+        return kept.halves[:halves]
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[-1:] != (self.in_features,):
