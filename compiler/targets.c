@@ -27,8 +27,9 @@
         .usual_device = {device, target, units, (kibibytes) * 1024},                               \
     }
 
+/* LLVM would narrow a product to f16 with v_fma_mix, whose addend turns -0 into +0. */
 #define CDNA_UNIT                                                                                  \
-    .features = "", .isa = &mx_amd, .mma = &mx_mfma_32x16x16, .schedulers = 4,                     \
+    .features = "-fma-mix-insts", .isa = &mx_amd, .mma = &mx_mfma_32x16x16, .schedulers = 4,       \
     .registers_per_scheduler_lane = 512, .registers_per_thread = 256, .warps_per_unit = 32
 
 static const mx_target targets[] = {

@@ -87,6 +87,7 @@ static const char *inspect_code_object(const char *target, const layer *l) {
     ck_assert_int_eq(test_shell(&code, "'%s'/llvm-objdump -d '%s'", LLVM_PROGRAMS, path), 0);
     assert_lacks(code, ".long");
     assert_lacks(code, "<unknown>");
+    assert_lacks(code, "v_fma_mix"); /* it loses the sign of a zero */
     return code;
 }
 
