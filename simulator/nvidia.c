@@ -32,6 +32,11 @@ static void read_special_register(mx_sim_thread *thread) {
     thread->out[0].bits = values[thread->site->model->variant];
 }
 
+/* One thread speaks for its block. */
+static void admit_successor(mx_sim_thread *thread) {
+    mx_ptx_block_of(thread)->has_admitted_successor = true;
+}
+
 static void wait_for_predecessor(mx_sim_thread *thread) {
     thread->follows_predecessor = true;
 }
@@ -117,7 +122,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
     {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
     {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},
-    {"llvm.nvvm.griddepcontrol.launch.dependents", .run = mx_ptx_do_nothing},
+    {"llvm.nvvm.griddepcontrol.launch.dependents", .run = admit_successor},
     {0},
 };
 

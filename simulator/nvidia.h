@@ -101,6 +101,7 @@ typedef struct {
     int spare_registers; /* counted for one lane of each warp */
     mx_sim_queue register_waiters;
     uint32_t proxy_fence_at[MX_SIM_MAX_WARPS / MX_PTX_WARPGROUP];
+    bool has_admitted_successor;
     mx_ptx_tensor_memory *tensor_memory; /* NULL until it is used */
     mx_ptx_warp warps[MX_SIM_MAX_WARPS];
     mx_ptx_thread threads[MX_SIM_MAX_THREADS];

@@ -11,6 +11,8 @@
 /* Every byte of shared memory is 0x7D: a scale of 1/4, an E4M3 of 416, or two E2M1s, -3 and 6. With
  * strides of 0 the descriptor repeats the first 128 bytes. */
 #define MATRIX "i64 u0x400000000040"
+#define ALLOCATE "call void NV.tcgen05.alloc.shared.cg1(SHARED %word, i32 32)\n"
+#define ADMIT "call void NV.griddepcontrol.launch.dependents()\n"
 #define FILL "call void @llvm.memset.p3.i32(SHARED @shared, i8 125, i32 128, i1 0)\n"
 #define PROXY_FENCE "call void NV.fence.proxy.async.shared_cta()\n"
 #define COPY ASM("cp.cta_group::1.32x128b.warpx4 [$0], $1", "r,l", "i32 %scales, " MATRIX)
@@ -28,7 +30,7 @@
 // clang-format off
 static const char *const sound =
     "%word = getelementptr i8, SHARED @shared, i32 2048\n"
-    "call void NV.tcgen05.alloc.shared.cg1(SHARED %word, i32 32)\n"
+    ALLOCATE
     "%memory = load i32, SHARED %word\n"
     "%scales = add i32 %memory, 16\n"
     WHEN("%first", "issue",
@@ -72,6 +74,7 @@ static const struct {
     {"instruction descriptor 0x8020480 is invalid", "u0x08820480", "u0x08020480"},
     {"invalid type or scale factor ID", "u0x08820480", "u0x08820490"},
     {"cannot allocate 48", "%word, i32 32", "%word, i32 48"},
+    {"after admitting its successor", ALLOCATE, ADMIT ALLOCATE},
 };
 
 LOOP_TEST(a_fault_is_named, MX_COUNT(faults)) {
