@@ -111,7 +111,7 @@ need_build_tools() {
 torch_python=$deps/pytorch/bin/python
 need_torch() {
     if [[ ! -e $deps/pytorch/complete ]]; then
-        conda_install "$deps/pytorch" python=3.12 pip "pytorch 2.9.1 cpu_generic*"
+        conda_install "$deps/pytorch" python=3.12 pip "pytorch ==2.9.1 cpu_generic*"
         touch "$deps/pytorch/complete"
     fi
     pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
