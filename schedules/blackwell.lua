@@ -54,15 +54,18 @@ end
 
 return function(problem, device)
     local shapes = device.has_tensor_memory and tensor_shapes or streamed_shapes
-    local splits = not problem.batch_invariant
     local ranked = {}
     for _, shape in ipairs(shapes(problem, device, rows_of_group(problem))) do
+        -- Sharing a tile spares less than its K. Where that cannot pay, the code for it is left
+        -- out, since its registers would make the largest tiles spill.
+        local split_gain = 32 * shape.tile_m
+        local splits = not problem.batch_invariant and problem.k > split_gain
         for stages = MOST_STAGES, shape.fewest_stages, -1 do
             ranked[#ranked + 1] = {
                 loop = shape.loop, tile_m = shape.tile_m, tile_n = shape.tile_n,
                 tile_k = (shape.chunks or 1) * device.tile_k_step,
                 warps = shape.warps, stages = stages,
-                split_k = splits and 8 or 1, split_gain = splits and 32 * shape.tile_m or 0,
+                split_k = splits and 8 or 1, split_gain = splits and split_gain or 0,
             }
         end
     end
