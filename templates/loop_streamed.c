@@ -18,12 +18,9 @@ static void multiply_tile(const context *c, const ring_cursor *ring, const tile 
         stage s = await_full_stage(c, ring);
         for (int i = 0; i < c->plan->step_chunks; i++)
             multiply_scaled_chunk(c, s.weights, s.x, i, sums);
-        /* The copy engine must not overtake any lane's loads. One lane speaks for the warp, since
-         * the largest tiles spill if all of them arrive. */
+        /* The copy engine must not overtake any lane's loads. */
         nv_fence_async_proxy(c->ir);
-        c->isa->sync_warp(c->ir);
-        IF (eq(c->lane, 0))
-            nv_barrier_arrive(s.empty);
+        nv_barrier_arrive(s.empty);
     }
 }
 
@@ -50,7 +47,7 @@ static void consume(const walker *walk) {
 void mx_emit_streamed_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     x_loader loader = packed_x_loader_open(&c);
-    ring_open(&c, producer_arrivals(&loader), c.config->warps);
+    ring_open(&c, producer_arrivals(&loader), c.config->warps * c.isa->lanes);
     begin_overlapped(&c);
     walker walk = walker_open(&c);
 
