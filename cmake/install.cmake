@@ -38,6 +38,7 @@ endfunction()
 mxjit_install_licence(Lua liblua5.4-dev/copyright)
 mxjit_install_licence(Jansson libjansson-dev/copyright jansson/LICENSE)
 mxjit_install_licence(xxHash libxxhash-dev/copyright xxhash/LICENSE)
+mxjit_install_licence(Zstandard libzstd-dev/copyright zstd/LICENSE) # a wheel carries a copy
 mxjit_install_licence(LLVM llvm-22-dev/copyright llvm/LICENSE.TXT)
 mxjit_install_licence(Apache-2.0 common-licenses/Apache-2.0) # LLVM's notice refers to it
 
