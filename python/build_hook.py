@@ -17,7 +17,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         prefix = Path(self.staging.name)
         subprocess.run(["bash", Path(self.root) / "dev", "install", prefix], check=True)
         # A wheel holds no links, so each file goes in once, under the name that is looked for.
-        licences = [path.relative_to(prefix) for path in prefix.glob("share/doc/*/licences/*")]
+        licences = [str(path.relative_to(prefix)) for path in prefix.glob("share/doc/*/licences/*")]
         for path in ("bin/mxjit", "lib/libmxjit.so.0", *licences):
             build_data["force_include"][str((prefix / path).resolve())] = f"mxjit/prefix/{path}"
         build_data["pure_python"] = False
