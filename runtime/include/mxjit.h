@@ -8,6 +8,8 @@
  * sizeof and leave unused fields zero, which always selects the default:
  *
  *     mxjit_problem problem = {.size = sizeof problem, .weights = MXJIT_MXFP4, ...};
+ *
+ * docs/api.md is the manual, and docs/compatibility.md says what later releases keep.
  */
 #ifndef MXJIT_H
 #define MXJIT_H
@@ -34,7 +36,7 @@ typedef enum mxjit_status {
     MXJIT_DEVICE_FAILED = 7,
     MXJIT_BAD_FILE = 8,
     MXJIT_OUT_OF_MEMORY = 9,
-    MXJIT_WRONG_RESULT = 10,
+    MXJIT_WRONG_RESULT = 10, /* a result is not within the bound of the reference */
 } mxjit_status;
 
 /* Why this thread's latest failed call failed. Valid until its next call into the library. */
@@ -206,8 +208,8 @@ enum {
     MXJIT_PROBLEM_UNALIGNED = 1 << 0,
     /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
     MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
-    /* MXJIT_GEMM with MXFP4 weights and MX activations, on Hopper: multiply in FP8. Nearly twice as
-     * fast with many tokens, but not exact; docs/fp8.md has the error. */
+    /* MXJIT_GEMM with MXFP4 weights and MX activations, on Hopper: multiply in FP8. Faster with
+     * many tokens, but not exact; docs/fp8.md has the error. */
     MXJIT_PROBLEM_FP8 = 1 << 2,
     /* MXJIT_GEMM with an f32 y: the result is added to what y holds. */
     MXJIT_PROBLEM_ACCUMULATE = 1 << 7,
@@ -224,6 +226,8 @@ enum {
     MXJIT_QUANTIZE_AS_ACTS = 1 << 3,     /* NVFP4: as a product rounds x, not as weights are made */
 };
 
+/* MXJIT_QUANTIZE turns values of type `x` into the format `acts`, and MXJIT_DEQUANTIZE the format
+ * `x` into values of type `y`, both in blocks of `acts_block`. Neither has weights or sizes. */
 typedef struct mxjit_problem {
     size_t size;
     mxjit_op op;
@@ -243,7 +247,7 @@ typedef struct mxjit_problem {
     mxjit_type acts;
     int32_t acts_block;          /* default: the format's own */
     mxjit_scale_rule scale_rule; /* of that rounding; NVFP4 takes only the default */
-    int32_t groups;              /* every op but MXJIT_GEMM: the batch, or the experts held here */
+    int32_t groups;              /* the batch, or the experts held here; 0 for MXJIT_GEMM */
     int32_t top_k;               /* MXJIT_MOE: experts for each token */
     mxjit_activation activation; /* of experts; default: none, or SiLU for MXJIT_MOE */
     mxjit_gate gate;             /* if there is an activation */
@@ -295,8 +299,8 @@ MXJIT_API size_t mxjit_workspace_bytes(const mxjit_plan *plan, int64_t m);
 
 typedef enum mxjit_code {
     MXJIT_CODE_LLVM = 0,
-    MXJIT_CODE_ASSEMBLY = 1, /* PTX */
-    MXJIT_CODE_BINARY = 2,   /* a cubin; without a GPU this needs ptxas or nvJitLink */
+    MXJIT_CODE_ASSEMBLY = 1, /* PTX, or GCN assembly */
+    MXJIT_CODE_BINARY = 2,   /* a cubin (ptxas, nvJitLink or a GPU), or a code object (ld.lld) */
 } mxjit_code;
 
 /* The code of the main kernel that would serve `m`, in memory that the caller passes to free().
@@ -307,11 +311,13 @@ MXJIT_API mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *pro
 
 /* ---- Launches ------------------------------------------------------------------------------- */
 
-/* Pointers in this section are device pointers. Work goes to `stream` (a CUstream; NULL is the
- * default stream) in the calling thread's current context. A stride of 0 means dense rows. */
+/* Pointers in this section are device pointers. Work goes to `stream` (a CUstream or a
+ * hipStream_t; NULL is the default stream) in the calling thread's current context. A stride of 0
+ * means dense rows. */
 
-/* Repacked weights. They suit every plan with the same target, format, block, x type, N and K in
- * this build of the library, and must not be stored. The bytes may be moved; keep `layout`. */
+/* Repacked weights. They suit every plan with the same target, format, block, types of x and
+ * `acts`, MXJIT_PROBLEM_FP8, N, K, groups and gate in this build of the library, and must not be
+ * stored. The bytes may be moved; keep `layout`. This struct never grows. */
 typedef struct mxjit_weights {
     void *data;
     uint64_t layout;

@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* What goes with the experts' weights in one product. R is the rows of one expert's matrix: 2N
- * with a gate. Each is given exactly if the problem has it. */
+ * with a gate. Each is given exactly if the problem has it. This struct never grows. */
 typedef struct mxjit_expert_terms {
     const float *global_scale;   /* by the problem's kind: [E], [E, R], or [E, 2] with a gate */
     const void *bias;            /* [E, R], in the order of the rows */

@@ -1,9 +1,12 @@
 ---@meta
--- What schedules and experiments can use, for the Lua language server. docs/schedules.md has more.
+-- What schedules, experiments and manifests can use, for the Lua language server.
+-- docs/schedules.md and docs/packs.md have more.
 
 ---@alias mxjit.Float "bf16" | "f16" | "f32"
 ---@alias mxjit.Format "mxfp4" | "nvfp4" | "mxfp6_e2m3" | "mxfp6_e3m2" | "mxfp8_e4m3" | "mxfp8_e5m2"
 ---@alias mxjit.Activation "none" | "silu" | "gelu" | "gelu_tanh" | "relu2" | "swigluoai"
+---@alias mxjit.Block 16 | 32 | 64 | 128
+---@alias mxjit.ScaleRule "even" | "floor" | "ceil" | "rceil" | "even175"
 
 ---Everything that a schedule chooses about one kernel.
 ---@class (exact) mxjit.Config
@@ -26,7 +29,7 @@
 ---@field op "gemm" | "bmm" | "grouped" | "masked" | "moe"
 ---@field weights mxjit.Format
 ---@field weight_bits integer
----@field operand_bits integer Of what the matrix instruction multiplies: 16, or 8 on the FP8 path.
+---@field operand_bits integer 8 on the FP8 path, and otherwise 16.
 ---@field block integer
 ---@field x mxjit.Float | mxjit.Format
 ---@field y mxjit.Float
@@ -46,10 +49,10 @@
 ---@field compute_units integer
 ---@field shared_bytes integer For one block.
 ---@field has_warpgroup_mma boolean Whether the specialized loop runs.
----@field has_async_copies boolean
----@field has_warp_copies boolean
----@field has_copy_engine boolean
----@field has_tensor_memory boolean
+---@field has_async_copies boolean Whether a thread can copy to shared memory past its registers.
+---@field has_warp_copies boolean Whether only a whole warp can.
+---@field has_copy_engine boolean TMA.
+---@field has_tensor_memory boolean tcgen05.
 ---@field multiplies_codes boolean Whether a block-scaled instruction takes this problem.
 ---@field tile_m_step integer tile_m is a multiple of this.
 ---@field tile_n_step integer
@@ -79,20 +82,50 @@ function mxjit.check(config) end
 ---@field weights mxjit.Format
 ---@field n integer
 ---@field k integer
----@field block? 16 | 32 | 64 | 128
+---@field block? mxjit.Block
 ---@field x? mxjit.Float | mxjit.Format
 ---@field y? mxjit.Float
 ---@field bias? mxjit.Float
 ---@field global_scale? "none" | "tensor" | "column" | "half"
 ---@field acts? mxjit.Format
+---@field acts_block? mxjit.Block
+---@field scale_rule? mxjit.ScaleRule
 ---@field groups? integer
 ---@field top_k? integer
 ---@field activation? mxjit.Activation
+---@field gate? "first" | "second" | "interleaved" | "none"
+---@field swiglu_limit? number
+---@field unaligned? boolean
 ---@field batch_invariant? boolean
+---@field fp8? boolean
+---@field accumulate? boolean
+---@field y_scale? boolean
+---@field weight_on_input? boolean
+---@field min_m? integer In manifests only.
+---@field max_m? integer In manifests only.
+---@field schedule? string In manifests only: Lua source.
 
 ---@type fun(problem: mxjit.Statement): mxjit.Statement
 gemm = nil
 bmm, grouped, masked, moe = gemm, gemm, gemm, gemm
+
+---In manifests: `quantize` turns x into `acts`, and `dequantize` turns x into y.
+---@class mxjit.Cast
+---@field x? mxjit.Float | mxjit.Format
+---@field y? mxjit.Float
+---@field acts? mxjit.Format
+---@field acts_block? mxjit.Block
+---@field scale_rule? mxjit.ScaleRule
+---@field rounding? "even" | "away" | "zero" | "stochastic"
+---@field unaligned? boolean
+---@field columnwise? boolean
+---@field hadamard? boolean
+---@field plain_zeros? boolean
+---@field as_acts? boolean
+
+---@type fun(problem: mxjit.Cast)
+quantize = nil
+dequantize = quantize
 
 ---Any further field is a label, and goes into the trial's row.
 ---@class mxjit.Trial
