@@ -54,8 +54,9 @@ function(mxjit_library name)
   target_link_libraries(${name} PRIVATE ${ARGN})
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic
                       LINKER:-z,defs)
+  # Every release runs the programs of earlier ones, so the soname never changes.
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} LINKER_LANGUAGE C
-                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+                        SOVERSION 0 LINK_DEPENDS ${exports})
 endfunction()
 
 mxjit_library(mxjit runtime_objects jit_objects)

@@ -13,7 +13,7 @@ install(TARGETS cli)
 # find_package(mxjit) gives the targets mxjit::mxjit and mxjit::rt.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/mxjit)
 install(EXPORT mxjit NAMESPACE mxjit:: FILE mxjit-config.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(mxjit-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(mxjit-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/mxjit-config-version.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
