@@ -33,7 +33,7 @@ typedef enum {
     IR_F16X2,
     IR_BF16X2,
     IR_F32X2,
-    IR_F32X4,   /* which only instructions take */
+    IR_F32X4,   /* only for instructions: no operator takes it */
     IR_GENERIC, /* pointers, by address space */
     IR_GLOBAL,
     IR_SHARED,

@@ -24,9 +24,9 @@ typedef struct {
     void (*mark_kernel)(mx_ir *ir);
     /* One of these makes a binary, with no GPU: from an object file, or from assembly text. */
     mxjit_status (*link)(mx_bytes object, mx_bytes *binary);
+    mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
     /* False if the binary does not tell. May be NULL. */
     bool (*inspect)(mx_bytes binary, mx_footprint *footprint);
-    mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
 
     value (*thread_index)(mx_ir *ir);
     value (*block_index)(mx_ir *ir);
@@ -64,7 +64,8 @@ typedef struct {
     void (*load_matrices)(value row, value words[4]);
     /* For the FP8 path: four of two words' bytes, chosen by the low nibbles of `indices`. */
     value (*look_up_bytes)(value low, value high, value indices);
-    /* For targets that convert codes: a word's index-th pair, times a power of two in f32. */
+    /* For targets that convert codes: a word's index-th pair, as a `pair`, times `scale`: a power
+     * of two in f32. */
     value (*convert_codes)(const mx_encoding *element, ir_type pair, value word, int index,
                            value scale);
     /* For targets that overlap launches. */
