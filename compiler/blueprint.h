@@ -36,17 +36,24 @@ typedef struct {
         int warp_bytes; /* shared memory: first the warp's x, and then its sums */
     } direct;
 
+    /* The specialized, the streamed and the tensor loop have producers, which fill a ring. */
     struct {
-        int teams; /* of consumers; each has all the strips, and takes its turn at the chunks */
-        int team_warps;
-        int x_warps; /* after the consumers comes one warp for the weights, and then these */
-        int producer_registers; /* 0 if the roles keep equal shares */
+        int x_warps;   /* after the consumers comes one warp for the weights, and then these */
+        int registers; /* 0 if the roles keep equal shares */
+    } producers;
+
+    struct {
         int x_stage_bytes;
         int weight_stage_bytes;
         int weights_offset;
-        int sums_offset; /* where the other teams hand their sums to the first */
         int barriers_offset;
-    } specialized; /* the streamed and the tensor loop have its producers and its ring */
+    } ring;
+
+    struct {
+        int teams; /* of consumers; each has all the strips, and takes its turn at the chunks */
+        int team_warps;
+        int sums_offset; /* where the other teams hand their sums to the first */
+    } specialized;
 
     struct {
         int accumulators; /* tensor memory has these, and then each stage's scales */

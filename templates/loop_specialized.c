@@ -136,7 +136,7 @@ static void unite_teams(const context *c, const variable sums[]) {
 
 static void consume(const walker *walk, const x_loader *loader) {
     const context *c = walk->c;
-    if (c->plan->specialized.producer_registers)
+    if (c->plan->producers.registers)
         nv_grow_registers(c->ir, c->plan->resources.registers);
     await_predecessor(c);
     value is_first_team = eq(own_team(c), 0);

@@ -26,7 +26,7 @@ static void multiply_tile(const context *c, const ring_cursor *ring, const tile 
 
 static void consume(const walker *walk) {
     const context *c = walk->c;
-    if (c->plan->specialized.producer_registers)
+    if (c->plan->producers.registers)
         nv_grow_registers(c->ir, c->plan->resources.registers);
     await_predecessor(c);
     shared_tile_prepare(walk);

@@ -23,7 +23,7 @@ static value x_chunk_of(const context *c, value step, int index) {
 static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
     int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
     value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-    nv_barrier_arrive_expecting(s->full, ir_literal(c->plan->specialized.weight_stage_bytes));
+    nv_barrier_arrive_expecting(s->full, ir_literal(c->plan->ring.weight_stage_bytes));
     for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
         value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
         nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,
@@ -83,8 +83,8 @@ int producer_arrivals(const x_loader *loader) {
 void produce(const walker *walk, const x_loader *loader) {
     const context *c = walk->c;
     int first_thread = c->config->warps * c->isa->lanes;
-    if (c->plan->specialized.producer_registers)
-        nv_shrink_registers(c->ir, c->plan->specialized.producer_registers);
+    if (c->plan->producers.registers)
+        nv_shrink_registers(c->ir, c->plan->producers.registers);
     IF (eq(c->thread, first_thread))
         produce_weights(walk);
     value member = sub(c->thread, first_thread + c->isa->lanes);

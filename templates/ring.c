@@ -6,10 +6,10 @@ static stage stage_at(const context *c, value index) {
     const mx_blueprint *plan = c->plan;
     value memory = shared_memory(c->ir);
     stage s = {.index = index};
-    s.x = add(memory, mul(index, plan->specialized.x_stage_bytes));
-    s.weights = add(add(memory, plan->specialized.weights_offset),
-                    mul(index, plan->specialized.weight_stage_bytes));
-    s.full = add(add(memory, plan->specialized.barriers_offset), mul(index, NV_BARRIER_BYTES));
+    s.x = add(memory, mul(index, plan->ring.x_stage_bytes));
+    s.weights =
+        add(add(memory, plan->ring.weights_offset), mul(index, plan->ring.weight_stage_bytes));
+    s.full = add(add(memory, plan->ring.barriers_offset), mul(index, NV_BARRIER_BYTES));
     s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
     return s;
 }

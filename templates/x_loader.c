@@ -140,7 +140,7 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
 x_loader x_loader_open(const context *c) {
     if (c->config->loader == MX_LOADER_THREADS)
         return (x_loader){.c = c,
-                          .threads = c->plan->specialized.x_warps * c->isa->lanes,
+                          .threads = c->plan->producers.x_warps * c->isa->lanes,
                           .needs_proxy_fence = true,
                           .fill = fill_by_threads};
 
