@@ -1,4 +1,4 @@
-/* The orders of the kernels in templates/casts.c. */
+/* The orders of the kernels that go between plain floats and a block-scaled format. */
 #ifndef MX_CAST_OPS_H
 #define MX_CAST_OPS_H
 

@@ -28,6 +28,10 @@ value on_device(value number) {
     return number.node ? number : parameter(number, IR_I32);
 }
 
+int type_bytes(mxjit_type type) {
+    return mxjit_type_bits(type) / 8;
+}
+
 ir_type float_type(mxjit_type type) {
     switch (type) {
     case MXJIT_BF16: return IR_BF16;
@@ -42,6 +46,12 @@ ir_type pair_type(mxjit_type type) {
 
 value row_address(value base, value row, value stride) {
     return add(base, mul(convert(row, IR_I64), stride));
+}
+
+value load_unaligned_pair(value address) {
+    value low = convert(load(address, IR_I16), IR_I32);
+    value high = convert(load(add(address, 2), IR_I16), IR_I32);
+    return bor(low, shl(high, 16));
 }
 
 value within(value index, int64_t limit, int64_t granule) {

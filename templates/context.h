@@ -26,11 +26,15 @@ value argument(const context *c, mx_input input, ir_type type);
 /* A 32-bit number where the device can use it, if it is not there already. */
 value on_device(value number);
 
+int type_bytes(mxjit_type type);
 ir_type float_type(mxjit_type type);
 ir_type pair_type(mxjit_type type);
 
 /* A row's address; the product needs 64 bits. */
 value row_address(value base, value row, value stride);
+
+/* Two 16-bit elements as a word, from an address that may be only a multiple of 2. */
+value load_unaligned_pair(value address);
 
 /* Whether index < limit, as a literal `true` where the limit is a multiple of `granule`. */
 value within(value index, int64_t limit, int64_t granule);

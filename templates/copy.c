@@ -1,13 +1,5 @@
 #include "templates/copy.h"
 
-static void load_unaligned(value from, value words[]) {
-    for (int i = 0; i < MX_PIECE_WORDS; i++) {
-        value low = convert(load(add(from, 4 * i), IR_I16), IR_I32);
-        value high = convert(load(add(from, 4 * i + 2), IR_I16), IR_I32);
-        words[i] = bor(low, shl(high, 16));
-    }
-}
-
 void copy_start(const context *c, courier *carrier, const piece *p) {
     if (c->isa->async_copy && !p->is_unaligned) {
         IF (p->is_wanted)
@@ -17,7 +9,8 @@ void copy_start(const context *c, courier *carrier, const piece *p) {
     value *words = carrier->words[carrier->count];
     carrier->pieces[carrier->count++] = *p;
     if (p->is_unaligned)
-        load_unaligned(p->from, words);
+        for (int i = 0; i < MX_PIECE_WORDS; i++)
+            words[i] = load_unaligned_pair(add(p->from, 4 * i));
     else
         load_many(p->from, IR_I32, MX_PIECE_WORDS, words);
 }

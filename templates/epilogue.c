@@ -11,7 +11,7 @@ static int lane_rows(const context *c) {
 /* From an array that has `count` floats for each expert, or else just `count`. */
 static value load_term(const context *c, const tile *t, mx_input array, mxjit_type type,
                        int64_t count, value index) {
-    int bytes = mxjit_type_bits(type) / 8;
+    int bytes = type_bytes(type);
     value first = argument(c, array, IR_GLOBAL);
     if (mx_traits_of(c->plan->problem.op)->has_experts)
         first = row_address(first, t->x.group, ir_literal(count * bytes));
@@ -120,7 +120,7 @@ void epilogue_store(const context *c, const tile *t, const strip_terms *terms, v
                     int groups, const value sums[]) {
     const mx_fragment *fragment = &c->mma->sums;
     int lane_tokens = fragment->elements / lane_rows(c);
-    int element_bytes = mxjit_type_bits(c->plan->problem.y) / 8;
+    int element_bytes = type_bytes(c->plan->problem.y);
     value token = add(first_token, mx_fragment_column(fragment, c->lane));
     value stride = argument(c, MX_IN_Y_STRIDE, IR_I64);
 

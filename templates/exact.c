@@ -11,9 +11,7 @@ static void load_x(const context *c, value row, value first_k, value pairs[]) {
     value first = add(row, mul(k, 2));
     for (int i = 0; i < fragment->elements / 2; i++) {
         value address = add(first, 2 * mx_fragment_offset(fragment, 2 * i).column);
-        value low = convert(load(address, IR_I16), IR_I32);
-        value high = convert(load(add(address, 2), IR_I16), IR_I32);
-        pairs[i] = pick(is_real, bor(low, shl(high, 16)), 0);
+        pairs[i] = pick(is_real, load_unaligned_pair(address), 0);
     }
 }
 

@@ -3,12 +3,13 @@
  * A block takes one row and reads it twice, first for its largest magnitude. That is brought into
  * [2^7, 2^8), the highest binade that E4M3 has whole. */
 #include "runtime/acts.h"
+#include "runtime/quantizing.h"
 #include "templates/cast.h"
 #include "templates/quantizer.h"
 #include "templates/scaled_matrix.h"
 #include "templates/templates.h"
 
-enum { THREADS = 128, HEADROOM = 7, F32_MANTISSA_BITS = 23, F32_BIAS = 127, F32_NAN = 0x7FC00000 };
+enum { THREADS = 128, HEADROOM = 7, F32_NAN = 0x7FC00000 };
 
 static value largest_in_row(const cast *k, value blocks) {
     const context *c = &k->c;
@@ -41,10 +42,11 @@ void mx_emit_fold_x(mx_ir *ir, const mx_blueprint *blueprint) {
         alone.block = 1;
         quantize_in_place(&alone, &largest);
     }
-    value field = band(shr(reinterpret(largest, IR_I32), F32_MANTISSA_BITS), 0xFF);
+    value field = band(shr(reinterpret(largest, IR_I32), MX_F32_MANTISSA_BITS), 0xFF);
     value factor_field = sub(most(field, HEADROOM + 1), HEADROOM);
-    value factor = pick(eq(field, 0xFF), F32_NAN, shl(factor_field, F32_MANTISSA_BITS));
-    value inverse = reinterpret(shl(sub(2 * F32_BIAS, factor_field), F32_MANTISSA_BITS), IR_F32);
+    value factor = pick(eq(field, 0xFF), F32_NAN, shl(factor_field, MX_F32_MANTISSA_BITS));
+    value inverse =
+        reinterpret(shl(sub(2 * MX_F32_BIAS, factor_field), MX_F32_MANTISSA_BITS), IR_F32);
     IF (eq(c->thread, 0))
         store(add(argument(c, MX_IN_TOKEN_FACTORS, IR_GLOBAL), mul(c->block, 4)), factor);
 

@@ -1,6 +1,6 @@
 #include "templates/scale.h"
 
-enum { F32_BIAS = 127, F32_MANTISSA_BITS = 23 };
+#include "runtime/quantizing.h"
 
 scale_parts scale_take_apart(const context *c, value byte) {
     const mx_encoding *scale = c->packing->scale;
@@ -21,9 +21,9 @@ scale_parts scale_take_apart(const context *c, value byte) {
          */
         value is_subnormal = eq(field, 0);
         value steps = reinterpret(convert(magnitude, IR_F32), IR_I32);
-        value level = add(shr(steps, F32_MANTISSA_BITS),
-                          LEVEL_OF_ONE + mx_smallest_exponent(scale) - F32_BIAS);
-        value fraction = band(shr(steps, F32_MANTISSA_BITS - fraction_bits), fraction_mask);
+        value level = add(shr(steps, MX_F32_MANTISSA_BITS),
+                          LEVEL_OF_ONE + mx_smallest_exponent(scale) - MX_F32_BIAS);
+        value fraction = band(shr(steps, MX_F32_MANTISSA_BITS - fraction_bits), fraction_mask);
         parts.level = pick(is_subnormal, level, parts.level);
         parts.fraction = pick(is_subnormal, fraction, parts.fraction);
         parts.is_zero = eq(magnitude, 0);
@@ -44,5 +44,5 @@ value scale_multiplier(const context *c, value level, value fraction) {
 }
 
 value power_of_two(value level) {
-    return reinterpret(shl(sub(level, LEVEL_OF_ONE - F32_BIAS), F32_MANTISSA_BITS), IR_F32);
+    return reinterpret(shl(sub(level, LEVEL_OF_ONE - MX_F32_BIAS), MX_F32_MANTISSA_BITS), IR_F32);
 }
