@@ -23,14 +23,6 @@ typedef struct {
     MX_SIM_LIST(lds_load) loads[MX_SIM_MAX_THREADS]; /* under way, the oldest first */
 } workgroup;
 
-static void read_thread_index(mx_sim_thread *thread) {
-    thread->out[0].bits = (uint64_t)thread->index;
-}
-
-static void read_block_index(mx_sim_thread *thread) {
-    thread->out[0].bits = (uint64_t)thread->block->index;
-}
-
 /* The lanes of a wave run in step, which here they do only by meeting. */
 static void meet(mx_sim_thread *thread) {
     (void)thread;
@@ -287,8 +279,8 @@ static const mx_sim_model cdna4_models[] = {
 /* ---- The machines --------------------------------------------------------------------------- */
 
 static const mx_sim_model models[] = {
-    {"llvm.amdgcn.workitem.id.x", .run = read_thread_index},
-    {"llvm.amdgcn.workgroup.id.x", .run = read_block_index},
+    {"llvm.amdgcn.workitem.id.x", .run = mx_sim_read_thread_index},
+    {"llvm.amdgcn.workgroup.id.x", .run = mx_sim_read_block_index},
     {"llvm.amdgcn.exp2.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
     {"llvm.amdgcn.rcp.f32", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
     {"llvm.amdgcn.wave.barrier", MX_SIM_WARP, .run = meet},

@@ -58,6 +58,14 @@ void mx_sim_approximate(mx_sim_thread *thread) {
     thread->out[0].real = flush_subnormal(result);
 }
 
+void mx_sim_read_thread_index(mx_sim_thread *thread) {
+    thread->out[0].bits = (uint64_t)thread->index;
+}
+
+void mx_sim_read_block_index(mx_sim_thread *thread) {
+    thread->out[0].bits = (uint64_t)thread->block->index;
+}
+
 const char *mx_sim_attribute(LLVMValueRef kernel, const char *name) {
     LLVMAttributeRef attribute =
         LLVMGetStringAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, name, strlen(name));

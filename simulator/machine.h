@@ -83,6 +83,10 @@ extern const mx_sim_machine mx_sim_cdna3, mx_sim_cdna4;
 enum { MX_SIM_POWER_OF_TWO, MX_SIM_RECIPROCAL };
 void mx_sim_approximate(mx_sim_thread *thread);
 
+/* And those of its registers that say which thread this is. */
+void mx_sim_read_thread_index(mx_sim_thread *thread);
+void mx_sim_read_block_index(mx_sim_thread *thread);
+
 /* "" if the kernel has no such attribute. */
 const char *mx_sim_attribute(LLVMValueRef kernel, const char *name);
 

@@ -3,9 +3,8 @@
 
 #include <math.h>
 
-#include "simulator/narrow_floats.h"
-
 #include "runtime/arithmetic.h"
+#include "simulator/narrow_floats.h"
 
 enum { REGISTER_FILE = 1 << 16, MIN_REGISTERS = 24, MAX_REGISTERS = 256, REGISTER_STEP = 8 };
 
@@ -20,18 +19,6 @@ void mx_ptx_join_warpgroup(mx_sim_thread *thread, uint64_t operand) {
     *history = (*history ^ (uintptr_t)thread->site) * 0x100000001B3U + operand;
 }
 
-enum { THREAD_INDEX, LANE_INDEX, BLOCK_INDEX, BLOCK_THREADS, GRID_BLOCKS };
-
-static void read_special_register(mx_sim_thread *thread) {
-    const mx_launch *launch = thread->block->grid->launch;
-    const int64_t values[] = {
-        [THREAD_INDEX] = thread->index,       [LANE_INDEX] = thread->lane,
-        [BLOCK_INDEX] = thread->block->index, [BLOCK_THREADS] = launch->threads,
-        [GRID_BLOCKS] = launch->blocks,
-    };
-    thread->out[0].bits = values[thread->site->model->variant];
-}
-
 /* One thread speaks for its block. */
 static void admit_successor(mx_sim_thread *thread) {
     mx_ptx_block_of(thread)->has_admitted_successor = true;
@@ -40,8 +27,6 @@ static void admit_successor(mx_sim_thread *thread) {
 static void wait_for_predecessor(mx_sim_thread *thread) {
     thread->follows_predecessor = true;
 }
-
-enum { BY_INDEX, BUTTERFLY };
 
 /* To nearest even, saturating. */
 static uint64_t nearest_e4m3(float number) {
@@ -69,7 +54,7 @@ static void permute_bytes(mx_sim_thread *thread) {
     }
 }
 
-/* Operands: members, value, lane or lane mask, and (segment mask << 8 | last lane). */
+/* Operands: members, value, lane, and (segment mask << 8 | last lane). */
 static void shuffle(mx_sim_thread *thread) {
     mx_sim_thread *lanes = thread->warp->lanes;
     for (uint32_t lane = 0; lane < MX_PTX_LANES; lane++) {
@@ -79,9 +64,7 @@ static void shuffle(mx_sim_thread *thread) {
         uint32_t selector = in[2].bits & 31;
         uint32_t segment = in[3].bits >> 8 & 31;
         uint32_t last = (lane & segment) | (in[3].bits & 31 & ~segment);
-        uint32_t source = thread->site->model->variant == BUTTERFLY
-                              ? lane ^ selector
-                              : (lane & segment) | (selector & ~segment);
+        uint32_t source = (lane & segment) | (selector & ~segment);
         lanes[lane].out[0] = lanes[source <= last ? source : lane].in[1];
     }
 }
@@ -108,17 +91,13 @@ static void set_register_count(mx_sim_thread *thread) {
 }
 
 static const mx_sim_model thread_models[] = {
-    {"llvm.nvvm.read.ptx.sreg.tid.x", .run = read_special_register, THREAD_INDEX},
-    {"llvm.nvvm.read.ptx.sreg.laneid", .run = read_special_register, LANE_INDEX},
-    {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = read_special_register, BLOCK_INDEX},
-    {"llvm.nvvm.read.ptx.sreg.ntid.x", .run = read_special_register, BLOCK_THREADS},
-    {"llvm.nvvm.read.ptx.sreg.nctaid.x", .run = read_special_register, GRID_BLOCKS},
+    {"llvm.nvvm.read.ptx.sreg.tid.x", .run = mx_sim_read_thread_index},
+    {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = mx_sim_read_block_index},
     {"llvm.nvvm.ex2.approx.ftz.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
     {"llvm.nvvm.rcp.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
     {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
     {"llvm.nvvm.prmt", .run = permute_bytes},
-    {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle, BY_INDEX},
-    {"llvm.nvvm.shfl.sync.bfly.*", MX_SIM_FULL_WARP, .run = shuffle, BUTTERFLY},
+    {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle},
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
     {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
     {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},

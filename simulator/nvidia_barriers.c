@@ -173,7 +173,6 @@ const mx_sim_model mx_ptx_barrier_models[] = {
     {"llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", .run = arrive, ARRIVALS},
     {"llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", .run = arrive, EXPECTED_BYTES},
     {"llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta", .run = wait_for_parity},
-    {"llvm.nvvm.fence.mbarrier_init.release.cluster", .run = mx_ptx_do_nothing},
     {"llvm.nvvm.fence.proxy.async", .run = fence_async_proxy},
     {"llvm.nvvm.fence.proxy.async.shared_cta", .run = fence_async_proxy},
     {0},

@@ -100,7 +100,6 @@ static void multiply(mx_sim_thread *thread) {
 }
 
 const mx_sim_model mx_ptx_mma_models[] = {
-    {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x1.b16.*", MX_SIM_FULL_WARP, .run = load_matrices},
     {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.b16.*", MX_SIM_FULL_WARP, .run = load_matrices},
     {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16.*", MX_SIM_FULL_WARP, .run = load_matrices},
     {"llvm.nvvm.mma.m16n8k16.row.col.bf16", MX_SIM_FULL_WARP, .run = multiply, BF16},
