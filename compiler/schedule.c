@@ -29,7 +29,8 @@ typedef struct {
     mx_ranking *answer;
 } question;
 
-void mx_ranking_add(mx_ranking *ranking, const mx_config *config) {
+/* Does nothing if the configuration is there already, or if there is no room. */
+static void add_to_ranking(mx_ranking *ranking, const mx_config *config) {
     for (int i = 0; i < ranking->count; i++)
         if (memcmp(&ranking->configs[i], config, sizeof *config) == 0)
             return;
@@ -98,7 +99,7 @@ static bool accept(lua_State *L, const question *asked, const char **culprit) {
     if (out_of_range ||
         mx_check_config(asked->device, asked->problem, &config, &resources) != MXJIT_OK)
         return false;
-    mx_ranking_add(asked->answer, &config);
+    add_to_ranking(asked->answer, &config);
     return true;
 }
 

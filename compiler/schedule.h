@@ -25,9 +25,6 @@ typedef struct {
     int count;
 } mx_ranking;
 
-/* Does nothing if the configuration is there already, or if there is no room. */
-void mx_ranking_add(mx_ranking *ranking, const mx_config *config);
-
 /* Values of M that share one answer. */
 typedef struct {
     int64_t min_m;

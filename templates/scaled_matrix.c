@@ -21,7 +21,13 @@ static value exists_in(const mx_layout *layout, const byte_matrix *matrix, value
                 lt(band(byte, -layout->column_multiple), matrix->row_bytes));
 }
 
-place locate(const byte_matrix *matrix, value row, value byte) {
+typedef struct {
+    value address;
+    value exists; /* in the matrix or in its padding */
+} place;
+
+/* In every layout of codes, the 16 bytes from a multiple of 16 on follow one another. */
+static place locate(const byte_matrix *matrix, value row, value byte) {
     const mx_layout *linear = &mx_layouts[MXJIT_LAYOUT_LINEAR];
     variable offset = declare(offset_in(linear, matrix->stride, row, byte));
     variable exists = declare(exists_in(linear, matrix, row, byte));

@@ -16,14 +16,6 @@ typedef struct {
 } byte_matrix;
 
 typedef struct {
-    value address;
-    value exists; /* in the matrix or in its padding */
-} place;
-
-/* In every layout of codes, the 16 bytes from a multiple of 16 on follow one another. */
-place locate(const byte_matrix *matrix, value row, value byte);
-
-typedef struct {
     byte_matrix parts[MX_PARTS];
     int block_words;
     int alignment; /* of every block's codes */
