@@ -28,8 +28,8 @@ local function specialized(work, device, shape, tile_m, split_k)
     local teams = math.max(shape.warps * 16 // shape.tile_n, 1)
     local bytes = room(device, blocks) - (teams - 1) * tile_m * shape.tile_n * 4
     local chunk_bytes = tile_m * 128 + shape.tile_n * work.row_bytes
-    -- Several blocks on a unit lack the registers for four chunks, and ptxas would serialize them.
-    local is_light = tile_m <= 32 and shape.tile_n <= 128 and teams < 4 and blocks == 1
+    -- Sixteen warps on a unit lack the registers for four chunks, and ptxas would serialize them.
+    local is_light = tile_m <= 32 and shape.tile_n <= 128 and shape.warps <= 8 and blocks == 1
     local chunks = teams * (is_light and 4 or 2)
     while chunks > teams and (chunks > work.chunks or chunks * chunk_bytes * 3.1 > bytes) do
         chunks = chunks // 2

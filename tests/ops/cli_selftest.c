@@ -5,8 +5,8 @@
 
 TEST(every_case_passes) {
     const char *target = test_options.target ? test_options.target : "sm_80";
-    const char *only = test_options.full ? "''" : "'mxfp6_e2m3'";
-    outcome result = on_device(test_format("selftest --target %s --only %s", target, only));
+    const char *only = test_options.full ? "" : "--only mxfp6_e2m3";
+    outcome result = on_device(test_format("selftest --target %s %s", target, only));
     ck_assert_msg(result.status == 0, "%s%s", result.out, result.err);
     ASSERT_CONTAINS(result.out, target);
     ASSERT_CONTAINS(result.out, "\ndequantize mxfp6_e2m3 ");
