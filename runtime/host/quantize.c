@@ -143,19 +143,21 @@ MX_INLINE void encode(mx_codec element, uint8_t *restrict codes, const float *re
     }
 }
 
-/* Returns how many elements, from column `first` on, there were to read. */
+/* Reads and transforms the elements from column `first` on, and returns how many there were. */
 static int read_piece(const quantizer *job, int64_t row, int64_t first, float values[PIECE]) {
     const mxjit_quantize_args *args = &job->args;
     int count = (int)mx_min(PIECE, job->matrix.columns - first);
-    if (!job->columnwise) {
+    if (job->columnwise) {
+        memset(values, 0, count * sizeof *values);
+        for (int i = 0; i < mx_min(count, args->rows - first); i++)
+            mx_read_floats(&job->values_type, &values[i], args->values,
+                           (first + i) * args->values_stride + row, 1);
+    } else {
         mx_read_floats(&job->values_type, values, args->values, row * args->values_stride + first,
                        count);
-        return count;
     }
-    memset(values, 0, count * sizeof *values);
-    for (int i = 0; i < mx_min(count, args->rows - first); i++)
-        mx_read_floats(&job->values_type, &values[i], args->values,
-                       (first + i) * args->values_stride + row, 1);
+    if (args->flags & MXJIT_QUANTIZE_HADAMARD)
+        mx_hadamard(values, count, (uint32_t)args->hadamard_signs);
     return count;
 }
 
@@ -178,8 +180,6 @@ MX_VECTORIZED static void quantize_row(void *context, int64_t row) {
         uint8_t codes[PIECE];
         uint8_t scales[PIECE / MX_MIN_BLOCK];
         int count = read_piece(job, row, first, values);
-        if (job->args.flags & MXJIT_QUANTIZE_HADAMARD)
-            mx_hadamard(values, count, (uint32_t)job->args.hadamard_signs);
         for (int i = 0; i < count; i += block) {
             uint32_t scale = choose_scale(job, largest_magnitude(values + i, block, UINT32_MAX));
             scales[i / block] = (uint8_t)scale;
@@ -244,7 +244,7 @@ mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args) {
 
 MX_VECTORIZED static void measure_row(void *context, int64_t row) {
     quantizer *job = context;
-    for (int64_t first = 0; first < job->args.columns; first += PIECE) {
+    for (int64_t first = 0; first < job->matrix.columns; first += PIECE) {
         float values[PIECE];
         int count = read_piece(job, row, first, values);
         uint32_t largest = largest_magnitude(values, count, MX_F32_INFINITY - 1);
@@ -254,13 +254,24 @@ MX_VECTORIZED static void measure_row(void *context, int64_t row) {
     }
 }
 
+static void measure_values(quantizer *job) {
+    const mxjit_quantize_args *args = &job->args;
+    mx_parallel_for(args->rows, args->columns / 2, measure_row, job);
+    /* Only the transform gives the transpose other magnitudes. */
+    if (!(args->flags & MXJIT_QUANTIZE_HADAMARD) || !(args->flags & MXJIT_QUANTIZE_COLUMNWISE))
+        return;
+    job->columnwise = true;
+    job->matrix.columns = mx_round_up(args->rows, job->matrix.block);
+    mx_parallel_for(args->columns, args->rows, measure_row, job);
+}
+
 mxjit_status mxjit_host_global_scale(const mxjit_quantize_args *args, float *global_scale) {
     quantizer job = {0};
     MX_TRY(read_values_args(args, &job));
     if (!global_scale)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "global_scale is NULL");
-    if (!job.power_of_two && job.args.columns > 0)
-        mx_parallel_for(job.args.rows, job.args.columns / 2, measure_row, &job);
+    if (!job.power_of_two && job.args.rows > 0 && job.args.columns > 0)
+        measure_values(&job);
 
     const double *scales = job.code_values.scale;
     float range = job.largest_element * (float)scales[job.nan_scale - 1];

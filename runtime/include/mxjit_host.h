@@ -27,8 +27,9 @@ MXJIT_API mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args);
 MXJIT_API mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args);
 
 /* The global scale with which the largest finite value gets the largest code and the largest block
- * scale. It is positive and finite, and 1 for a format that takes none. Nothing after values_stride
- * is read, so the same struct can go on to mxjit_host_quantize. */
+ * scale, after any transform that `flags` asks for. It is positive and finite, and 1 for a format
+ * that takes none. No pointer but `values` is followed, so the same struct can go on to
+ * mxjit_host_quantize. */
 MXJIT_API mxjit_status mxjit_host_global_scale(const mxjit_quantize_args *args,
                                                float *global_scale);
 

@@ -53,6 +53,17 @@ TEST(quantize_fits_a_global_scale) {
     mxjit_safetensors_close(out);
 }
 
+/* The transform gathers sixteen ones into one 4. */
+TEST(quantize_fits_the_global_scale_to_the_transformed_x) {
+    float ones[16];
+    for (int i = 0; i < MX_COUNT(ones); i++)
+        ones[i] = 1;
+    mxjit_tensor x = tensor_of("x", "F32", 1, MX_COUNT(ones), ones, sizeof ones);
+    mxjit_safetensors *out = run_on("quantize --format nvfp4 --hadamard 16", &x, 1);
+    ck_assert_float_eq(*(const float *)find(out, "global_scale").data, 4.0F / (6 * 448));
+    mxjit_safetensors_close(out);
+}
+
 TEST(quantize_refuses_a_row_that_cuts_a_block) {
     static const float values[2][48];
     mxjit_tensor x = tensor_of("x", "F32", 2, 48, values, sizeof values);

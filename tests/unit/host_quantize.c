@@ -159,6 +159,40 @@ LOOP_TEST(each_value_gets_its_nearest_code, 6 * 4) {
     }
 }
 
+/* The transform gathers sixteen ones, under matching signs, into one 4. */
+LOOP_TEST(a_global_scale_is_fitted_to_what_the_transform_leaves, 2) {
+    enum { SIDE = 16, SIGNS = 0x6A35 };
+    bool columnwise = _i;
+    float values[SIDE][SIDE] = {0}, back[SIDE][SIDE], global_scale;
+    uint8_t codes[2][SIDE][SIDE / 2], scales[2][SIDE];
+    for (int i = 0; i < SIDE; i++)
+        *(columnwise ? &values[i][0] : &values[0][i]) = SIGNS >> i & 1 ? -1 : 1;
+    mxjit_quantize_args args = {
+        .size = sizeof args,
+        .format = MXJIT_NVFP4,
+        .values_type = MXJIT_F32,
+        .rows = SIDE,
+        .columns = SIDE,
+        .values = values,
+        .global_scale = &global_scale,
+        .codes = codes[0],
+        .scales = scales[0],
+        .flags = MXJIT_QUANTIZE_HADAMARD | (columnwise ? MXJIT_QUANTIZE_COLUMNWISE : 0),
+        .hadamard_signs = SIGNS,
+        .column_codes = columnwise ? codes[1] : NULL,
+        .column_scales = columnwise ? scales[1] : NULL,
+    };
+    ASSERT_OK(mxjit_host_global_scale(&args, &global_scale));
+    ASSERT_OK(mxjit_host_quantize(&args));
+    mxjit_dequantize_args inverse = inverse_of(&args, back);
+    inverse.codes = codes[columnwise];
+    inverse.scales = scales[columnwise];
+    ASSERT_OK(mxjit_host_dequantize(&inverse));
+    ck_assert_float_eq_tol(back[0][0], 4, 1e-6F);
+    for (int i = 1; i < SIDE * SIDE; i++)
+        ck_assert_float_eq(back[i / SIDE][i % SIDE], 0);
+}
+
 TEST(bad_quantizations_are_refused) {
     small_row row = {.global_scale = -2};
     const mxjit_quantize_args good = quantize_args(&row, MXJIT_MXFP4);
