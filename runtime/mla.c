@@ -6,6 +6,7 @@
 
 #include "mxjit_bmm.h"
 #include "mxjit_quantize.h"
+#include "runtime/formats.h"
 #include "runtime/plan.h"
 #include "runtime/sized.h"
 #include "runtime/status.h"
@@ -56,6 +57,10 @@ static mxjit_status allocate(job *j, int buffer, int64_t bytes) {
 /* Every code times its scale is a bf16, so from here on the source is one. */
 static mxjit_status decode(job *j) {
     mxjit_mla_args *args = &j->args;
+    if (mx_format_has_global_scale(mx_format_of(args->type)))
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "kv_b_proj is %s, whose global scale would be lost; dequantize it first",
+                       mxjit_type_name(args->type));
     MX_TRY(allocate(j, VALUES, j->rows * j->rank * 2));
     mxjit_dequantize_args cast = {.size = sizeof cast,
                                   .format = args->type,

@@ -40,8 +40,8 @@ MXJIT_API mxjit_status mxjit_bmm(const mxjit_plan *plan, const mxjit_bmm_args *a
 typedef struct mxjit_mla_args {
     size_t size;
     void *stream;
-    mxjit_type type;       /* a plain float, or a block-scaled format such as MXFP4 */
-    const void *kv_b_proj; /* its values, or its codes */
+    mxjit_type type;       /* a plain float, or an MX format in its own block */
+    const void *kv_b_proj; /* its values, or its codes; rows are aligned as dense ones are */
     int64_t stride;        /* in elements; in bytes, for codes */
     const void *scales;    /* with codes */
     int64_t scales_stride;

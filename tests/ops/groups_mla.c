@@ -92,3 +92,23 @@ LOOP_TEST(both_weights_come_from_one_matrix, 3) {
     buffer_destroy(&data);
     buffer_destroy(&scales);
 }
+
+TEST(a_source_with_a_global_scale_of_its_own_is_refused) {
+    layer query = open_heads(RANK, NOPE), value = open_heads(V, RANK);
+    buffer codes = buffer_create(query.device, 1, (buffer_shape){ROWS, .width = RANK / 2});
+    buffer scales = buffer_create(query.device, 1, (buffer_shape){ROWS, .width = RANK / 16});
+    mxjit_mla_args args = {.size = sizeof args,
+                           .type = MXJIT_NVFP4,
+                           .kv_b_proj = codes.device,
+                           .scales = scales.device,
+                           .query_packed = query.packed.device,
+                           .query_packed_bytes = query.packed.width,
+                           .value_packed = value.packed.device,
+                           .value_packed_bytes = value.packed.width};
+    ASSERT_REFUSED(mxjit_mla_repack(query.plan, value.plan, &args, &query.weights, &value.weights),
+                   MXJIT_UNSUPPORTED, "dequantize it first");
+    buffer_destroy(&codes);
+    buffer_destroy(&scales);
+    layer_close(&query);
+    layer_close(&value);
+}
