@@ -201,7 +201,7 @@ static int build(const pack_settings *settings) {
     mxjit_pack_options how = pack_options(settings);
     mxjit_device *device = cli_open_device(
         &(cli_device_settings){.backend = MXJIT_BACKEND_OFFLINE, .records = how.records});
-    how.records = cli_describe_device(device).records;
+    how.records = cli_describe_device(device).records ?: "/dev/null"; /* NULL means the default */
     how.progress = show_progress;
     mxjit_pack *pack;
     cli_must(mxjit_pack_build(manifest, &how, &pack));

@@ -109,6 +109,11 @@ TEST(tuning_records_choose_the_kernels_of_a_pack) {
     ASSERT_CONTAINS(result.err,
                     "as a tuning record chose\nmxjit:     from the pack: mxjit_gemm_24x");
     assert_fails(shell_in("", "mxjit pack manifest.lua --records typo.json -o pack"), "typo.json");
+
+    result = shell_in("MXJIT_RECORDS=records.json",
+                      "mxjit pack manifest.lua --records /dev/null -o untuned --json");
+    ASSERT_EXIT(result, 0);
+    ASSERT_CONTAINS(result.out, "\"chosen_by\": \"default\"");
 }
 
 TEST(what_a_process_planned_can_be_packed) {
