@@ -1,5 +1,6 @@
 /* The tensors of an op in safetensors files. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "cli/call.h"
@@ -134,6 +135,18 @@ static const float *take_terms(reader *r, const char *name, int64_t count, float
     return terms;
 }
 
+/* A kernel cannot refuse these. */
+static const float *take_x_scales(reader *r, const char *name, int64_t count) {
+    const float *scales = take_terms(r, name, count, 1);
+    for (int64_t i = 0; i < count; i++) {
+        if (isnormal(scales[i]) && scales[i] > 0)
+            continue;
+        mxjit_tensor tensor = cli_take_tensor(&r->input, name, FLOATS);
+        cli_refuse_tensor(&r->input, &tensor, "each must be a positive, normal number");
+    }
+    return scales;
+}
+
 static void take_experts(reader *r) {
     cli_problem_settings *stated = &r->stated;
     mxjit_tensor w13 = take_matrices(r, "w13", "w13_scale", stated->k, &r->call.products[0]);
@@ -166,13 +179,22 @@ static void take_routing(reader *r) {
     r->call.expert_map_count = map.shape[0];
 }
 
-static mxjit_global_scale kind_of_global_scale(const reader *r) {
-    if (!has(r, "w13_global_scale"))
-        return has(r, "w2_global_scale") ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_NONE;
-    mxjit_tensor scale = cli_take_tensor(&r->input, "w13_global_scale", FLOATS);
-    if (scale.rank < 2 || scale.shape[1] == 1)
-        return MXJIT_GLOBAL_SCALE_TENSOR;
-    return scale.shape[1] == 2 ? MXJIT_GLOBAL_SCALE_HALF : MXJIT_GLOBAL_SCALE_COLUMN;
+/* w13's global scale tells the kind. Without it, w2's is one for each expert. */
+static void learn_kind_of_global_scale(reader *r) {
+    int given = r->stated.global_scale;
+    bool of_w13 = has(r, "w13_global_scale"), of_w2 = has(r, "w2_global_scale");
+    mxjit_global_scale kind = MXJIT_GLOBAL_SCALE_NONE;
+    if (of_w13 || of_w2 || (given != CLI_UNSET && given != MXJIT_GLOBAL_SCALE_NONE)) {
+        const char *name = of_w2 && !of_w13 ? "w2_global_scale" : "w13_global_scale";
+        mxjit_tensor scale = cli_take_tensor(&r->input, name, FLOATS);
+        int64_t each = of_w13 && scale.rank >= 2 ? scale.shape[1] : 1;
+        kind = each == 1   ? MXJIT_GLOBAL_SCALE_TENSOR
+               : each == 2 ? MXJIT_GLOBAL_SCALE_HALF
+                           : MXJIT_GLOBAL_SCALE_COLUMN;
+        if (given != CLI_UNSET && given != (int)kind)
+            cli_refuse_tensor(&r->input, &scale, "--global-scale says otherwise");
+    }
+    r->stated.global_scale = (int)kind;
 }
 
 static void take_layer(reader *r) {
@@ -180,20 +202,24 @@ static void take_layer(reader *r) {
                                            {"w2_bias", "w2_global_scale", "h_global_scale"}};
     take_experts(r);
     take_routing(r);
-    r->stated.global_scale = (int)kind_of_global_scale(r);
+    learn_kind_of_global_scale(r);
     mxjit_problem *problem = &r->call.problem;
     *problem = cli_problem(&r->stated);
     problem->bias = has(r, "w13_bias") || has(r, "w2_bias") ? MXJIT_F32 : MXJIT_NONE;
+    if (r->stated.bias && !problem->bias)
+        cli_fail("%s has no tensor 'w13_bias' or 'w2_bias' for --bias", r->input.path);
     for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
         cli_extents extents = cli_extents_of(problem, i);
         cli_weights *weights = &r->call.products[i];
         weights->bias = take_terms(r, names[i][0], extents.biases, 0);
         weights->global_scale = take_terms(r, names[i][1], extents.global_scales, 1);
-        weights->x_global_scale = take_terms(r, names[i][2], extents.x_global_scales, 1);
+        weights->x_global_scale = take_x_scales(r, names[i][2], extents.x_global_scales);
     }
-    cli_note_unused(&r->input, CLI_LIST("x", "w13", "w13_scale", "w2", "w2_scale", "topk_ids",
-                                        "topk_weights", "expert_map", names[0][0], names[0][1],
-                                        names[0][2], names[1][0], names[1][1], names[1][2]));
+    bool has_x_scales = r->call.products[0].x_global_scale != NULL;
+    cli_note_unused(&r->input,
+                    CLI_LIST("x", "w13", "w13_scale", "w2", "w2_scale", "topk_ids", "topk_weights",
+                             "expert_map", names[0][0], names[0][1], names[1][0], names[1][1],
+                             has_x_scales ? names[0][2] : NULL, names[1][2]));
 }
 
 cli_call cli_call_from_file(const cli_problem_settings *settings, const char *path) {

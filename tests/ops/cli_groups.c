@@ -64,6 +64,44 @@ TEST(a_file_gives_a_layer) {
     ASSERT_CONTAINS(result.err, "'topk_ids' is I32 [13, 2], but --top-k is 3");
 }
 
+static const struct {
+    const char *options;
+    const char *extra; /* a tensor with `value` for the second expert */
+    float value;
+    int status;
+    const char *message;
+} doubtful_layers[] = {
+    {"--acts nvfp4", "x_global_scale", 0, 1, "'x_global_scale' is F32 [2], but each must be"},
+    {"--acts nvfp4", "h_global_scale", -1, 1, "'h_global_scale' is F32 [2], but each must be"},
+    {"", "h_global_scale", 1, 0, "tensor 'h_global_scale' is not used"},
+    {"--bias", "other", 1, 1, "no tensor 'w13_bias'"},
+    {"--global-scale tensor", "other", 1, 1, "no tensor 'w13_global_scale'"},
+    {"--global-scale none", "w2_global_scale", 1, 1, "--global-scale says otherwise"},
+    {"--global-scale half", "w13_global_scale", 1, 1, "--global-scale says otherwise"},
+    {"--global-scale tensor", "w13_global_scale", 1, 0, ""},
+};
+
+LOOP_TEST(no_term_of_a_layer_is_passed_over_in_silence, MX_COUNT(doubtful_layers)) {
+    enum { E = 2, K = 32 };
+    static const float zeros[E * K * K];
+    const float extra[E] = {1, doubtful_layers[_i].value};
+    const mxjit_tensor tensors[] = {
+        tensor_of("x", "BF16", 1, K, zeros, sizeof(uint16_t[K])),
+        {sizeof(mxjit_tensor), "w13", "U8", 3, {E, 2 * K, K / 2}, zeros, sizeof(char[E][K][K])},
+        {sizeof(mxjit_tensor), "w13_scale", "U8", 3, {E, 2 * K, 1}, zeros, sizeof(char[E][2 * K])},
+        {sizeof(mxjit_tensor), "w2", "U8", 3, {E, K, K / 2}, zeros, sizeof(char[E][K][K / 2])},
+        {sizeof(mxjit_tensor), "w2_scale", "U8", 3, {E, K, 1}, zeros, sizeof(char[E][K])},
+        tensor_of("topk_ids", "I32", 1, 1, zeros, sizeof(int32_t)),
+        tensor_of("topk_weights", "F32", 1, 1, zeros, sizeof(float)),
+        tensor_of(doubtful_layers[_i].extra, "F32", E, 0, extra, sizeof extra),
+    };
+    ASSERT_OK(mxjit_safetensors_write(test_scratch_path("in"), tensors, MX_COUNT(tensors)));
+    outcome result = on_device(test_format("run --op moe --weights mxfp4 --input in --check %s",
+                                           doubtful_layers[_i].options));
+    ASSERT_EXIT(result, doubtful_layers[_i].status);
+    ASSERT_CONTAINS(result.err, doubtful_layers[_i].message);
+}
+
 /* Element i of x's matrix b is b + 1, and every weight is 1. */
 TEST(a_file_gives_a_batch) {
     enum { B = 2, N = 3, K = 32 };
