@@ -1,5 +1,9 @@
 #include "cli/model.h"
 
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
+
 #define FIELD(name) offsetof(cli_model_settings, name)
 
 static const cli_choice x_types[] = {{"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {0}};
@@ -29,6 +33,21 @@ void cli_require_model(const cli_model_settings *settings, char **arguments) {
                                   ?: cli_first_given(cli_layer_options, arguments);
     if (given && !settings->folder)
         cli_bad_usage("%s needs a model", given->name);
+}
+
+void cli_spare_model(const cli_model_settings *settings, const char *output) {
+    /* Not every safetensors file: an earlier output may lie in the folder. */
+    static const char pattern[] = "@(*config.json|*.index.json|model?(-*).safetensors)";
+    DIR *folder = settings->folder && output ? opendir(settings->folder) : NULL;
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        char path[PATH_MAX + NAME_MAX + 1];
+        snprintf(path, sizeof path, "%s/%s", settings->folder, entry->d_name);
+        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH) == 0 && cli_is_same_file(path, output))
+            cli_bad_usage("the output %s would overwrite a file of the model", output);
+    }
+    closedir(folder);
 }
 
 mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,

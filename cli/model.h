@@ -22,7 +22,10 @@ extern const cli_option cli_layer_options[];
 /* Refuses the options of those two tables if there is no folder for them to apply to. */
 void cli_require_model(const cli_model_settings *settings, char **arguments);
 
-/* Of the problem's options, --out is the type of y, and a 16-bit --acts means weight-only, as ever.
+/* Refuses an `output`, which may be NULL, that is the model's config, index or weights. */
+void cli_spare_model(const cli_model_settings *settings, const char *output);
+
+/* Of the problem's options, --out is the type of y, and a 16-bit --acts means weight-only.
  * --weights, with a block-scaled --acts if any, stands in for the config's scheme. */
 mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
                                  const cli_problem_settings *problem);

@@ -185,7 +185,7 @@ const cli_option *cli_first_given(const cli_option *options, char **arguments) {
     return NULL;
 }
 
-static bool is_same_file(const char *a, const char *b) {
+bool cli_is_same_file(const char *a, const char *b) {
     struct stat first, second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
@@ -197,7 +197,7 @@ void cli_spare_inputs(const cli_group *groups, const char *output) {
             if (strncmp(option->value ?: option->name, "FILE", strlen("FILE")) != 0)
                 continue;
             const char *path = *(const char **)((char *)group->settings + option->offset);
-            if (path && path != output && is_same_file(path, output))
+            if (path && path != output && cli_is_same_file(path, output))
                 cli_bad_usage("the output %s would overwrite the file given as %s", output,
                               option->name);
         }

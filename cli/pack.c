@@ -312,6 +312,7 @@ static int pack_main(char **arguments) {
         cli_bad_usage("pack %s writes nothing, so it takes no -o", chosen->name);
     if (chosen->run == build) /* a merge may well replace one of its packs */
         cli_spare_inputs(groups, settings.output);
+    cli_spare_model(&settings.model, settings.output);
     refuse_idle_options(&settings, arguments);
     return chosen->run(&settings);
 }

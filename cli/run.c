@@ -133,6 +133,7 @@ static int run(char **arguments) {
                                 {0}};
     cli_parse(&cli_run, groups, arguments);
     cli_spare_inputs(groups, settings.output);
+    cli_spare_model(&settings.model, settings.output);
     return make_call(&settings, state_call(&settings, arguments));
 }
 

@@ -71,6 +71,25 @@ LOOP_TEST(an_output_never_replaces_an_input, MX_COUNT(overwriters)) {
     ck_assert_str_eq(read_text("mine"), manifest);
 }
 
+static const char *const model_files[] = {"config.json", "model.safetensors",
+                                          "model-00001-of-00002.safetensors"};
+
+LOOP_TEST(an_output_never_replaces_a_file_of_the_model, MX_COUNT(model_files)) {
+    static const char *const writers[] = {"pack --weights mxfp4 --max-m 1",
+                                          "run --layer lm_head --input in"};
+    const char *config = "{\"hidden_size\": 32, \"intermediate_size\": 32, "
+                         "\"num_attention_heads\": 1, \"num_hidden_layers\": 1}";
+    write_text("config.json", config);
+    write_text(model_files[_i], config);
+    for (int i = 0; i < MX_COUNT(writers); i++) {
+        outcome result =
+            shell_in("", test_format("mxjit %s --model . -o %s", writers[i], model_files[_i]));
+        ASSERT_EXIT(result, 2);
+        ASSERT_CONTAINS(result.err, "would overwrite a file of the model");
+        ck_assert_str_eq(read_text(model_files[_i]), config);
+    }
+}
+
 static const char *const commands[] = {"run", "compile", "bench", "info"};
 
 LOOP_TEST(every_command_has_help_with_examples, MX_COUNT(commands)) {
