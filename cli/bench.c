@@ -157,11 +157,14 @@ static void refuse_conflicts(const bench_flags *flags) {
             "--quantize takes none of --op, --m, --overheads, --sweep, --peers and --json");
     if (bench->kind.acts && (flags->quantize || flags->overheads))
         cli_bad_usage("--acts goes with neither --quantize nor --overheads");
+    bool times_ours = bench->variants[BENCH_MXJIT] || bench->variants[BENCH_NO_PDL];
+    if (!times_ours && bench->kind.op != MXJIT_GEMM)
+        cli_bad_usage("the variant cublas is timed only with --op gemm");
     if (!bench->sweep_path)
         return;
     if (flags->formats || flags->shapes || flags->ms || flags->overheads || bench->json)
         cli_bad_usage("--sweep takes none of --weights, --shapes, --m, --overheads and --json");
-    if (!bench->variants[BENCH_MXJIT] && !bench->variants[BENCH_NO_PDL])
+    if (!times_ours)
         cli_bad_usage("--sweep times only the variants mxjit and mxjit_no_pdl");
 }
 

@@ -124,6 +124,8 @@ static int info(char **arguments) {
                                 {0}};
     cli_parse(&cli_info, groups, arguments);
     cli_require_model(&model, arguments);
+    if (check && !model.folder)
+        cli_bad_usage("--check needs a model; `mxjit run --check` checks a problem");
     if (model.folder) {
         mxjit_checkpoint *checkpoint = cli_open_model(&model, &problem);
         int status = cli_report_model(checkpoint, check, json);

@@ -49,7 +49,7 @@ static void parse_targets(const cli_option *option, const char *text, void *fiel
 
 #define FIELD(name) offsetof(pack_settings, name)
 
-static const cli_option options[] = {
+static const cli_option kernel_options[] = {
     {"--target", "T[,T...]", parse_targets, FIELD(targets), .help = "default: sm_90a",
      .choices = cli_targets},
     {"--with-ir", NULL, cli_parse_flag, FIELD(with_ir), .help = "let the simulator run it too"},
@@ -57,6 +57,10 @@ static const cli_option options[] = {
      .help = "the largest M of a model or a problem; default: every M"},
     {"--records", "FILE", cli_parse_text, FIELD(records),
      .help = "tuning records; default: $MXJIT_RECORDS, or else the cache's"},
+    {0},
+};
+
+static const cli_option output_options[] = {
     {"--output", "FILE", cli_parse_text, FIELD(output), .alias = "-o", .help = "the new pack"},
     {"--json", NULL, cli_parse_flag, FIELD(json), .help = "report as one JSON object"},
     {0},
@@ -87,6 +91,8 @@ static mxjit_manifest *read_manifest(const pack_settings *settings, const char *
         cli_bad_usage("name the problems: --model DIR, a manifest, or --weights with --n and --k");
     if (!settings->model.folder && !stated->weights && (settings->max_m || stated->m != CLI_UNSET))
         cli_bad_usage("a manifest states its own ranges of M, with min_m and max_m");
+    if (!settings->model.folder && settings->max_m && stated->m != CLI_UNSET)
+        cli_bad_usage("give --m or --max-m, not both");
     collection all = {.schedule = cli_plan_options(stated),
                       .max_m = settings->max_m,
                       .flags = cli_problem_flags(stated)};
@@ -264,21 +270,27 @@ typedef struct {
     int (*run)(const pack_settings *settings);
     int least_files, most_files;
     bool writes;
+    bool takes_problems;
 } verb;
 
 static const verb verbs[] = {
-    {"list", list, 1, 1, false},
-    {"verify", verify, 1, 1, false},
-    {"check", check, 1, MOST_FILES, false},
-    {"merge", merge, 1, MOST_FILES, true},
-    {NULL, build, 0, MOST_FILES, true},
+    {"list", list, 1, 1, false, false},           {"verify", verify, 1, 1, false, false},
+    {"check", check, 1, MOST_FILES, false, true}, {"merge", merge, 1, MOST_FILES, true, false},
+    {NULL, build, 0, MOST_FILES, true, true},
 };
 
-/* Of a problem's options, only the schedule applies to a manifest. */
-static void refuse_idle_options(const pack_settings *settings, char **arguments) {
+static void refuse_idle_options(const verb *chosen, const pack_settings *settings,
+                                char **arguments) {
+    const cli_option *const stating[] = {kernel_options, cli_model_options, cli_problem_options};
+    for (int i = 0; !chosen->takes_problems && i < MX_COUNT(stating); i++) {
+        const cli_option *idle = cli_first_given(stating[i], arguments);
+        if (idle)
+            cli_bad_usage("pack %s takes no %s", chosen->name, idle->name);
+    }
     cli_require_model(&settings->model, arguments);
     if (!settings->file_count || settings->model.folder || settings->problem.weights)
         return;
+    /* Of a problem's options, only the schedule applies to a manifest. */
     const cli_option *given = cli_first_given(cli_problem_options, arguments);
     if (given && strcmp(given->name, "--schedule") == 0)
         given = cli_first_given(given + 1, arguments);
@@ -297,7 +309,8 @@ static int pack_main(char **arguments) {
     files[0].help = "manifests to build from; after a verb, the pack";
     pack_settings settings = {.problem = CLI_NO_PROBLEM};
     const cli_group groups[] = {{"Arguments", files, &settings},
-                                {"Pack", options, &settings},
+                                {"Kernels", kernel_options, &settings},
+                                {"Output", output_options, &settings},
                                 {"Model", cli_model_options, &settings.model},
                                 {"Problem", cli_problem_options, &settings.problem},
                                 {0}};
@@ -313,7 +326,7 @@ static int pack_main(char **arguments) {
     if (chosen->run == build) /* a merge may well replace one of its packs */
         cli_spare_inputs(groups, settings.output);
     cli_spare_model(&settings.model, settings.output);
-    refuse_idle_options(&settings, arguments);
+    refuse_idle_options(chosen, &settings, arguments);
     return chosen->run(&settings);
 }
 

@@ -198,7 +198,10 @@ static int tune_problems(const tune_settings *settings) {
 }
 
 static int merge(char **files) {
-    if (!files[0] || !files[1] || files[0][0] == '-')
+    int count = 0;
+    while (files[count] && files[count][0] != '-')
+        count++;
+    if (count < 2 || files[count])
         cli_bad_usage("merge takes the file to add to, and then the files to add");
     for (char **from = files + 1; *from; from++)
         cli_must(mxjit_records_merge(files[0], *from));

@@ -11,6 +11,7 @@ static const struct {
     {"--weights mxfp4 --n 64", 2, "give --model, or else"},
     {"--weights mxfp4 --n 64 --k 64 --shard 0/2", 2, "I from 1 to N"},
     {"merge all.json", 2, "merge takes"},
+    {"merge all.json a.json --json", 2, "merge takes"},
     {"merge all.json none.json", 1, "cannot read the tuning records none.json"},
 };
 

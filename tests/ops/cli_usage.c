@@ -44,6 +44,12 @@ static const struct {
     {"tune --weights mxfp4 --n 64 --k 64 --dtype f16", 2, "--dtype needs a model"},
     {"info --tp 2", 2, "--tensor-parallel needs a model"},
     {"pack manifest.lua --batch-invariant -o pack", 2, "so it takes no --batch-invariant"},
+    {"pack --weights mxfp4 --n 64 --k 64 --m 4 --max-m 8 -o pack", 2, "--m or --max-m, not both"},
+    {"pack verify pack --model dir", 2, "pack verify takes no --model"},
+    {"pack list pack --weights mxfp4", 2, "pack list takes no --weights"},
+    {"pack merge a b --target sm_80 -o pack", 2, "pack merge takes no --target"},
+    {"info --weights mxfp4 --n 64 --k 64 --m 1 --check", 2, "--check needs a model"},
+    {"bench --op bmm --variants cublas --check-only", 2, "cublas is timed only with --op gemm"},
 };
 
 LOOP_TEST(a_refusal_has_its_status_and_names_the_cause, MX_COUNT(refusals)) {
