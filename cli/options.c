@@ -28,8 +28,7 @@ mxjit_type cli_next_format(mxjit_type previous) {
 
 static void list_choices(const cli_option *option, const char *separator, char list[LIST_BYTES]) {
     for (const cli_choice *choice = option->choices; choice->name; choice++)
-        if (choice->value != CLI_NOT_SUPPORTED)
-            append(list, separator, choice->name);
+        append(list, separator, choice->name);
 }
 
 /* ---- Values ---- */
@@ -63,15 +62,11 @@ void cli_parse_positive(const cli_option *option, const char *text, void *field)
 }
 
 static int find_choice(const cli_option *option, const char *text) {
+    for (const cli_choice *choice = option->choices; choice->name; choice++)
+        if (strcmp(choice->name, text) == 0)
+            return choice->value;
     char list[LIST_BYTES] = "";
     list_choices(option, ", ", list);
-    for (const cli_choice *choice = option->choices; choice->name; choice++) {
-        if (strcmp(choice->name, text) != 0)
-            continue;
-        if (choice->value == CLI_NOT_SUPPORTED)
-            cli_fail("%s %s is not supported; this release has %s", option->name, text, list);
-        return choice->value;
-    }
     cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
 }
 

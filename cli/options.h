@@ -18,9 +18,6 @@ typedef struct {
     int value;
 } cli_choice;
 
-/* The value of a choice that the interface reserves, but that this release lacks. */
-enum { CLI_NOT_SUPPORTED = -1 };
-
 struct cli_option {
     const char *name;  /* with its dashes, or none for a bare text; a table ends with NULL */
     const char *value; /* what --help calls the value; NULL for a flag, and for a choice */
