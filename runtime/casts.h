@@ -23,7 +23,7 @@ mxjit_status mx_cast_resolve(mxjit_problem *problem);
 mxjit_status mx_quantize_problem(const mxjit_quantize_args *args, mxjit_problem *problem);
 mxjit_status mx_dequantize_problem(const mxjit_dequantize_args *args, mxjit_problem *problem);
 
-/* Refuses a seed, signs, a global scale or columnwise outputs that do not go with the rest. */
+/* Refuses a seed, signs or columnwise outputs that do not go with the rest. */
 mxjit_status mx_quantize_check_extras(const mxjit_quantize_args *args);
 
 #endif

@@ -38,7 +38,10 @@ static bool is_empty(const cast *c) {
     return c->rows == 0 || c->columns == 0;
 }
 
-static mxjit_status begin(cast *c, const mxjit_problem *wanted, void *stream, uint64_t flags) {
+static mxjit_status begin(cast *c, const mxjit_plan *plan, const mxjit_problem *wanted,
+                          void *stream, uint64_t flags) {
+    MX_TRY(mx_check_given("the plan", plan));
+    c->problem = &plan->problem;
     MX_TRY(check_serves(c->problem, wanted));
     if (flags & ~(uint64_t)MXJIT_LAUNCH_NO_OVERLAP)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "launch_flags takes only MXJIT_LAUNCH_NO_OVERLAP");
@@ -108,20 +111,25 @@ static mxjit_status read_results(cast *c, const mxjit_quantize_args *args) {
     return read_scaled(c, COLUMNWISE, &columnwise, mx_column_inputs);
 }
 
-static mxjit_status launch(const mxjit_plan *plan, cast *c) {
+/* The operands from `first` up to `end` are the ones that it writes. */
+static mxjit_status launch(const mxjit_plan *plan, cast *c, int first, int end) {
+    for (int written = first; written < end; written++) {
+        MX_TRY(mx_operand_check_apart(&c->operands[written], c->operands, written));
+        MX_TRY(
+            mx_operand_check_apart(&c->operands[written], c->operands + end, OPERAND_COUNT - end));
+    }
     mx_launches launches;
     MX_TRY(mx_launches_prepare(plan, mx_steps_for(plan, c->rows), &c->call, &launches));
     return mx_launches_start(plan, &launches);
 }
 
 mxjit_status mxjit_quantize(const mxjit_plan *plan, const mxjit_quantize_args *args) {
-    MX_TRY(mx_check_given("the plan", plan));
     mxjit_quantize_args ours;
     mxjit_problem wanted;
     MX_TRY(MX_SIZED_READ(mxjit_quantize_args, args, &ours));
     MX_TRY(mx_quantize_problem(&ours, &wanted));
-    cast c = {.problem = &plan->problem, .rows = ours.rows, .columns = ours.columns};
-    MX_TRY(begin(&c, &wanted, ours.stream, ours.launch_flags));
+    cast c = {.rows = ours.rows, .columns = ours.columns};
+    MX_TRY(begin(&c, plan, &wanted, ours.stream, ours.launch_flags));
     if (is_empty(&c))
         return MXJIT_OK;
     MX_TRY(mx_quantize_check_extras(&ours));
@@ -136,19 +144,16 @@ mxjit_status mxjit_quantize(const mxjit_plan *plan, const mxjit_quantize_args *a
     MX_TRY(read_number(&c, SEED, "seed", ours.seed, sizeof(uint64_t), MX_IN_SEED));
     c.call.inputs[MX_IN_HADAMARD_SIGNS] = (int64_t)ours.hadamard_signs;
     MX_TRY(read_results(&c, &ours));
-    for (int written = ROWWISE; written < OPERAND_COUNT; written++)
-        MX_TRY(mx_operand_check_apart(&c.operands[written], c.operands, written));
-    return launch(plan, &c);
+    return launch(plan, &c, ROWWISE, OPERAND_COUNT);
 }
 
 mxjit_status mxjit_dequantize(const mxjit_plan *plan, const mxjit_dequantize_args *args) {
-    MX_TRY(mx_check_given("the plan", plan));
     mxjit_dequantize_args ours;
     mxjit_problem wanted;
     MX_TRY(MX_SIZED_READ(mxjit_dequantize_args, args, &ours));
     MX_TRY(mx_dequantize_problem(&ours, &wanted));
-    cast c = {.problem = &plan->problem, .rows = ours.rows, .columns = ours.columns};
-    MX_TRY(begin(&c, &wanted, ours.stream, ours.launch_flags));
+    cast c = {.rows = ours.rows, .columns = ours.columns};
+    MX_TRY(begin(&c, plan, &wanted, ours.stream, ours.launch_flags));
     if (is_empty(&c))
         return MXJIT_OK;
 
@@ -160,7 +165,5 @@ mxjit_status mxjit_dequantize(const mxjit_plan *plan, const mxjit_dequantize_arg
                        MX_IN_X_GLOBAL_SCALE));
     MX_TRY(read_values(&c, ours.values, ours.values_type, ours.values_stride, MX_IN_Y,
                        MX_IN_Y_STRIDE));
-    MX_TRY(mx_operand_check_apart(&c.operands[VALUES], c.operands, VALUES));
-    MX_TRY(mx_operand_check_apart(&c.operands[VALUES], &c.operands[ROWWISE], MX_PARTS));
-    return launch(plan, &c);
+    return launch(plan, &c, VALUES, ROWWISE);
 }
