@@ -199,17 +199,6 @@ mxjit_tensor vector_of(const char *file, const char *name) {
     return tensor;
 }
 
-mxjit_quantize_args args_for_vector(mxjit_tensor x, mxjit_type format) {
-    return (mxjit_quantize_args){
-        .size = sizeof(mxjit_quantize_args),
-        .format = format,
-        .values_type = strcmp(x.dtype, "F32") == 0 ? MXJIT_F32 : MXJIT_BF16,
-        .rows = x.shape[0],
-        .columns = x.shape[1],
-        .values = x.data,
-    };
-}
-
 void assert_matches_vector(const buffer *got, mxjit_tensor expected) {
     int64_t row_bytes = got->width * got->element_bytes;
     int64_t stride = (int64_t)expected.bytes / (got->rows == 1 ? 1 : expected.shape[0]);

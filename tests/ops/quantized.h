@@ -4,6 +4,7 @@
 
 #include "mxjit_files.h"
 #include "tests/ops/product.h"
+#include "tests/support/vectors.h"
 
 enum { CODES, SCALES, COLUMN_CODES, COLUMN_SCALES, RESULT_COUNT };
 
@@ -32,9 +33,6 @@ void *draw_values(dice *d, mxjit_type type, int64_t count);
 
 /* A tensor of the conformance vectors. Its file stays open until another is asked for. */
 mxjit_tensor vector_of(const char *file, const char *name);
-
-/* Arguments that quantize one of those tensors. */
-mxjit_quantize_args args_for_vector(mxjit_tensor x, mxjit_type format);
 
 /* Compares dense rows with the top left corner of a tensor of bytes, which may be padded. */
 void assert_matches_vector(const buffer *got, mxjit_tensor expected);

@@ -6,6 +6,7 @@
 #include "runtime/arithmetic.h"
 #include "runtime/host/codec.h"
 #include "tests/support/harness.h"
+#include "tests/support/vectors.h"
 
 enum { MOST = 16384 }; /* elements in any of the tensors */
 
@@ -62,16 +63,10 @@ typedef struct {
 
 static mxjit_quantize_args args_for(mxjit_tensor x, mxjit_type format, quantized *out) {
     ck_assert_int_le(x.shape[0] * x.shape[1], MOST);
-    return (mxjit_quantize_args){
-        .size = sizeof(mxjit_quantize_args),
-        .format = format,
-        .values_type = strcmp(x.dtype, "F32") == 0 ? MXJIT_F32 : MXJIT_BF16,
-        .rows = x.shape[0],
-        .columns = x.shape[1],
-        .values = x.data,
-        .codes = out->codes,
-        .scales = out->scales,
-    };
+    mxjit_quantize_args args = args_for_vector(x, format);
+    args.codes = out->codes;
+    args.scales = out->scales;
+    return args;
 }
 
 static void dequantize(const mxjit_quantize_args *args, float values[MOST]) {
