@@ -263,3 +263,29 @@ TEST(bad_arguments_are_refused_by_name) {
     mxjit_plan_destroy(plan);
     buffer_destroy(&memory);
 }
+
+TEST(dequantized_values_keep_clear_of_their_sources) {
+    mxjit_device *device = shared_device(0);
+    buffer memory = buffer_create(device, 1, (buffer_shape){.rows = 1, .width = 4096});
+    mxjit_dequantize_args args = {.size = sizeof args,
+                                  .format = MXJIT_NVFP4,
+                                  .rows = 2,
+                                  .columns = 64,
+                                  .codes = memory.device,
+                                  .scales = memory.device + 1024,
+                                  .global_scale = (const float *)(memory.device + 2048),
+                                  .values_type = MXJIT_F32};
+    mxjit_problem problem = {.size = sizeof problem};
+    mxjit_plan *plan;
+    ASSERT_OK(mxjit_dequantize_problem(&args, &problem));
+    ASSERT_OK(mxjit_plan_create(device, &problem, NULL, &plan));
+    static const char *const sources[] = {"codes", "scales", "global_scale"};
+    for (int64_t i = 0; i < MX_COUNT(sources); i++) {
+        args.values = memory.device + i * 1024;
+        ASSERT_REFUSED(mxjit_dequantize(plan, &args), MXJIT_INVALID_ARGUMENT,
+                       test_format("values overlaps %s", sources[i]));
+    }
+    ASSERT_REFUSED(mxjit_dequantize(NULL, &args), MXJIT_INVALID_ARGUMENT, "the plan");
+    mxjit_plan_destroy(plan);
+    buffer_destroy(&memory);
+}
