@@ -22,7 +22,7 @@ class Stored(NamedTuple):
 
 
 class Checkpoint:
-    """The options are those of `mxjit_checkpoint_options`."""
+    """The options are among those of `mxjit_checkpoint_options`."""
 
     def __init__(
         self,

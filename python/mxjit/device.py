@@ -71,6 +71,8 @@ class Device(Planner):
         cache_dir: FilePath | None = None,
         records: FilePath | None = None,
         pack: FilePath | None = None,
+        manifest: FilePath | None = None,
+        cache_limit: int = 0,
         compute_units: int = 0,
         jit: bool = True,
         cache: bool = True,
@@ -85,6 +87,8 @@ class Device(Planner):
             cache_dir=cache_dir,
             records=records,
             pack=pack,
+            manifest=manifest,
+            cache_limit=cache_limit,
             compute_units=compute_units,
             flags=_c.flags(not jit, not cache, log, check_kernels, backend == "sim"),
         )
@@ -124,6 +128,12 @@ def device_at(place: Place) -> Planner:
             if place not in _defaults:
                 _defaults[place] = Device("hip" if place[0] == "hip" else "cuda", place[1])
     return _defaults[place]
+
+
+def first_gpu() -> Device:
+    """The device that serves its arrays, if there is one yet, and otherwise a new one."""
+    serving = _defaults.get(("cuda", 0)) or _defaults.get(("hip", 0))
+    return serving if isinstance(serving, Device) else Device()
 
 
 def set_device(device: Planner) -> None:

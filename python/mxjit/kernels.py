@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from . import _c
-from .device import Device, FilePath
+from .device import Device, FilePath, first_gpu
 from .problem import Problem
 
 _EVENTS = _c.enum("working known decided hurried rejected")
@@ -72,7 +72,8 @@ def tune(
         observer=_c.Observer(observe),
     )
     listed = (_c.Problem * len(structs))(*structs)
-    _c.call("tune", (device or Device()).handle, listed, ctypes.c_size_t(len(structs)), options)
+    device = device or first_gpu()  # another that is open would not read the new records
+    _c.call("tune", device.handle, listed, ctypes.c_size_t(len(structs)), options)
     if raised:
         raise raised[0]
     return decided

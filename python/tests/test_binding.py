@@ -49,7 +49,7 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
 
-def test_choices_have_the_names_that_manifests_use(tmp_path, monkeypatch):
+def test_choices_have_the_names_that_manifests_use(tmp_path):
     moe = mxjit.Problem(op="moe", weights="mxfp4", acts="mxfp4", n=32, k=32, groups=2, top_k=1)
     bases = {
         **dict.fromkeys(("global_scale", "scale_rule", "activation", "gate"), moe),
@@ -58,9 +58,8 @@ def test_choices_have_the_names_that_manifests_use(tmp_path, monkeypatch):
     for field, base in bases.items():
         for name in problem._CHOICES[field]:
             manifest = tmp_path / f"{field}_{name}.lua"
-            monkeypatch.setenv("MXJIT_MANIFEST", str(manifest))
             asked = dataclasses.replace(base, **{field: name})
             with pytest.raises(mxjit.NoKernelError):
-                mxjit.Device("sim", jit=False, cache=False).plan(asked)
+                mxjit.Device("sim", jit=False, cache=False, manifest=manifest).plan(asked)
             named = re.findall(rf'\b{field} = "(\w+)"', manifest.read_text())
             assert named == ([] if asked.resolved() == base.resolved() else [name])
