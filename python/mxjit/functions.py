@@ -6,6 +6,7 @@ These plan, allocate, repack and wait at every call. `Plan` and `mxjit.torch` do
 import ctypes
 import dataclasses
 import math
+from collections.abc import Collection, Mapping
 from typing import Any, Generic, TypeVar
 
 from . import _c
@@ -153,12 +154,28 @@ def describe(
     return problem, operands
 
 
+_DESCRIBED = ("op", "weights", "block", "n", "k", "groups", "global_scale", "bias")
+
+
+def with_options(
+    problem: Problem, options: Mapping[str, Any], also_fixed: Collection[str]
+) -> Problem:
+    """Refuses the fields that the operands decide, since other values would misread their bytes."""
+    for name in options:
+        if name not in vars(problem):
+            raise InvalidArgumentError(f"a problem has no field `{name}`")
+        if name in _DESCRIBED or name in also_fixed:
+            raise InvalidArgumentError(f"`{name}` is no option here: the other arguments decide it")
+    return dataclasses.replace(problem, **options)
+
+
 def _run(
     x: A, layer: tuple[Problem, dict[str, A]], options: dict[str, Any], **inputs: A | None
 ) -> A:
     seen, (problem, operands) = view(x), layer
     device = device_at(seen.place)
-    plan = device.plan(dataclasses.replace(problem, x=seen.dtype, **options))
+    problem = with_options(problem, options, also_fixed=("x",))
+    plan = device.plan(dataclasses.replace(problem, x=seen.dtype))
     p = plan.problem
     if p.accumulate:
         raise InvalidArgumentError("to accumulate, pass your own y to a plan's layer")

@@ -84,6 +84,9 @@ def test_moe(where):
     layer, x, (ids, weights) = experts(where), normal(6, 64, device=where), routing(6, where)
     assert_routed(layer, layer(x, ids, weights), x, ids, weights)
     assert layer(x[:0], ids[:0], weights[:0]).shape == (0, 64)
+    assert_routed(layer, layer(x[0], ids[0], weights[0])[None], x[:1], ids[:1], weights[:1])
+    with pytest.raises(mxjit.InvalidArgumentError, match=r"topk_ids is torch\.bfloat16"):
+        layer(x, weights, ids)
 
 
 def test_a_layer_survives_copying_moving_and_casting(where):
@@ -97,6 +100,97 @@ def test_a_layer_survives_copying_moving_and_casting(where):
     for other in copies:
         assert_close(other(x), expected)
     assert_close(copies[0].half()(x.half()), expected, 2**-11)
+
+
+def test_loading_a_pickle_follows_map_location(where):
+    layer, x, file = linear(where), normal(3, 64), io.BytesIO()
+    torch.save(layer, file)
+    file.seek(0)
+    assert_close(torch.load(file, "cpu", weights_only=False)(x), product(layer, x))
+
+
+def add_in_place(layer, change):
+    layer.bias += change
+
+
+def assign(layer, change):
+    layer.bias = layer.bias + change
+
+
+def assign_data(layer, change):
+    layer.bias.data = layer.bias + change
+
+
+@pytest.mark.parametrize("write", [add_in_place, assign, assign_data])
+def test_a_new_bias_is_used_and_kept(where, write):
+    layer, x, change = linear(where), normal(3, 64, device=where), torch.randn(48).to(where)
+    expected = product(layer, x) + reference.f64(change)
+    write(layer, change)
+    assert_close(layer(x), expected)
+    assert_close(copy.deepcopy(layer)(x), expected)
+    write(layer, change)
+    expected += reference.f64(change)
+    assert_close(layer.half()(x.half()), expected, 2**-11)
+    write(layer, change)
+    assert torch.equal(layer.state_dict()["bias"], layer.bias.cpu())
+
+
+def test_a_bias_that_the_kernels_lack_is_refused():
+    layer = Linear.from_float(normal(48, 64))
+    layer.bias = torch.ones(48)
+    with pytest.raises(mxjit.InvalidArgumentError, match="made without a bias"):
+        layer(normal(3, 64))
+
+
+def test_buffers_may_move_as_offloading_moves_them(where):
+    dense, moe, x = linear(where), experts(where), normal(3, 64, device=where)
+    ids, weights = routing(3, where)
+    old = [buffer.data for layer in (dense, moe) for buffer in layer.buffers()]
+    for buffer in (*dense.buffers(), *moe.buffers()):
+        buffer.data = buffer.clone()
+    for tensor in old:
+        tensor.zero_()
+    assert_close(dense(x), product(dense, x))
+    assert_routed(moe, moe(x, ids, weights), x, ids, weights)
+    other = linear(where)
+    y = torch.func.functional_call(dense, dict(other.named_buffers()), x)
+    assert_close(y, product(other, x))
+
+
+def test_a_layer_made_in_inference_mode_loads_outside_it(where):
+    with torch.inference_mode():
+        layer = linear("cpu").to(where).half()
+    source, x = linear(where), normal(3, 64, device=where).half()
+    layer.load_state_dict(source.state_dict())
+    assert_close(layer(x), product(source, x), 2**-11)
+
+
+def test_loading_runs_its_hooks():
+    source, layer, x = linear("cpu"), linear("cpu"), normal(3, 64)
+    layer.register_load_state_dict_pre_hook(lambda _, state, *__: state.update(source.state_dict()))
+    layer.load_state_dict({})
+    assert_close(layer(x), product(source, x))
+
+
+def test_a_whole_number_as_a_scale_stays_a_float():
+    source = linear("cpu", acts="nvfp4", x_global_scale=0.25)
+    layer = linear("cpu", acts="nvfp4", x_global_scale=1)
+    layer.load_state_dict(source.state_dict())
+    assert layer.x_global_scale.item() == 0.25
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"weights": "nvfp4"}, "`weights` is no option"),
+        ({"y": "f32"}, "`y` is no option"),
+        ({"maxm": 8}, "no field `maxm`"),
+        ({"acts": "nvfp4", "x_global_scale": 0}, "must be positive"),
+    ],
+)
+def test_a_bad_option_is_refused(options, cause):
+    with pytest.raises(mxjit.InvalidArgumentError, match=cause):
+        Linear.from_float(normal(48, 64), **options)
 
 
 def test_a_layer_s_memory_goes_with_it(where):
@@ -234,3 +328,13 @@ def test_tuning_reports_its_races_and_stops_on_an_exception(gpu, tmp_path):
     assert race.min_m <= 8 <= race.max_m
     assert race.microseconds > 0
     assert mxjit.tune([problem], device, candidates=2) == []
+
+
+def test_tuning_goes_to_the_device_that_serves_tensors(gpu, tmp_path):
+    before = mxjit.device_at(("cuda", 0))
+    mxjit.set_device(mxjit.Device(records=tmp_path / "records.json"))
+    try:
+        mxjit.tune([mxjit.Problem(weights="mxfp4", n=256, k=256, min_m=8, max_m=8)], candidates=2)
+    finally:
+        mxjit.set_device(before)
+    assert "n = 256" in (tmp_path / "records.json").read_text()

@@ -1,12 +1,12 @@
 """Quantized layers for inference."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
 from .. import functions
 from ..checkpoint import Checkpoint
@@ -14,9 +14,7 @@ from ..errors import InvalidArgumentError
 from ..functions import Quantized
 from ..problem import MATRICES, Problem
 from . import ops, state
-from .tensors import DTYPES, from_stored, name_of, stream_of
-
-_is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+from .tensors import DTYPES, from_stored, is_watched, name_of, stream_of
 
 Self = TypeVar("Self", bound="QuantizedLayer")
 
@@ -35,26 +33,26 @@ class QuantizedLayer(nn.Module):
         self,
         problem: Problem,
         operands: Mapping[str, Tensor],
-        device: torch.device | str | None = None,
+        device: torch.device | str | int | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> None:
         super().__init__()
         if problem.op != self.OP or problem.accumulate:
             raise InvalidArgumentError(f"{type(self).__name__} cannot run {problem.to_json()}")
         self.problem = dataclasses.replace(problem, bias=problem.bias and "f32")
-        self.stored = {
+        self._stored = {
             name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
             for name, tensor in operands.items()
         }
         for name in MATRICES:
-            if name in self.stored and self.stored[name].element_size() == 1:
-                self.stored[name] = self.stored[name].view(torch.uint8)
-        if self.stored.keys() != self.problem.operands().keys():
+            if name in self._stored and self._stored[name].element_size() == 1:
+                self._stored[name] = self._stored[name].view(torch.uint8)
+        if self._stored.keys() != self.problem.operands().keys():
             raise InvalidArgumentError(
-                f"the layer needs {[*self.problem.operands()]}, and was given {[*self.stored]}"
+                f"the layer needs {[*self.problem.operands()]}, and was given {[*self._stored]}"
             )
         self.register_buffer("bias", None)
-        self._place(torch.device(device or operands["codes"].device), dtype)
+        self._place(torch.device(operands["codes"].device if device is None else device), dtype)
 
     @classmethod
     def from_checkpoint(
@@ -66,7 +64,7 @@ class QuantizedLayer(nn.Module):
         **options: Any,  # noqa: ANN401
     ) -> Self:
         """`options` are fields of `Problem`, such as `max_m`."""
-        problem = dataclasses.replace(checkpoint.problem(layer), **options)
+        problem = _with_options(checkpoint.problem(layer), options)
         operands = {name: from_stored(stored) for name, stored in checkpoint.read(layer).items()}
         return cls(problem, operands, device, dtype)
 
@@ -74,12 +72,27 @@ class QuantizedLayer(nn.Module):
     def device(self) -> torch.device:
         return self.packed.device
 
+    @property
+    def stored(self) -> dict[str, Tensor]:
+        """The operands by name, on the CPU."""
+        self._read_terms_back()
+        return self._stored
+
+    def _read_terms_back(self) -> None:
+        """They are plain buffers, which anyone may have written, as in `layer.bias += change`."""
+        for name, term in zip(self._term_names, self._terms(), strict=True):
+            now = term.detach().to("cpu", torch.float32, copy=True)
+            if not torch.equal(now, self._stored[name].float()):
+                self._stored[name] = now
+
     def _place(self, device: torch.device, dtype: torch.dtype, again: bool = False) -> None:
         """With `again`, the tensors stay where they are, so that graphs go on working."""
         x = "bf16" if dtype == torch.float32 else name_of(dtype)
         problem = dataclasses.replace(self.problem, x=x, y=name_of(dtype))
-        matrices = {name: t.to(device) for name, t in self.stored.items() if name in MATRICES}
-        terms = [self.stored[name].to(device, torch.float32, copy=True) for name in problem.terms()]
+        matrices = {name: t.to(device) for name, t in self._stored.items() if name in MATRICES}
+        terms = [
+            self._stored[name].to(device, torch.float32, copy=True) for name in problem.terms()
+        ]
         if again:
             terms = [old.copy_(new) for old, new in zip(self._terms(), terms, strict=True)]
         packed, layout = ops.repack(problem, matrices, self.packed if again else None)
@@ -90,13 +103,21 @@ class QuantizedLayer(nn.Module):
         for name, tensor in zip(("packed", *self._term_names), (packed, *terms), strict=True):
             self.register_buffer(name, tensor, persistent=False)
         self._layer, self._product = ops.bind(*self.operands(), constant_weights=True)
-        self._bound = packed, terms  # which those two refer to by address
+        self._bound_addresses = self._addresses()
+        self._bound_terms = [term.detach() for term in terms]  # so no other type gets an address
+
+    def _addresses(self) -> list[int]:
+        """Offloading, `functional_call` and assignments all move buffers without telling us."""
+        return [buffer.data_ptr() for buffer in self._buffers.values() if buffer is not None]
 
     def _cast(self, x: Tensor) -> Tensor:
         may = self.dtype is torch.float32 or torch.is_autocast_enabled(x.device.type)
         return x.to(self._x_dtype) if may else x
 
     def _terms(self) -> list[Tensor]:
+        if (self.bias is None) != (self.problem.bias is None):
+            how = "with" if self.problem.bias else "without"
+            raise InvalidArgumentError(f"the layer was made {how} a bias, and must stay so")
         return [getattr(self, name) for name in self._term_names]
 
     def operands(self) -> tuple[str, Tensor, int, list[Tensor]]:
@@ -106,18 +127,22 @@ class QuantizedLayer(nn.Module):
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         moved = fn(torch.empty(0, dtype=self.dtype, device=self.device))
         if (moved.device, moved.dtype) != (self.device, self.dtype):
+            self._read_terms_back()
             self._place(moved.device, moved.dtype)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what lives on the device."""
-        dropped = {**dict.fromkeys(("_layer", "_product", "_bound")), "_buffers": {"bias": None}}
-        return {**super().__getstate__(), **dropped, "_device": self.device}  # type: ignore[no-untyped-call]
+        self._read_terms_back()
+        saved: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        saved.update(_layer=None, _product=None, _bound_terms=None, _buffers={"bias": None})
+        saved["_on_device"] = self.packed.new_empty(0)  # a tensor, which `map_location` moves
+        return saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        device = saved.pop("_device")
+        device = saved.pop("_on_device").device
         super().__setstate__(saved)  # type: ignore[no-untyped-call]
-        self.stored = {name: tensor.cpu() for name, tensor in self.stored.items()}
+        self._stored = {name: tensor.cpu() for name, tensor in self._stored.items()}
         self._place(device, self.dtype)
 
     def _save_to_state_dict(
@@ -131,21 +156,26 @@ class QuantizedLayer(nn.Module):
         self,
         state_dict: Mapping[str, Tensor],
         prefix: str,
-        local_metadata: object,
+        local_metadata: dict[str, object],
         strict: bool,
         missing_keys: list[str],
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        # This runs the hooks. It loads nothing, since no buffer is persistent.
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, False, missing_keys, unexpected_keys, error_msgs
+        )
         views = state.checkpoint_views(self.problem, self.stored)
         wanted = {prefix + name: tensor for name, tensor in views.items()}
         given = {key: state_dict[key] for key in wanted if key in state_dict}
         missing_keys += [key for key in wanted if key not in given]
         unexpected_keys += [k for k in state_dict if k.startswith(prefix) and k not in wanted]
-        if reasons := state.load(wanted, given):
-            error_msgs += reasons
-        elif given:
-            self._place(self.device, self.dtype, again=True)
+        with torch.inference_mode():  # the only mode that can write tensors made in either
+            if reasons := state.load(wanted, given):
+                error_msgs += reasons
+            elif given:
+                self._place(self.device, self.dtype, again=True)
 
     def extra_repr(self) -> str:
         p = self.problem
@@ -155,15 +185,18 @@ class QuantizedLayer(nn.Module):
         return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
-def _needs_op(x: Tensor) -> bool:
-    """The dispatcher takes as long as a launch, so calls that nothing watches go around it."""
-    return is_compiling() or type(x) is not Tensor or _is_tracing() or _dispatch_modes() > 0
+def _with_options(problem: Problem, options: Mapping[str, object]) -> Problem:
+    return functions.with_options(problem, options, also_fixed=("x", "y"))  # which `dtype` sets
 
 
-def _without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
-    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
-        y = ops.WithoutGradient.apply(y, *inputs)  # type: ignore[no-untyped-call]
-    return y
+def _x_global_scale(scale: float, count: int) -> Tensor:
+    if not 0 < scale < math.inf:
+        raise InvalidArgumentError(f"x's global scale is {scale}, but must be positive")
+    return torch.full((count,), float(scale), dtype=torch.float32)
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor.flatten(end_dim=-2) if tensor.dim() > 1 else tensor.view(1, -1)
 
 
 def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
@@ -193,9 +226,9 @@ class Linear(QuantizedLayer):
             "gemm",
             weight,
             bias=None if bias is None else bias.detach(),
-            x_global_scale=None if x_global_scale is None else torch.tensor([x_global_scale]),
+            x_global_scale=None if x_global_scale is None else _x_global_scale(x_global_scale, 1),
         )
-        return cls(dataclasses.replace(problem, **options), operands, dtype=dtype)
+        return cls(_with_options(problem, options), operands, dtype=dtype)
 
     @classmethod
     def from_float(
@@ -214,7 +247,7 @@ class Linear(QuantizedLayer):
     @property
     def weight(self) -> Quantized[Tensor]:
         """On the CPU."""
-        parts = self.stored["codes"], self.stored["scales"], self.stored.get("global_scale")
+        parts = self._stored["codes"], self._stored["scales"], self._stored.get("global_scale")
         return Quantized(str(self.problem.weights), *parts)
 
     @property
@@ -228,11 +261,13 @@ class Linear(QuantizedLayer):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype is not self._x_dtype:
             x = self._cast(x)
-        if _needs_op(x) or not self._product:
+        if is_watched(x):
             y = ops.gemm(x.detach(), *self.operands(), True)
-        else:
+        elif self._product and self._addresses() == self._bound_addresses:
             y = self._product(x)
-        return _without_gradient(y, x) if x.requires_grad else y
+        else:  # whatever moved the weights may still be writing them
+            y = ops.gemm(x.detach(), *self.operands(), False)
+        return ops.without_gradient(y, x) if x.requires_grad else y
 
 
 class MoE(QuantizedLayer):
@@ -258,20 +293,23 @@ class MoE(QuantizedLayer):
         biases = {"bias": bias, "w2_bias": w2_bias}
         terms = {name: tensor.detach() for name, tensor in biases.items() if tensor is not None}
         for prefix, scale in zip(("", "w2_"), x_global_scales or (), strict=False):
-            terms[prefix + "x_global_scale"] = torch.full((len(w13),), scale)
+            terms[prefix + "x_global_scale"] = _x_global_scale(scale, len(w13))
         first, second = _quantize(w13, format, block), _quantize(w2, format, block)
         problem, operands = functions.describe("moe", first, second, **terms)
         dtype = options.pop("dtype", w13.dtype)
-        return cls(dataclasses.replace(problem, top_k=top_k, **options), operands, dtype=dtype)
+        return cls(_with_options(problem, {"top_k": top_k, **options}), operands, dtype=dtype)
 
     def forward(
         self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None = None
     ) -> Tensor:
         """x is [..., K], and the routing [..., top k]."""
-        rows = self._cast(x).flatten(end_dim=-2)
-        ids, weights = topk_ids.flatten(end_dim=-2).int(), topk_weights.flatten(end_dim=-2).float()
-        if _needs_op(x):
-            y = ops.moe(rows.detach(), *self.operands(), ids, weights.detach(), expert_map, True)
+        if topk_ids.is_floating_point():
+            raise InvalidArgumentError(f"topk_ids is {topk_ids.dtype}, but must hold integers")
+        rows, ids, weights = map(_rows, (self._cast(x), topk_ids.int(), topk_weights.float()))
+        watched = is_watched(x)
+        if watched or self._addresses() != self._bound_addresses:
+            routing = ids, weights.detach(), expert_map
+            y = ops.moe(rows.detach(), *self.operands(), *routing, constant_weights=watched)
         else:
             y = ops.launch_moe(self._layer, rows, ids, weights, expert_map)
-        return _without_gradient(y.view(x.shape), x, weights)
+        return ops.without_gradient(y.view(x.shape), x, weights)

@@ -162,6 +162,8 @@ def moe(
 def _new_parts(
     x: Tensor, format: str, block: int = 0, columnwise: bool = False, *_: object, **__: object
 ) -> list[Tensor]:
+    if x.dim() != 2:
+        raise InvalidArgumentError(f"x is {list(x.shape)}, but must be a matrix")
     block = block or default_block(format)
     rows, columns = x.shape
     shapes = [(rows, columns // block)] + columnwise * [(columns, (rows + block - 1) // block)]
@@ -233,12 +235,17 @@ def refuse_gradient(dy: Tensor, x: Tensor) -> Tensor:
     raise UnsupportedError("layers for inference have no gradients; see mxjit.torch.training")
 
 
-class WithoutGradient(torch.autograd.Function):
+def without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
     """Ties y to inputs that want gradients, so that asking for those fails rather than skips them.
 
     It fails only when backward runs, so such a model can still be compiled.
     """
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        y = _WithoutGradient.apply(y, *inputs)  # type: ignore[no-untyped-call]
+    return y
 
+
+class _WithoutGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, y: Tensor, *inputs: Tensor) -> Tensor:  # noqa: ANN401
         ctx.save_for_backward(*inputs)

@@ -5,16 +5,19 @@ Each is made from the whole layer, which may be on the CPU, and keeps only this 
 
 import dataclasses
 import math
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..errors import InvalidArgumentError
-from ..problem import code_bytes
+from ..problem import Problem, code_bytes
+from . import ops
 from .modules import Linear, MoE
 
-Device = torch.device | str | None
+Device = torch.device | str | int | None
+Layer = TypeVar("Layer", Linear, MoE)
 
 
 def shares(extent: int, unit: int, ranks: int) -> list[slice]:
@@ -29,6 +32,10 @@ def shares(extent: int, unit: int, ranks: int) -> list[slice]:
 def _block(layer: Linear) -> int:
     problem = layer.problem.resolved()
     return math.lcm(problem.block, problem.acts_block or 1)
+
+
+def _like(whole: Layer, problem: Problem, operands: dict[str, Tensor], device: Device) -> Layer:
+    return type(whole)(problem, operands, whole.device if device is None else device, whole.dtype)
 
 
 class ColumnParallelLinear(nn.Module):
@@ -55,7 +62,7 @@ class ColumnParallelLinear(nn.Module):
         )
         operands = {n: t[self.share] if n in by_row else t for n, t in whole.stored.items()}
         problem = dataclasses.replace(whole.problem, n=len(operands["codes"]))
-        self.local = Linear(problem, operands, device or whole.device, whole.dtype)
+        self.local = _like(whole, problem, operands, device)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.local(x)
@@ -63,8 +70,9 @@ class ColumnParallelLinear(nn.Module):
             return y
         y = nn.functional.pad(y, (0, max(self.widths) - y.shape[-1]))  # pieces must be equal
         pieces = [torch.empty_like(y) for _ in self.widths]
-        dist.all_gather(pieces, y, self.group)
-        return torch.cat([p[..., :width] for p, width in zip(pieces, self.widths, strict=True)], -1)
+        dist.all_gather(pieces, y.detach(), self.group)
+        y = torch.cat([p[..., :width] for p, width in zip(pieces, self.widths, strict=True)], -1)
+        return ops.without_gradient(y, x)
 
 
 class RowParallelLinear(nn.Module):
@@ -84,7 +92,7 @@ class RowParallelLinear(nn.Module):
         ]
         operands["scales"] = operands["scales"][:, start // p.block : stop // p.block]
         problem = dataclasses.replace(whole.problem, k=stop - start, bias=None if rank else p.bias)
-        self.local = Linear(problem, operands, device or whole.device, whole.dtype)
+        self.local = _like(whole, problem, operands, device)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.local(x)
@@ -106,7 +114,7 @@ class ExpertParallelMoE(nn.Module):
         self.share = shares(experts, 1, dist.get_world_size(group))[dist.get_rank(group)]
         operands = {name: tensor[self.share] for name, tensor in whole.stored.items()}
         problem = dataclasses.replace(whole.problem, groups=len(operands["codes"]))
-        self.local = MoE(problem, operands, device or whole.device, whole.dtype)
+        self.local = _like(whole, problem, operands, device)
         expert_map = torch.full((experts,), -1, dtype=torch.int32)
         expert_map[self.share] = torch.arange(problem.groups)
         self.register_buffer("expert_map", expert_map.to(self.local.device), persistent=False)

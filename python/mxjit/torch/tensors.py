@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ..arrays import CPU, Place, View
 from ..checkpoint import Stored
@@ -29,6 +30,16 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # The public calls build objects, which takes longer than a launch.
 current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
 gpu_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+
+_is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+
+
+def is_watched(x: Tensor) -> bool:
+    """Whether a compiler, a tracer or a subclass must see all the work on x as ops.
+
+    The dispatcher takes as long as a launch, so other calls go around it.
+    """
+    return is_compiling() or type(x) is not Tensor or _is_tracing() or _dispatch_modes() > 0
 
 
 def name_of(dtype: torch.dtype) -> str:
