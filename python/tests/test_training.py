@@ -8,6 +8,8 @@ import torch
 from mxjit.torch import ops
 from mxjit.torch.training import LayerNormLinear, Linear, Recipe
 from reference import assert_close, f64
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 TOKENS, WIDTH = 40, 64  # so that all three products share their kernels
 
@@ -78,6 +80,71 @@ def test_compiled(where):
             assert_trains(layer, compiled, where, tokens)
 
 
+def test_a_trace_follows_the_weight():
+    layer, x = layer_on("cpu").requires_grad_(False), normal("cpu")
+    layer(x)
+    traced = make_fx(layer)(x)
+    layer.weight.copy_(normal("cpu", WIDTH, WIDTH))
+    assert_close(traced(x), products(x, layer.weight, x)[0] + f64(layer.bias), 1e-6)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointed_batches_accumulate(reentrant):
+    layer, expected = layer_on("cpu"), 0
+    for _ in range(2):
+        x, dy = normal("cpu").requires_grad_(), normal("cpu")
+        checkpoint(layer, x, use_reentrant=reentrant).backward(dy)
+        _, dgrad, wgrad = products(x, layer.weight, dy)
+        expected += wgrad
+        assert_close(x.grad, dgrad, 1e-6)
+    assert_close(layer.weight.grad, expected, 1e-6)
+
+
+def test_a_loop_that_updates_through_data_trains():
+    layer = layer_on("cpu")
+    for _ in range(3):
+        assert_trains(layer, layer, "cpu")
+        layer.weight.data -= normal("cpu", WIDTH, WIDTH)
+
+
+def test_a_compiled_optimizer_is_followed_without_recompiling():
+    layer, x = layer_on("cpu"), normal("cpu")
+    optimizer = torch.optim.SGD(layer.parameters(), 1.0)
+    torch.compiler.reset()
+    step = torch.compile(lambda: optimizer.step(), backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for _ in range(3):
+            layer(x).sum().backward()
+            step()
+            assert_trains(layer, layer, "cpu")
+
+
+def test_a_stream_does_not_read_what_another_has_yet_to_quantize(gpu):
+    layer, x = layer_on(gpu).requires_grad_(False), normal(gpu)
+    layer(x)
+    layer.weight.copy_(normal(gpu, WIDTH, WIDTH))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        layer(x)
+    y = layer(x)
+    torch.cuda.synchronize()
+    assert_close(y, products(x, layer.weight, x)[0] + f64(layer.bias), 1e-6)
+
+
+def test_an_optimizer_in_a_graph_is_followed(gpu):
+    """From here on no weight on a GPU is kept, so tests of that come first."""
+    layer = layer_on(gpu)
+    layer.weight.grad = normal(gpu, WIDTH, WIDTH)
+    optimizer, graph = torch.optim.SGD([layer.weight], 1.0), torch.cuda.CUDAGraph()
+    assert_trains(layer, layer, gpu)
+    with torch.cuda.graph(graph):
+        optimizer.step()
+    for _ in range(2):
+        graph.replay()
+        assert_trains(layer, layer, gpu)
+
+
 @pytest.mark.parametrize("rms", [False, True])
 def test_layer_norm_linear(rms):
     layer, x, dy = (
@@ -126,8 +193,10 @@ def test_the_weight_is_quantized_once_for_each_change(quantized, fused):
     layer, x = layer_on("cpu"), normal("cpu").requires_grad_()
     optimizer = torch.optim.Adam(layer.parameters(), 0.5, fused=fused)
     changes = optimizer.step, lambda: layer.load_state_dict(layer_on("cpu").state_dict())
-    for change in (lambda: None, *changes, lambda: layer.bfloat16().float()):
+    layer(x).sum().backward()
+    for change in (*changes, lambda: layer.bfloat16().float()):
         change()
+        quantized()
         for _ in range(2):
             layer(x).sum().backward()
         assert quantized().count((WIDTH, True)) == 1
@@ -143,3 +212,5 @@ def test_columnwise_copies_are_made_only_for_gradients(quantized):
     assert quantized() == [(TOKENS, True), (TOKENS, True)]
     layer.requires_grad_(False)(x.requires_grad_()).sum().backward()
     assert quantized() == [(WIDTH, True), (TOKENS, False), (TOKENS, False)]
+    layer(x)
+    assert quantized() == [(TOKENS, False)]

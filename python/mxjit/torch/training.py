@@ -13,7 +13,7 @@ from ..errors import InvalidArgumentError, UnsupportedError
 from ..plan import Weights
 from ..problem import Problem, default_block, has_global_scale
 from . import ops
-from .tensors import name_of, plan_for, view, views
+from .tensors import gpu_stream, is_watched, name_of, plan_for, view, views
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +64,7 @@ def training_gemm(
     layout: int | None = None,
 ) -> Tensor:
     """x is codes and scales. So is w, unless it has a layout: then it is packed already."""
+    _signs.note_capture()  # of compiled code too
     m, k = len(x[0]), x[1].shape[1] * default_block(format)
     if k == 0:  # the weight's gradient, without tokens
         return x[0].new_zeros(m, n, dtype=dtype)
@@ -78,16 +79,31 @@ def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
     return ops.repack(problem, {"codes": w[0], "scales": w[1]})
 
 
-# Fused optimizers write weights without counting a version, so their steps are counted instead.
-_steps = 0
+@dataclasses.dataclass
+class _Signs:
+    """Signs of the writes to weights for which torch counts no version."""
+
+    steps: int = 0  # of optimizers, since fused ones write so
+    gradients: int = 0  # of weights, since a loop without an optimizer then writes through `.data`
+    captured: bool = False  # a graph may write at any replay
+
+    def note_capture(self) -> None:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.captured = True
 
 
-def _count_step(*_: object) -> None:
-    global _steps
-    _steps += 1
+_signs = _Signs()
 
 
-_count_steps_from_now = functools.cache(lambda: register_optimizer_step_post_hook(_count_step))
+def _note_step(*_: object) -> None:
+    _signs.steps += 1
+    _signs.note_capture()
+
+
+@functools.cache
+def _note_steps_from_now() -> None:
+    # If it were traced, a compiled optimizer would be compiled anew for every count.
+    register_optimizer_step_post_hook(torch.compiler.disable(_note_step))
 
 
 class _Product(torch.autograd.Function):
@@ -125,6 +141,8 @@ class _Product(torch.autograd.Function):
             dx = training_gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
         if x_columns:
             dw = training_gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
+            if not torch.compiler.is_compiling():
+                _signs.gradients += 1
         if ctx.needs_input_grad[2]:
             db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
         return dx, dw, db, *[None] * (4 + ctx.count)
@@ -132,15 +150,15 @@ class _Product(torch.autograd.Function):
 
 class _Kept(NamedTuple):
     version: object
-    weight: Tensor | None  # so that no other weight gets its address
+    weight: Tensor  # so that no other weight gets its address
     halves: list[tuple[Tensor, int]]  # packed, with their layouts
 
 
 class Linear(nn.Linear):
     """`nn.Linear` with all three products quantized. Its parameters stay plain floats.
 
-    The quantized weight is kept until the weight changes. After writing through `weight.data`,
-    which torch does not count as a change, call `forget`.
+    The quantized weight is kept until the weight changes. Torch does not count a write through
+    `weight.data` as a change, so after one that is not a training step's update, call `forget`.
     """
 
     def __init__(
@@ -162,7 +180,7 @@ class Linear(nn.Linear):
             )
         super().__init__(in_features, out_features, bias, device, dtype)
         self.recipe = recipe
-        self._captured = False
+        self._steps_before = _signs.steps
         self.forget()
 
     def forget(self) -> None:
@@ -177,23 +195,33 @@ class Linear(nn.Linear):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_kept": None}  # type: ignore[no-untyped-call]
 
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        super().__setstate__({**saved, "_steps_before": _signs.steps})  # type: ignore[no-untyped-call]
+
+    def _version_of(self, w: Tensor) -> object:
+        """What stays equal while a quantized w is good to use, or None if nothing tells."""
+        _note_steps_from_now()
+        _signs.note_capture()
+        if type(w) is not nn.Parameter or w.is_inference() or (w.is_cuda and _signs.captured):
+            return None
+        by_hand = w.requires_grad and _signs.steps == self._steps_before
+        updates = _signs.steps, _signs.gradients if by_hand else None
+        stream = gpu_stream(w.device.index) if w.is_cuda else 0  # no other waits for our kernels
+        mode = torch.is_inference_mode_enabled()  # whose tensors autograd refuses
+        return w.data_ptr(), w._version, updates, stream, mode, self.recipe
+
     def _packed_weight(
         self, x: Tensor, dtype: torch.dtype, halves: int
     ) -> list[tuple[Tensor, int]]:
-        _count_steps_from_now()
         w, format = self.weight, self.recipe.format
-        # A graph's replays change the weight unseen.
-        self._captured |= w.is_cuda and torch.cuda.is_current_stream_capturing()
-        countable = type(w) is nn.Parameter and not w.is_inference() and not self._captured
-        mode = torch.is_inference_mode_enabled()  # whose tensors autograd refuses
-        version = (w.data_ptr(), w._version, _steps, self.recipe, mode) if countable else None
-        kept = self._kept
+        version, kept = self._version_of(w), self._kept
         if not (version and kept and kept.version == version and len(kept.halves) >= halves):
             parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
             fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
             dgrad = _problem(format, len(x), *w.shape[::-1], x.dtype, False)
             packed = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
-            self._kept = kept = _Kept(version, w.detach() if version else None, packed)
+            kept = _Kept(version, w.detach(), packed)
+            self._kept = kept if version else None
         return kept.halves[:halves]
 
     def forward(self, input: Tensor) -> Tensor:
@@ -204,7 +232,7 @@ class Linear(nn.Linear):
         needs_dx = torch.is_grad_enabled() and x.requires_grad
         needs_dw = torch.is_grad_enabled() and self.weight.requires_grad
         layouts: tuple[int | None, ...] = (None, None)
-        if torch.compiler.is_compiling():
+        if is_watched(x):
             w = self.recipe.quantize(self.weight.detach(), columnwise=needs_dx)
         else:
             kept = self._packed_weight(x, dtype, 1 + needs_dx)
