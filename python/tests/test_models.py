@@ -11,6 +11,7 @@ import transformers
 from mxjit.torch import Linear, MoE, load_model, quantize_model
 from reference import assert_close
 from safetensors.torch import load_file, save_file
+from torch.nn.utils import prune
 
 SIZES = {
     "vocab_size": 32,
@@ -89,6 +90,9 @@ def test_a_refused_layer_is_named_and_nothing_changes():
         quantize_model(model, "mxfp4", block=64)
     with pytest.raises(mxjit.InvalidArgumentError, match="need `calibrate`"):
         quantize_model(model, "nvfp4", acts="nvfp4")
+    prune.identity(model.model.layers[0].mlp.up_proj, "weight")
+    with pytest.raises(mxjit.UnsupportedError, match="up_proj: a hook computes its weight"):
+        quantize_model(model, "mxfp4")
     assert mxjit.torch.problems(model) == []
 
 

@@ -1,10 +1,11 @@
 """mxjit in PyTorch. Training layers are in `.training`, and those for many GPUs in `.parallel`."""
 
 from . import ops, parallel, training
-from .models import load_model, problems, quantize_model
+from .models import SKIPPED, load_model, problems, quantize_model
 from .modules import Linear, MoE
 
 __all__ = [
+    "SKIPPED",
     "Linear",
     "MoE",
     "load_model",

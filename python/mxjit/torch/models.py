@@ -125,6 +125,8 @@ def quantize_model(
     made: dict[nn.Module, nn.Module] = {}
     for name, layer in layers.items():
         try:
+            if "weight" in vars(layer) and layer._forward_pre_hooks:  # so it may be out of date
+                raise UnsupportedError("a hook computes its weight; remove that, or skip the layer")
             if (weight := _linear_weight(layer)) is None:
                 made[layer] = _quantize_experts(layer, format, acts=acts, **options)
             else:
