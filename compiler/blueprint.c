@@ -28,10 +28,11 @@ static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *con
     MX_REQUIRE(specialized ? config->loop == MX_LOOP_SPECIALIZED : config->loop != MX_LOOP_DIRECT,
                "on %s a batch-invariant problem needs %s loop", b->target->name,
                specialized ? "the specialized" : "any but the direct");
-    MX_REQUIRE(
-        config->split_k == 1 && config->warps * b->packing.mma.rows <= config->tile_n,
-        "a batch-invariant problem sums K in one order, which rules out split_k above 1, and "
-        "more warps than tile_n has strips");
+    MX_REQUIRE(config->split_k == 1 && config->cluster_k == 1 &&
+                   config->warps * b->packing.mma.rows <= config->tile_n,
+               "a batch-invariant problem sums K in one order, which rules out split_k or "
+               "cluster_k above 1, and "
+               "more warps than tile_n has strips");
     return MXJIT_OK;
 }
 
@@ -68,10 +69,12 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     b->step_chunks = config->tile_k / b->packing.chunk_k;
     b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
     b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
+    b->cluster_blocks = config->cluster_k * config->cluster_n;
     if (b->packing.decoder == MX_DECODE_NOTHING) {
         b->x_packing = mx_packing_of_x(&b->packing, &b->problem, config->tile_m);
         b->x_chunk_bytes = b->x_packing.chunk_bytes;
     }
     MX_TRY(mx_apply_loop_rules(b));
+    b->thread_sums = b->warp_strips * b->strip_sums;
     return check_residency(device, b);
 }

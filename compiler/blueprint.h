@@ -28,9 +28,11 @@ typedef struct {
     int warp_strips;  /* strips that one warp multiplies */
     int token_groups; /* matrix instructions side by side in a tile */
     int strip_sums;   /* accumulators that a thread has for each of its strips */
+    int thread_sums;  /* and in all */
     int step_chunks;  /* chunks in one step along K */
     int steps;
     int x_chunk_bytes;
+    int cluster_blocks;
 
     struct {
         int warp_bytes; /* shared memory: first the warp's x, and then its sums */
@@ -52,7 +54,9 @@ typedef struct {
     struct {
         int teams; /* of consumers; each has all the strips, and takes its turn at the chunks */
         int team_warps;
-        int sums_offset; /* where the other teams hand their sums to the first */
+        int sums_offset;  /* where the other teams hand their sums to the first */
+        int inbox_offset; /* and where the other blocks of the cluster send theirs */
+        int inbox_bytes;
     } specialized;
 
     struct {

@@ -16,10 +16,13 @@
     X(tile_k, 64, 64, 512, NULL)                                                                   \
     X(warps, MX_REQUIRED, 1, 32, NULL)                                                             \
     X(stages, MX_REQUIRED, 1, 32, NULL)                                                            \
+    X(lookahead, 0, 0, 32, NULL)                                                                   \
     X(swizzle, 128, 32, 128, NULL)                                                                 \
     X(loader, MX_LOADER_AUTO, 0, 2, mx_loader_names)                                               \
     X(split_k, 1, 1, 64, NULL)                                                                     \
     X(split_gain, 0, 0, 1 << 22, NULL)                                                             \
+    X(cluster_k, 1, 1, 4, NULL)                                                                    \
+    X(cluster_n, 1, 1, 2, NULL)                                                                    \
     X(group_m, 8, 1, 1024, NULL)                                                                   \
     X(blocks, 1, 0, 32, NULL)                                                                      \
     X(occupancy, 1, 1, 32, NULL)

@@ -278,7 +278,8 @@ typedef struct {
     value workspace_bytes;
     int threads;
     int shared_bytes;
-    int occupancy; /* blocks that must fit on a compute unit, which bounds the registers */
+    int occupancy;      /* blocks that must fit on a compute unit, which bounds the registers */
+    int cluster_blocks; /* so many neighbours run together; the binary says so, not the recipe */
     bool overlaps;
 } ir_launch;
 

@@ -179,6 +179,35 @@ static mxjit_status form_teams(mx_blueprint *b) {
     return MXJIT_OK;
 }
 
+/* The blocks of a cluster either divide one tile's K, or take neighbouring tiles and share x. */
+static mxjit_status check_cluster(const mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    if (c->cluster_k > 1) {
+        MX_REQUIRE(mx_is_power_of_two(c->cluster_k), "cluster_k must be 1, 2 or 4, not %d",
+                   c->cluster_k);
+        MX_REQUIRE(c->blocks == 0 && c->cluster_n == 1,
+                   "cluster_k above 1 needs blocks = 0 and cluster_n = 1");
+        MX_REQUIRE(c->cluster_k <= b->steps, "cluster_k is %d, but K has only %d steps of tile_k",
+                   c->cluster_k, b->steps);
+    }
+    MX_REQUIRE(c->cluster_n == 1 || c->loader == MX_LOADER_TMA,
+               "cluster_n above 1 needs x to be loaded by TMA");
+    return MXJIT_OK;
+}
+
+/* Between the ring and its barriers lie the teams' sums, the inbox, and the inbox's barrier. */
+static void lay_out_specialized(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int tile_bytes = c->tile_m * c->tile_n * 4;
+    int team_bytes = (b->specialized.teams - 1) * tile_bytes;
+    b->specialized.inbox_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
+    int spare_bytes =
+        team_bytes + b->specialized.inbox_bytes + (c->cluster_k > 1 ? NV_BARRIER_BYTES : 0);
+    lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), spare_bytes);
+    b->specialized.sums_offset = b->ring.barriers_offset - spare_bytes;
+    b->specialized.inbox_offset = b->specialized.sums_offset + team_bytes;
+}
+
 static mxjit_status configure_specialized(mx_blueprint *b) {
     mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
@@ -194,12 +223,11 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
                MX_MAX_STEP_CHUNKS * p->chunk_k);
     if (c->loader == MX_LOADER_AUTO)
         c->loader = is_unaligned(b) ? MX_LOADER_THREADS : MX_LOADER_TMA;
+    MX_TRY(check_cluster(b));
 
     int needed = registers_needed(b, 2, 2);
     share_registers(b, needed, c->loader == MX_LOADER_THREADS ? 56 : 32);
-    int sum_bytes = (b->specialized.teams - 1) * c->tile_m * c->tile_n * 4;
-    lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), sum_bytes);
-    b->specialized.sums_offset = b->ring.barriers_offset - sum_bytes;
+    lay_out_specialized(b);
     return check_registers(b, needed);
 }
 
@@ -283,5 +311,10 @@ mxjit_status mx_apply_loop_rules(mx_blueprint *b) {
         [MX_LOOP_PIPELINED] = configure_pipelined, [MX_LOOP_STREAMED] = configure_streamed,
         [MX_LOOP_TENSOR] = configure_tensor,
     };
-    return configure_loop[b->config.loop](b);
+    const mx_config *c = &b->config;
+    MX_REQUIRE(b->cluster_blocks == 1 || c->loop == MX_LOOP_SPECIALIZED,
+               "only the specialized loop takes cluster_k or cluster_n above 1");
+    MX_REQUIRE(c->lookahead == 0 || (c->loop != MX_LOOP_DIRECT && c->loop != MX_LOOP_PIPELINED),
+               "only the loops with producers take a lookahead");
+    return configure_loop[c->loop](b);
 }

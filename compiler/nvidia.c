@@ -72,6 +72,12 @@ static void admit_successor(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.launch.dependents", 0, NULL);
 }
 
+value nv_elect(mx_ir *ir) {
+    value is_elected;
+    ir_assembly(ir, "elect.sync _|$0, -1;", "=b", (ir_results){IR_BOOL, 1, &is_elected}, 0, NULL);
+    return is_elected;
+}
+
 void nv_sync_first_threads(mx_ir *ir, int threads) {
     run(ir, "llvm.nvvm.barrier.cta.sync.aligned.count",
         ARGUMENTS(ir_literal(1), ir_literal(threads)));
@@ -99,6 +105,8 @@ static void mark_kernel(mx_ir *ir) {
     LLVMSetFunctionCallConv(ir->function, LLVMPTXKernelCallConv);
     annotate_number(ir, "nvvm.maxntid", ir->recipe.threads);
     annotate_number(ir, "nvvm.minctasm", ir->occupancy);
+    if (ir->cluster_blocks > 1)
+        annotate_number(ir, "nvvm.cluster_dim", ir->cluster_blocks);
     LLVMTypeRef map = LLVMArrayType2(ir_llvm_type(ir, IR_I8), MX_TENSOR_MAP_BYTES);
     for (unsigned index = 1; index <= (unsigned)ir->recipe.tensor_map_count; index++) {
         LLVMAddAttributeAtIndex(ir->function, index,
@@ -160,15 +168,16 @@ void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_onc
                   ir_constant(ir, IR_BOOL, false), ir_constant(ir, IR_BOOL, true)));
 }
 
-void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier) {
+void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier,
+                    int blocks) {
     mx_ir *ir = to.ir;
     value arguments[8 + MX_MAX_TENSOR_RANK] = {in_cluster(to), barrier, map};
     int count = 3;
     for (int i = 0; i < rank; i++)
         arguments[count++] = coordinates[i];
-    arguments[count++] = ir_constant(ir, IR_I16, 0); /* no multicast, cache hint or CTA group */
-    arguments[count++] = ir_constant(ir, IR_I64, 0);
-    arguments[count++] = ir_constant(ir, IR_BOOL, false);
+    arguments[count++] = ir_constant(ir, IR_I16, (1 << blocks) - 1);
+    arguments[count++] = ir_constant(ir, IR_I64, 0); /* no cache hint or CTA group */
+    arguments[count++] = ir_constant(ir, IR_BOOL, blocks > 1);
     arguments[count++] = ir_constant(ir, IR_BOOL, false);
     arguments[count++] = ir_literal(0);
     line name = {0};

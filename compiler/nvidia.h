@@ -7,6 +7,10 @@
 
 extern const mx_isa mx_nvidia;
 
+/* True in one lane of the warp. Unlike a test of the lane's index, it lets ptxas keep what follows
+ * in uniform registers, where copies and products want their operands. */
+value nv_elect(mx_ir *ir);
+
 /* A barrier for the block's first `threads` threads alone. */
 void nv_sync_first_threads(mx_ir *ir, int threads);
 
@@ -24,9 +28,11 @@ void nv_barrier_wait(value barrier, value parity);
 /* Lets the copy engine and wgmma see what ordinary instructions wrote to shared memory. */
 void nv_fence_async_proxy(mx_ir *ir);
 
-/* The copy engine. `read_once` marks the lines as the first to leave L2. */
+/* The copy engine. `read_once` marks the lines as the first to leave L2. A tensor copy goes to
+ * the same place, and the same barrier, in each of the cluster's `blocks`. */
 void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once);
-void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier);
+void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier,
+                    int blocks);
 void nv_tensor_map_prefetch(value map);
 
 /* Arrives once the thread's own asynchronous copies so far have landed. */

@@ -2,12 +2,6 @@
 
 #include "compiler/nvidia_calls.h"
 
-value nv_elect(mx_ir *ir) {
-    value is_elected;
-    ir_assembly(ir, "elect.sync _|$0, -1;", "=b", (ir_results){IR_BOOL, 1, &is_elected}, 0, NULL);
-    return is_elected;
-}
-
 void nv_tensor_allocate(value word, int columns) {
     run(word.ir, "llvm.nvvm.tcgen05.alloc.shared.cg1", ARGUMENTS(word, ir_literal(columns)));
     run(word.ir, "llvm.nvvm.tcgen05.relinq.alloc.permit.cg1", 0, NULL);

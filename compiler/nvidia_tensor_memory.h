@@ -17,9 +17,6 @@ enum {
  * 16 (r % 32) + 4 (r / 32), and goes to column r / 32. */
 enum { NV_SCALE_TILE_BYTES = 512, NV_SCALE_TILE_COLUMNS = 4 };
 
-/* True in one lane of the warp, and ptxas knows that it is one. */
-value nv_elect(mx_ir *ir);
-
 /* For a whole warp. `columns` is a power of two. The address goes to a word of shared memory. */
 void nv_tensor_allocate(value word, int columns);
 void nv_tensor_free(value address, int columns);

@@ -43,7 +43,7 @@ static const mx_target targets[] = {
     },
     {
         .name = "sm_90a",
-        .features = "+ptx80", /* the oldest with wgmma, so that any CUDA 12 driver takes it */
+        .features = "+ptx81", /* the oldest with st.async, so that old drivers take it */
         NVIDIA_UNIT,
         .ran_on_hardware = true,
         .mma_8_bit = &mx_wgmma_k32,

@@ -1,23 +1,17 @@
 -- The built-in schedule for Blackwell's block-scaled products. It follows from counting registers,
 -- memories and blocks, and has not been tuned.
+local sizes = require("sizes")
+
+local ceil_div = sizes.ceil_div
 
 local MOST_STAGES = 8
-
-local function ceil_div(a, b)
-    return (a + b - 1) // b
-end
-
--- The least height that covers the rows in as few tiles as the tallest would.
-local function height_for(rows, tallest)
-    local step = rows <= 32 and 16 or 32
-    return ceil_div(ceil_div(rows, ceil_div(rows, tallest)), step) * step
-end
+local LOW_STEP = 16
 
 -- A router deals rows out at random, so leave room for an expert that gets more than its share.
 local function rows_of_group(problem)
     local mean = problem.rows / problem.groups
-    local is_routed = problem.op == "moe" or problem.op == "grouped"
-    return math.min(math.ceil(is_routed and mean + 2 * math.sqrt(mean) or mean), problem.rows)
+    local most = sizes.is_routed(problem) and mean + 2 * math.sqrt(mean) or mean
+    return math.min(math.ceil(most), problem.rows)
 end
 
 local function fills_device(problem, device, rows, tile_m, tile_n)
@@ -27,14 +21,15 @@ end
 
 -- The taller the tile, the less shared memory each product reads.
 local function tensor_shapes(problem, device, rows)
-    local tile_m = height_for(rows, fills_device(problem, device, rows, 256, 128) and 256 or 128)
+    local tallest = fills_device(problem, device, rows, 256, 128) and 256 or 128
+    local tile_m = sizes.height_for(rows, tallest, LOW_STEP)
     return { { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = 8, fewest_stages = 2 } }
 end
 
 -- With few tokens, a longer step makes for fewer and larger copies.
 local function streamed_shapes(problem, device, rows)
     local found = {}
-    local tile_m = height_for(rows, 128)
+    local tile_m = sizes.height_for(rows, 128, LOW_STEP)
     local function add(tile_n, warps, chunks)
         if ceil_div(problem.k, device.tile_k_step) % chunks == 0 then
             found[#found + 1] = {

@@ -1,5 +1,6 @@
 -- The dense product on a GPU with wgmma: lists the configurations that ever win, and ranks them by
 -- a model of their time. Nothing here knows any particular shape.
+local ceil_div = require("sizes").ceil_div
 local estimate = require("hopper_time")
 local tiles = require("hopper_tiles")
 
@@ -7,14 +8,11 @@ local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 128, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
 
 local DIRECT = {
-    { tile_n = 16, warps = 4, stages = 4, occupancy = 6 },
     { tile_n = 16, warps = 8, stages = 4, occupancy = 3 },
     { tile_n = 16, warps = 16, stages = 4, occupancy = 1 },
-    { tile_n = 32, warps = 8, stages = 4, occupancy = 2 },
     { tile_n = 32, warps = 16, stages = 4, occupancy = 1 },
     { tile_n = 48, warps = 16, stages = 2, occupancy = 1 },
     { tile_n = 64, warps = 8, stages = 2, occupancy = 2 },
-    { tile_n = 64, warps = 16, stages = 2, occupancy = 1 },
 }
 
 -- `tokens` is the range of tile_m in which the shape has the registers, and is of use.
@@ -25,21 +23,32 @@ local SPECIALIZED = {
     { tile_n = 64, warps = 16, tokens = { 8, 64 } },
     { tile_n = 128, warps = 8, tokens = { 8, 256 } },
     { tile_n = 128, warps = 8, tokens = { 8, 64 }, blocks = 2 },
-    { tile_n = 128, warps = 16, tokens = { 8, 64 } },
     { tile_n = 192, warps = 12, tokens = { 8, 192 } },
-    { tile_n = 256, warps = 8, tokens = { 96, 128 } },
     { tile_n = 256, warps = 16, tokens = { 8, 64 } },
 }
 
-local function candidates(work, device, m)
-    local found = {}
+-- Pairs of blocks that share x draw less power, which pays once the tallest tile has a few waves.
+local function shares_x(problem, device, config)
+    local across = ceil_div(problem.n, config.tile_n)
+    return config.tile_m == 256 and config.tile_n == 128 and not problem.unaligned
+        and (across % 2 == 0 or across > 100)
+        and across * ceil_div(problem.m, config.tile_m) >= 3 * device.compute_units
+end
+
+local function candidates(problem, work, device)
+    local found, m = {}, problem.m
     for _, tile_m in ipairs(TOKEN_TILES) do
         if tile_m < math.max(1.5 * m, 9) and tile_m * 8 >= math.min(m, 256) then
-            for _, shape in ipairs(tile_m <= 32 and m <= 64 and DIRECT or {}) do
+            local is_small = m <= 64 and tile_m <= 32 and tile_m >= math.min(m, 16)
+            for _, shape in ipairs(is_small and DIRECT or {}) do
                 found[#found + 1] = tiles.direct(work, device, shape, tile_m)
             end
             tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, SPLITS)
+            tiles.add_clusters(found, work, device, SPECIALIZED, tile_m, m)
         end
+    end
+    for _, config in ipairs(found) do
+        config.cluster_n = shares_x(problem, device, config) and 2 or 1
     end
     return found
 end
@@ -48,7 +57,7 @@ return function(problem, device)
     local work = estimate.work(problem, device)
     -- Engines pad to round sizes, so the bucket's end counts double.
     local middle = (problem.min_m + problem.m) // 2
-    return tiles.rank(candidates(work, device, problem.m), function(config)
+    return tiles.rank(candidates(problem, work, device), function(config)
         return estimate.time(work, config, problem.m) * 2 + estimate.time(work, config, middle)
     end)
 end

@@ -1,7 +1,10 @@
 -- Batches and experts on a GPU with wgmma. Their tiles of x lie side by side as if they were one,
 -- against a longer matrix of weights, and so the dense product's model can rank configurations.
 local estimate = require("hopper_time")
+local sizes = require("sizes")
 local tiles = require("hopper_tiles")
+
+local ceil_div, is_routed = sizes.ceil_div, sizes.is_routed
 
 local TOKEN_TILES = { 8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 136, 144, 192, 256 }
 
@@ -20,21 +23,13 @@ local DIRECT = {
 
 local SPECIALIZED = {
     { tile_n = 64, warps = 4, tokens = { 8, 64 }, blocks = 3 },
+    { tile_n = 64, warps = 4, tokens = { 32, 64 }, blocks = 4, chunks = 1 },
     { tile_n = 128, warps = 8, tokens = { 8, 256 } },
-    { tile_n = 128, warps = 8, tokens = { 8, 48 }, blocks = 2 },
+    { tile_n = 128, warps = 8, tokens = { 8, 64 }, blocks = 2 },
     { tile_n = 192, warps = 12, tokens = { 8, 192 } },
     { tile_n = 256, warps = 8, tokens = { 80, 144 } },
     { tile_n = 256, warps = 16, tokens = { 8, 64 } },
 }
-
-local function ceil_div(a, b)
-    return (a + b - 1) // b
-end
-
--- A router deals rows out at random, and a batch has M in each group.
-local function is_routed(problem)
-    return problem.op == "moe" or problem.op == "grouped"
-end
 
 -- How many tiles of x there will be, give or take how many, and how many groups will have any.
 local function expect_tiles(problem, rows, tile_m)

@@ -1,49 +1,60 @@
 -- A model of a kernel's time on Hopper, in microseconds. It is good enough to rank configurations.
--- The constants are a least-squares fit to sweeps on an H100 (docs/performance.md).
+-- The constants are a least-squares fit to sweeps on an H100, by bench/fit_time_model.lua.
+local ceil_div = require("sizes").ceil_div
+
 local M = {}
 
 local SPECIALIZED = {
-    start = 1.49,
-    memory_rate = 3.39e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
-    l2_rate = 1.58e7,
-    fill_rate = 1.55e5, -- of one unit's rings, at the start
+    start = 0.734,
+    memory_rate = 3.44e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
+    l2_rate = 1.53e7,
+    fill_rate = 4.62e4, -- of the weights that one unit asks for before its first x
+    starving = 1.43e3, -- memory's time doubles if a unit has only so many bytes on their way
+    trip = 0.563, -- of a stage's copies
     multiply = 0.00109, -- a chunk of a panel, for each token
-    decode = 0.0403, -- 64 k of a panel,
-    decode_byte = 0.000597, -- and each byte that a row has of the chunk
-    latency = 0.0277, -- a warp's chunk of one strip, when nothing hides it
-    step = 0.121,
-    tile = 0.0342,
-    store = 3.38e-5, -- for each sum
-    unite = 0.105, -- a further team's sums,
-    unite_token = 0.00269, -- and for each token
-    share = 1.68, -- a tile among blocks,
-    ragged = 0.878, -- more if a block's run meets two tiles,
-    share_sum = 2.39e-5, -- and for each sum that is written
-    share_read = 4.94e-5, -- and read
-    drift = 1.05, -- blocks at different k do not ask L2 for the same lines at once,
-    far_drift = 2.2, -- and fetch x again from memory if a wave has more of it
+    decode = 0.0421, -- 64 k of a panel,
+    decode_byte = 0.000522, -- and each byte that a row has of the chunk
+    latency = 0.0208, -- a warp's chunk of one strip, when nothing hides it,
+    latency_byte = 0.000826, -- likewise for each byte,
+    serial = 0.632, -- and the share of its products that it awaits if a step has no other
+    step = 0.131,
+    step_warp = 0.000226,
+    tile = 0.184,
+    store = 3.62e-5, -- for each sum
+    unite = 0.112, -- a further team's sums,
+    unite_token = 0.00012, -- and for each token
+    join = 0.403, -- a cluster's sums,
+    join_sum = 3.67e-5, -- and for each of them
+    share = 1.6, -- a tile among blocks, through the workspace,
+    ragged = 0.608, -- more if a block's run meets two tiles,
+    share_sum = 3.41e-5, -- and for each sum that is written
+    share_read = 5.23e-5, -- and read
+    drift = 1.1, -- blocks at different k do not ask L2 for the same lines at once,
+    far_drift = 1.62, -- and fetch x again from memory if a wave has more of it
     l2_bytes = 2.5e7, -- than this
-    unit_blend = 1.99,
-    memory_blend = 3.84,
+    unit_blend = 1.96,
+    stall_blend = 3.89,
+    memory_blend = 3.58,
 }
 
 local DIRECT = {
-    start = 1.17,
-    memory_rate = 3.49e6,
-    l2_rate = 2.33e7,
-    multiply = 0.000378, -- a chunk of a strip, for each token
-    decode_byte = 4.7e-5,
-    copy = 0.000103, -- a token's chunk of x
-    lone = 13.5, -- one warp's time for a chunk, over its share of the unit's
-    latency = 0.503, -- of a round of loads
-    wave = 0.667,
-    unite = 3.63e-5, -- each sum of each warp
-    memory_blend = 2.18,
+    start = 0.504,
+    memory_rate = 3.69e6,
+    l2_rate = 3.21e8,
+    multiply = 0.000204, -- a chunk of a strip, for each token
+    decode_byte = 0.000156,
+    copy = 0.000262, -- a token's chunk of x
+    lone = 14.9, -- one warp's time for a chunk, over its share of the unit's
+    latency = 0.185, -- of a round of loads
+    crowd = 0.581, -- the share of its spare room that the fullest unit fills, as blocks come and go
+    wave = 0.822,
+    unite = 1.76e-5, -- each sum of each warp
+    memory_blend = 3.09,
 }
 
-local function ceil_div(a, b)
-    return (a + b - 1) // b
-end
+local SHARED_X = 0.985 -- measured apart, since the fit is too coarse for it
+
+M.constants = { specialized = SPECIALIZED, direct = DIRECT }
 
 -- The time of jobs that overlap, though not perfectly: a little more than the longest.
 local function blend(power, ...)
@@ -70,35 +81,47 @@ local function count_tiles(work, config, m)
     return ceil_div(m, config.tile_m) * ceil_div(work.n, config.tile_n)
 end
 
--- All the work in a compute unit, beside all that must come from memory and from L2.
-local function with_traffic(c, work, config, tiles, computing)
+-- The work in a compute unit during a wave, beside what the wave's `tiles`, of `all_tiles`, must
+-- get from memory and from L2.
+local function with_traffic(c, work, config, tiles, all_tiles, computing, starved)
     local tile_bytes = work.chunks * (config.tile_m * 128 + config.tile_n * work.row_bytes)
-    return blend(c.memory_blend, computing, work.weight_bytes / c.memory_rate,
-        tiles * tile_bytes / c.l2_rate)
+    return blend(c.memory_blend, computing, tiles * tile_bytes / c.l2_rate,
+        (1 + starved) * tiles / all_tiles * work.weight_bytes / c.memory_rate)
+end
+
+local function direct_wave_time(work, config, tiles, all_tiles)
+    local c = DIRECT
+    local busy = ceil_div(tiles, work.units)
+    busy = busy + c.crowd * (config.occupancy - busy)
+    local strip = c.decode_byte * work.row_bytes + c.multiply * config.tile_m
+    local chunk = config.tile_n / 16 * strip + c.copy * config.tile_m
+    local computing = busy * work.chunks * chunk
+        + ceil_div(work.chunks, config.warps) * (c.latency / config.stages + c.lone * chunk)
+    return with_traffic(c, work, config, tiles, all_tiles, computing, 0)
+        + c.wave + busy * c.unite * config.warps * config.tile_m * config.tile_n
 end
 
 local function direct_time(work, config, m)
-    local c = DIRECT
-    local tiles = count_tiles(work, config, m)
-    local unit_tiles = ceil_div(tiles, work.units)
-    local strip = c.decode_byte * work.row_bytes + c.multiply * config.tile_m
-    local chunk = config.tile_n / 16 * strip + c.copy * config.tile_m
-    local turns = math.max(unit_tiles / config.occupancy, 1) * ceil_div(work.chunks, config.warps)
-    local computing = unit_tiles * work.chunks * chunk
-        + turns * (c.latency / config.stages + c.lone * chunk)
-    local finishing = (ceil_div(unit_tiles, config.occupancy) - 1) * c.wave
-        + unit_tiles * c.unite * config.warps * config.tile_m * config.tile_n
-    return c.start + finishing + with_traffic(c, work, config, tiles, computing)
+    local tiles, blocks = count_tiles(work, config, m), work.units * config.occupancy
+    local waves, left = tiles // blocks, tiles % blocks
+    return DIRECT.start + waves * direct_wave_time(work, config, blocks, tiles)
+        + (left > 0 and direct_wave_time(work, config, left, tiles) or 0)
 end
 
--- One step along K, while `busy` blocks share a compute unit.
+-- One step along K, while `busy` blocks share a compute unit. Products and other instructions
+-- overlap only in part, a warp may have to wait for its own, and the copies make a round trip.
 local function step_time(work, config, busy)
     local c = SPECIALIZED
     local chunks = config.tile_k // work.chunk_k
-    local panels = chunks * busy * config.tile_n / 64
-    return blend(c.unit_blend, panels * config.tile_m * c.multiply,
-        panels * (c.decode * work.chunk_k / 64 + c.decode_byte * work.row_bytes),
-        chunks * config.tile_n / 16 / config.warps * c.latency + c.step)
+    local panels = chunks * config.tile_n / 64
+    local multiplying = panels * config.tile_m * c.multiply
+    local decoding = panels * (c.decode * work.chunk_k / 64 + c.decode_byte * work.row_bytes)
+        + config.warps * c.step_warp
+    local turns = panels * 4 / config.warps
+    local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes)
+        + (turns == 1 and multiplying * 4 / config.warps * c.serial or 0)
+    return blend(c.stall_blend, busy * blend(c.unit_blend, multiplying, decoding), waiting,
+        c.trip / math.min(config.lookahead, config.stages - 1))
 end
 
 local function sharing_time(config, ragged, ways, busy)
@@ -113,34 +136,58 @@ function M.split_gain(work, config)
     return math.floor(steps) * config.tile_k
 end
 
--- Follows the walker: whole waves, and then a last one whose tiles may be shared.
+-- What it takes to bring a tile's sums together in one warp for each strip, and to store them.
+local function finishing_time(config)
+    local c = SPECIALIZED
+    local sums = config.tile_m * config.tile_n
+    local more_teams = math.max(config.warps * 16 // config.tile_n - 1, 0)
+    return c.tile + c.store * sums + more_teams * (c.unite + c.unite_token * config.tile_m)
+        + (config.cluster_k > 1 and c.join + c.join_sum * sums or 0)
+end
+
+-- A last wave of `tiles`, whose steps may be shared. Returns the time of the steps, and of sharing.
+local function last_wave_times(work, config, m, tiles, steps)
+    local c = SPECIALIZED
+    local blocks = work.units * config.occupancy
+    local run = math.max(ceil_div(tiles * steps, blocks), ceil_div(steps, config.split_k))
+    run = (steps - run) * config.tile_k > (config.split_gain or 0) and run or steps
+    local busy = ceil_div(ceil_div(tiles * steps, run), work.units)
+    local ragged = steps % run > 0 and 1 or 0
+    local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
+    local drift = wave_x_bytes > c.l2_bytes and c.far_drift or c.drift
+    return run * step_time(work, config, busy) * drift ^ ragged,
+        run < steps and sharing_time(config, ragged, ceil_div(steps, run) + ragged, busy) or 0
+end
+
+-- Follows the walker: whole waves, and then a last one. Each block of a cluster that divides K
+-- counts as a short tile.
 local function specialized_time(work, config, m)
     local c = SPECIALIZED
-    local blocks = work.units * config.blocks
+    local blocks = work.units * config.occupancy
     local chunks = config.tile_k // work.chunk_k
-    local steps = ceil_div(work.chunks, chunks)
-    local tiles = count_tiles(work, config, m)
+    local steps = ceil_div(ceil_div(work.chunks, chunks), config.cluster_k)
+    local all_tiles = count_tiles(work, config, m)
+    local tiles = all_tiles * config.cluster_k
     local waves, left = tiles // blocks, tiles % blocks
-    local ring_chunks = config.blocks * math.min(config.stages * chunks, work.chunks)
-    local computing = ring_chunks * config.tile_n * work.row_bytes / c.fill_rate
-        + waves * steps * step_time(work, config, config.blocks)
-    local more_teams = math.max(config.warps * 16 // config.tile_n - 1, 0)
-    local finishing = ceil_div(tiles, blocks) * (c.tile + c.store * config.tile_m * config.tile_n
-        + more_teams * (c.unite + c.unite_token * config.tile_m))
-    if left > 0 then
-        local run = math.max(ceil_div(left * steps, blocks), ceil_div(steps, config.split_k))
-        run = (steps - run) * config.tile_k > (config.split_gain or 0) and run or steps
-        local busy = ceil_div(ceil_div(left * steps, run), work.units)
-        local ragged = steps % run > 0 and 1 or 0
-        local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
-        local drift = wave_x_bytes > c.l2_bytes and c.far_drift or c.drift
-        computing = computing + run * step_time(work, config, busy) * drift ^ ragged
-        if run < steps then
-            local ways = ceil_div(steps, run) + ragged
-            finishing = finishing + sharing_time(config, ragged, ways, busy)
-        end
+    local bytes_ahead = config.occupancy * math.min(config.lookahead, steps) * chunks
+        * config.tile_n * work.row_bytes
+
+    local filling, time = bytes_ahead / c.fill_rate, 0
+    local function add_waves(count, computing)
+        time = time + with_traffic(c, work, config, count / config.cluster_k, all_tiles,
+            filling + computing, c.starving / bytes_ahead)
+        filling = 0
     end
-    return c.start + finishing + with_traffic(c, work, config, tiles, computing)
+    if waves > 0 then
+        add_waves(waves * blocks, waves * steps * step_time(work, config, config.occupancy))
+    end
+    if left > 0 then
+        local computing, sharing = last_wave_times(work, config, m, left, steps)
+        add_waves(left, computing)
+        time = time + sharing
+    end
+    return c.start + ceil_div(tiles, blocks) * finishing_time(config)
+        + time * (config.cluster_n > 1 and SHARED_X or 1)
 end
 
 function M.time(work, config, m)

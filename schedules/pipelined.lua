@@ -1,25 +1,18 @@
 -- The built-in schedule for GPUs without warpgroup products. It follows from counting registers,
 -- shared memory and blocks, and has not been tuned on any of them.
+local sizes = require("sizes")
 
-local function ceil_div(a, b)
-    return (a + b - 1) // b
-end
-
--- The least height that covers the rows in as few tiles as the tallest would.
-local function height_for(rows, tallest, device)
-    local step = rows <= 32 and device.tile_m_step or 32
-    return ceil_div(ceil_div(rows, ceil_div(rows, tallest)), step) * step
-end
+local ceil_div = sizes.ceil_div
 
 -- A warp takes 32 rows of a tall tile, or reading x would take longer than multiplying by it.
 local function shapes(problem, device)
     local found = {}
     local rows = ceil_div(problem.rows, problem.groups)
     local tiles = ceil_div(rows, 128) * ceil_div(problem.n, 256) * problem.groups
-    local tile_m = height_for(rows, 64, device)
+    local tile_m = sizes.height_for(rows, 64, device.tile_m_step)
     if rows > 64 and tiles >= 2 * device.compute_units then
         -- Its sums leave no registers for walking from tile to tile.
-        local tall = height_for(rows, 128, device)
+        local tall = sizes.height_for(rows, 128, device.tile_m_step)
         found[1] = { tile_m = tall, tile_n = 256, warps = 8, occupancy = 1, blocks = 0 }
     elseif tile_m <= 32 then
         local warps = 128 // device.tile_n_step

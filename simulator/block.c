@@ -1,5 +1,6 @@
 /* The scheduler. A warp, picked at random, runs until none of its lanes can go on. Warps so drift
- * as far apart as their synchronization allows, which is what brings a race to light. */
+ * as far apart as their synchronization allows, which is what brings a race to light. So do the
+ * blocks of a cluster. */
 #include "simulator/block.h"
 
 #include <inttypes.h>
@@ -36,7 +37,7 @@ void mx_sim_fault(mx_sim_thread *thread, const char *format, ...) {
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     mx_set_error("thread %d: %s", thread->index, cause);
-    thread->block->failed = true;
+    thread->block->grid->failed = thread->block;
     for (;;)
         mx_fiber_suspend(&thread->fiber);
 }
@@ -144,7 +145,7 @@ static void run_warp(mx_sim_block *block, mx_sim_warp *warp) {
             int lane = i ^ order;
             if (warp->runnable >> lane & 1)
                 mx_fiber_resume(&warp->lanes[lane].fiber);
-            if (block->failed)
+            if (block->grid->failed)
                 return;
         }
 }
@@ -172,20 +173,41 @@ static mxjit_status check_all_exited(const mx_sim_block *block) {
                     : MXJIT_OK;
 }
 
-static mxjit_status run_block(mx_sim_block *block) {
-    const mx_sim_machine *machine = block->grid->kernel->machine;
-    while (!block->failed) {
+/* As far as it can go. Returns whether it got anywhere. */
+static bool run_block(mx_sim_block *block) {
+    bool has_moved = false;
+    for (; !block->grid->failed; has_moved = true) {
         mx_sim_warp *warp = pick_warp(block);
         if (warp)
             run_warp(block, warp);
-        else if (!machine->advance(block))
+        else if (!block->grid->kernel->machine->advance(block))
             break;
     }
-    if (block->failed)
-        return MXJIT_DEVICE_FAILED;
+    return has_moved;
+}
+
+static mxjit_status check_exit(mx_sim_block *block) {
+    const mx_sim_machine *machine = block->grid->kernel->machine;
     MX_TRY(check_all_exited(block));
     const char *amiss = machine->check_exit ? machine->check_exit(block) : NULL;
     return amiss ? MX_FAIL(MXJIT_DEVICE_FAILED, "%s", amiss) : MXJIT_OK;
+}
+
+static mxjit_status blame(const mx_sim_block *block) {
+    return MX_FAIL(MXJIT_DEVICE_FAILED, "block %" PRId64 ", %s", block->index, mxjit_last_error());
+}
+
+static mxjit_status run_cluster(mx_sim_grid *grid, mx_sim_block cluster[]) {
+    int blocks = grid->cluster_blocks;
+    int rank = blocks > 1 ? (int)random_below(grid, blocks) : 0;
+    for (int idle = 0; idle < blocks && !grid->failed; rank = (rank + 1) % blocks)
+        idle = run_block(&cluster[rank]) ? 1 : idle + 1;
+    if (grid->failed)
+        return blame(grid->failed);
+    for (rank = 0; rank < blocks; rank++)
+        if (check_exit(&cluster[rank]) != MXJIT_OK)
+            return blame(&cluster[rank]);
+    return MXJIT_OK;
 }
 
 static mxjit_status start_threads(mx_sim_block *block) {
@@ -209,7 +231,7 @@ static mxjit_status start_threads(mx_sim_block *block) {
     return MXJIT_OK;
 }
 
-static mxjit_status start_and_run(mx_sim_grid *grid, mx_sim_block *block, int64_t index) {
+static mxjit_status start_block(mx_sim_grid *grid, mx_sim_block *block, int64_t index) {
     const mx_sim_machine *machine = grid->kernel->machine;
     block->grid = grid;
     block->index = index;
@@ -219,19 +241,30 @@ static mxjit_status start_and_run(mx_sim_grid *grid, mx_sim_block *block, int64_
     block->shared_end = machine->shared_base + grid->launch->shared_bytes;
     block->clock = 1;
     block->iterations = 0;
-    block->failed = false;
     memset(block->shared, MX_SIM_POISON, block->shared_end);
     memset(block->granules, 0,
            mx_ceil_div(block->shared_end, MX_SIM_GRANULE) * sizeof(mx_sim_granule));
     MX_TRY(start_threads(block));
 
     block->state = calloc(1, machine->state_bytes);
-    if (!block->state)
-        return MX_OUT_OF_MEMORY();
-    mxjit_status status = run_block(block);
-    if (machine->clean_up)
-        machine->clean_up(block);
-    free(block->state);
+    return block->state ? MXJIT_OK : MX_OUT_OF_MEMORY();
+}
+
+static mxjit_status start_and_run(mx_sim_grid *grid, mx_sim_block cluster[], int64_t index) {
+    const mx_sim_machine *machine = grid->kernel->machine;
+    mxjit_status status = MXJIT_OK;
+    for (int rank = 0; rank < grid->cluster_blocks && status == MXJIT_OK; rank++) {
+        cluster[rank].cluster = cluster;
+        status = start_block(grid, &cluster[rank], index * grid->cluster_blocks + rank);
+    }
+    if (status == MXJIT_OK)
+        status = run_cluster(grid, cluster);
+    for (mx_sim_block *block = cluster; block < cluster + grid->cluster_blocks; block++) {
+        if (block->state && machine->clean_up)
+            machine->clean_up(block);
+        free(block->state);
+        block->state = NULL;
+    }
     return status;
 }
 
@@ -244,16 +277,17 @@ static bool are_coprime(uint64_t a, uint64_t b) {
     return a == 1;
 }
 
-mxjit_status mx_sim_run_grid(mx_sim_grid *grid, mx_sim_block *block) {
-    uint64_t blocks = grid->launch->blocks;
-    uint64_t index = random_below(grid, blocks);
-    uint64_t step = 1 + random_below(grid, blocks);
-    while (!are_coprime(step, blocks))
+mxjit_status mx_sim_run_grid(mx_sim_grid *grid, mx_sim_block cluster[MX_SIM_MAX_CLUSTER]) {
+    grid->cluster_blocks = (int)mx_max(grid->kernel->bounds.cluster_blocks, 1);
+    if (grid->cluster_blocks > MX_SIM_MAX_CLUSTER || grid->launch->blocks % grid->cluster_blocks)
+        return MX_FAIL(MXJIT_DEVICE_FAILED, "the grid must be whole clusters of up to %d blocks",
+                       MX_SIM_MAX_CLUSTER);
+    uint64_t clusters = grid->launch->blocks / grid->cluster_blocks;
+    uint64_t index = random_below(grid, clusters);
+    uint64_t step = 1 + random_below(grid, clusters);
+    while (!are_coprime(step, clusters))
         step++;
-    for (uint64_t i = 0; i < blocks; i++, index = (index + step) % blocks) {
-        mxjit_status status = start_and_run(grid, block, (int64_t)index);
-        if (status != MXJIT_OK)
-            return MX_FAIL(status, "block %" PRIu64 ", %s", index, mxjit_last_error());
-    }
+    for (uint64_t i = 0; i < clusters; i++, index = (index + step) % clusters)
+        MX_TRY(start_and_run(grid, cluster, (int64_t)index));
     return MXJIT_OK;
 }

@@ -9,6 +9,7 @@
 enum {
     MX_SIM_MAX_THREADS = 1024,
     MX_SIM_MAX_WARPS = 32,
+    MX_SIM_MAX_CLUSTER = 4,
     MX_SIM_MAX_SHARED = 1 << 18, /* the end of the shared address space */
     MX_SIM_GRANULE = 16,
 };
@@ -60,14 +61,17 @@ typedef struct {
     const mx_sim_kernel *kernel;
     const mx_launch *launch;
     mx_sim_memory *memory;
+    int cluster_blocks; /* so many neighbours run together */
     uint64_t serial;
     uint64_t random;
+    const mx_sim_block *failed; /* whose thread faulted */
     uint64_t arguments[MX_MAX_TENSOR_MAPS + MX_MAX_PARAMETERS];
 } mx_sim_grid;
 
 /* Starts zeroed, and serves one block after another. */
 struct mx_sim_block {
     mx_sim_grid *grid;
+    mx_sim_block *cluster; /* its blocks, by rank */
     int64_t index;
     int warp_lanes;
     int warp_count;
@@ -75,7 +79,6 @@ struct mx_sim_block {
     uint32_t shared_end;
     uint32_t clock; /* models advance it, to tell later stores from earlier ones */
     int64_t iterations;
-    bool failed;
     void *state; /* the machine's */
     mx_sim_warp warps[MX_SIM_MAX_WARPS];
     mx_sim_thread threads[MX_SIM_MAX_THREADS];
@@ -83,8 +86,8 @@ struct mx_sim_block {
     _Alignas(1024) uint8_t shared[MX_SIM_MAX_SHARED];
 };
 
-/* Runs all the blocks of a grid, in `block`, up to the first fault. */
-mxjit_status mx_sim_run_grid(mx_sim_grid *grid, mx_sim_block *block);
+/* Runs all the blocks of a grid, in `cluster`, up to the first fault. */
+mxjit_status mx_sim_run_grid(mx_sim_grid *grid, mx_sim_block cluster[MX_SIM_MAX_CLUSTER]);
 
 /* The rest is for a running thread to call. */
 

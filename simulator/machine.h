@@ -52,6 +52,7 @@ struct mx_sim_site {
 typedef struct {
     int max_threads;
     int registers; /* for each thread, at entry */
+    int cluster_blocks;
 } mx_sim_bounds;
 
 typedef struct {

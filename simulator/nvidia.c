@@ -69,6 +69,12 @@ static void shuffle(mx_sim_thread *thread) {
     }
 }
 
+static void elect(mx_sim_thread *thread) {
+    enum { ELECTED = 13 }; /* the manual does not say which */
+    for (int lane = 0; lane < MX_PTX_LANES; lane++)
+        thread->warp->lanes[lane].out[0].bits = lane == ELECTED;
+}
+
 enum { DECREASE, INCREASE };
 
 static void set_register_count(mx_sim_thread *thread) {
@@ -98,6 +104,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
     {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle},
+    {"elect.sync _|$0, -1;", MX_SIM_FULL_WARP, .run = elect},
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
     {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
     {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},
@@ -122,12 +129,14 @@ static mx_sim_bounds read_bounds(LLVMValueRef kernel) {
         int64_t resident = warps * MX_PTX_LANES;
         registers = mx_min(REGISTER_FILE / resident / REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS);
     }
-    return (mx_sim_bounds){.max_threads = threads, .registers = (int)registers};
+    return (mx_sim_bounds){.max_threads = threads,
+                           .registers = (int)registers,
+                           .cluster_blocks = read_attribute(kernel, "nvvm.cluster_dim")};
 }
 
 static bool advance(mx_sim_block *block) {
-    return mx_ptx_open_barrier(block) || mx_ptx_land_copy(block) ||
-           mx_ptx_finish_tensor_operations(block);
+    return mx_ptx_open_barrier(block) || mx_ptx_open_cluster_barrier(block) ||
+           mx_ptx_land_copy(block) || mx_ptx_finish_tensor_operations(block);
 }
 
 static const char *check_exit(mx_sim_block *block) {
@@ -173,7 +182,7 @@ static void clean_up(mx_sim_block *block) {
     }
 
 const mx_sim_machine mx_sim_hopper =
-    NVIDIA_MACHINE("sm_90a", mx_ptx_mma_models, mx_ptx_wgmma_models);
+    NVIDIA_MACHINE("sm_90a", mx_ptx_mma_models, mx_ptx_wgmma_models, mx_ptx_cluster_models);
 const mx_sim_machine mx_sim_blackwell_10 =
     NVIDIA_MACHINE("sm_10*", mx_ptx_mma_models, mx_ptx_tensor_memory_models);
 const mx_sim_machine mx_sim_blackwell_12 =

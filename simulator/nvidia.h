@@ -83,6 +83,7 @@ typedef struct {
 
 typedef struct {
     int registers;              /* 0 until setmaxnreg */
+    uint64_t lanes_in_cluster;  /* those that have arrived at its barrier */
     uint64_t warpgroup_history; /* a hash of what all four warps must do alike */
     MX_SIM_LIST(mx_ptx_product) products;
     int64_t products_started;
@@ -100,6 +101,7 @@ typedef struct {
     MX_SIM_LIST(mx_ptx_signal) signals;
     int spare_registers; /* counted for one lane of each warp */
     mx_sim_queue register_waiters;
+    mx_sim_queue cluster_waiters;
     uint32_t proxy_fence_at[MX_SIM_MAX_WARPS / MX_PTX_WARPGROUP];
     bool has_admitted_successor;
     mx_ptx_tensor_memory *tensor_memory; /* NULL until it is used */
@@ -135,8 +137,17 @@ mx_ptx_mbarrier *mx_ptx_find_mbarrier(mx_sim_thread *thread, uint64_t address);
 /* Counts arrivals and delivered bytes. Returns whether that completed the phase. */
 bool mx_ptx_signal_mbarrier(mx_ptx_mbarrier *mbarrier, const mx_sim_thread *thread, int arrivals,
                             int64_t bytes);
+/* A thread's arrivals, and the bytes that it expects. Returns the same. */
+bool mx_ptx_arrive(mx_sim_thread *thread, uint64_t address, int64_t arrivals, int64_t bytes);
 /* Opens a barrier that lacks only warps that have exited, if there is one. */
 bool mx_ptx_open_barrier(mx_sim_block *block);
+
+/* nvidia_cluster.c */
+extern const mx_sim_model mx_ptx_cluster_models[];
+bool mx_ptx_open_cluster_barrier(mx_sim_block *block);
+/* Lets the thread act on the memory of another block. Returns its own, which the model puts back
+ * into thread->block before it lets anything else run. */
+mx_sim_block *mx_ptx_visit(mx_sim_thread *thread, uint64_t rank);
 
 /* nvidia_copies.c */
 extern const mx_sim_model mx_ptx_copy_models[];

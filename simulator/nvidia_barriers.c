@@ -122,14 +122,8 @@ bool mx_ptx_signal_mbarrier(mx_ptx_mbarrier *mbarrier, const mx_sim_thread *thre
     return true;
 }
 
-enum { ARRIVALS, EXPECTED_BYTES }; /* what the second operand counts */
-
-static void arrive(mx_sim_thread *thread) {
-    mx_ptx_mbarrier *mbarrier = mx_ptx_find_mbarrier(thread, thread->in[0].bits);
-    int64_t count = (int64_t)thread->in[1].bits;
-    bool expects = thread->site->model->variant == EXPECTED_BYTES;
-    int64_t arrivals = expects ? 1 : count;
-    int64_t bytes = expects ? count : 0;
+bool mx_ptx_arrive(mx_sim_thread *thread, uint64_t address, int64_t arrivals, int64_t bytes) {
+    mx_ptx_mbarrier *mbarrier = mx_ptx_find_mbarrier(thread, address);
     if (arrivals < 1 || arrivals > mbarrier->pending || mbarrier->pending_bytes + bytes > MAX_COUNT)
         mx_sim_fault(thread,
                      "the mbarrier at offset %u lacks %d arrivals, and cannot take %" PRId64
@@ -137,8 +131,16 @@ static void arrive(mx_sim_thread *thread) {
                      mbarrier->address - thread->block->shared_begin, mbarrier->pending, arrivals,
                      bytes);
     thread->out[0].bits = mbarrier->phase;
+    return mx_ptx_signal_mbarrier(mbarrier, thread, (int)arrivals, -bytes);
+}
+
+enum { ARRIVALS, EXPECTED_BYTES }; /* what the second operand counts */
+
+static void arrive(mx_sim_thread *thread) {
+    int64_t count = (int64_t)thread->in[1].bits;
+    bool expects = thread->site->model->variant == EXPECTED_BYTES;
     /* Whoever waited goes first, and so tramples on anything that was released too early. */
-    if (mx_ptx_signal_mbarrier(mbarrier, thread, (int)arrivals, -bytes))
+    if (mx_ptx_arrive(thread, thread->in[0].bits, expects ? 1 : count, expects ? count : 0))
         mx_sim_yield(thread);
 }
 
@@ -173,6 +175,7 @@ const mx_sim_model mx_ptx_barrier_models[] = {
     {"llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", .run = arrive, ARRIVALS},
     {"llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", .run = arrive, EXPECTED_BYTES},
     {"llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta", .run = wait_for_parity},
+    {"llvm.nvvm.mbarrier.try.wait.parity.scope.cluster.space.cta", .run = wait_for_parity},
     {"llvm.nvvm.fence.proxy.async", .run = fence_async_proxy},
     {"llvm.nvvm.fence.proxy.async.shared_cta", .run = fence_async_proxy},
     {0},

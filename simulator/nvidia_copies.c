@@ -89,17 +89,12 @@ static void check_bulk_range(mx_sim_thread *thread, uint64_t address, uint64_t b
                      bytes, address, BULK_ALIGNMENT);
 }
 
-static void refuse_multicast(mx_sim_thread *thread, int flag_operand) {
-    if (thread->in[flag_operand].bits)
-        mx_sim_fault(thread, "multicast is not modeled");
-}
-
 /* Operands: destination, mbarrier, source, bytes, blocks, cache hint, and a flag for those two.
  * A copy within the block has no operands for other blocks. */
 static void start_bulk_copy(mx_sim_thread *thread) {
     uint32_t bytes = thread->in[3].bits;
-    if (thread->site->operand_count > 6)
-        refuse_multicast(thread, 6);
+    if (thread->site->operand_count > 6 && thread->in[6].bits)
+        mx_sim_fault(thread, "multicast is modeled only for tensors");
     check_bulk_range(thread, thread->in[2].bits, bytes);
     mx_ptx_copy copy = {
         .source = mx_sim_global(thread, thread->in[2].bits, bytes, BULK_ALIGNMENT, MX_SIM_READ),
@@ -110,13 +105,6 @@ static void start_bulk_copy(mx_sim_thread *thread) {
     mx_sim_start_copy(thread, copy.destination, bytes, BULK_ALIGNMENT);
     signal_later(thread, thread->in[1].bits,
                  (mx_ptx_signal){.kind = MX_PTX_BULK_COPY, .copy = copy});
-}
-
-/* L2 is coherent, so a prefetch cannot race with the previous launch. */
-static void prefetch(mx_sim_thread *thread) {
-    check_bulk_range(thread, thread->in[0].bits, thread->in[1].bits);
-    if (!mx_sim_find(thread->block->grid->memory, thread->in[0].bits, thread->in[1].bits))
-        mx_sim_fault(thread, "a prefetch is %s", mxjit_last_error());
 }
 
 /* ---- cp.async.bulk.tensor ------------------------------------------------------------------- */
@@ -212,12 +200,16 @@ static row_part clip_row(const mx_ptx_signal *box, uint32_t row) {
                       stored_bytes(map, (end - begin) * map->element_bytes)};
 }
 
+static void start_box(mx_sim_thread *thread, const mx_ptx_signal *box) {
+    mx_sim_start_copy(thread, box->copy.destination, box->copy.bytes, BOX_ALIGNMENT);
+    signal_later(thread, thread->in[1].bits, *box);
+}
+
 /* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for those two.
  */
 static void start_tensor_copy(mx_sim_thread *thread) {
     int rank = thread->site->model->variant;
     const mx_tensor_map *map = find_tensor_map(thread, thread->in[2].bits);
-    refuse_multicast(thread, 3 + rank + 2);
     if (map->rank != rank)
         mx_sim_fault(thread, "a copy of rank %d uses a tensor map of rank %d", rank, map->rank);
     mx_ptx_signal box = {.kind = MX_PTX_TENSOR_COPY, .map = map};
@@ -228,13 +220,20 @@ static void start_tensor_copy(mx_sim_thread *thread) {
         mx_sim_fault(thread, "a box at column %d is not aligned to 16 bytes", box.corner[0]);
     box.copy.destination = thread->in[0].bits;
     box.copy.bytes = box_rows(map) * map->box[0] * map->element_bytes;
-    mx_sim_start_copy(thread, box.copy.destination, box.copy.bytes, BOX_ALIGNMENT);
     for (uint32_t row = 0; row < box_rows(map); row++) {
         row_part part = clip_row(&box, row);
         if (part.bytes > 0)
             mx_sim_global(thread, part.address, part.bytes, 1, MX_SIM_READ);
     }
-    signal_later(thread, thread->in[1].bits, box);
+    if (!thread->in[3 + rank + 2].bits) {
+        start_box(thread, &box);
+        return;
+    }
+    for (uint64_t blocks = thread->in [3 + rank].bits; blocks; blocks &= blocks - 1) {
+        mx_sim_block *home = mx_ptx_visit(thread, __builtin_ctzll(blocks));
+        start_box(thread, &box);
+        thread->block = home;
+    }
 }
 
 static void land_box(mx_sim_block *block, const mx_ptx_signal *box) {
@@ -298,7 +297,6 @@ const mx_sim_model mx_ptx_copy_models[] = {
     {"llvm.nvvm.cp.async.mbarrier.arrive.noinc.shared", .run = arrive_after_thread_copies},
     {"llvm.nvvm.cp.async.bulk.global.to.shared.cluster", .run = start_bulk_copy},
     {"llvm.nvvm.cp.async.bulk.global.to.shared.cta", .run = start_bulk_copy},
-    {"llvm.nvvm.cp.async.bulk.prefetch.L2", .run = prefetch},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.2d", .run = start_tensor_copy, 2},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.3d", .run = start_tensor_copy, 3},
     {"llvm.nvvm.prefetch.tensormap.*", .run = prefetch_tensor_map},

@@ -137,12 +137,6 @@ static void fence_after(mx_sim_thread *thread) {
     memory_of(thread)->fenced_at[thread->index] = thread->block->clock++;
 }
 
-static void elect(mx_sim_thread *thread) {
-    enum { ELECTED = 13 }; /* the manual does not say which */
-    for (int lane = 0; lane < MX_PTX_LANES; lane++)
-        thread->warp->lanes[lane].out[0].bits = lane == ELECTED;
-}
-
 /* ---- Loads ---------------------------------------------------------------------------------- */
 
 /* .16x256b: a quad has 8 columns of a lane, and then those of the lane 8 further on. */
@@ -374,7 +368,6 @@ void mx_ptx_free_tensor_memory(mx_ptx_tensor_memory *memory) {
     " [$0], $1, $2, $3, [$4], [$5], $6;"
 
 const mx_sim_model mx_ptx_tensor_memory_models[] = {
-    {"elect.sync _|$0, -1;", MX_SIM_FULL_WARP, .run = elect},
     {"llvm.nvvm.tcgen05.alloc.shared.cg1", MX_SIM_FULL_WARP, .run = allocate},
     {"llvm.nvvm.tcgen05.relinq.alloc.permit.cg1", MX_SIM_FULL_WARP, .run = mx_ptx_do_nothing},
     {"tcgen05.dealloc.cta_group::1.sync.aligned.b32 $0, $1;", MX_SIM_FULL_WARP, .run = deallocate},

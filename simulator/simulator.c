@@ -51,7 +51,7 @@ static struct {
     uint64_t launches;
 } gpu = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static mx_sim_block running_block;
+static mx_sim_block running_cluster[MX_SIM_MAX_CLUSTER];
 
 static void unlock(pthread_mutex_t **lock) {
     pthread_mutex_unlock(*lock);
@@ -137,7 +137,7 @@ static mxjit_status run_launch(const device *self, stream *queue, const mx_launc
     }
     queue->unfinished = grid.serial;
     gpu.memory.takes_host = self->host_memory;
-    mxjit_status status = mx_sim_run_grid(&grid, &running_block);
+    mxjit_status status = mx_sim_run_grid(&grid, running_cluster);
     gpu.memory.takes_host = false;
     return status;
 }

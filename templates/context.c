@@ -13,6 +13,9 @@ context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
         .pair = pair_type(mx_compute_type(&blueprint->problem)),
     };
     c.block = c.isa->block_index(ir);
+    bool has_clusters = blueprint->cluster_blocks > 1;
+    c.cluster = has_clusters ? quot(c.block, blueprint->cluster_blocks) : c.block;
+    c.rank = has_clusters ? rem(c.block, blueprint->cluster_blocks) : VALUE(0);
     c.thread = c.isa->thread_index(ir);
     c.lane = rem(c.thread, c.isa->lanes);
     /* The broadcast tells the assembler that the whole warp agrees on it. */

@@ -13,6 +13,8 @@ typedef struct {
     const mx_isa *isa;
     ir_type pair; /* two elements of x */
     value block;
+    value cluster; /* without clusters, each block is one */
+    value rank;    /* of the block in its cluster */
     value thread;
     value warp;
     value lane;

@@ -126,7 +126,7 @@ void epilogue_store(const context *c, const tile *t, const strip_terms *terms, v
 
     for (int row = 0; row < lane_rows(c); row += store_width(c) * column_rows(c)) {
         value column = quot(add(terms->first_row, row), column_rows(c));
-        value exists = within(column, c->plan->problem.n, c->config->tile_n / column_rows(c));
+        value exists = within(column, c->plan->problem.n, cluster_rows(c) / column_rows(c));
         value tokens_left = pick(exists, sub(most(t->x.tokens, token), token), 0);
         value group_address = add(tile_y_row(c, t, token), mul(column, element_bytes));
         for (int group = 0; group < groups; group++) {

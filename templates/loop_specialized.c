@@ -4,17 +4,11 @@
  * their own strips in registers and multiply them by the whole tile of x with wgmma, decoding the
  * next chunk while the last one's products run. */
 #include "compiler/nvidia.h"
+#include "templates/consumers.h"
 #include "templates/decoder.h"
-#include "templates/producers.h"
-#include "templates/ring.h"
-#include "templates/shared_tile.h"
 #include "templates/templates.h"
+#include "templates/unite.h"
 #include "templates/warp_tile.h"
-
-static value own_team(const context *c) {
-    return c->plan->specialized.teams > 1 ? quot(c->warp, c->plan->specialized.team_warps)
-                                          : VALUE(0);
-}
 
 /* A warp's work on a stage is a row of units, each one chunk of one strip. This counts from its
  * team's first chunk. */
@@ -65,8 +59,9 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
     return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
 }
 
-static void multiply_tile(const context *c, const x_loader *loader, const ring_cursor *ring,
-                          const tile *t, const variable sums[]) {
+static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const tile *t,
+                          const variable sums[]) {
+    const context *c = loader->c;
     int strips = c->plan->warp_strips;
     int units = c->plan->step_chunks / c->plan->specialized.teams * strips;
     /* One unit's products run on while the next is decoded, unless that would be into the very
@@ -91,89 +86,20 @@ static void multiply_tile(const context *c, const x_loader *loader, const ring_c
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
             IF (runs_on && unit == 0 ? ne(step, t->first_step) : VALUE(false))
-                nv_barrier_arrive(get(last_empty));
+                release_stage(c, get(last_empty));
         }
         if (!runs_on)
-            nv_barrier_arrive(s.empty);
+            release_stage(c, s.empty);
         set(last_empty, s.empty);
     }
     nv_wgmma_wait(c->ir, 0);
     pin_sums(c, sums);
     if (runs_on)
-        nv_barrier_arrive(get(last_empty));
-}
-
-/* The first team takes the others' sums, through shared memory. */
-static void unite_teams(const context *c, const variable sums[]) {
-    enum { VECTOR = 4 };
-    const mx_blueprint *plan = c->plan;
-    int threads = c->config->warps * c->isa->lanes;
-    int team_threads = plan->specialized.team_warps * c->isa->lanes;
-    int vector_stride = (threads - team_threads) * VECTOR * 4;
-    value own =
-        add(add(shared_memory(c->ir), plan->specialized.sums_offset), mul(c->thread, VECTOR * 4));
-    value values[MX_MAX_SUMS];
-    read_sums(c, sums, 0, values);
-
-    nv_sync_first_threads(c->ir, threads); /* the last tile's sums have been taken */
-    IF (ne(own_team(c), 0))
-        for (int i = 0; i < plan->strip_sums; i += VECTOR)
-            store_many(add(own, i / VECTOR * vector_stride - team_threads * VECTOR * 4), VECTOR,
-                       &values[i]);
-    nv_sync_first_threads(c->ir, threads);
-    IF (eq(own_team(c), 0)) {
-        for (int offset = 0; offset < vector_stride; offset += team_threads * VECTOR * 4) {
-            for (int i = 0; i < plan->strip_sums; i += VECTOR) {
-                value theirs[VECTOR];
-                load_many(add(own, i / VECTOR * vector_stride + offset), IR_F32, VECTOR, theirs);
-                for (int j = 0; j < VECTOR; j++)
-                    values[i + j] = add(values[i + j], theirs[j]);
-            }
-        }
-        write_sums(c, sums, 0, values);
-    }
-}
-
-static void consume(const walker *walk, const x_loader *loader) {
-    const context *c = walk->c;
-    if (c->plan->producers.registers)
-        nv_grow_registers(c->ir, c->plan->resources.registers);
-    await_predecessor(c);
-    value is_first_team = eq(own_team(c), 0);
-    IF (is_first_team)
-        shared_tile_prepare(walk);
-    ring_cursor ring = ring_start(c);
-    tile_cursor tiles = walker_start(walk);
-    WHILE (c->ir, has_next_tile(&tiles)) {
-        tile t = next_tile(&tiles);
-        strip_terms terms[MX_MAX_WARP_STRIPS];
-        warp_tile_load_terms(c, &t, terms);
-        variable sums[MX_MAX_SUMS] = {0};
-        declare_sums(c, sums);
-        multiply_tile(c, loader, &ring, &t, sums);
-        if (c->plan->specialized.teams > 1)
-            unite_teams(c, sums);
-        IF (is_first_team)
-            warp_tile_finish(walk, &t, terms, sums);
-        /* Lanes that might stay apart would keep the ring out of the uniform registers. */
-        c->isa->sync_warp(c->ir);
-    }
+        release_stage(c, get(last_empty));
 }
 
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     x_loader loader = x_loader_open(&c);
-    /* Every lane releases a stage. One for each warp is no faster, and racecheck takes it for a
-     * race. */
-    ring_open(&c, producer_arrivals(&loader), c.config->warps * c.isa->lanes);
-    begin_overlapped(&c);
-    walker walk = walker_open(&c);
-
-    ir_scope role = ir_if(lt(c.warp, c.config->warps));
-    consume(&walk, &loader);
-    ir_else(&role);
-    produce(&walk, &loader);
-    ir_end(&role);
-
-    launch_over_tiles(&walk, shared_tile_workspace(&walk));
+    emit_consumers_and_producers(&loader, multiply_tile);
 }

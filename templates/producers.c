@@ -39,6 +39,17 @@ static void copy_chunk(const context *c, value map, const tile *t, value step, c
     copy_rows(c, p, MX_IN_PACKED, map, add(first, step), s->weights, s->full);
 }
 
+/* The copy engine works in order, so a whole ring of weights would hold up the first x, and with it
+ * every product. So the weights stay `lookahead` stages ahead of those that have landed. */
+static void keep_pace(const context *c, const ring_cursor *landed, variable on_their_way) {
+    int lookahead = c->config->lookahead;
+    if (lookahead == 0 || lookahead >= c->config->stages)
+        return;
+    IF (eq(get(on_their_way), lookahead))
+        await_full_stage(c, landed);
+    set(on_their_way, least(add(get(on_their_way), 1), lookahead));
+}
+
 static void produce_weights(const walker *walk) {
     const context *c = walk->c;
     const mx_packing *p = c->packing;
@@ -46,10 +57,13 @@ static void produce_weights(const walker *walk) {
     value map =
         in_rows ? map_of_rows(c, p, MX_IN_PACKED, ir_literal(p->bytes / p->chunk_bytes)) : VALUE(0);
     ring_cursor ring = ring_start(c);
+    ring_cursor landed = ring_start(c);
+    variable on_their_way = declare(ir_constant(c->ir, IR_I32, 0));
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
         FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            keep_pace(c, &landed, on_their_way);
             stage s = await_empty_stage(c, &ring);
             if (in_rows)
                 copy_chunk(c, map, &t, step, &s);
@@ -61,7 +75,7 @@ static void produce_weights(const walker *walk) {
 
 static void produce_x(const walker *walk, const x_loader *loader, value member) {
     const context *c = walk->c;
-    await_predecessor(c);
+    await_cluster(c);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
@@ -71,9 +85,14 @@ static void produce_x(const walker *walk, const x_loader *loader, value member) 
             for (int i = 0; i < c->plan->step_chunks; i++)
                 chunk_indices[i] = x_chunk_of(c, step, i);
             stage s = await_empty_stage(c, &ring);
+            IF (eq(step, t.first_step)) /* this late, finding the tile comes before the wait */
+                await_predecessor(c);
             loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
         }
     }
+    /* The block stays until the other one has released its last stages here. */
+    for (int i = 0; c->config->cluster_n > 1 && i < c->config->stages; i++)
+        await_empty_stage(c, &ring);
 }
 
 int producer_arrivals(const x_loader *loader) {
@@ -82,12 +101,12 @@ int producer_arrivals(const x_loader *loader) {
 
 void produce(const walker *walk, const x_loader *loader) {
     const context *c = walk->c;
-    int first_thread = c->config->warps * c->isa->lanes;
     if (c->plan->producers.registers)
         nv_shrink_registers(c->ir, c->plan->producers.registers);
-    IF (eq(c->thread, first_thread))
-        produce_weights(walk);
-    value member = sub(c->thread, first_thread + c->isa->lanes);
+    IF (eq(c->warp, c->config->warps))
+        IF (nv_elect(c->ir))
+            produce_weights(walk);
+    value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
     IF (lt(member, loader->threads))
         produce_x(walk, loader, member);
 }

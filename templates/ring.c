@@ -1,6 +1,7 @@
 #include "templates/ring.h"
 
 #include "compiler/nvidia.h"
+#include "compiler/nvidia_cluster.h"
 
 static stage stage_at(const context *c, value index) {
     const mx_blueprint *plan = c->plan;
@@ -24,6 +25,16 @@ void ring_open(const context *c, int producers, int consumers) {
         nv_fence_async_proxy(c->ir);
     }
     c->isa->sync_block(c->ir);
+}
+
+void join_cluster(const context *c) {
+    if (c->plan->cluster_blocks > 1)
+        nv_cluster_arrive(c->ir);
+}
+
+void await_cluster(const context *c) {
+    if (c->plan->cluster_blocks > 1)
+        nv_cluster_wait(c->ir);
 }
 
 ring_cursor ring_start(const context *c) {
@@ -53,4 +64,15 @@ stage await_full_stage(const context *c, const ring_cursor *ring) {
     stage s = next_stage(c, ring);
     nv_barrier_wait(s.full, s.lap);
     return s;
+}
+
+/* One local arrival for each warp is no faster, and racecheck takes it for a race. */
+void release_stage(const context *c, value empty) {
+    nv_barrier_arrive(empty);
+    IF (c->config->cluster_n > 1 ? eq(c->lane, 0) : VALUE(false))
+        nv_barrier_arrive_afar(nv_in_block(empty, bxor(c->rank, 1)));
+}
+
+int release_arrivals(const context *c) {
+    return c->config->warps * (c->isa->lanes + c->config->cluster_n - 1);
 }

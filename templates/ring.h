@@ -24,8 +24,18 @@ typedef struct {
 /* The whole block sets the barriers up, for so many arrivals at each, and meets. */
 void ring_open(const context *c, int producers, int consumers);
 
+/* Every thread joins once all the block's barriers are set up. Whoever reaches into another block
+ * of the cluster awaits it first. */
+void join_cluster(const context *c);
+void await_cluster(const context *c);
+
 ring_cursor ring_start(const context *c);
 stage await_empty_stage(const context *c, const ring_cursor *ring);
 stage await_full_stage(const context *c, const ring_cursor *ring);
+
+/* Every lane of every consumer releases a stage, by its `empty` barrier. Where blocks share x, the
+ * stage is refilled in both at once, so each warp tells the other block too. */
+void release_stage(const context *c, value empty);
+int release_arrivals(const context *c);
 
 #endif

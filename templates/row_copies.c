@@ -26,7 +26,7 @@ void copy_rows(const context *c, const mx_packing *p, mx_input operand, value ma
         row_address(argument(c, operand, IR_GLOBAL), chunk_index, ir_literal(p->chunk_bytes));
     value scales = add(chunk, p->scales_offset);
     nv_barrier_arrive_expecting(barrier, ir_literal(p->chunk_bytes));
-    nv_tensor_copy(to, map, 3, (value[]){VALUE(0), VALUE(0), chunk_index}, barrier);
+    nv_tensor_copy(to, map, 3, (value[]){VALUE(0), VALUE(0), chunk_index}, barrier, 1);
     nv_bulk_copy(add(to, p->panel_rows * MX_X_ROW_BYTES), scales, p->chunk_bytes - p->scales_offset,
                  barrier, VALUE(false));
 }

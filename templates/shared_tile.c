@@ -9,17 +9,22 @@ static const int64_t seal = 0x7FA5C3D17F96B200;
 
 enum { COUNT_MASK = 0xFF, COUNTER_BYTES = 8, VECTOR = 4 };
 
-static int thread_sums(const context *c) {
-    return c->plan->warp_strips * c->plan->strip_sums;
+/* Blocks that share x walk as one, with all their warps. */
+static int walker_warps(const context *c) {
+    return c->config->warps * c->config->cluster_n;
+}
+
+static value warp_index(const context *c, value owner) {
+    return add(mul(owner, walker_warps(c)), add(mul(c->rank, c->config->warps), c->warp));
 }
 
 static int warp_bytes(const context *c) {
-    return thread_sums(c) * c->isa->lanes * 4;
+    return c->plan->thread_sums * c->isa->lanes * 4;
 }
 
 /* The workspace: a counter for each warp of each shared tile, then a slot for each of its runs. */
 static value counters_bytes(const walker *walk) {
-    return mul(ceil_div(mul(walk->most_blocks, walk->c->config->warps * COUNTER_BYTES), 128), 128);
+    return mul(ceil_div(mul(walk->most_blocks, walker_warps(walk->c) * COUNTER_BYTES), 128), 128);
 }
 
 value shared_tile_workspace(const walker *walk) {
@@ -27,11 +32,11 @@ value shared_tile_workspace(const walker *walk) {
     if (c->config->split_k == 1)
         return VALUE(0);
     value slots = least(mul(walk->most_blocks, 2), mul(walk->all_tiles, c->config->split_k + 1));
-    return add(counters_bytes(walk), mul(slots, c->config->warps * warp_bytes(c)));
+    return add(counters_bytes(walk), mul(slots, walker_warps(c) * warp_bytes(c)));
 }
 
 static value counter_address(const context *c, value shared_index) {
-    value index = add(mul(shared_index, c->config->warps), c->warp);
+    value index = warp_index(c, shared_index);
     return add(argument(c, MX_IN_WORKSPACE, IR_GLOBAL), mul(index, COUNTER_BYTES));
 }
 
@@ -40,7 +45,7 @@ static value slot_address(const walker *walk, const tile *t, value run) {
     const context *c = walk->c;
     value slots =
         parameter(add(launch_input(c->ir, MX_IN_WORKSPACE), counters_bytes(walk)), IR_GLOBAL);
-    value index = add(mul(add(run, t->shared_index), c->config->warps), c->warp);
+    value index = warp_index(c, add(run, t->shared_index));
     return add(row_address(slots, index, ir_literal(warp_bytes(c))), mul(c->lane, 4 * VECTOR));
 }
 
@@ -76,7 +81,7 @@ static value count_arrivals(const context *c, value counter, bool arrive) {
 }
 
 static void leave_sums(const context *c, value slot, const variable sums[]) {
-    for (int i = 0; i < thread_sums(c); i += VECTOR) {
+    for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
         value vector[VECTOR];
         for (int j = 0; j < VECTOR; j++)
             vector[j] = get(sums[i + j]);
@@ -89,13 +94,13 @@ static void add_runs(const walker *walk, const tile *t, value begin, value last,
                      const variable sums[]) {
     enum { BUSY_REGISTERS = 32, LARGEST_BATCH = 5 };
     const context *c = walk->c;
-    int room = (c->plan->resources.registers - BUSY_REGISTERS) / thread_sums(c) - 1;
+    int room = (c->plan->resources.registers - BUSY_REGISTERS) / c->plan->thread_sums - 1;
     int batch = (int)mx_max(mx_min(mx_min(room, LARGEST_BATCH), c->config->split_k), 1);
     FOR (c->ir, first, begin, add(last, 1), batch) {
         for (int b = 0; b < batch; b++) {
             value exists = b ? le(add(first, b), last) : VALUE(true);
             value slot = slot_address(walk, t, pick(exists, add(first, b), last));
-            for (int i = 0; i < thread_sums(c); i += VECTOR) {
+            for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
                 value vector[VECTOR];
                 load_many(add(slot, i * c->isa->lanes * 4), IR_F32, VECTOR, vector);
                 for (int j = 0; j < VECTOR; j++) {
@@ -117,23 +122,23 @@ value shared_tile_combine(const walker *walk, const tile *t, const variable sums
         value first_run = quot(first_step, walk->run_steps);
         value last_run = quot(add(first_step, c->plan->steps - 1), walk->run_steps);
         value others = sub(last_run, first_run);
-        value is_first = eq(c->block, first_run);
+        value is_first = eq(c->cluster, first_run);
         value counter = counter_address(c, t->shared_index);
 
         /* A tile's first steps are the end of their run, so the others have often finished. For
          * a large tile a look costs less than writing sums that nobody else will read. */
         set(finishes, VALUE(false));
-        IF (thread_sums(c) >= 64 ? is_first : VALUE(false))
+        IF (c->plan->thread_sums >= 64 ? is_first : VALUE(false))
             set(finishes, eq(count_arrivals(c, counter, false), others));
         IF (negate(get(finishes))) {
-            leave_sums(c, slot_address(walk, t, c->block), sums);
+            leave_sums(c, slot_address(walk, t, c->cluster), sums);
             set(finishes, eq(count_arrivals(c, counter, true), others));
         }
         IF (get(finishes)) {
             c->isa->sync_warp(c->ir); /* extends what lane 0 acquired to the others */
             IF (eq(c->lane, 0))
                 store_atomic(counter, ir_constant(c->ir, IR_I64, 0));
-            for (int i = 0; i < thread_sums(c); i++)
+            for (int i = 0; i < c->plan->thread_sums; i++)
                 set(sums[i], pick(is_first, get(sums[i]), 0));
             add_runs(walk, t, add(first_run, is_first), last_run, sums);
         }

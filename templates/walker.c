@@ -3,8 +3,12 @@
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 
+int cluster_rows(const context *c) {
+    return c->config->cluster_n * c->config->tile_n;
+}
+
 static int row_tiles(const context *c) {
-    return (int)mx_ceil_div(mx_weight_rows(&c->plan->problem), c->config->tile_n);
+    return (int)mx_ceil_div(mx_weight_rows(&c->plan->problem), cluster_rows(c));
 }
 
 static bool shares_tiles(const context *c) {
@@ -35,9 +39,14 @@ static value share_last_wave(walker *walk, value tiles, value blocks, value *who
 
     value all_steps = on_device(shared_steps);
     walk->run_steps = on_device(run_steps);
-    walk->run_begin = least(mul(walk->c->block, walk->run_steps), all_steps);
+    walk->run_begin = least(mul(walk->c->cluster, walk->run_steps), all_steps);
     walk->run_end = least(add(walk->run_begin, walk->run_steps), all_steps);
     return ceil_div(shared_steps, run_steps);
+}
+
+static value resident_clusters(const context *c) {
+    value blocks = mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), c->config->blocks);
+    return c->plan->cluster_blocks > 1 ? most(quot(blocks, c->plan->cluster_blocks), 1) : blocks;
 }
 
 walker walker_open(const context *c) {
@@ -45,9 +54,7 @@ walker walker_open(const context *c) {
     value token_tiles = placement_of(c)->count_tiles(c);
     walker walk = {.c = c, .token_tiles = on_device(token_tiles)};
     walk.all_tiles = mul(placement_of(c)->most_tiles(c), row_tiles(c));
-    walk.most_blocks = is_persistent(c)
-                           ? mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), config->blocks)
-                           : walk.all_tiles;
+    walk.most_blocks = is_persistent(c) ? resident_clusters(c) : walk.all_tiles;
 
     value tiles = mul(token_tiles, row_tiles(c));
     if (is_listed(c)) {
@@ -68,8 +75,8 @@ walker walker_open(const context *c) {
 }
 
 tile_cursor walker_start(const walker *walk) {
-    tile_cursor cursor = {.walk = walk, .next_whole = declare(walk->c->block)};
-    cursor.is_fresh = declare(is_listed(walk->c) ? lt(walk->c->block, walk->whole_tiles)
+    tile_cursor cursor = {.walk = walk, .next_whole = declare(walk->c->cluster)};
+    cursor.is_fresh = declare(is_listed(walk->c) ? lt(walk->c->cluster, walk->whole_tiles)
                                                  : ir_constant(walk->c->ir, IR_BOOL, true));
     if (shares_tiles(walk->c))
         cursor.next_shared_step = declare(walk->run_begin);
@@ -99,6 +106,8 @@ static void place_tile(const walker *walk, value index, tile *t) {
     value down = add(group_top, sub(in_group, mul(across, height)));
 
     t->x = placement_of(c)->find_tile(c, down);
+    if (c->config->cluster_n > 1)
+        across = add(mul(across, c->config->cluster_n), c->rank);
     t->first_strip = mul(across, c->plan->tile_strips);
     t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), t->x.group,
                             ir_literal(c->packing->group_bytes));
@@ -122,6 +131,11 @@ tile next_tile(const tile_cursor *cursor) {
         index = pick(t.is_shared, add(walk->whole_tiles, t.shared_index), index);
         set(cursor->next_shared_step, pick(t.is_shared, add(at, length), at));
     }
+    int cluster_k = walk->c->config->cluster_k;
+    if (cluster_k > 1) {
+        t.first_step = quot(mul(walk->c->rank, steps), cluster_k);
+        t.end_step = quot(mul(add(walk->c->rank, 1), steps), cluster_k);
+    }
     place_tile(walk, index, &t);
     return t;
 }
@@ -129,13 +143,14 @@ tile next_tile(const tile_cursor *cursor) {
 void launch_over_tiles(const walker *walk, value workspace_bytes) {
     const mx_blueprint *plan = walk->c->plan;
     /* Even with no tiles at all, the kernel must not end before its predecessor. */
-    IF (is_listed(walk->c) ? eq(walk->c->block, 0) : VALUE(false))
+    IF (is_listed(walk->c) ? eq(walk->c->cluster, 0) : VALUE(false))
         await_predecessor(walk->c);
-    set_launch(walk->c->ir, &(ir_launch){.blocks = walk->blocks,
+    set_launch(walk->c->ir, &(ir_launch){.blocks = mul(walk->blocks, plan->cluster_blocks),
                                          .workspace_bytes = workspace_bytes,
                                          .threads = plan->resources.threads,
                                          .shared_bytes = plan->resources.shared_bytes,
                                          .occupancy = plan->config.occupancy,
+                                         .cluster_blocks = plan->cluster_blocks,
                                          .overlaps = plan->target->overlaps_launches});
 }
 
@@ -149,7 +164,7 @@ value tile_y_row(const context *c, const tile *t, value token) {
 
 value tile_strip(const context *c, const tile *t, value strip) {
     value index = add(t->first_strip, strip);
-    bool overhangs = row_tiles(c) * c->plan->tile_strips > c->packing->strips;
+    bool overhangs = row_tiles(c) * cluster_rows(c) > c->packing->strips * c->mma->rows;
     return overhangs ? least(index, c->packing->strips - 1) : index;
 }
 

@@ -2,7 +2,10 @@
  *
  * Each block has one tile, or blocks persist and take whole tiles in waves. The tiles of a last,
  * partial wave may be shared: their steps along K are laid end to end and cut into equal runs, one
- * for each block. With few tiles that is split-K, and with many it is stream-K. */
+ * for each block. With few tiles that is split-K, and with many it is stream-K.
+ *
+ * A cluster walks as one block. Its members divide each tile's steps, or take tiles side by side.
+ */
 #ifndef MX_WALKER_H
 #define MX_WALKER_H
 
@@ -47,6 +50,9 @@ tile next_tile(const tile_cursor *cursor);
 
 /* Ends the kernel, and sets its launch: as many blocks as have work. */
 void launch_over_tiles(const walker *walk, value workspace_bytes);
+
+/* The rows of the weights that a cluster takes at once. */
+int cluster_rows(const context *c);
 
 /* The rows of a token, counted from the tile's first. */
 value tile_x_row(const context *c, const tile *t, value token);

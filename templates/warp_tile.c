@@ -11,7 +11,7 @@ value own_strip(const context *c, int index) {
 }
 
 void declare_sums(const context *c, variable sums[]) {
-    for (int i = 0; i < c->plan->warp_strips * c->plan->strip_sums; i++)
+    for (int i = 0; i < c->plan->thread_sums; i++)
         sums[i] = declare(ir_constant(c->ir, IR_F32, 0));
 }
 

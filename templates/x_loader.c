@@ -121,20 +121,28 @@ static int x_rank(const context *c) {
     return mx_traits_of(c->plan->problem.op)->is_batched ? 3 : 2;
 }
 
+static void copy_by_tma(const x_loader *loader, const tile *t, value chunk_index, value to,
+                        value barrier) {
+    const context *c = loader->c;
+    for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
+        value k = add(mul(chunk_index, c->packing->chunk_k), k_byte / element_bytes(c));
+        nv_tensor_copy(add(to, k_byte * c->config->tile_m), loader->map, x_rank(c),
+                       (value[]){k, t->x.first_token, t->x.group}, barrier, c->config->cluster_n);
+    }
+}
+
 static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk_indices[],
                         value stage, value barrier, value member) {
     (void)member;
     const context *c = loader->c;
     value tokens = on_device(placement_of(c)->most_tokens(c));
     nv_barrier_arrive_expecting(barrier, mul(tokens, c->plan->step_chunks * MX_X_ROW_BYTES));
-    for (int i = 0; i < c->plan->step_chunks; i++) {
-        for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
-            value k = add(mul(chunk_indices[i], c->packing->chunk_k), k_byte / element_bytes(c));
-            value to = add(stage, i * c->plan->x_chunk_bytes + k_byte * c->config->tile_m);
-            nv_tensor_copy(to, loader->map, x_rank(c), (value[]){k, t->x.first_token, t->x.group},
-                           barrier);
-        }
-    }
+    /* Blocks that share x take its chunks in turn, and each copy goes to all of them. */
+    int blocks = c->config->cluster_n;
+    for (int i = 0; i < c->plan->step_chunks; i++)
+        IF (blocks > 1 ? eq(rem(chunk_indices[i], blocks), c->rank) : VALUE(true))
+            copy_by_tma(loader, t, chunk_indices[i], add(stage, i * c->plan->x_chunk_bytes),
+                        barrier);
 }
 
 x_loader x_loader_open(const context *c) {

@@ -15,11 +15,14 @@
 ---@field tile_n integer Rows of the weights in a tile.
 ---@field tile_k? integer The k in one stage. Default: 64.
 ---@field warps integer Warps that multiply.
----@field stages integer Steps along K that are in flight.
+---@field stages integer Steps along K that shared memory holds.
+---@field lookahead? integer The most stages of weights on their way at once; 0 is all. Default: 0.
 ---@field swizzle? 32 | 64 | 128 Bytes of x's rows in shared memory. Default: 128.
 ---@field loader? "auto" | "tma" | "threads" What copies x. Default: "auto".
 ---@field split_k? integer A tile of the last wave is cut about so many ways at most. Default: 1.
 ---@field split_gain? integer The k that cutting must spare a block. Default: 0.
+---@field cluster_k? 1 | 2 | 4 Blocks that divide each tile's K, as a cluster. Default: 1.
+---@field cluster_n? 1 | 2 Blocks with neighbouring tiles that share their loads of x. Default: 1.
 ---@field group_m? integer Tiles go down so many tiles of x, and then across. Default: 8.
 ---@field blocks? integer Persistent blocks on a compute unit; 0 is one for each tile. Default: 1.
 ---@field occupancy? integer Blocks that must fit on a compute unit at once. Default: 1.

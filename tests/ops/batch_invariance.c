@@ -88,9 +88,9 @@ TEST(no_legal_tile_changes_a_bit) {
 
 TEST(other_orders_are_refused) {
     const char *const others[] = {configs[DIRECT], changed("c.blocks, c.split_k = 1, 2"),
-                                  changed("c.tile_n, c.warps = 64, 8")};
-    /* Only the specialized loop has teams of warps. */
-    for (int i = 0; i < MX_COUNT(others) - !has_specialized_loop(); i++) {
+                                  changed("c.tile_n, c.warps = 64, 8"), configs[CLUSTER_K]};
+    /* Only the specialized loop has teams of warps, and clusters. */
+    for (int i = 0; i < (has_specialized_loop() ? MX_COUNT(others) : 2); i++) {
         mxjit_plan *plan;
         ASSERT_REFUSED(
             plan_spec(shared_device(0), invariant_spec(MXJIT_MXFP4, others[i], 7), &plan),

@@ -7,7 +7,10 @@ static const char *const fp8_configs[] = {
     NULL,
     "{loop='specialized', tile_m=24, tile_n=128, tile_k=256, warps=4, stages=3, split_k=3}",
     "{loop='specialized', tile_m=64, tile_n=64, tile_k=256, warps=8, stages=2, loader='threads'}",
-    "{loop='specialized', tile_m=256, tile_n=128, tile_k=128, warps=8, stages=3, swizzle=64}",
+    "{loop='specialized', tile_m=256, tile_n=128, tile_k=128, warps=8, stages=3, swizzle=64, "
+    "cluster_n=problem.unaligned and 1 or 2}",
+    "{loop='specialized', tile_m=32, tile_n=64, tile_k=128, warps=4, stages=2, blocks=0, "
+    "cluster_k=2}",
 };
 
 static product_spec fp8_spec(mxjit_type acts, const char *config, int64_t m) {

@@ -78,6 +78,7 @@ static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem
     fields = with_field(fields, "tile_m", 8 * dice_between(d, 1, most_m / 8));
     fields = with_field(fields, "tile_k", 64 * teams * dice_between(d, 1, most_k / 64 / teams));
     fields = with_field(fields, "stages", dice_between(d, 2, 8));
+    fields = with_field(fields, "lookahead", dice_between(d, 0, 4));
     fields = with_field(fields, "split_k", DICE_PICK(d, 1, 2, 3, 4, 7, 64));
     return with_field(fields, "group_m", DICE_PICK(d, 1, 2, 3, 8));
 }
@@ -95,23 +96,32 @@ static const char *draw_pipelined_fields(dice *d) {
     return with_field(fields, "group_m", DICE_PICK(d, 1, 3, 8));
 }
 
-/* The first draw of a test is for the direct loop, and the last for the pipelined one. */
-enum { DRAWS = 4 };
+/* Of two fields with one name, Lua keeps the later. */
+static const char *with_cluster(dice *d, const char *fields, const mxjit_problem *problem) {
+    if (problem->k <= 64)
+        return fields;
+    if (problem->flags & MXJIT_PROBLEM_UNALIGNED || dice_one_in(d, 2))
+        return with_field(test_format("%s, blocks=0, split_k=1", fields), "cluster_k",
+                          DICE_PICK(d, 2, 2, 4));
+    return with_field(fields, "cluster_n", 2);
+}
+
+enum { DIRECT_DRAW, SPECIALIZED_DRAW, CLUSTER_DRAW, PIPELINED_DRAW, DRAWS };
 
 static const char *draw_config(dice *d, const mxjit_problem *problem, int which) {
-    const char *fields = which == 0 ? draw_direct_fields(d)
-                         : which == DRAWS - 1 || !has_specialized_loop()
+    const char *fields = which == DIRECT_DRAW ? draw_direct_fields(d)
+                         : which == PIPELINED_DRAW || !has_specialized_loop()
                              ? draw_pipelined_fields(d)
                              : draw_specialized_fields(d, problem);
     fields = with_field(fields, "swizzle", DICE_PICK(d, 32, 64, 128));
     fields = with_field(fields, "blocks", DICE_PICK(d, 0, 1, 1, 1, 2));
     fields = with_field(fields, "occupancy", DICE_PICK(d, 1, 1, 2));
-    return test_format("{%s}", fields);
+    return test_format("{%s}", which == CLUSTER_DRAW ? with_cluster(d, fields, problem) : fields);
 }
 
 /* Registers and shared memory rule out many draws, but a loop that took none would go untested. */
 static const char *draw_legal_config(dice *d, product_spec spec, int which) {
-    enum { MOST_DRAWS = 100 };
+    enum { MOST_DRAWS = 400 };
     for (int draw = 0; draw < MOST_DRAWS; draw++) {
         spec.config = draw_config(d, &spec.problem, which);
         mxjit_plan *plan = NULL;

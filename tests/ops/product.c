@@ -17,6 +17,10 @@ const char *const configs[CONFIG_COUNT] = {
     [SPLIT] = "{loop='specialized', tile_m=16, tile_n=128, warps=8, stages=3, split_k=4}",
     [THREAD_LOADED] =
         "{loop='specialized', tile_m=24, tile_n=64, warps=4, stages=2, loader='threads'}",
+    [CLUSTER_K] = "{loop='specialized', tile_m=16, tile_n=64, warps=4, stages=3, lookahead=2, "
+                  "blocks=0, cluster_k=problem.k > 192 and 4 or problem.k > 64 and 2 or 1}",
+    [CLUSTER_N] = "{loop='specialized', tile_m=24, tile_n=64, warps=4, stages=2, split_k=2, "
+                  "cluster_n=problem.unaligned and 1 or 2}",
 };
 
 product_spec usual_spec(const char *config, int64_t m) {
@@ -68,6 +72,7 @@ const char *schedule_of(const char *config) {
         "return function(problem, device)\n"
         "  local c = %s\n"
         "  if device.has_warpgroup_mma or #c > 0 then return c end\n"
+        "  c.cluster_k, c.cluster_n = nil, nil\n"
         "  local m, n, k = device.tile_m_step, device.tile_n_step, device.tile_k_step\n"
         "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
         "  c.tile_k = -(-(c.tile_k or 64) // k) * k\n"
@@ -85,6 +90,7 @@ const char *schedule_of(const char *config) {
         "  elseif streams then\n"
         "    c.loop, c.tile_k, c.warps = 'streamed', k, c.tile_n %% 128 == 0 and 8 or 4\n"
         "  end\n"
+        "  c.lookahead = c.loop ~= 'pipelined' and c.lookahead or nil\n"
         "  return c\n"
         "end",
         config);

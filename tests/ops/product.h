@@ -36,7 +36,15 @@ extern const mxjit_type x_types[2];
 
 /* Small configurations that between them take every route through the kernels. The first
  * LOOP_COUNT are one for each main loop. */
-enum { DIRECT, SPLIT, THREAD_LOADED, CONFIG_COUNT, LOOP_COUNT = THREAD_LOADED };
+enum {
+    DIRECT,
+    SPLIT,
+    THREAD_LOADED,
+    CLUSTER_K,
+    CLUSTER_N,
+    CONFIG_COUNT,
+    LOOP_COUNT = THREAD_LOADED
+};
 extern const char *const configs[CONFIG_COUNT];
 
 /* The problem of tests that need no special one, so that they share their kernels: square, ragged

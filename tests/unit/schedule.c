@@ -173,6 +173,26 @@ TEST(an_illegal_tile_gets_the_compilers_reason) {
     ASSERT_REFUSED(select_from(schedule(checked), 100, 100), MXJIT_BAD_SCHEDULE, reason);
 }
 
+static const struct {
+    const char *fields;
+    const char *reason;
+} illegal_clusters[] = {
+    {"cluster_k=2", "needs blocks = 0"},
+    {"cluster_k=3, blocks=0", "must be 1, 2 or 4"},
+    {"cluster_k=2, cluster_n=2, blocks=0", "cluster_n = 1"},
+    {"cluster_n=2, loader='threads'", "by TMA"},
+    {"cluster_n=2, loop='pipelined'", "only the specialized loop"},
+    {"lookahead=2, loop='direct'", "only the loops with producers"},
+};
+
+LOOP_TEST(a_cluster_that_cannot_work_is_refused, MX_COUNT(illegal_clusters)) {
+    const char *body =
+        test_format("return {loop='specialized', tile_m=16, tile_n=64, warps=4, stages=2, %s}",
+                    illegal_clusters[_i].fields);
+    ASSERT_REFUSED(select_from(schedule(body), 16, 16), MXJIT_BAD_SCHEDULE,
+                   illegal_clusters[_i].reason);
+}
+
 /* With the producers' registers 256 tokens would fit, but ptxas refuses such a kernel. */
 TEST(a_wgmma_must_fit_the_registers_that_a_kernel_starts_with) {
     static const char body[] =

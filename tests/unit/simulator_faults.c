@@ -181,7 +181,6 @@ TEST(an_overlapping_launch_must_wait_for_its_predecessor) {
         {"store i32 0, GLOBAL %in\n" WAIT, true},
         {WHEN("%first", "wait", WAIT) "load i32, GLOBAL %out", true},
         {"load i32, GLOBAL %in\n" WAIT "store i32 0, GLOBAL %in", false},
-        {"call void NV.cp.async.bulk.prefetch.L2(GLOBAL %out, i32 16, i64 0, i1 0)", false},
         {WHEN("%first", "wait", WAIT) SYNC "load i32, GLOBAL %out", false},
         {INIT_MBARRIER WHEN("%first", "wait", WAIT EXPECT("0")) AWAIT "load i32, GLOBAL %out",
          false},

@@ -12,7 +12,7 @@ static const char nvidia_module[] =
     "target triple = \"nvptx64-nvidia-cuda\"\n"
     "@shared = external addrspace(3) global [0 x i8], align 1024\n"
     "define ptx_kernel void @kernel(ptr byval([128 x i8]) align 64 %map, GLOBAL %in, GLOBAL %out)"
-    " \"nvvm.maxntid\"=\"384\" {\n"
+    " \"nvvm.maxntid\"=\"384\" ATTRIBUTES {\n"
     "entry:\n"
     "%tid = call i32 NV.read.ptx.sreg.tid.x()\n"
     "%warp = lshr i32 %tid, 5\n"
@@ -35,7 +35,7 @@ rig rig_open(void) {
 }
 
 rig rig_open_on(const char *target) {
-    rig r = {.module = nvidia_module};
+    rig r = {.module = nvidia_module, .attributes = ""};
     mx_device_facts facts = {.shared_bytes = 2 * RIG_BYTES};
     (void)snprintf(facts.target, sizeof facts.target, "%s", target);
     ASSERT_OK(sim->open(0, &facts, &r.device));
@@ -80,6 +80,7 @@ static const char *replace(const char *text, const char *word, const char *with)
 
 mxjit_status rig_load(rig *r, const char *body) {
     const char *text = replace(replace(r->module, "BODY", body), "NV.", "@llvm.nvvm.");
+    text = replace(text, "ATTRIBUTES", r->attributes);
     text = replace(replace(text, "GLOBAL", "ptr addrspace(1)"), "SHARED", "ptr addrspace(3)");
     LLVMContextRef context = LLVMContextCreate();
     LLVMMemoryBufferRef source = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");

@@ -12,6 +12,7 @@ enum { RIG_BYTES = 4096 };
 typedef struct {
     void *device;
     const char *module;
+    const char *attributes; /* further ones, of an NVIDIA kernel */
     uint8_t *in;
     uint8_t *out;
     mx_launch launch;

@@ -1,0 +1,23 @@
+/* NVIDIA's clusters: a few blocks that run at the same time, and reach each other's shared memory.
+ * A block may be reached only after it has arrived, and until it exits. */
+#ifndef MX_NVIDIA_CLUSTER_H
+#define MX_NVIDIA_CLUSTER_H
+
+#include "compiler/ir.h"
+
+/* Every thread arrives, and so shows the cluster the barriers that it has set up. */
+void nv_cluster_arrive(mx_ir *ir);
+void nv_cluster_wait(mx_ir *ir);
+
+/* The same place in the shared memory of the block with that rank. */
+value nv_in_block(value shared, value rank);
+
+void nv_barrier_arrive_afar(value barrier);
+
+/* Stores four floats in another block, and counts their bytes at a barrier there. */
+void nv_send(value to, const value values[4], value barrier);
+
+/* Waits for a barrier of the block's own, and then sees what was sent to it. */
+void nv_await_sent(value barrier);
+
+#endif

@@ -1,0 +1,114 @@
+#include "templates/unite.h"
+
+#include "compiler/nvidia.h"
+#include "compiler/nvidia_cluster.h"
+
+enum { VECTOR = 4, VECTOR_BYTES = 4 * VECTOR };
+
+value own_team(const context *c) {
+    return c->plan->specialized.teams > 1 ? quot(c->warp, c->plan->specialized.team_warps)
+                                          : VALUE(0);
+}
+
+/* Each warp's sums lie in a slot of their own, vector by vector. */
+static int slot_bytes(const context *c) {
+    return c->plan->thread_sums * c->isa->lanes * 4;
+}
+
+static value slot_address(const context *c, int first_offset, value slot) {
+    value first = add(shared_memory(c->ir), first_offset);
+    return add(add(first, mul(slot, slot_bytes(c))), mul(c->lane, VECTOR_BYTES));
+}
+
+static value vector_address(const context *c, value slot, int first_sum) {
+    return add(slot, first_sum * c->isa->lanes * 4);
+}
+
+static void get_vector(const variable sums[], value vector[VECTOR]) {
+    for (int i = 0; i < VECTOR; i++)
+        vector[i] = get(sums[i]);
+}
+
+/* Adds `count` slots, `stride` of them apart. */
+static void add_slots(const context *c, value first, int count, int stride, const variable sums[]) {
+    for (int slot = 0; slot < count; slot++) {
+        for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+            value theirs[VECTOR];
+            value address = vector_address(c, add(first, slot * stride * slot_bytes(c)), i);
+            load_many(address, IR_F32, VECTOR, theirs);
+            for (int j = 0; j < VECTOR; j++)
+                set(sums[i + j], add(get(sums[i + j]), theirs[j]));
+        }
+    }
+}
+
+/* The first team takes the others' sums. */
+static void unite_teams(const context *c, const variable sums[]) {
+    int threads = c->config->warps * c->isa->lanes;
+    int team_warps = c->plan->specialized.team_warps;
+    value slot = slot_address(c, c->plan->specialized.sums_offset, c->warp);
+
+    nv_sync_first_threads(c->ir, threads); /* the last tile's sums have been taken */
+    IF (ne(own_team(c), 0)) {
+        for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+            value vector[VECTOR];
+            get_vector(&sums[i], vector);
+            store_many(vector_address(c, add(slot, -team_warps * slot_bytes(c)), i), VECTOR,
+                       vector);
+        }
+    }
+    nv_sync_first_threads(c->ir, threads);
+    IF (eq(own_team(c), 0))
+        add_slots(c, slot, c->plan->specialized.teams - 1, team_warps, sums);
+}
+
+/* A cluster has one tile, so each block's inbox is filled only once. Its barrier follows it. */
+static value inbox_barrier(const context *c) {
+    return add(shared_memory(c->ir),
+               c->plan->specialized.inbox_offset + c->plan->specialized.inbox_bytes);
+}
+
+void unite_prepare(const context *c) {
+    IF (c->config->cluster_k > 1 ? eq(c->thread, 0) : VALUE(false)) {
+        nv_barrier_init(inbox_barrier(c), 1);
+        nv_barrier_arrive_expecting(inbox_barrier(c), ir_literal(c->plan->specialized.inbox_bytes));
+    }
+}
+
+/* The blocks take the warps in turn. So all of them store y, and none exits while sums are on
+ * their way to it. */
+static value owning_rank(const context *c) {
+    return rem(c->warp, c->config->cluster_k);
+}
+
+static void unite_cluster(const context *c, const variable sums[]) {
+    int others = c->config->cluster_k - 1;
+    value owner = owning_rank(c);
+    value first_slot = mul(quot(c->warp, c->config->cluster_k), others);
+    value slots = slot_address(c, c->plan->specialized.inbox_offset, first_slot);
+
+    ir_scope owns = ir_if(eq(owner, c->rank));
+    nv_await_sent(inbox_barrier(c));
+    add_slots(c, slots, others, 1, sums);
+    ir_else(&owns);
+    value among_others = sub(c->rank, lt(owner, c->rank));
+    value slot = nv_in_block(add(slots, mul(among_others, slot_bytes(c))), owner);
+    value barrier = nv_in_block(inbox_barrier(c), owner);
+    for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+        value vector[VECTOR];
+        get_vector(&sums[i], vector);
+        nv_send(vector_address(c, slot, i), vector, barrier);
+    }
+    ir_end(&owns);
+}
+
+value unite_sums(const context *c, const variable sums[]) {
+    if (c->plan->specialized.teams > 1)
+        unite_teams(c, sums);
+    value is_first_team = eq(own_team(c), 0);
+    if (c->config->cluster_k == 1)
+        return is_first_team;
+    IF (is_first_team)
+        unite_cluster(c, sums);
+    return band(eq(owning_rank(c), c->rank), is_first_team);
+}
