@@ -44,12 +44,12 @@ static value relu2(const context *c, value v) {
 }
 
 static value clamped_swish(const context *c, value v) {
-    value gate = least(v, real(c, c->plan->problem.swiglu_limit));
+    value gate = least(v, real(c, c->blueprint->problem.swiglu_limit));
     return times_sigmoid(c, gate, 1.702, gate);
 }
 
 static value clamped_plus_one(const context *c, value v) {
-    float limit = c->plan->problem.swiglu_limit;
+    float limit = c->blueprint->problem.swiglu_limit;
     return add(clamp(v, real(c, -limit), real(c, limit)), 1);
 }
 
@@ -65,7 +65,7 @@ value activate(const context *c, const value rows[]) {
         [MXJIT_ACTIVATION_RELU2] = {relu2},
         [MXJIT_ACTIVATION_SWIGLU_OAI] = {clamped_swish, clamped_plus_one},
     };
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     function *of_gate = activations[problem->activation].gate;
     function *of_up = activations[problem->activation].up;
     value gate = of_gate ? of_gate(c, rows[0]) : rows[0];

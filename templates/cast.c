@@ -24,7 +24,7 @@ void cast_launch(const cast *k, value blocks, int shared_bytes) {
                                      .threads = CAST_THREADS,
                                      .shared_bytes = shared_bytes,
                                      .occupancy = (int)mx_min(MX_MAX_BLOCK / k->block, resident),
-                                     .overlaps = k->c.plan->target->overlaps_launches});
+                                     .overlaps = k->c.blueprint->target->overlaps_launches});
 }
 
 spot cast_take_own_block(const cast *k, mx_input rows, mx_input columns) {

@@ -18,7 +18,7 @@ static summand find_summand(const context *c, value pair) {
     value offset = mul(pair, 4);
     value row = load_atomic(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), offset), IR_I32);
     summand s = {.is_routed = ne(row, -1), .weight = ir_constant(c->ir, IR_F32, 1)};
-    if (!(c->plan->problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT))
+    if (!(c->blueprint->problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT))
         s.weight = load_atomic(add(argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL), offset), IR_F32);
     value rows = argument(c, MX_IN_X, IR_GLOBAL);
     value stride = argument(c, MX_IN_X_STRIDE, IR_I64);
@@ -27,7 +27,7 @@ static summand find_summand(const context *c, value pair) {
 }
 
 static void combine(const context *c, value token, value column) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     mxjit_type row_type = mx_product_of(problem, 1).y;
     summand summands[MX_MAX_TOP_K];
     for (int j = 0; j < problem->top_k; j++)

@@ -8,8 +8,8 @@
 
 static void consume(const walker *walk, const x_loader *loader, tile_multiplier *multiply_tile) {
     const context *c = walk->c;
-    if (c->plan->producers.registers)
-        nv_grow_registers(c->ir, c->plan->resources.registers);
+    if (c->blueprint->producers.registers)
+        nv_grow_registers(c->ir, c->blueprint->resources.registers);
     await_cluster(c);
     await_predecessor(c);
     IF (eq(own_team(c), 0))

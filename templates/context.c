@@ -5,7 +5,7 @@
 context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = {
         .ir = ir,
-        .plan = blueprint,
+        .blueprint = blueprint,
         .config = &blueprint->config,
         .packing = &blueprint->packing,
         .mma = &blueprint->packing.mma,
@@ -62,12 +62,12 @@ value within(value index, int64_t limit, int64_t granule) {
 }
 
 void await_predecessor(const context *c) {
-    if (c->plan->target->overlaps_launches)
+    if (c->blueprint->target->overlaps_launches)
         c->isa->await_predecessor(c->ir);
 }
 
 void begin_overlapped(const context *c) {
-    if (!c->plan->target->overlaps_launches)
+    if (!c->blueprint->target->overlaps_launches)
         return;
     /* Waiting first also keeps the successor, which may take the weights for constant, from
      * starting before whatever wrote them has ended. */

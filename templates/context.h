@@ -6,7 +6,7 @@
 
 typedef struct {
     mx_ir *ir;
-    const mx_blueprint *plan;
+    const mx_blueprint *blueprint;
     const mx_config *config;
     const mx_packing *packing;
     const mx_mma *mma;

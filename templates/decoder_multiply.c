@@ -52,7 +52,7 @@ static value widen_bf16(value pair, int half) {
 
 /* A pair in position times one half of a pair of multipliers. The product is exact. */
 static value scale_pair(const context *c, value pair, value multipliers, int half) {
-    if (c->pair == IR_F16X2 || c->plan->target->has_bf16_multiply) {
+    if (c->pair == IR_F16X2 || c->blueprint->target->has_bf16_multiply) {
         value scale = pair_splat(reinterpret(multipliers, c->pair), half);
         return reinterpret(mul(reinterpret(pair, c->pair), scale), IR_I32);
     }

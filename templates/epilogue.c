@@ -13,13 +13,13 @@ static value load_term(const context *c, const tile *t, mx_input array, mxjit_ty
                        int64_t count, value index) {
     int bytes = type_bytes(type);
     value first = argument(c, array, IR_GLOBAL);
-    if (mx_traits_of(c->plan->problem.op)->has_experts)
+    if (mx_traits_of(c->blueprint->problem.op)->has_experts)
         first = row_address(first, t->x.group, ir_literal(count * bytes));
     return load(add(first, mul(index, bytes)), float_type(type));
 }
 
 static value load_global_scale(const context *c, const tile *t, value row) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     int64_t count = mx_global_scale_count(problem);
     bool by_column = problem->global_scale == MXJIT_GLOBAL_SCALE_COLUMN;
     value index = by_column ? stored_row(c, row) : rem(row, count);
@@ -27,7 +27,7 @@ static value load_global_scale(const context *c, const tile *t, value row) {
 }
 
 strip_terms epilogue_load(const context *c, const tile *t, value strip) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     int64_t rows = mx_weight_rows(problem);
     value lane_row = mx_fragment_row(&c->mma->sums, c->lane);
     strip_terms terms = {0};
@@ -57,7 +57,7 @@ value strip_is_wide(const context *c, const strip_terms *terms) {
 }
 
 static value finish(const context *c, const strip_terms *terms, int row, value sum) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     value factor = reinterpret(band(reinterpret(terms->factor[row], IR_I32), INT32_MAX), IR_F32);
     if (mx_has_x_global_scale(problem))
         factor = mul(factor, terms->x_global_scale);
@@ -71,20 +71,20 @@ static value finish(const context *c, const strip_terms *terms, int row, value s
 
 /* With a gate, two rows make one column of y. */
 static int column_rows(const context *c) {
-    return mx_is_gated(&c->plan->problem) ? 2 : 1;
+    return mx_is_gated(&c->blueprint->problem) ? 2 : 1;
 }
 
 /* Neighbouring columns of y go out together wherever they are known to be aligned. */
 static int store_width(const context *c) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     bool is_aligned = problem->n % 2 == 0 && !(problem->flags & MXJIT_PROBLEM_UNALIGNED);
     return is_aligned && lane_rows(c) >= 2 * column_rows(c) ? 2 : 1;
 }
 
 static void store_columns(const context *c, value address, const value results[]) {
-    mxjit_type type = c->plan->problem.y;
+    mxjit_type type = c->blueprint->problem.y;
     /* Each element has one writer; an atomic only spares it the wait for the old value. */
-    if (c->plan->problem.flags & MXJIT_PROBLEM_ACCUMULATE)
+    if (c->blueprint->problem.flags & MXJIT_PROBLEM_ACCUMULATE)
         for (int i = 0; i < store_width(c); i++)
             update_atomic(IR_ADD, add(address, 4 * i), results[i]);
     else if (float_type(type) == IR_F32)
@@ -120,13 +120,13 @@ void epilogue_store(const context *c, const tile *t, const strip_terms *terms, v
                     int groups, const value sums[]) {
     const mx_fragment *fragment = &c->mma->sums;
     int lane_tokens = fragment->elements / lane_rows(c);
-    int element_bytes = type_bytes(c->plan->problem.y);
+    int element_bytes = type_bytes(c->blueprint->problem.y);
     value token = add(first_token, mx_fragment_column(fragment, c->lane));
     value stride = argument(c, MX_IN_Y_STRIDE, IR_I64);
 
     for (int row = 0; row < lane_rows(c); row += store_width(c) * column_rows(c)) {
         value column = quot(add(terms->first_row, row), column_rows(c));
-        value exists = within(column, c->plan->problem.n, cluster_rows(c) / column_rows(c));
+        value exists = within(column, c->blueprint->problem.n, cluster_rows(c) / column_rows(c));
         value tokens_left = pick(exists, sub(most(t->x.tokens, token), token), 0);
         value group_address = add(tile_y_row(c, t, token), mul(column, element_bytes));
         for (int group = 0; group < groups; group++) {

@@ -6,7 +6,7 @@
 /* One instruction's operand of x. A token past the last repeats it, and is never stored. */
 static void load_x(const context *c, value row, value first_k, value pairs[]) {
     const mx_fragment *fragment = &c->mma->x;
-    value is_real = within(first_k, c->plan->problem.k, c->packing->chunk_k);
+    value is_real = within(first_k, c->blueprint->problem.k, c->packing->chunk_k);
     value k = add(pick(is_real, first_k, 0), mx_fragment_column(fragment, c->lane));
     value first = add(row, mul(k, 2));
     for (int i = 0; i < fragment->elements / 2; i++) {
@@ -99,8 +99,8 @@ static void compute_fragment(const context *c, const tile *t, value strip, value
 
 void exact_fragments(const context *c, const tile *t, value begin, value end, int step) {
     FOR (c->ir, fragment, begin, end, step) {
-        value strip = quot(fragment, c->plan->token_groups);
-        value first_token = mul(rem(fragment, c->plan->token_groups), c->mma->tokens);
+        value strip = quot(fragment, c->blueprint->token_groups);
+        value first_token = mul(rem(fragment, c->blueprint->token_groups), c->mma->tokens);
         strip_terms terms = epilogue_load(c, t, strip);
         IF (band(strip_is_wide(c, &terms), lt(first_token, t->x.tokens))) {
             value sums[MX_MAX_FRAGMENT];

@@ -3,7 +3,7 @@
 #include "templates/x_loader.h"
 
 static int bytes_at_once(const context *c) {
-    return c->plan->resources.threads * MX_PIECE_BYTES;
+    return c->blueprint->resources.threads * MX_PIECE_BYTES;
 }
 
 /* Adds the thread's share of a part of the stage, from byte `first` on. `at` is its place there. */
@@ -30,7 +30,7 @@ static value broadcast_address(const context *c, value address) {
 void feed_panels(const context *c, const tile *t, panels what, feeds *f) {
     const mx_packing *p = what.packing;
     int count = what.rows / p->panel_rows;
-    int panel_bytes = c->plan->step_chunks * p->chunk_bytes;
+    int panel_bytes = c->blueprint->step_chunks * p->chunk_bytes;
     value base = broadcast_address(c, what.panel_address(c, t, VALUE(0)));
     for (int first = 0; first < count * panel_bytes; first += bytes_at_once(c)) {
         value at;
@@ -47,27 +47,27 @@ void feed_panels(const context *c, const tile *t, panels what, feeds *f) {
 
 void feed_x(const context *c, const tile *t, feeds *f) {
     int width = c->config->swizzle;
-    int bytes = c->plan->step_chunks * c->plan->x_chunk_bytes;
+    int bytes = c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
     for (int first = 0; first < bytes; first += bytes_at_once(c)) {
         value at;
         feed *own = add_feed(c, f, 0, first, bytes, &at);
-        value line = quot(rem(at, c->plan->x_chunk_bytes), width);
+        value line = quot(rem(at, c->blueprint->x_chunk_bytes), width);
         value token = rem(line, c->config->tile_m);
         /* The swizzle is its own inverse. */
         value in_box = rem(x_offset(c, token, rem(at, width)), width);
         own->offset = add(mul(quot(line, c->config->tile_m), width), in_box);
         own->base = tile_x_row(c, t, least(token, sub(t->x.tokens, 1)));
-        own->chunk = quot(at, c->plan->x_chunk_bytes);
+        own->chunk = quot(at, c->blueprint->x_chunk_bytes);
         own->chunk_bytes = MX_X_ROW_BYTES;
     }
 }
 
 void feeds_start(const context *c, const feeds *f, value step, value stage) {
     int chunks = c->packing->chunks;
-    value first = mul(step, c->plan->step_chunks);
+    value first = mul(step, c->blueprint->step_chunks);
     for (const feed *own = f->items; own < f->items + f->count; own++) {
-        value chunk =
-            chunks % c->plan->step_chunks ? least(own->chunk, sub(chunks - 1, first)) : own->chunk;
+        value chunk = chunks % c->blueprint->step_chunks ? least(own->chunk, sub(chunks - 1, first))
+                                                         : own->chunk;
         value steady = add(own->offset, mul(chunk, own->chunk_bytes));
         value advance = mul(first, own->chunk_bytes);
         value to = add(stage, own->to);

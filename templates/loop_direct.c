@@ -27,17 +27,17 @@ typedef struct {
 } pipeline;
 
 static value warp_memory(const context *c, value warp) {
-    return add(shared_memory(c->ir), mul(warp, c->plan->direct.warp_bytes));
+    return add(shared_memory(c->ir), mul(warp, c->blueprint->direct.warp_bytes));
 }
 
 static value x_stage(const context *c, int stage) {
-    return add(warp_memory(c, c->warp), stage * c->plan->x_chunk_bytes);
+    return add(warp_memory(c, c->warp), stage * c->blueprint->x_chunk_bytes);
 }
 
 static void pipeline_open(pipeline *p) {
     const context *c = p->c;
     value zero = ir_constant(c->ir, IR_I32, 0);
-    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
         value index = tile_strip(c, p->t, ir_literal(strip));
         p->strips[strip] = strip_locate(c, p->t->packed, c->packing->chunks, index);
         for (int stage = 0; stage < c->config->stages; stage++) {
@@ -64,7 +64,7 @@ static void fetch_weights(const pipeline *p, int stage, value first, int turns) 
     const context *c = p->c;
     value offset = add(convert(mul(first, c->packing->chunk_bytes), IR_I64),
                        (int64_t)turns * c->config->warps * c->packing->chunk_bytes);
-    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
         chunk packed = chunk_load(c, &p->strips[strip], offset);
         for (int i = 0; i < c->packing->code_words; i++)
             set(p->weights[stage][strip].codes[i], packed.codes[i]);
@@ -91,7 +91,7 @@ static void multiply_strip(const pipeline *p, int stage, int strip, value x[][MX
     value weights[MX_CHUNK_OPERANDS];
     decoder_of(c)->decode(c, &packed, weights);
 
-    for (int group = 0; group < c->plan->token_groups; group++)
+    for (int group = 0; group < c->blueprint->token_groups; group++)
         multiply_chunk(c, weights, x[group], p->sums, strip, group);
 }
 
@@ -102,9 +102,9 @@ static void take_turn(const pipeline *p, int stage, value round_first) {
     copies_await(c, stages - 1);
     c->isa->sync_warp(c->ir); /* other lanes copied what this one reads */
     value x[MX_MAX_DIRECT_TOKENS / 8][MX_CHUNK_OPERANDS];
-    for (int group = 0; group < c->plan->token_groups; group++)
+    for (int group = 0; group < c->blueprint->token_groups; group++)
         x_read_group(c, x_stage(c, stage), group, x[group]);
-    for (int strip = 0; strip < c->plan->warp_strips; strip++)
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++)
         multiply_strip(p, stage, strip, x);
     c->isa->sync_warp(c->ir); /* and read what it overwrites */
 
@@ -124,7 +124,7 @@ static value partial_address(const context *c, value warp, value fragment) {
 }
 
 static int tile_fragments(const context *c) {
-    return c->plan->tile_strips * c->plan->token_groups;
+    return c->blueprint->tile_strips * c->blueprint->token_groups;
 }
 
 static void share_sums(const pipeline *p) {
@@ -148,7 +148,7 @@ static void finish_fragment(const context *c, const tile *t, const strip_terms *
         for (int i = 0; i < elements; i++)
             sums[i] = warp ? add(sums[i], partial[i]) : partial[i];
     }
-    value first_token = mul(rem(fragment, c->plan->token_groups), c->mma->tokens);
+    value first_token = mul(rem(fragment, c->blueprint->token_groups), c->mma->tokens);
     epilogue_store(c, t, terms, first_token, 1, sums);
 }
 
@@ -189,7 +189,7 @@ static void compute_tile(const context *c, const tile *t) {
     strip_terms terms[MAX_FRAGMENTS];
     for (int i = 0; i < own_fragments(c); i++) {
         value fragment = least(add(c->warp, i * c->config->warps), tile_fragments(c) - 1);
-        terms[i] = epilogue_load(c, t, quot(fragment, c->plan->token_groups));
+        terms[i] = epilogue_load(c, t, quot(fragment, c->blueprint->token_groups));
     }
 
     FOR (c->ir, round_first, c->warp, c->packing->chunks, round_chunks) {

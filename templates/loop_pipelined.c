@@ -18,11 +18,11 @@ typedef struct {
 } stage;
 
 static int x_stage_bytes(const context *c) {
-    return c->plan->step_chunks * c->plan->x_chunk_bytes;
+    return c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
 }
 
 static stage stage_at(const context *c, value index) {
-    stage s = {.x = add(shared_memory(c->ir), mul(index, c->plan->pipelined.stage_bytes))};
+    stage s = {.x = add(shared_memory(c->ir), mul(index, c->blueprint->pipelined.stage_bytes))};
     s.weights = add(s.x, x_stage_bytes(c));
     return s;
 }
@@ -38,15 +38,15 @@ static panels weight_panels(const context *c) {
 }
 
 static panels x_panels(const context *c) {
-    return (panels){&c->plan->x_packing, c->config->tile_m, tile_x_panel_address, 0};
+    return (panels){&c->blueprint->x_packing, c->config->tile_m, tile_x_panel_address, 0};
 }
 
 /* Chunks past the end of K are zeros. */
 static void fetch_panels(const context *c, const tile *t, panels what, value step, value to,
                          value is_needed, courier *carrier) {
     const mx_packing *p = what.packing;
-    int threads = c->plan->resources.threads;
-    int panel_bytes = c->plan->step_chunks * p->chunk_bytes;
+    int threads = c->blueprint->resources.threads;
+    int panel_bytes = c->blueprint->step_chunks * p->chunk_bytes;
     int bytes = what.rows / p->panel_rows * panel_bytes;
     for (int first = 0; first < bytes; first += threads * MX_PIECE_BYTES) {
         value at = add(mul(c->thread, MX_PIECE_BYTES), first);
@@ -65,11 +65,11 @@ static void fetch_panels(const context *c, const tile *t, panels what, value ste
 /* There are none unless the target has warp copies. */
 static feeds open_feeds(const context *c, const tile *t) {
     feeds f = {0};
-    if (c->plan->target->has_warp_copies)
+    if (c->blueprint->target->has_warp_copies)
         feed_panels(c, t, weight_panels(c), &f);
-    if (c->plan->pipelined.feeds_x && multiplies_codes(c))
+    if (c->blueprint->pipelined.feeds_x && multiplies_codes(c))
         feed_panels(c, t, x_panels(c), &f);
-    else if (c->plan->pipelined.feeds_x)
+    else if (c->blueprint->pipelined.feeds_x)
         feed_x(c, t, &f);
     return f;
 }
@@ -84,15 +84,15 @@ static void fetch_stage(const context *c, const tile *t, const feeds *f, value s
         feeds_start(c, f, step, s.x);
     else
         fetch_panels(c, t, weight_panels(c), step, s.weights, is_needed, carrier);
-    if (c->plan->pipelined.feeds_x)
+    if (c->blueprint->pipelined.feeds_x)
         return;
     if (multiplies_codes(c)) {
         fetch_panels(c, t, x_panels(c), step, s.x, is_needed, carrier);
         return;
     }
-    for (int i = 0; i < c->plan->step_chunks; i++) {
-        value chunk_index = add(mul(step, c->plan->step_chunks), i);
-        x_start_chunk(c, t, chunk_index, add(s.x, i * c->plan->x_chunk_bytes), carrier);
+    for (int i = 0; i < c->blueprint->step_chunks; i++) {
+        value chunk_index = add(mul(step, c->blueprint->step_chunks), i);
+        x_start_chunk(c, t, chunk_index, add(s.x, i * c->blueprint->x_chunk_bytes), carrier);
     }
 }
 
@@ -110,31 +110,31 @@ static void await_stages(const context *c, const feeds *f, int pending) {
 
 static void decode_and_multiply(const context *c, const stage *s, int index,
                                 const variable sums[]) {
-    const mx_blueprint *plan = c->plan;
+    const mx_blueprint *blueprint = c->blueprint;
     value weights[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
-    for (int strip = 0; strip < plan->warp_strips; strip++) {
-        strip_address at = strip_locate(c, s->weights, plan->step_chunks, own_strip(c, strip));
+    for (int strip = 0; strip < blueprint->warp_strips; strip++) {
+        strip_address at = strip_locate(c, s->weights, blueprint->step_chunks, own_strip(c, strip));
         chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * c->packing->chunk_bytes));
         decoder_of(c)->decode(c, &packed, weights[strip]);
     }
-    for (int group = 0; group < plan->token_groups; group++) {
+    for (int group = 0; group < blueprint->token_groups; group++) {
         value x[MX_CHUNK_OPERANDS];
-        x_read_group(c, add(s->x, index * plan->x_chunk_bytes), group, x);
-        for (int strip = 0; strip < plan->warp_strips; strip++)
+        x_read_group(c, add(s->x, index * blueprint->x_chunk_bytes), group, x);
+        for (int strip = 0; strip < blueprint->warp_strips; strip++)
             multiply_chunk(c, weights[strip], x, sums, strip, group);
     }
 }
 
 /* Past the end of K, x is zeros unless it was fed. */
 static value is_worth_multiplying(const context *c, value step, int index) {
-    int in_last_step = c->packing->chunks - (c->plan->steps - 1) * c->plan->step_chunks;
-    bool always = index < in_last_step || !c->plan->pipelined.feeds_x;
-    return always ? VALUE(true) : lt(step, c->plan->steps - 1);
+    int in_last_step = c->packing->chunks - (c->blueprint->steps - 1) * c->blueprint->step_chunks;
+    bool always = index < in_last_step || !c->blueprint->pipelined.feeds_x;
+    return always ? VALUE(true) : lt(step, c->blueprint->steps - 1);
 }
 
 static void multiply_stage(const context *c, value step, value index, const variable sums[]) {
     stage s = stage_at(c, index);
-    for (int i = 0; i < c->plan->step_chunks; i++)
+    for (int i = 0; i < c->blueprint->step_chunks; i++)
         IF (is_worth_multiplying(c, step, i)) {
             if (multiplies_codes(c))
                 multiply_scaled_chunk(c, s.weights, s.x, i, sums);

@@ -13,19 +13,19 @@
 /* A warp's work on a stage is a row of units, each one chunk of one strip. This counts from its
  * team's first chunk. */
 static int chunk_of_unit(const context *c, int unit) {
-    return unit / c->plan->warp_strips * c->plan->specialized.teams;
+    return unit / c->blueprint->warp_strips * c->blueprint->specialized.teams;
 }
 
 static void write_sums(const context *c, const variable sums[], int strip, const value values[]) {
-    for (int i = 0; i < c->plan->strip_sums; i++)
-        set(sums[strip * c->plan->strip_sums + i], values[i]);
+    for (int i = 0; i < c->blueprint->strip_sums; i++)
+        set(sums[strip * c->blueprint->strip_sums + i], values[i]);
 }
 
 static void pin_sums(const context *c, const variable sums[]) {
-    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
         value values[MX_MAX_SUMS];
         read_sums(c, sums, strip, values);
-        nv_pin(c->plan->strip_sums, values);
+        nv_pin(c->blueprint->strip_sums, values);
         write_sums(c, sums, strip, values);
     }
 }
@@ -52,9 +52,9 @@ static void start_products(const context *c, const chunk *packed, nv_descriptor 
 }
 
 static chunk load_unit(const context *c, const stage *s, int unit) {
-    int strips = c->plan->warp_strips;
+    int strips = c->blueprint->warp_strips;
     strip_address strip =
-        strip_locate(c, s->weights, c->plan->step_chunks, own_strip(c, unit % strips));
+        strip_locate(c, s->weights, c->blueprint->step_chunks, own_strip(c, unit % strips));
     value index = add(own_team(c), chunk_of_unit(c, unit));
     return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
 }
@@ -62,8 +62,8 @@ static chunk load_unit(const context *c, const stage *s, int unit) {
 static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const tile *t,
                           const variable sums[]) {
     const context *c = loader->c;
-    int strips = c->plan->warp_strips;
-    int units = c->plan->step_chunks / c->plan->specialized.teams * strips;
+    int strips = c->blueprint->warp_strips;
+    int units = c->blueprint->step_chunks / c->blueprint->specialized.teams * strips;
     /* One unit's products run on while the next is decoded, unless that would be into the very
      * registers that they read. */
     bool runs_on = units > 1;
@@ -73,7 +73,7 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
         stage s = await_full_stage(c, ring);
         if (loader->needs_proxy_fence)
             nv_fence_async_proxy(c->ir);
-        value team_x = add(s.x, mul(own_team(c), c->plan->x_chunk_bytes));
+        value team_x = add(s.x, mul(own_team(c), c->blueprint->x_chunk_bytes));
         nv_descriptor x = nv_wgmma_descriptor(team_x, c->config->swizzle);
         chunk next = load_unit(c, &s, 0);
         for (int unit = 0; unit < units; unit++) {
@@ -81,7 +81,7 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
             if (unit + 1 < units)
                 next = load_unit(c, &s, unit + 1);
             nv_descriptor x_chunk =
-                nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->plan->x_chunk_bytes);
+                nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->blueprint->x_chunk_bytes);
             start_products(c, &packed, x_chunk, sums, unit % strips);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */

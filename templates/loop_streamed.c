@@ -14,7 +14,7 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
     FOR (c->ir, step, t->first_step, t->end_step, 1) {
         (void)step;
         stage s = await_full_stage(c, ring);
-        for (int i = 0; i < c->plan->step_chunks; i++)
+        for (int i = 0; i < c->blueprint->step_chunks; i++)
             multiply_scaled_chunk(c, s.weights, s.x, i, sums);
         /* The copy engine must not overtake any lane's loads. */
         nv_fence_async_proxy(c->ir);

@@ -23,10 +23,10 @@ typedef struct {
 } accumulator;
 
 static accumulator accumulator_for(const context *c, value tile_count) {
-    int count = c->plan->tensor.accumulators;
+    int count = c->blueprint->tensor.accumulators;
     value index = rem(tile_count, count);
-    accumulator a = {.column = mul(index, c->plan->tensor.accumulator_columns)};
-    a.summed = add(add(shared_memory(c->ir), c->plan->tensor.barriers_offset),
+    accumulator a = {.column = mul(index, c->blueprint->tensor.accumulator_columns)};
+    a.summed = add(add(shared_memory(c->ir), c->blueprint->tensor.barriers_offset),
                    mul(index, 2 * NV_BARRIER_BYTES));
     a.drained = add(a.summed, NV_BARRIER_BYTES);
     a.lap = rem(quot(tile_count, count), 2);
@@ -40,17 +40,17 @@ static accumulator next_accumulator(const context *c, variable tile_count) {
 }
 
 static value is_issuing_warp(const context *c) {
-    return eq(c->warp, c->plan->resources.threads / c->isa->lanes - 1);
+    return eq(c->warp, c->blueprint->resources.threads / c->isa->lanes - 1);
 }
 
 /* Returns where the block's tensor memory begins. It is taken before a successor is admitted, which
  * might otherwise hold it while it waits for this kernel to end. */
 static value open_memories(const context *c, const x_loader *loader) {
-    value word = add(shared_memory(c->ir), c->plan->tensor.address_offset);
+    value word = add(shared_memory(c->ir), c->blueprint->tensor.address_offset);
     IF (is_issuing_warp(c))
-        nv_tensor_allocate(word, c->plan->tensor.columns);
+        nv_tensor_allocate(word, c->blueprint->tensor.columns);
     IF (eq(c->thread, 0)) {
-        for (int i = 0; i < c->plan->tensor.accumulators; i++) {
+        for (int i = 0; i < c->blueprint->tensor.accumulators; i++) {
             accumulator a = accumulator_for(c, ir_literal(i));
             nv_barrier_init(a.summed, 1);
             nv_barrier_init(a.drained, c->config->warps);
@@ -68,7 +68,7 @@ static void close_tensor_memory(const context *c, value memory) {
     c->isa->sync_block(c->ir);
     nv_tensor_fence_after(c->ir);
     IF (is_issuing_warp(c))
-        nv_tensor_free(memory, c->plan->tensor.columns);
+        nv_tensor_free(memory, c->blueprint->tensor.columns);
 }
 
 /* ---- The issuing thread --------------------------------------------------------------------- */
@@ -87,11 +87,12 @@ static nv_tensor_operand stage_operand(const mx_packing *p, value rows, value *c
  * not a copy after the product that read what it overwrites. */
 static void start_products(const context *c, value memory, const stage *s, value sums,
                            value accumulates) {
-    const mx_blueprint *plan = c->plan;
-    value column = add(add(memory, plan->tensor.accumulators * plan->tensor.accumulator_columns),
-                       mul(s->index, plan->tensor.stage_columns));
+    const mx_blueprint *blueprint = c->blueprint;
+    value column =
+        add(add(memory, blueprint->tensor.accumulators * blueprint->tensor.accumulator_columns),
+            mul(s->index, blueprint->tensor.stage_columns));
     nv_tensor_operand weights = stage_operand(c->packing, s->weights, &column);
-    nv_tensor_operand x = stage_operand(&plan->x_packing, s->x, &column);
+    nv_tensor_operand x = stage_operand(&blueprint->x_packing, s->x, &column);
     for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++)
         nv_tensor_mma(c->mma, &weights, &x, step, sums,
                       step ? ir_constant(c->ir, IR_BOOL, true) : accumulates);
@@ -123,12 +124,12 @@ static void drain(const context *c, value memory, const accumulator *a, const va
     nv_barrier_wait(a->summed, a->lap);
     c->isa->sync_warp(c->ir); /* lanes may leave the wait apart */
     nv_tensor_fence_after(c->ir);
-    for (int strip = 0; strip < c->plan->warp_strips; strip++) {
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
         value lanes = mul(own_strip(c, strip), c->mma->rows * NV_TENSOR_LANE);
         value values[MX_MAX_SUMS];
-        nv_tensor_load(add(add(memory, lanes), a->column), c->plan->token_groups, values);
-        for (int i = 0; i < c->plan->strip_sums; i++)
-            set(sums[strip * c->plan->strip_sums + i], values[i]);
+        nv_tensor_load(add(add(memory, lanes), a->column), c->blueprint->token_groups, values);
+        for (int i = 0; i < c->blueprint->strip_sums; i++)
+            set(sums[strip * c->blueprint->strip_sums + i], values[i]);
     }
     nv_tensor_fence_before(c->ir);
     c->isa->sync_warp(c->ir);

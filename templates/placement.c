@@ -9,7 +9,7 @@ static value tiles_in_m(const context *c) {
 }
 
 static value count_even_tiles(const context *c) {
-    return mul(tiles_in_m(c), c->plan->problem.groups);
+    return mul(tiles_in_m(c), c->blueprint->problem.groups);
 }
 
 static value tokens_in_m(const context *c) {
@@ -28,7 +28,7 @@ static value even_tokens(const context *c) {
 static token_tile find_even_tile(const context *c, value index) {
     value group_tiles = parameter(tiles_in_m(c), IR_I32);
     token_tile t = {.is_alone = eq(group_tiles, 1)};
-    t.group = c->plan->problem.groups > 1 ? quot(index, group_tiles) : VALUE(0);
+    t.group = c->blueprint->problem.groups > 1 ? quot(index, group_tiles) : VALUE(0);
     value tokens = on_device(even_tokens(c));
     t.first_token = mul(sub(index, mul(t.group, group_tiles)), tokens);
     t.tokens = least(sub(argument(c, MX_IN_M, IR_I32), t.first_token), tokens);
@@ -59,7 +59,7 @@ void list_tile(value list, value index, const token_tile *t) {
 static value most_tiles_in_runs(const context *c) {
     int tile_m = c->config->tile_m;
     value rows = launch_input(c->ir, MX_IN_M);
-    return least(quot(add(rows, c->plan->problem.groups * (tile_m - 1)), tile_m), rows);
+    return least(quot(add(rows, c->blueprint->problem.groups * (tile_m - 1)), tile_m), rows);
 }
 
 static value count_listed_tiles(const context *c) {
@@ -107,7 +107,7 @@ value routed_pair(const context *c, const token_tile *t, value token) {
 }
 
 static value gathered_x_row(const context *c, const token_tile *t, value token) {
-    value row = quot(routed_pair(c, t, token), c->plan->problem.top_k);
+    value row = quot(routed_pair(c, t, token), c->blueprint->problem.top_k);
     return step_by(c, argument(c, MX_IN_X, IR_GLOBAL), row, MX_IN_X_STRIDE);
 }
 
@@ -124,11 +124,11 @@ const placement *placement_of(const context *c) {
         [MXJIT_MOE] = {most_tiles_in_runs, count_listed_tiles, tokens_in_m, find_listed_tile,
                        gathered_x_row, plain_y_row},
     };
-    return &placements[c->plan->problem.op];
+    return &placements[c->blueprint->problem.op];
 }
 
 value stored_row(const context *c, value packed_row) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     if (!mx_is_gated(problem) || problem->gate == MXJIT_GATE_INTERLEAVED)
         return packed_row;
     value half = bxor(rem(packed_row, 2), problem->gate == MXJIT_GATE_SECOND);

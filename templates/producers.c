@@ -8,22 +8,23 @@
  * that it repeats get zeros for x, so no stage ever holds stale weights. */
 static value first_chunk_of(const context *c, value step) {
     int chunks = c->packing->chunks;
-    int step_chunks = c->plan->step_chunks;
+    int step_chunks = c->blueprint->step_chunks;
     value first = mul(step, step_chunks);
     return chunks % step_chunks ? least(first, chunks - step_chunks) : first;
 }
 
 static value x_chunk_of(const context *c, value step, int index) {
     value chunk_index = add(first_chunk_of(c, step), index);
-    if (c->packing->chunks % c->plan->step_chunks == 0)
+    if (c->packing->chunks % c->blueprint->step_chunks == 0)
         return chunk_index;
-    return pick(lt(chunk_index, mul(step, c->plan->step_chunks)), c->packing->chunks, chunk_index);
+    return pick(lt(chunk_index, mul(step, c->blueprint->step_chunks)), c->packing->chunks,
+                chunk_index);
 }
 
 static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
-    int panel_bytes = c->plan->step_chunks * c->packing->chunk_bytes;
+    int panel_bytes = c->blueprint->step_chunks * c->packing->chunk_bytes;
     value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-    nv_barrier_arrive_expecting(s->full, ir_literal(c->plan->ring.weight_stage_bytes));
+    nv_barrier_arrive_expecting(s->full, ir_literal(c->blueprint->ring.weight_stage_bytes));
     for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
         value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
         nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,
@@ -35,7 +36,7 @@ static void copy_panels(const context *c, const tile *t, value step, const stage
 static void copy_chunk(const context *c, value map, const tile *t, value step, const stage *s) {
     const mx_packing *p = c->packing;
     value first = add(mul(t->x.group, p->group_bytes / p->chunk_bytes),
-                      mul(quot(t->first_strip, c->plan->tile_strips), p->chunks));
+                      mul(quot(t->first_strip, c->blueprint->tile_strips), p->chunks));
     copy_rows(c, p, MX_IN_PACKED, map, add(first, step), s->weights, s->full);
 }
 
@@ -82,7 +83,7 @@ static void produce_x(const walker *walk, const x_loader *loader, value member) 
         tile t = next_tile(&tiles);
         FOR (c->ir, step, t.first_step, t.end_step, 1) {
             value chunk_indices[MX_MAX_STEP_CHUNKS];
-            for (int i = 0; i < c->plan->step_chunks; i++)
+            for (int i = 0; i < c->blueprint->step_chunks; i++)
                 chunk_indices[i] = x_chunk_of(c, step, i);
             stage s = await_empty_stage(c, &ring);
             IF (eq(step, t.first_step)) /* this late, finding the tile comes before the wait */
@@ -101,8 +102,8 @@ int producer_arrivals(const x_loader *loader) {
 
 void produce(const walker *walk, const x_loader *loader) {
     const context *c = walk->c;
-    if (c->plan->producers.registers)
-        nv_shrink_registers(c->ir, c->plan->producers.registers);
+    if (c->blueprint->producers.registers)
+        nv_shrink_registers(c->ir, c->blueprint->producers.registers);
     IF (eq(c->warp, c->config->warps))
         IF (nv_elect(c->ir))
             produce_weights(walk);

@@ -19,7 +19,7 @@ value x_global_scale_or_one(const context *c, value index) {
 }
 
 quantizer quantizer_open(const context *c, value index) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     quantizer q = {
         .scaling = {.format = mx_format_of(problem->acts),
                     .rule = problem->scale_rule,

@@ -51,7 +51,7 @@ static void survey(const context *c, const source *s) {
     for (finding what = 0; what < FINDINGS; what++)
         found[what] = declare(ir_constant(c->ir, IR_I32, what == LOWEST_LEVEL ? -1 : 0));
 
-    FOR (c->ir, index, s->turn, c->plan->problem.k / s->unit_k, s->row_threads) {
+    FOR (c->ir, index, s->turn, c->blueprint->problem.k / s->unit_k, s->row_threads) {
         source_unit unit = source_read_unit(c, s, index);
         value any = VALUE(0);
         value special = VALUE(0);

@@ -4,13 +4,13 @@
 #include "compiler/nvidia_cluster.h"
 
 static stage stage_at(const context *c, value index) {
-    const mx_blueprint *plan = c->plan;
+    const mx_blueprint *blueprint = c->blueprint;
     value memory = shared_memory(c->ir);
     stage s = {.index = index};
-    s.x = add(memory, mul(index, plan->ring.x_stage_bytes));
-    s.weights =
-        add(add(memory, plan->ring.weights_offset), mul(index, plan->ring.weight_stage_bytes));
-    s.full = add(add(memory, plan->ring.barriers_offset), mul(index, NV_BARRIER_BYTES));
+    s.x = add(memory, mul(index, blueprint->ring.x_stage_bytes));
+    s.weights = add(add(memory, blueprint->ring.weights_offset),
+                    mul(index, blueprint->ring.weight_stage_bytes));
+    s.full = add(add(memory, blueprint->ring.barriers_offset), mul(index, NV_BARRIER_BYTES));
     s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
     return s;
 }
@@ -28,12 +28,12 @@ void ring_open(const context *c, int producers, int consumers) {
 }
 
 void join_cluster(const context *c) {
-    if (c->plan->cluster_blocks > 1)
+    if (c->blueprint->cluster_blocks > 1)
         nv_cluster_arrive(c->ir);
 }
 
 void await_cluster(const context *c) {
-    if (c->plan->cluster_blocks > 1)
+    if (c->blueprint->cluster_blocks > 1)
         nv_cluster_wait(c->ir);
 }
 

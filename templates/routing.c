@@ -20,7 +20,7 @@ static const mx_input lists[] = {MX_IN_TILE_LIST, MX_IN_W2_TILE_LIST};
 static const mx_input tile_sizes[] = {MX_IN_TILE_TOKENS, MX_IN_W2_TILE_TOKENS};
 
 static int experts(const context *c) {
-    return c->plan->problem.groups;
+    return c->blueprint->problem.groups;
 }
 
 static int threads(const context *c) {
@@ -81,7 +81,7 @@ static void launch_routing(const context *c, value blocks) {
                                    .threads = threads(c),
                                    .shared_bytes = ARRAYS * threads(c) * 4,
                                    .occupancy = 1,
-                                   .overlaps = c->plan->target->overlaps_launches});
+                                   .overlaps = c->blueprint->target->overlaps_launches});
 }
 
 /* ---- From counts ---------------------------------------------------------------------------- */

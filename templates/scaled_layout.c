@@ -73,7 +73,7 @@ static void store_in_lanes(const context *c, const run *r) {
 static void load_from_lanes(const context *c, value panels, value strip, int index,
                             mx_scaled_operand operands[]) {
     const mx_packing *p = c->packing;
-    strip_address at = strip_locate(c, panels, c->plan->step_chunks, strip);
+    strip_address at = strip_locate(c, panels, c->blueprint->step_chunks, strip);
     chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * p->chunk_bytes));
     value span = quot(mx_fragment_column(&c->mma->weights, c->lane), p->scale_span);
     operands[0] = (mx_scaled_operand){p->element, .scale = shr(packed.scales[0], mul(span, 8))};
@@ -164,7 +164,7 @@ static void load_from_matrices(const context *c, value panels, value strip, int 
     const mx_packing *p = c->packing;
     int panel_strips = p->panel_rows / c->mma->rows;
     int piece_matrices = c->mma->rows / MATRIX_ROWS;
-    value chunk_index = add(mul(quot(strip, panel_strips), c->plan->step_chunks), index);
+    value chunk_index = add(mul(quot(strip, panel_strips), c->blueprint->step_chunks), index);
     value at = add(panels, mul(chunk_index, p->chunk_bytes));
     strip = rem(strip, panel_strips);
 

@@ -6,7 +6,7 @@
 
 value tile_x_panel_address(const context *c, const tile *t, value panel) {
     (void)panel;
-    const mx_packing *p = &c->plan->x_packing;
+    const mx_packing *p = &c->blueprint->x_packing;
     value index = x_panel_index(c, &t->x);
     return row_address(argument(c, MX_IN_X, IR_GLOBAL), index,
                        ir_literal((int64_t)p->chunks * p->chunk_bytes));
@@ -14,17 +14,17 @@ value tile_x_panel_address(const context *c, const tile *t, value panel) {
 
 void multiply_scaled_chunk(const context *c, value weights, value x, int index,
                            const variable sums[]) {
-    const mx_blueprint *plan = c->plan;
+    const mx_blueprint *blueprint = c->blueprint;
     int elements = c->mma->sums.elements;
-    context x_context = context_of_x(c, &plan->x_packing);
+    context x_context = context_of_x(c, &blueprint->x_packing);
     mx_scaled_operand strips[MX_MAX_WARP_STRIPS][MAX_CHUNK_STEPS];
-    for (int strip = 0; strip < plan->warp_strips; strip++)
+    for (int strip = 0; strip < blueprint->warp_strips; strip++)
         load_operands(c, weights, own_strip(c, strip), index, strips[strip]);
-    for (int group = 0; group < plan->token_groups; group++) {
+    for (int group = 0; group < blueprint->token_groups; group++) {
         mx_scaled_operand tokens[MAX_CHUNK_STEPS];
         load_operands(&x_context, x, ir_literal(group), index, tokens);
-        for (int strip = 0; strip < plan->warp_strips; strip++) {
-            const variable *own = &sums[strip * plan->strip_sums + group * elements];
+        for (int strip = 0; strip < blueprint->warp_strips; strip++) {
+            const variable *own = &sums[strip * blueprint->strip_sums + group * elements];
             value values[MX_MAX_FRAGMENT];
             for (int i = 0; i < elements; i++)
                 values[i] = get(own[i]);

@@ -76,7 +76,7 @@ void mx_emit_repack_scaled(mx_ir *ir, const mx_blueprint *blueprint) {
 /* ---- x -------------------------------------------------------------------------------------- */
 
 static bool is_batched(const context *c) {
-    return mx_traits_of(c->plan->problem.op)->is_batched;
+    return mx_traits_of(c->blueprint->problem.op)->is_batched;
 }
 
 static value tiles_in_m(const context *c) {
@@ -84,7 +84,7 @@ static value tiles_in_m(const context *c) {
 }
 
 value x_panel_count(const context *c) {
-    int groups = c->plan->problem.groups;
+    int groups = c->blueprint->problem.groups;
     return is_batched(c) ? mul(tiles_in_m(c), groups) : add(tiles_in_m(c), groups - 1);
 }
 
@@ -103,8 +103,8 @@ context context_of_x(const context *c, const mx_packing *x_packing) {
 
 void pack_x_block(const context *c, const token_tile *t, value token, value block, value scale,
                   value words[]) {
-    int64_t k = c->plan->problem.k;
-    mx_packing p = mx_packing_of_x(c->packing, &c->plan->problem, c->config->tile_m);
+    int64_t k = c->blueprint->problem.k;
+    mx_packing p = mx_packing_of_x(c->packing, &c->blueprint->problem, c->config->tile_m);
     context x = context_of_x(c, &p);
     value index = x_panel_index(c, t);
     value panel = row_address(argument(c, MX_IN_Y, IR_GLOBAL), index,

@@ -19,7 +19,7 @@ static value warp_index(const context *c, value owner) {
 }
 
 static int warp_bytes(const context *c) {
-    return c->plan->thread_sums * c->isa->lanes * 4;
+    return c->blueprint->thread_sums * c->isa->lanes * 4;
 }
 
 /* The workspace: a counter for each warp of each shared tile, then a slot for each of its runs. */
@@ -60,7 +60,7 @@ void shared_tile_prepare(const walker *walk) {
         value found[2];
         for (int i = 0; i < 2; i++) {
             value step = i ? sub(walk->run_end, 1) : walk->run_begin;
-            counters[i] = counter_address(c, quot(step, c->plan->steps));
+            counters[i] = counter_address(c, quot(step, c->blueprint->steps));
             found[i] = load_atomic(counters[i], IR_I64);
         }
         for (int i = 0; i < 2; i++)
@@ -81,7 +81,7 @@ static value count_arrivals(const context *c, value counter, bool arrive) {
 }
 
 static void leave_sums(const context *c, value slot, const variable sums[]) {
-    for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+    for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
         value vector[VECTOR];
         for (int j = 0; j < VECTOR; j++)
             vector[j] = get(sums[i + j]);
@@ -94,13 +94,13 @@ static void add_runs(const walker *walk, const tile *t, value begin, value last,
                      const variable sums[]) {
     enum { BUSY_REGISTERS = 32, LARGEST_BATCH = 5 };
     const context *c = walk->c;
-    int room = (c->plan->resources.registers - BUSY_REGISTERS) / c->plan->thread_sums - 1;
+    int room = (c->blueprint->resources.registers - BUSY_REGISTERS) / c->blueprint->thread_sums - 1;
     int batch = (int)mx_max(mx_min(mx_min(room, LARGEST_BATCH), c->config->split_k), 1);
     FOR (c->ir, first, begin, add(last, 1), batch) {
         for (int b = 0; b < batch; b++) {
             value exists = b ? le(add(first, b), last) : VALUE(true);
             value slot = slot_address(walk, t, pick(exists, add(first, b), last));
-            for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+            for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
                 value vector[VECTOR];
                 load_many(add(slot, i * c->isa->lanes * 4), IR_F32, VECTOR, vector);
                 for (int j = 0; j < VECTOR; j++) {
@@ -118,9 +118,9 @@ value shared_tile_combine(const walker *walk, const tile *t, const variable sums
         return VALUE(true);
     variable finishes = declare(ir_constant(c->ir, IR_BOOL, true));
     IF (t->is_shared) {
-        value first_step = mul(t->shared_index, c->plan->steps);
+        value first_step = mul(t->shared_index, c->blueprint->steps);
         value first_run = quot(first_step, walk->run_steps);
-        value last_run = quot(add(first_step, c->plan->steps - 1), walk->run_steps);
+        value last_run = quot(add(first_step, c->blueprint->steps - 1), walk->run_steps);
         value others = sub(last_run, first_run);
         value is_first = eq(c->cluster, first_run);
         value counter = counter_address(c, t->shared_index);
@@ -128,7 +128,7 @@ value shared_tile_combine(const walker *walk, const tile *t, const variable sums
         /* A tile's first steps are the end of their run, so the others have often finished. For
          * a large tile a look costs less than writing sums that nobody else will read. */
         set(finishes, VALUE(false));
-        IF (c->plan->thread_sums >= 64 ? is_first : VALUE(false))
+        IF (c->blueprint->thread_sums >= 64 ? is_first : VALUE(false))
             set(finishes, eq(count_arrivals(c, counter, false), others));
         IF (negate(get(finishes))) {
             leave_sums(c, slot_address(walk, t, c->cluster), sums);
@@ -138,7 +138,7 @@ value shared_tile_combine(const walker *walk, const tile *t, const variable sums
             c->isa->sync_warp(c->ir); /* extends what lane 0 acquired to the others */
             IF (eq(c->lane, 0))
                 store_atomic(counter, ir_constant(c->ir, IR_I64, 0));
-            for (int i = 0; i < c->plan->thread_sums; i++)
+            for (int i = 0; i < c->blueprint->thread_sums; i++)
                 set(sums[i], pick(is_first, get(sums[i]), 0));
             add_runs(walk, t, add(first_run, is_first), last_run, sums);
         }

@@ -17,11 +17,11 @@ static void weigh(const context *c, const token_tile *t, value token, int count,
     value weight = load(add(weights, mul(routed_pair(c, t, token), 4)), IR_F32);
     for (int i = 0; i < count; i++)
         elements[i] =
-            convert(convert(mul(elements[i], weight), float_type(c->plan->problem.x)), IR_F32);
+            convert(convert(mul(elements[i], weight), float_type(c->blueprint->problem.x)), IR_F32);
 }
 
 static quantizer quantizer_of(const context *c, const token_tile *t) {
-    bool has_experts = mx_traits_of(c->plan->problem.op)->has_experts;
+    bool has_experts = mx_traits_of(c->blueprint->problem.op)->has_experts;
     quantizer q = quantizer_open(c, has_experts ? t->group : VALUE(0));
     q.scaling.as_acts = true;
     return q;
@@ -38,7 +38,7 @@ static void store_codes(const context *c, const token_tile *t, value token, valu
 
 static void store_floats(const context *c, const token_tile *t, value token, value column,
                          int width, value elements[]) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     if (problem->acts) {
         quantizer q = quantizer_of(c, t);
         quantize_in_place(&q, elements);
@@ -50,7 +50,7 @@ static void store_floats(const context *c, const token_tile *t, value token, val
 
 /* A thread takes a vector, or a whole block if it rounds. These are numbered row by row. */
 static void stage_tokens(const context *c, const token_tile *t, value first_token, value tokens) {
-    const mxjit_problem *problem = &c->plan->problem;
+    const mxjit_problem *problem = &c->blueprint->problem;
     const placement *place = placement_of(c);
     int width = problem->acts ? problem->acts_block : VECTOR_ELEMENTS;
     int64_t row_vectors = problem->k / width;

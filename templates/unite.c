@@ -6,13 +6,13 @@
 enum { VECTOR = 4, VECTOR_BYTES = 4 * VECTOR };
 
 value own_team(const context *c) {
-    return c->plan->specialized.teams > 1 ? quot(c->warp, c->plan->specialized.team_warps)
-                                          : VALUE(0);
+    return c->blueprint->specialized.teams > 1 ? quot(c->warp, c->blueprint->specialized.team_warps)
+                                               : VALUE(0);
 }
 
 /* Each warp's sums lie in a slot of their own, vector by vector. */
 static int slot_bytes(const context *c) {
-    return c->plan->thread_sums * c->isa->lanes * 4;
+    return c->blueprint->thread_sums * c->isa->lanes * 4;
 }
 
 static value slot_address(const context *c, int first_offset, value slot) {
@@ -32,7 +32,7 @@ static void get_vector(const variable sums[], value vector[VECTOR]) {
 /* Adds `count` slots, `stride` of them apart. */
 static void add_slots(const context *c, value first, int count, int stride, const variable sums[]) {
     for (int slot = 0; slot < count; slot++) {
-        for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+        for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
             value theirs[VECTOR];
             value address = vector_address(c, add(first, slot * stride * slot_bytes(c)), i);
             load_many(address, IR_F32, VECTOR, theirs);
@@ -45,12 +45,12 @@ static void add_slots(const context *c, value first, int count, int stride, cons
 /* The first team takes the others' sums. */
 static void unite_teams(const context *c, const variable sums[]) {
     int threads = c->config->warps * c->isa->lanes;
-    int team_warps = c->plan->specialized.team_warps;
-    value slot = slot_address(c, c->plan->specialized.sums_offset, c->warp);
+    int team_warps = c->blueprint->specialized.team_warps;
+    value slot = slot_address(c, c->blueprint->specialized.sums_offset, c->warp);
 
     nv_sync_first_threads(c->ir, threads); /* the last tile's sums have been taken */
     IF (ne(own_team(c), 0)) {
-        for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+        for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
             value vector[VECTOR];
             get_vector(&sums[i], vector);
             store_many(vector_address(c, add(slot, -team_warps * slot_bytes(c)), i), VECTOR,
@@ -59,19 +59,20 @@ static void unite_teams(const context *c, const variable sums[]) {
     }
     nv_sync_first_threads(c->ir, threads);
     IF (eq(own_team(c), 0))
-        add_slots(c, slot, c->plan->specialized.teams - 1, team_warps, sums);
+        add_slots(c, slot, c->blueprint->specialized.teams - 1, team_warps, sums);
 }
 
 /* A cluster has one tile, so each block's inbox is filled only once. Its barrier follows it. */
 static value inbox_barrier(const context *c) {
     return add(shared_memory(c->ir),
-               c->plan->specialized.inbox_offset + c->plan->specialized.inbox_bytes);
+               c->blueprint->specialized.inbox_offset + c->blueprint->specialized.inbox_bytes);
 }
 
 void unite_prepare(const context *c) {
     IF (c->config->cluster_k > 1 ? eq(c->thread, 0) : VALUE(false)) {
         nv_barrier_init(inbox_barrier(c), 1);
-        nv_barrier_arrive_expecting(inbox_barrier(c), ir_literal(c->plan->specialized.inbox_bytes));
+        nv_barrier_arrive_expecting(inbox_barrier(c),
+                                    ir_literal(c->blueprint->specialized.inbox_bytes));
     }
 }
 
@@ -85,7 +86,7 @@ static void unite_cluster(const context *c, const variable sums[]) {
     int others = c->config->cluster_k - 1;
     value owner = owning_rank(c);
     value first_slot = mul(quot(c->warp, c->config->cluster_k), others);
-    value slots = slot_address(c, c->plan->specialized.inbox_offset, first_slot);
+    value slots = slot_address(c, c->blueprint->specialized.inbox_offset, first_slot);
 
     ir_scope owns = ir_if(eq(owner, c->rank));
     nv_await_sent(inbox_barrier(c));
@@ -94,7 +95,7 @@ static void unite_cluster(const context *c, const variable sums[]) {
     value among_others = sub(c->rank, lt(owner, c->rank));
     value slot = nv_in_block(add(slots, mul(among_others, slot_bytes(c))), owner);
     value barrier = nv_in_block(inbox_barrier(c), owner);
-    for (int i = 0; i < c->plan->thread_sums; i += VECTOR) {
+    for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
         value vector[VECTOR];
         get_vector(&sums[i], vector);
         nv_send(vector_address(c, slot, i), vector, barrier);
@@ -103,7 +104,7 @@ static void unite_cluster(const context *c, const variable sums[]) {
 }
 
 value unite_sums(const context *c, const variable sums[]) {
-    if (c->plan->specialized.teams > 1)
+    if (c->blueprint->specialized.teams > 1)
         unite_teams(c, sums);
     value is_first_team = eq(own_team(c), 0);
     if (c->config->cluster_k == 1)

@@ -8,7 +8,7 @@ int cluster_rows(const context *c) {
 }
 
 static int row_tiles(const context *c) {
-    return (int)mx_ceil_div(mx_weight_rows(&c->plan->problem), cluster_rows(c));
+    return (int)mx_ceil_div(mx_weight_rows(&c->blueprint->problem), cluster_rows(c));
 }
 
 static bool shares_tiles(const context *c) {
@@ -21,14 +21,14 @@ static bool is_persistent(const context *c) {
 
 /* Whether only the device knows how many tiles there are. A block may then have none. */
 static bool is_listed(const context *c) {
-    return mx_traits_of(c->plan->problem.op)->has_experts;
+    return mx_traits_of(c->blueprint->problem.op)->has_experts;
 }
 
 /* Cuts the last wave into runs, where that pays. Returns how many there are. The operands are host
  * values or device values, and so are the results. */
 static value share_last_wave(walker *walk, value tiles, value blocks, value *whole_tiles) {
     const mx_config *config = walk->c->config;
-    int steps = walk->c->plan->steps;
+    int steps = walk->c->blueprint->steps;
     value last_wave = rem(tiles, blocks);
     value run_steps =
         most(ceil_div(mul(last_wave, steps), blocks), mx_ceil_div(steps, config->split_k));
@@ -46,7 +46,8 @@ static value share_last_wave(walker *walk, value tiles, value blocks, value *who
 
 static value resident_clusters(const context *c) {
     value blocks = mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), c->config->blocks);
-    return c->plan->cluster_blocks > 1 ? most(quot(blocks, c->plan->cluster_blocks), 1) : blocks;
+    return c->blueprint->cluster_blocks > 1 ? most(quot(blocks, c->blueprint->cluster_blocks), 1)
+                                            : blocks;
 }
 
 walker walker_open(const context *c) {
@@ -108,14 +109,14 @@ static void place_tile(const walker *walk, value index, tile *t) {
     t->x = placement_of(c)->find_tile(c, down);
     if (c->config->cluster_n > 1)
         across = add(mul(across, c->config->cluster_n), c->rank);
-    t->first_strip = mul(across, c->plan->tile_strips);
+    t->first_strip = mul(across, c->blueprint->tile_strips);
     t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), t->x.group,
                             ir_literal(c->packing->group_bytes));
 }
 
 tile next_tile(const tile_cursor *cursor) {
     const walker *walk = cursor->walk;
-    int steps = walk->c->plan->steps;
+    int steps = walk->c->blueprint->steps;
     tile t = {.first_step = VALUE(0), .end_step = VALUE(steps), .is_shared = VALUE(false)};
     value index = get(cursor->next_whole);
     set(cursor->is_fresh, VALUE(false));
@@ -141,17 +142,17 @@ tile next_tile(const tile_cursor *cursor) {
 }
 
 void launch_over_tiles(const walker *walk, value workspace_bytes) {
-    const mx_blueprint *plan = walk->c->plan;
+    const mx_blueprint *blueprint = walk->c->blueprint;
     /* Even with no tiles at all, the kernel must not end before its predecessor. */
     IF (is_listed(walk->c) ? eq(walk->c->cluster, 0) : VALUE(false))
         await_predecessor(walk->c);
-    set_launch(walk->c->ir, &(ir_launch){.blocks = mul(walk->blocks, plan->cluster_blocks),
+    set_launch(walk->c->ir, &(ir_launch){.blocks = mul(walk->blocks, blueprint->cluster_blocks),
                                          .workspace_bytes = workspace_bytes,
-                                         .threads = plan->resources.threads,
-                                         .shared_bytes = plan->resources.shared_bytes,
-                                         .occupancy = plan->config.occupancy,
-                                         .cluster_blocks = plan->cluster_blocks,
-                                         .overlaps = plan->target->overlaps_launches});
+                                         .threads = blueprint->resources.threads,
+                                         .shared_bytes = blueprint->resources.shared_bytes,
+                                         .occupancy = blueprint->config.occupancy,
+                                         .cluster_blocks = blueprint->cluster_blocks,
+                                         .overlaps = blueprint->target->overlaps_launches});
 }
 
 value tile_x_row(const context *c, const tile *t, value token) {

@@ -18,13 +18,13 @@ value x_offset(const context *c, value token, value k_byte) {
 }
 
 static bool is_aligned(const context *c) {
-    return !(c->plan->problem.flags & MXJIT_PROBLEM_UNALIGNED);
+    return !(c->blueprint->problem.flags & MXJIT_PROBLEM_UNALIGNED);
 }
 
 static piece piece_of(const context *c, const tile *t, value chunk_index, value to, value token,
                       value k_byte) {
     value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
-    value in_k = within(row_byte, c->plan->problem.k * element_bytes(c),
+    value in_k = within(row_byte, c->blueprint->problem.k * element_bytes(c),
                         (int64_t)c->config->tile_k * element_bytes(c));
     value is_real = band(lt(token, t->x.tokens), in_k);
     value from = add(tile_x_row(c, t, least(token, sub(t->x.tokens, 1))), pick(in_k, row_byte, 0));
@@ -59,7 +59,7 @@ void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, 
 
 void x_start_chunk(const context *c, const tile *t, value chunk_index, value to, courier *carrier) {
     int tile_m = c->config->tile_m;
-    int rows_at_once = c->plan->resources.threads / ROW_PIECES;
+    int rows_at_once = c->blueprint->resources.threads / ROW_PIECES;
     value k_byte = mul(rem(c->thread, ROW_PIECES), MX_PIECE_BYTES);
     for (int row = 0; row < tile_m; row += rows_at_once) {
         value token = add(quot(c->thread, ROW_PIECES), row);
@@ -108,8 +108,8 @@ void x_read_group(const context *c, value chunk, int group, value operands[]) {
 static void fill_by_threads(const x_loader *loader, const tile *t, const value chunk_indices[],
                             value stage, value barrier, value member) {
     const context *c = loader->c;
-    for (int i = 0; i < c->plan->step_chunks; i++)
-        x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->plan->x_chunk_bytes), member,
+    for (int i = 0; i < c->blueprint->step_chunks; i++)
+        x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes), member,
                      loader->threads);
     if (is_aligned(c))
         nv_async_arrive(barrier);
@@ -118,7 +118,7 @@ static void fill_by_threads(const x_loader *loader, const tile *t, const value c
 }
 
 static int x_rank(const context *c) {
-    return mx_traits_of(c->plan->problem.op)->is_batched ? 3 : 2;
+    return mx_traits_of(c->blueprint->problem.op)->is_batched ? 3 : 2;
 }
 
 static void copy_by_tma(const x_loader *loader, const tile *t, value chunk_index, value to,
@@ -136,26 +136,26 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
     (void)member;
     const context *c = loader->c;
     value tokens = on_device(placement_of(c)->most_tokens(c));
-    nv_barrier_arrive_expecting(barrier, mul(tokens, c->plan->step_chunks * MX_X_ROW_BYTES));
+    nv_barrier_arrive_expecting(barrier, mul(tokens, c->blueprint->step_chunks * MX_X_ROW_BYTES));
     /* Blocks that share x take its chunks in turn, and each copy goes to all of them. */
     int blocks = c->config->cluster_n;
-    for (int i = 0; i < c->plan->step_chunks; i++)
+    for (int i = 0; i < c->blueprint->step_chunks; i++)
         IF (blocks > 1 ? eq(rem(chunk_indices[i], blocks), c->rank) : VALUE(true))
-            copy_by_tma(loader, t, chunk_indices[i], add(stage, i * c->plan->x_chunk_bytes),
+            copy_by_tma(loader, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes),
                         barrier);
 }
 
 x_loader x_loader_open(const context *c) {
     if (c->config->loader == MX_LOADER_THREADS)
         return (x_loader){.c = c,
-                          .threads = c->plan->producers.x_warps * c->isa->lanes,
+                          .threads = c->blueprint->producers.x_warps * c->isa->lanes,
                           .needs_proxy_fence = true,
                           .fill = fill_by_threads};
 
     ir_tensor x = {
         .rank = x_rank(c), .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
     x.address = launch_input(c->ir, MX_IN_X);
-    x.extent[0] = ir_literal(c->plan->problem.k);
+    x.extent[0] = ir_literal(c->blueprint->problem.k);
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
     x.box[0] = ir_literal(c->config->swizzle / element_bytes(c));
@@ -163,7 +163,7 @@ x_loader x_loader_open(const context *c) {
      * stage is left stale, and spoils only sums that nobody stores. */
     x.box[1] = placement_of(c)->most_tokens(c);
     if (x.rank == 3) {
-        x.extent[2] = ir_literal(c->plan->problem.groups);
+        x.extent[2] = ir_literal(c->blueprint->problem.groups);
         x.stride[2] = launch_input(c->ir, MX_IN_X_GROUP_STRIDE);
         x.box[2] = ir_literal(1);
     }
