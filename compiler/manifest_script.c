@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "compiler/schedule_sandbox.h"
-#include "compiler/schedule_tables.h"
+#include "compiler/vocabulary.h"
 #include "runtime/groups.h"
 #include "runtime/problem_text.h"
 #include "runtime/status.h"
@@ -20,15 +20,15 @@ typedef struct {
 } reader;
 
 static const mx_problem_field *find_field(lua_State *L, const char *name) {
-    const char *known[MX_MOST_CHOICES] = {"schedule"};
-    int count = 1;
+    mx_vocabulary known = {0};
+    mx_vocabulary_add(&known, "schedule");
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
         if (strcmp(field->name, name) == 0)
             return field;
-        known[count++] = field->name;
+        mx_vocabulary_add(&known, field->name);
     }
     mx_sandbox_fail(L, name, "a problem has no field '%s'; %s", name,
-                    mx_push_advice(L, name, known, count));
+                    mx_push_advice(L, name, &known));
 }
 
 static void expect_type(lua_State *L, const char *name, int type) {
@@ -40,17 +40,16 @@ static void expect_type(lua_State *L, const char *name, int type) {
 static int read_choice(lua_State *L, const mx_problem_field *field) {
     expect_type(L, field->name, LUA_TSTRING);
     const char *given = lua_tostring(L, -1);
-    const char *known[MX_MOST_CHOICES];
-    int count = 0;
+    mx_vocabulary known = {0};
     for (int value = 0; value < MX_MOST_CHOICES; value++) {
         const char *name = field->choice(value);
         if (name && strcmp(name, given) == 0)
             return value;
         if (name)
-            known[count++] = name;
+            mx_vocabulary_add(&known, name);
     }
     mx_sandbox_fail(L, NULL, "%s has no value '%s'; %s", field->name, given,
-                    mx_push_advice(L, given, known, count));
+                    mx_push_advice(L, given, &known));
 }
 
 /* Of the value on top of the stack. */

@@ -1,98 +1,26 @@
 #include "compiler/schedule_tables.h"
 
-#include <ctype.h>
 #include <lauxlib.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "compiler/schedule_sandbox.h"
+#include "compiler/vocabulary.h"
 #include "runtime/acts.h"
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
 #include "runtime/status.h"
 
-/* ---- Misspellings --------------------------------------------------------------------------- */
-
-enum { MAX_NAMES = 64, MAX_NAME_LENGTH = 32, MAX_TYPOS = 2 };
-
-typedef struct {
-    int count;
-    const char *names[MAX_NAMES];
-} vocabulary;
-
-static void add_name(vocabulary *known, const char *name) {
-    if (known->count < MAX_NAMES)
-        known->names[known->count++] = name;
-}
-
-/* Levenshtein's distance, without regard to case, between the starts of two names. */
-static int64_t edit_distance(const char *a, const char *b) {
-    int length = (int)strnlen(b, MAX_NAME_LENGTH);
-    int64_t row[MAX_NAME_LENGTH + 1];
-    for (int j = 0; j <= MAX_NAME_LENGTH; j++)
-        row[j] = j;
-    for (int i = 0; a[i] && i < MAX_NAME_LENGTH; i++) {
-        int64_t diagonal = row[0]++;
-        for (int j = 1; j <= length; j++) {
-            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
-            int64_t replaced = diagonal + differ;
-            diagonal = row[j];
-            row[j] = mx_min(replaced, mx_min(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Pushes the known name that is nearest to `given`, as a question, or else all of them. */
-static const char *push_advice(lua_State *L, const char *given, vocabulary *known) {
-    qsort((void *)known->names, (size_t)known->count, sizeof *known->names, compare_names);
-    const char *nearest = NULL;
-    int64_t fewest = mx_min(MAX_TYPOS, (int64_t)strlen(given) / 2) + 1;
-    for (int i = 0; i < known->count; i++) {
-        int64_t typos = edit_distance(given, known->names[i]);
-        if (typos < fewest) {
-            fewest = typos;
-            nearest = known->names[i];
-        }
-    }
-    if (nearest)
-        return lua_pushfstring(L, "did you mean '%s'?", nearest);
-    lua_pushliteral(L, "it has");
-    for (int i = 0; i < known->count; i++) {
-        lua_pushfstring(L, "%s %s", i ? "," : "", known->names[i]);
-        lua_concat(L, 2);
-    }
-    return lua_tostring(L, -1);
-}
-
-const char *mx_push_advice(lua_State *L, const char *given, const char *const names[], int count) {
-    vocabulary known = {0};
-    for (int i = 0; i < count; i++)
-        add_name(&known, names[i]);
-    return push_advice(L, given, &known);
-}
-
-static const char *key_name(lua_State *L, int index, const char *table) {
-    if (lua_type(L, index) != LUA_TSTRING)
-        mx_sandbox_fail(L, NULL, "%s has only named fields, and no %s as a key", table,
-                        luaL_typename(L, index));
-    return lua_tostring(L, index);
-}
-
 /* ---- To Lua --------------------------------------------------------------------------------- */
 
 static int refuse_missing_field(lua_State *L) {
     const char *table = lua_tostring(L, lua_upvalueindex(1));
-    const char *name = key_name(L, 2, table);
-    vocabulary known = {0};
+    const char *name = mx_key_name(L, 2, table);
+    mx_vocabulary known = {0};
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
         if (lua_type(L, -2) == LUA_TSTRING)
-            add_name(&known, lua_tostring(L, -2));
-    mx_sandbox_fail(L, NULL, "%s has no field '%s'; %s", table, name, push_advice(L, name, &known));
+            mx_vocabulary_add(&known, lua_tostring(L, -2));
+    mx_sandbox_fail(L, NULL, "%s has no field '%s'; %s", table, name,
+                    mx_push_advice(L, name, &known));
 }
 
 static void push_strict_table(lua_State *L, const char *name) {
@@ -178,22 +106,15 @@ void mx_push_resources(lua_State *L, const mx_resources *resources) {
 
 /* ---- From Lua ------------------------------------------------------------------------------- */
 
-static bool has_name(const vocabulary *known, const char *name) {
-    for (int i = 0; i < known->count; i++)
-        if (strcmp(known->names[i], name) == 0)
-            return true;
-    return false;
-}
-
 static void refuse_unknown_fields(lua_State *L, int table) {
-    vocabulary known = {0};
+    mx_vocabulary known = {0};
     for (int i = 0; i < mx_config_field_count; i++)
-        add_name(&known, mx_config_fields[i].name);
+        mx_vocabulary_add(&known, mx_config_fields[i].name);
     for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-        const char *name = key_name(L, -2, "a configuration");
-        if (!has_name(&known, name))
+        const char *name = mx_key_name(L, -2, "a configuration");
+        if (!mx_vocabulary_has(&known, name))
             mx_sandbox_fail(L, name, "a configuration has no field '%s'; %s", name,
-                            push_advice(L, name, &known));
+                            mx_push_advice(L, name, &known));
     }
 }
 
@@ -206,14 +127,14 @@ static void expect_type(lua_State *L, const mx_config_field *field, int type) {
 static int64_t read_choice(lua_State *L, const mx_config_field *field) {
     expect_type(L, field, LUA_TSTRING);
     const char *given = lua_tostring(L, -1);
-    vocabulary known = {0};
+    mx_vocabulary known = {0};
     for (int value = field->lowest; value <= field->highest; value++) {
         if (strcmp(given, field->choices[value]) == 0)
             return value;
-        add_name(&known, field->choices[value]);
+        mx_vocabulary_add(&known, field->choices[value]);
     }
     mx_sandbox_fail(L, field->name, "%s has no choice '%s'; %s", field->name, given,
-                    push_advice(L, given, &known));
+                    mx_push_advice(L, given, &known));
 }
 
 static int64_t read_integer(lua_State *L, const mx_config_field *field) {

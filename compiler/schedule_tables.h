@@ -23,7 +23,4 @@ void mx_push_resources(lua_State *L, const mx_resources *resources);
  * the reason in mxjit_last_error(). NULL means that all is well. */
 const mx_config_field *mx_read_config(lua_State *L, int index, mx_config *config);
 
-/* Pushes what to say about a name that is not among `names`: "did you mean 'n'?" */
-const char *mx_push_advice(lua_State *L, const char *given, const char *const names[], int count);
-
 #endif
