@@ -1,6 +1,10 @@
 -- The `experiment` library, around the functions of functions.c, and the rules of a report.
 -- luacheck: globals experiment
 
+-- The script shares the globals, and may assign to any of them.
+local error, ipairs, pairs, tonumber, type = error, ipairs, pairs, tonumber, type
+local concat = table.concat
+
 -- These may be asked for even if no row has them, since that depends on the device.
 local RESULTS = { "registers", "spill_bytes", "us", "tflops", "gb_per_s", "reason" }
 
@@ -34,7 +38,7 @@ local function read_fields(given, name, kinds)
     end
     for field in pairs(given) do
         if not kinds[field] then
-            refuse("%s has no field '%s'; it has %s", name, field, table.concat(names, ", "))
+            refuse("%s has no field '%s'; it has %s", name, field, concat(names, ", "))
         end
     end
     for field, kind in pairs(kinds) do

@@ -8,6 +8,7 @@
 #include "compiler/manifest_script.h"
 #include "compiler/schedule_sandbox.h"
 #include "compiler/schedule_tables.h"
+#include "compiler/vocabulary.h"
 #include "runtime/problem.h"
 #include "runtime/workload/workload.h"
 
@@ -88,14 +89,31 @@ static int rank(lua_State *L) {
 
 /* ---- Trials --------------------------------------------------------------------------------- */
 
+/* One for each product. */
+static const char *const config_fields[MX_MAX_PRODUCTS] = {"config", "w2_config"};
+
+/* Any other field is a label. A table cannot be one, and is likely a configuration under a wrong
+ * name, in whose place the default would be measured. */
+static void refuse_stray_tables(lua_State *L, int table, int products) {
+    mx_vocabulary known = {0};
+    mx_vocabulary_add(&known, "problem");
+    for (int product = 0; product < products; product++)
+        mx_vocabulary_add(&known, config_fields[product]);
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+        const char *name = mx_key_name(L, -2, "a trial");
+        if (lua_istable(L, -1) && !mx_vocabulary_has(&known, name))
+            mx_sandbox_fail(L, NULL, "a trial has no field '%s', and a label cannot be a table; %s",
+                            name, mx_push_advice(L, name, &known));
+    }
+}
+
 /* Of the trial's table at `table`. Gives whether it is legal; if not, the reason is the error. */
 static bool read_config(lua_State *L, int table, mx_trial *trial, int product,
                         mx_resources *resources) {
-    static const char *const fields[MX_MAX_PRODUCTS] = {"config", "w2_config"};
     mx_config *config = &trial->candidate.choice.configs[product];
     mxjit_problem part = mx_product_of(&trial->problem, product);
     bool in_range = true;
-    if (lua_getfield(L, table, fields[product]) == LUA_TNIL)
+    if (lua_getfield(L, table, config_fields[product]) == LUA_TNIL)
         rank_at(L, trial->problem, trial->m, product,
                 &(mx_ranking){.configs = config, .capacity = 1});
     else
@@ -117,7 +135,9 @@ static void read_trial(lua_State *L, mx_trial *trial, mx_resources *resources) {
     trial->m = read_m(L, table + 2, &trial->problem);
     lua_settop(L, table);
     must(L, mx_record_name(&trial->problem, trial->name));
-    for (int product = mx_traits_of(trial->problem.op)->products; product-- > 0;)
+    int products = mx_traits_of(trial->problem.op)->products;
+    refuse_stray_tables(L, table, products);
+    for (int product = products; product-- > 0;)
         if (!read_config(L, table, trial, product, resources)) {
             trial->status = MX_TRIAL_ILLEGAL;
             (void)snprintf(trial->reason, sizeof trial->reason, "%s", mxjit_last_error());

@@ -97,6 +97,18 @@ TEST(names_stay_text_in_every_form) {
     ck_assert_int_eq(occurrences(page, "<circle"), 3);
 }
 
+TEST(a_script_may_take_the_names_of_luas_functions) {
+    write_text("e.lua", SMALL_TRIALS
+               "pairs, ipairs, type, tonumber, table, error = { 3 }, {}, 'mxfp4', 0, 0, 0\n"
+               "return { title = type, columns = { 'm' }, rows = experiment.run {\n"
+               "  { problem = layer, m = pairs[1], config = config,\n"
+               "    depth = experiment.option('depth', 1) } } }");
+    json_t *report = report_of(on_device("experiment e.lua --set depth=2 --json"));
+    ck_assert_int_eq(json_integer_value(cell(report, 0, "m")), 3);
+    ck_assert_int_eq(json_integer_value(cell(report, 0, "depth")), 2);
+    json_decref(report);
+}
+
 static const struct {
     const char *line_3;
     const char *message;
@@ -106,6 +118,12 @@ static const struct {
     {"experiment.run { { problem = { n = 1 }, m = 1 } }", "e.lua:3: a problem is made by its op"},
     {"experiment.run { { problem = layer } }", "e.lua:3: m must be a whole number"},
     {"experiment.run { 7 }", "e.lua:3: a trial is a table"},
+    {"experiment.run { { problem = layer, m = 1, confg = config } }",
+     "e.lua:3: a trial has no field 'confg', and a label cannot be a table; did you mean 'config'"},
+    {"experiment.run { { problem = layer, m = 1, w2_config = config } }",
+     "e.lua:3: a trial has no field 'w2_config'"},
+    {"experiment.run { { problem = layer, m = 1, config } }",
+     "e.lua:3: a trial has only named fields"},
     {"config.tilem = 8; experiment.check { problem = layer, m = 1, config = config }",
      "e.lua:3: a configuration has no field 'tilem'"},
     {"return", "a report must be a table, not nil"},
