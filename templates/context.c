@@ -31,6 +31,10 @@ value on_device(value number) {
     return number.node ? number : parameter(number, IR_I32);
 }
 
+bool multiplies_codes(const context *c) {
+    return c->packing->decoder == MX_DECODE_NOTHING;
+}
+
 int type_bytes(mxjit_type type) {
     return mxjit_type_bits(type) / 8;
 }

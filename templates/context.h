@@ -28,6 +28,9 @@ value argument(const context *c, mx_input input, ir_type type);
 /* A 32-bit number where the device can use it, if it is not there already. */
 value on_device(value number);
 
+/* Whether the matrix instruction takes codes and scales as they are. x then comes packed. */
+bool multiplies_codes(const context *c);
+
 int type_bytes(mxjit_type type);
 ir_type float_type(mxjit_type type);
 ir_type pair_type(mxjit_type type);

@@ -27,10 +27,6 @@ static stage stage_at(const context *c, value index) {
     return s;
 }
 
-static bool multiplies_codes(const context *c) {
-    return c->packing->decoder == MX_DECODE_NOTHING;
-}
-
 /* ---- Fetching ------------------------------------------------------------------------------- */
 
 static panels weight_panels(const context *c) {

@@ -4,7 +4,7 @@
 
 /* ---- Tiles that follow from M ---------------------------------------------------------------- */
 
-static value tiles_in_m(const context *c) {
+value tiles_in_m(const context *c) {
     return ceil_div(launch_input(c->ir, MX_IN_M), c->config->tile_m);
 }
 
@@ -19,7 +19,7 @@ static value tokens_in_m(const context *c) {
 /* Tiles share the rows evenly, in pairs, so that little of the last one lies past the end. An x
  * that was packed into tiles beforehand has no end to meet. */
 static value even_tokens(const context *c) {
-    if (c->packing->decoder == MX_DECODE_NOTHING || c->config->loader != MX_LOADER_TMA)
+    if (multiplies_codes(c) || c->config->loader != MX_LOADER_TMA)
         return ir_literal(c->config->tile_m);
     value m = launch_input(c->ir, MX_IN_M);
     return least(mul(ceil_div(m, mul(tiles_in_m(c), 2)), 2), m);

@@ -28,6 +28,9 @@ typedef struct {
 
 const placement *placement_of(const context *c);
 
+/* How many tiles M rows fill, as a host value. */
+value tiles_in_m(const context *c);
+
 /* For MXJIT_MOE: the index into the top-k ids and weights that a token of the tile stands for. */
 value routed_pair(const context *c, const token_tile *t, value token);
 

@@ -79,10 +79,6 @@ static bool is_batched(const context *c) {
     return mx_traits_of(c->blueprint->problem.op)->is_batched;
 }
 
-static value tiles_in_m(const context *c) {
-    return ceil_div(launch_input(c->ir, MX_IN_M), c->config->tile_m);
-}
-
 value x_panel_count(const context *c) {
     int groups = c->blueprint->problem.groups;
     return is_batched(c) ? mul(tiles_in_m(c), groups) : add(tiles_in_m(c), groups - 1);

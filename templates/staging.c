@@ -76,7 +76,7 @@ static void stage_tokens(const context *c, const token_tile *t, value first_toke
             if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
                 weigh(c, t, token[i], width, elements[i]);
             IF (lt(index[i], vectors)) {
-                if (c->packing->decoder == MX_DECODE_NOTHING)
+                if (multiplies_codes(c))
                     store_codes(c, t, token[i], column[i], elements[i]);
                 else
                     store_floats(c, t, token[i], column[i], width, elements[i]);
