@@ -157,7 +157,7 @@ value vector_element(value vector, ir_type type, int index);
 
 /* ---- Memory --------------------------------------------------------------------------------- */
 
-/* Accesses are aligned to their whole size, which is at most 16 bytes. */
+/* Accesses are aligned to their whole size, which is a power of two. */
 value load(value address, ir_type type);
 void store(value address, value v);
 void load_many(value address, ir_type type, int count, value values[]);

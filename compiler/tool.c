@@ -68,12 +68,12 @@ static int spawn(const char *tool, const char *option, mx_tool_manner manner,
     return error;
 }
 
-static mxjit_status read_back(int file, mx_bytes *output) {
+static mxjit_status read_back(const char *tool, int file, mx_bytes *output) {
     off_t size = lseek(file, 0, SEEK_END);
     void *data = size > 0 ? malloc((size_t)size) : NULL;
     if (!data || pread(file, data, (size_t)size, 0) != size) {
         free(data);
-        return MX_FAIL(MXJIT_COMPILE_FAILED, "the assembler's output cannot be read");
+        return MX_FAIL(MXJIT_COMPILE_FAILED, "the output of %s cannot be read", tool);
     }
     *output = (mx_bytes){data, (size_t)size};
     return MXJIT_OK;
@@ -90,7 +90,7 @@ static mxjit_status run_on(const char *tool, const char *option, mx_tool_manner 
     while (waitpid(child, &exit_status, 0) < 0 && errno == EINTR) {
     }
     if (exit_status == 0 && lseek(files[OUTPUT], 0, SEEK_END) > 0)
-        return read_back(files[OUTPUT], output);
+        return read_back(tool, files[OUTPUT], output);
     char log[MX_MESSAGE_BYTES / 2] = "";
     if (pread(files[LOG], log, sizeof log - 1, 0) < 0)
         log[0] = '\0';
