@@ -28,12 +28,10 @@ static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem 
     return mx_blueprint_start(facts, problem, &blueprint);
 }
 
-/* Finds the order's kernel in the program, or adds it. */
+/* Finds the order's kernel in the program, or adds it. schedule.c asserts that there is room. */
 static mxjit_status place_order(mxjit_device *device, const mx_order *order, mx_program *program,
                                 mx_task tasks[], int *index) {
     int added = program->kernel_count;
-    if (added == MX_MAX_KERNELS)
-        return MX_FAIL(MXJIT_BAD_SCHEDULE, "the schedule needs more than %d kernels", added);
     mx_kernel *kernel = &program->kernels[added];
     tasks[added].device = device;
     MX_TRY(mx_job_open(device, order, kernel, &tasks[added].job));

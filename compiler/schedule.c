@@ -17,6 +17,8 @@
 static const int64_t bucket_ends[] = {8,   16,  32,  48,  64,   96,   128,  192,
                                       256, 384, 512, 768, 1024, 2048, 4096, 8192};
 _Static_assert(MX_COUNT(bucket_ends) <= MX_MAX_ROUTES, "each bucket may need a route");
+_Static_assert((MX_COUNT(bucket_ends) + 1) * MX_MAX_STEPS <= MX_MAX_KERNELS,
+               "each step of each route, and of the repack, may need a kernel");
 
 static const mx_sandbox_limits limits = {.bytes = 16 << 20, .instructions = 10000000, .seconds = 3};
 

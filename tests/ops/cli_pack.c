@@ -80,6 +80,24 @@ TEST(without_an_assembler_a_pack_holds_ptx_and_says_so) {
         assert_served(result);
 }
 
+/* Where x is packed, a MoE layer has six kernels for each tile_m. */
+TEST(every_bucket_of_m_may_have_kernels_of_its_own) {
+    write_text("manifest.lua",
+               "moe { weights = 'mxfp4', acts = 'mxfp4', n = 64, k = 64, groups = 2, top_k = 1 }");
+    write_text("own.lua",
+               "local ends = {8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048,\n"
+               "              4096, 8192}\n"
+               "return function(problem) for i, m in ipairs(ends) do if m == problem.m then\n"
+               "  return {loop = 'pipelined', tile_m = 8 * i, tile_n = 64, warps = 4, stages = 2}\n"
+               "end end end");
+    outcome result =
+        shell_in("CUDA_HOME=/nowhere PATH=",
+                 "mxjit pack manifest.lua --schedule own.lua --target sm_120a -o pack --json");
+    ASSERT_EXIT(result, 0);
+    ASSERT_CONTAINS(result.out, "\"kernels\": 98");
+    mxjit("pack verify pack");
+}
+
 TEST(a_schedule_is_never_replaced_by_that_of_a_pack) {
     write_text("own.lua", "-- \"quoted\" \\ and\r\nreturn function() return " TABLE " end");
     pack("default", SMALL, "");
