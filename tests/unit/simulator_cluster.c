@@ -6,31 +6,35 @@
 #define WAIT "call void NV.barrier.cluster.wait()\n"
 #define IN_OTHER(name, address)                                                                    \
     name " = call ptr addrspace(7) NV.mapa.shared.cluster(SHARED " address ", i32 %other)\n"
-#define SET_UP(bytes)                                                                              \
-    "%own = call i32 NV.read.ptx.sreg.ctaid.x()\n %other = xor i32 %own, 1\n"                      \
+#define INIT(bytes)                                                                                \
     "call void NV.mbarrier.init.shared(SHARED %mbarrier, i32 1)\n"                                 \
-    "call i64 NV.mbarrier.arrive.expect.tx.scope.cta.space.cta(SHARED %mbarrier, i32 " bytes       \
-    ")\n" IN_OTHER("%there", "@shared") IN_OTHER("%their_mbarrier", "%mbarrier") ARRIVE
-#define SEND                                                                                       \
+    "call i64 NV.mbarrier.arrive.expect.tx.scope.cta.space.cta(SHARED %mbarrier, i32 " bytes ")\n"
+#define RANKS "%own = call i32 NV.read.ptx.sreg.ctaid.x()\n %other = xor i32 %own, 1\n"
+#define MAP IN_OTHER("%there", "@shared") IN_OTHER("%their_mbarrier", "%mbarrier")
+#define SET_UP(bytes) RANKS WHEN("%first", "init", INIT(bytes)) MAP ARRIVE
+#define ST_ASYNC                                                                                   \
     "%number = uitofp i32 %own to float\n"                                                         \
     "call void asm sideeffect \"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32" \
     " [$0], {$1, $2, $3, $4}, [$5];\", \"r,f,f,f,f,r\"(ptr addrspace(7) %there, float %number, "   \
     "float 0.0, float 0.0, float 0.0, ptr addrspace(7) %their_mbarrier)\n"
+#define SEND WHEN("%first", "send", ST_ASYNC)
 #define AWAIT "call i1 NV.mbarrier.try.wait.parity.scope.cta.space.cta(SHARED %mbarrier, i32 0)\n"
-#define MULTICAST                                                                                  \
-    "%is_issuer = icmp eq i32 %own, 0\n %here = addrspacecast SHARED @shared to ptr addrspace(7)"  \
-    "\n" WHEN("%is_issuer", "copy",                                                                \
-              "call void NV.cp.async.bulk.tensor.g2s.tile.2d(ptr addrspace(7) %here, SHARED "      \
-              "%mbarrier, ptr %map, i32 0, i32 0, i16 3, i64 0, i1 1, i1 0, i32 0)\n")
-#define REPORT                                                                                     \
+#define COPY_TO_BOTH                                                                               \
+    "%here = addrspacecast SHARED @shared to ptr addrspace(7)\n"                                   \
+    "call void NV.cp.async.bulk.tensor.g2s.tile.2d(ptr addrspace(7) %here, SHARED %mbarrier, "     \
+    "ptr %map, i32 0, i32 0, i16 3, i64 0, i1 1, i1 0, i32 0)\n"
+#define IS_ISSUER "%both = or i32 %own, %tid\n %is_issuer = icmp eq i32 %both, 0\n"
+#define MULTICAST IS_ISSUER WHEN("%is_issuer", "copy", COPY_TO_BOTH)
+#define STORE_WORD                                                                                 \
     "%word = load i32, SHARED @shared\n %at = getelementptr i32, GLOBAL %out, i32 %own\n"          \
     "store i32 %word, GLOBAL %at\n"
+#define REPORT WHEN("%first", "report", STORE_WORD)
 
 static rig open_pair(void) {
     rig r = rig_open();
     r.attributes = "\"nvvm.cluster_dim\"=\"2\"";
     r.launch.blocks = 2;
-    r.launch.threads = 1;
+    r.launch.threads = 32;
     return r;
 }
 
