@@ -31,8 +31,7 @@ static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *con
     MX_REQUIRE(config->split_k == 1 && config->cluster_k == 1 &&
                    config->warps * b->packing.mma.rows <= config->tile_n,
                "a batch-invariant problem sums K in one order, which rules out split_k or "
-               "cluster_k above 1, and "
-               "more warps than tile_n has strips");
+               "cluster_k above 1, and more warps than tile_n has strips");
     return MXJIT_OK;
 }
 

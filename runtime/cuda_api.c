@@ -5,7 +5,8 @@
 #include "runtime/status.h"
 #include "runtime/symbols.h"
 
-/* Our PTX is of ISA 8.0, which came with this release, as did tensor maps and library loading. */
+/* Our oldest PTX is of ISA 8.0, which came with this release, as did tensor maps and library
+ * loading. */
 enum { NEEDED_VERSION = 12000 };
 
 const char *mx_cuda_explain(const mx_cuda_api *api, mx_cu_result result) {

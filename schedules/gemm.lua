@@ -31,7 +31,7 @@ local SPECIALIZED = {
 local function shares_x(problem, device, config)
     local across = ceil_div(problem.n, config.tile_n)
     return config.tile_m == 256 and config.tile_n == 128 and not problem.unaligned
-        and (across % 2 == 0 or across > 100)
+        and device.compute_units > 1 and (across % 2 == 0 or across > 100)
         and across * ceil_div(problem.m, config.tile_m) >= 3 * device.compute_units
 end
 

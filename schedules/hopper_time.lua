@@ -57,12 +57,13 @@ local SHARED_X = 0.985 -- measured apart, since the fit is too coarse for it
 M.constants = { specialized = SPECIALIZED, direct = DIRECT }
 
 -- The time of jobs that overlap, though not perfectly: a little more than the longest.
-local function blend(power, ...)
-    local sum = 0
-    for _, time in ipairs({ ... }) do
-        sum = sum + time ^ power
-    end
-    return sum ^ (1 / power)
+local function blend(power, first, second, third)
+    return (first ^ power + second ^ power + (third or 0) ^ power) ^ (1 / power)
+end
+
+-- The stages of weights that are on their way at once.
+local function lookahead_of(config)
+    return (config.lookahead or 0) > 0 and config.lookahead or config.stages
 end
 
 -- What the model needs to know of a problem. A chunk is the k that fill 128 bytes of x.
@@ -121,7 +122,7 @@ local function step_time(work, config, busy)
     local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes)
         + (turns == 1 and multiplying * 4 / config.warps * c.serial or 0)
     return blend(c.stall_blend, busy * blend(c.unit_blend, multiplying, decoding), waiting,
-        c.trip / math.min(config.lookahead, config.stages - 1))
+        c.trip / math.min(lookahead_of(config), config.stages - 1))
 end
 
 local function sharing_time(config, ragged, ways, busy)
@@ -169,7 +170,7 @@ local function specialized_time(work, config, m)
     local all_tiles = count_tiles(work, config, m)
     local tiles = all_tiles * config.cluster_k
     local waves, left = tiles // blocks, tiles % blocks
-    local bytes_ahead = config.occupancy * math.min(config.lookahead, steps) * chunks
+    local bytes_ahead = config.occupancy * math.min(lookahead_of(config), steps) * chunks
         * config.tile_n * work.row_bytes
 
     local filling, time = bytes_ahead / c.fill_rate, 0

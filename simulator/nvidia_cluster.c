@@ -101,7 +101,7 @@ static void send(mx_sim_thread *thread) {
 const mx_sim_model mx_ptx_cluster_models[] = {
     {"llvm.nvvm.fence.mbarrier_init.release.cluster", .run = mx_ptx_do_nothing},
     {"llvm.nvvm.barrier.cluster.arrive.relaxed", .run = arrive},
-    {"llvm.nvvm.barrier.cluster.wait", .run = wait_for_cluster},
+    {"llvm.nvvm.barrier.cluster.wait", MX_SIM_FULL_WARP, .run = wait_for_cluster},
     {"llvm.nvvm.mapa.shared.cluster", .run = map_address},
     {"llvm.nvvm.mbarrier.arrive.scope.cta.space.cluster", .run = arrive_afar},
     {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [$0], {$1, $2, $3, $4}, "

@@ -76,7 +76,6 @@ static void produce_weights(const walker *walk) {
 
 static void produce_x(const walker *walk, const x_loader *loader, value member) {
     const context *c = walk->c;
-    await_cluster(c);
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = walker_start(walk);
     WHILE (c->ir, has_next_tile(&tiles)) {
@@ -107,6 +106,8 @@ void produce(const walker *walk, const x_loader *loader) {
     IF (eq(c->warp, c->config->warps))
         IF (nv_elect(c->ir))
             produce_weights(walk);
+    IF (c->config->cluster_n > 1 ? lt(c->config->warps, c->warp) : VALUE(false))
+        await_cluster(c);
     value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
     IF (lt(member, loader->threads))
         produce_x(walk, loader, member);

@@ -25,7 +25,7 @@ typedef struct {
 void ring_open(const context *c, int producers, int consumers);
 
 /* Every thread joins once all the block's barriers are set up. Whoever reaches into another block
- * of the cluster awaits it first. */
+ * of the cluster awaits it first, with its whole warp: a lone lane would wait for the others. */
 void join_cluster(const context *c);
 void await_cluster(const context *c);
 

@@ -1,13 +1,14 @@
 #include "templates/shared_tile.h"
 
 #include "runtime/arithmetic.h"
+#include "templates/sum_slots.h"
 
 /* The workspace may hold anything, and clearing it would cost a launch. So a counter is valid only
  * with this seal above its count, and the last to arrive breaks it. Both halves are NaNs that no
  * GPU produces; random bytes pass for it once in 2^56. */
 static const int64_t seal = 0x7FA5C3D17F96B200;
 
-enum { COUNT_MASK = 0xFF, COUNTER_BYTES = 8, VECTOR = 4 };
+enum { COUNT_MASK = 0xFF, COUNTER_BYTES = 8 };
 
 /* Blocks that share x walk as one, with all their warps. */
 static int walker_warps(const context *c) {
@@ -18,21 +19,17 @@ static value warp_index(const context *c, value owner) {
     return add(mul(owner, walker_warps(c)), add(mul(c->rank, c->config->warps), c->warp));
 }
 
-static int warp_bytes(const context *c) {
-    return c->blueprint->thread_sums * c->isa->lanes * 4;
-}
-
 /* The workspace: a counter for each warp of each shared tile, then a slot for each of its runs. */
 static value counters_bytes(const walker *walk) {
-    return mul(ceil_div(mul(walk->most_blocks, walker_warps(walk->c) * COUNTER_BYTES), 128), 128);
+    return mul(ceil_div(mul(walk->most_clusters, walker_warps(walk->c) * COUNTER_BYTES), 128), 128);
 }
 
 value shared_tile_workspace(const walker *walk) {
     const context *c = walk->c;
     if (c->config->split_k == 1)
         return VALUE(0);
-    value slots = least(mul(walk->most_blocks, 2), mul(walk->all_tiles, c->config->split_k + 1));
-    return add(counters_bytes(walk), mul(slots, walker_warps(c) * warp_bytes(c)));
+    value slots = least(mul(walk->most_clusters, 2), mul(walk->all_tiles, c->config->split_k + 1));
+    return add(counters_bytes(walk), mul(slots, walker_warps(c) * slot_bytes(c)));
 }
 
 static value counter_address(const context *c, value shared_index) {
@@ -46,7 +43,7 @@ static value slot_address(const walker *walk, const tile *t, value run) {
     value slots =
         parameter(add(launch_input(c->ir, MX_IN_WORKSPACE), counters_bytes(walk)), IR_GLOBAL);
     value index = warp_index(c, add(run, t->shared_index));
-    return add(row_address(slots, index, ir_literal(warp_bytes(c))), mul(c->lane, 4 * VECTOR));
+    return own_place(c, row_address(slots, index, ir_literal(slot_bytes(c))));
 }
 
 void shared_tile_prepare(const walker *walk) {
@@ -80,15 +77,6 @@ static value count_arrivals(const context *c, value counter, bool arrive) {
     return c->isa->broadcast(get(count));
 }
 
-static void leave_sums(const context *c, value slot, const variable sums[]) {
-    for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
-        value vector[VECTOR];
-        for (int j = 0; j < VECTOR; j++)
-            vector[j] = get(sums[i + j]);
-        store_many(add(slot, i * c->isa->lanes * 4), VECTOR, vector);
-    }
-}
-
 /* Small tiles read several runs at once, because their time goes to the latency of L2. */
 static void add_runs(const walker *walk, const tile *t, value begin, value last,
                      const variable sums[]) {
@@ -100,14 +88,7 @@ static void add_runs(const walker *walk, const tile *t, value begin, value last,
         for (int b = 0; b < batch; b++) {
             value exists = b ? le(add(first, b), last) : VALUE(true);
             value slot = slot_address(walk, t, pick(exists, add(first, b), last));
-            for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
-                value vector[VECTOR];
-                load_many(add(slot, i * c->isa->lanes * 4), IR_F32, VECTOR, vector);
-                for (int j = 0; j < VECTOR; j++) {
-                    value sum = get(sums[i + j]);
-                    set(sums[i + j], pick(exists, add(sum, vector[j]), sum));
-                }
-            }
+            add_left_sums(c, slot, exists, sums);
         }
     }
 }

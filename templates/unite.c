@@ -2,44 +2,22 @@
 
 #include "compiler/nvidia.h"
 #include "compiler/nvidia_cluster.h"
-
-enum { VECTOR = 4, VECTOR_BYTES = 4 * VECTOR };
+#include "templates/sum_slots.h"
 
 value own_team(const context *c) {
     return c->blueprint->specialized.teams > 1 ? quot(c->warp, c->blueprint->specialized.team_warps)
                                                : VALUE(0);
 }
 
-/* Each warp's sums lie in a slot of their own, vector by vector. */
-static int slot_bytes(const context *c) {
-    return c->blueprint->thread_sums * c->isa->lanes * 4;
-}
-
 static value slot_address(const context *c, int first_offset, value slot) {
     value first = add(shared_memory(c->ir), first_offset);
-    return add(add(first, mul(slot, slot_bytes(c))), mul(c->lane, VECTOR_BYTES));
-}
-
-static value vector_address(const context *c, value slot, int first_sum) {
-    return add(slot, first_sum * c->isa->lanes * 4);
-}
-
-static void get_vector(const variable sums[], value vector[VECTOR]) {
-    for (int i = 0; i < VECTOR; i++)
-        vector[i] = get(sums[i]);
+    return own_place(c, add(first, mul(slot, slot_bytes(c))));
 }
 
 /* Adds `count` slots, `stride` of them apart. */
 static void add_slots(const context *c, value first, int count, int stride, const variable sums[]) {
-    for (int slot = 0; slot < count; slot++) {
-        for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
-            value theirs[VECTOR];
-            value address = vector_address(c, add(first, slot * stride * slot_bytes(c)), i);
-            load_many(address, IR_F32, VECTOR, theirs);
-            for (int j = 0; j < VECTOR; j++)
-                set(sums[i + j], add(get(sums[i + j]), theirs[j]));
-        }
-    }
+    for (int slot = 0; slot < count; slot++)
+        add_left_sums(c, add(first, slot * stride * slot_bytes(c)), VALUE(true), sums);
 }
 
 /* The first team takes the others' sums. */
@@ -49,14 +27,8 @@ static void unite_teams(const context *c, const variable sums[]) {
     value slot = slot_address(c, c->blueprint->specialized.sums_offset, c->warp);
 
     nv_sync_first_threads(c->ir, threads); /* the last tile's sums have been taken */
-    IF (ne(own_team(c), 0)) {
-        for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
-            value vector[VECTOR];
-            get_vector(&sums[i], vector);
-            store_many(vector_address(c, add(slot, -team_warps * slot_bytes(c)), i), VECTOR,
-                       vector);
-        }
-    }
+    IF (ne(own_team(c), 0))
+        leave_sums(c, add(slot, -team_warps * slot_bytes(c)), sums);
     nv_sync_first_threads(c->ir, threads);
     IF (eq(own_team(c), 0))
         add_slots(c, slot, c->blueprint->specialized.teams - 1, team_warps, sums);
@@ -95,8 +67,8 @@ static void unite_cluster(const context *c, const variable sums[]) {
     value among_others = sub(c->rank, lt(owner, c->rank));
     value slot = nv_in_block(add(slots, mul(among_others, slot_bytes(c))), owner);
     value barrier = nv_in_block(inbox_barrier(c), owner);
-    for (int i = 0; i < c->blueprint->thread_sums; i += VECTOR) {
-        value vector[VECTOR];
+    for (int i = 0; i < c->blueprint->thread_sums; i += MX_SUM_VECTOR) {
+        value vector[MX_SUM_VECTOR];
         get_vector(&sums[i], vector);
         nv_send(vector_address(c, slot, i), vector, barrier);
     }

@@ -26,12 +26,12 @@ static bool is_listed(const context *c) {
 
 /* Cuts the last wave into runs, where that pays. Returns how many there are. The operands are host
  * values or device values, and so are the results. */
-static value share_last_wave(walker *walk, value tiles, value blocks, value *whole_tiles) {
+static value share_last_wave(walker *walk, value tiles, value clusters, value *whole_tiles) {
     const mx_config *config = walk->c->config;
     int steps = walk->c->blueprint->steps;
-    value last_wave = rem(tiles, blocks);
+    value last_wave = rem(tiles, clusters);
     value run_steps =
-        most(ceil_div(mul(last_wave, steps), blocks), mx_ceil_div(steps, config->split_k));
+        most(ceil_div(mul(last_wave, steps), clusters), mx_ceil_div(steps, config->split_k));
     value pays = lt(config->split_gain, mul(sub(steps, run_steps), config->tile_k));
     value shared_tiles = pick(pays, last_wave, 0);
     value shared_steps = mul(shared_tiles, steps);
@@ -55,23 +55,23 @@ walker walker_open(const context *c) {
     value token_tiles = placement_of(c)->count_tiles(c);
     walker walk = {.c = c, .token_tiles = on_device(token_tiles)};
     walk.all_tiles = mul(placement_of(c)->most_tiles(c), row_tiles(c));
-    walk.most_blocks = is_persistent(c) ? resident_clusters(c) : walk.all_tiles;
+    walk.most_clusters = is_persistent(c) ? resident_clusters(c) : walk.all_tiles;
 
     value tiles = mul(token_tiles, row_tiles(c));
     if (is_listed(c)) {
         if (shares_tiles(c))
-            share_last_wave(&walk, tiles, on_device(walk.most_blocks), &tiles);
-        walk.blocks = least(mul(walk.all_tiles, config->split_k), walk.most_blocks);
+            share_last_wave(&walk, tiles, on_device(walk.most_clusters), &tiles);
+        walk.clusters = least(mul(walk.all_tiles, config->split_k), walk.most_clusters);
     } else {
         value runs =
-            shares_tiles(c) ? share_last_wave(&walk, tiles, walk.most_blocks, &tiles) : VALUE(0);
-        walk.blocks = most(least(tiles, walk.most_blocks), runs);
+            shares_tiles(c) ? share_last_wave(&walk, tiles, walk.most_clusters, &tiles) : VALUE(0);
+        walk.clusters = most(least(tiles, walk.most_clusters), runs);
     }
     walk.whole_tiles = on_device(tiles);
     /* Where there is room for the successor's blocks, idle ones fill the gaps in the grid. Or the
      * successor would put two of its own on one unit, and run at half speed. */
     if (is_persistent(c) && config->occupancy > config->blocks)
-        walk.blocks = walk.most_blocks;
+        walk.clusters = walk.most_clusters;
     return walk;
 }
 
@@ -120,7 +120,7 @@ tile next_tile(const tile_cursor *cursor) {
     tile t = {.first_step = VALUE(0), .end_step = VALUE(steps), .is_shared = VALUE(false)};
     value index = get(cursor->next_whole);
     set(cursor->is_fresh, VALUE(false));
-    set(cursor->next_whole, add(index, parameter(walk->most_blocks, IR_I32)));
+    set(cursor->next_whole, add(index, parameter(walk->most_clusters, IR_I32)));
     if (shares_tiles(walk->c)) {
         value at = get(cursor->next_shared_step);
         value first_step = rem(at, steps);
@@ -146,7 +146,7 @@ void launch_over_tiles(const walker *walk, value workspace_bytes) {
     /* Even with no tiles at all, the kernel must not end before its predecessor. */
     IF (is_listed(walk->c) ? eq(walk->c->cluster, 0) : VALUE(false))
         await_predecessor(walk->c);
-    set_launch(walk->c->ir, &(ir_launch){.blocks = mul(walk->blocks, blueprint->cluster_blocks),
+    set_launch(walk->c->ir, &(ir_launch){.blocks = mul(walk->clusters, blueprint->cluster_blocks),
                                          .workspace_bytes = workspace_bytes,
                                          .threads = blueprint->resources.threads,
                                          .shared_bytes = blueprint->resources.shared_bytes,

@@ -29,9 +29,9 @@ typedef struct {
     value run_begin; /* this block's run of the shared tiles' steps */
     value run_end;
     /* Host values. */
-    value blocks;
+    value clusters;
     value all_tiles; /* at most */
-    value most_blocks;
+    value most_clusters;
 } walker;
 
 /* Each role of a kernel walks the same tiles with a cursor of its own. */

@@ -62,6 +62,7 @@ static const struct {
     {"a block that has exited", SET_UP("16") WAIT SEND},
     {"waits for the mbarrier", SET_UP("32") WAIT SEND AWAIT},
     {"the rest of its cluster", WAIT ARRIVE},
+    {"needs every lane", ARRIVE WHEN("%first", "wait", WAIT)},
     {"only one phase", ARRIVE WAIT ARRIVE},
 };
 
