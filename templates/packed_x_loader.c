@@ -1,9 +1,9 @@
 #include "templates/packed_x_loader.h"
 
 #include "compiler/nvidia.h"
+#include "templates/packed_x.h"
 #include "templates/row_copies.h"
 #include "templates/scaled_operands.h"
-#include "templates/scaled_packing.h"
 
 static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
                               value stage, value barrier, value member) {

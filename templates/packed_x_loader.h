@@ -1,4 +1,4 @@
-/* The x loader for an x that is packed (templates/scaled_packing.h): one thread, and the copy
+/* The x loader for an x that is packed (templates/packed_x.h): one thread, and the copy
  * engine. */
 #ifndef MX_PACKED_X_LOADER_H
 #define MX_PACKED_X_LOADER_H

@@ -5,6 +5,19 @@
 #include "templates/chunk.h"
 #include "templates/elements.h"
 
+int code_words(const context *c, int codes) {
+    return codes * mx_encoding_bits(c->packing->element) / 32;
+}
+
+value fold_sign(const context *c, value scale, int count, value words[]) {
+    if (!c->packing->scale->sign_bits)
+        return scale;
+    value signs = pick(lt(0x7F, scale), 0x88888888, 0);
+    for (int i = 0; i < count; i++)
+        words[i] = bxor(words[i], signs);
+    return band(scale, 0x7F);
+}
+
 /* Codes of one row that are stored together. */
 typedef struct {
     value chunk;

@@ -6,6 +6,12 @@
 #include "templates/context.h"
 
 enum { SCALED_RUN = 64, MAX_CHUNK_STEPS = 2 };
+enum { SCALED_RUN_WORDS = SCALED_RUN / 4, SCALED_RUN_SPANS = SCALED_RUN / MX_MIN_BLOCK };
+
+int code_words(const context *c, int codes);
+
+/* The instruction's scales have no sign, so that goes into the codes, which have 4 bits. */
+value fold_sign(const context *c, value scale, int count, value words[]);
 
 /* Stores `count` codes of a row, from a multiple of that on, and a scale for each span of them.
  * The weights come SCALED_RUN at a time, and x in whole spans up to that. */

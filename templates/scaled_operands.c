@@ -1,7 +1,7 @@
 #include "templates/scaled_operands.h"
 
+#include "templates/packed_x.h"
 #include "templates/scaled_layout.h"
-#include "templates/scaled_packing.h"
 #include "templates/warp_tile.h"
 
 value tile_x_panel_address(const context *c, const tile *t, value panel) {

@@ -4,7 +4,7 @@
 
 #include "templates/walker.h"
 
-/* The tile's packed x, which is one panel (templates/scaled_packing.h). */
+/* The tile's packed x, which is one panel (templates/packed_x.h). */
 value tile_x_panel_address(const context *c, const tile *t, value panel);
 
 /* Multiplies the warp's strips by all the tile's tokens, for one chunk of a stage. */

@@ -4,9 +4,9 @@
  * It follows the product's own token tiles, so it touches no row that the product would not. */
 #include "runtime/arithmetic.h"
 #include "runtime/groups.h"
+#include "templates/packed_x.h"
 #include "templates/placement.h"
 #include "templates/quantizer.h"
-#include "templates/scaled_packing.h"
 #include "templates/templates.h"
 #include "templates/vectors.h"
 

@@ -1,9 +1,9 @@
-/* Packing the operands of an instruction that takes codes and scales as they are.
+/* Packing x for an instruction that takes codes and scales as they are.
  *
  * Nothing is decoded, so x is packed just as the weights are (compiler/packing.h), in the
  * workspace, with a group of tokens for a strip and a tile's tokens for a panel. */
-#ifndef MX_SCALED_PACKING_H
-#define MX_SCALED_PACKING_H
+#ifndef MX_PACKED_X_H
+#define MX_PACKED_X_H
 
 #include "templates/placement.h"
 
