@@ -29,14 +29,14 @@
 
 enum { MX_REQUIRED = -1, MX_MAX_TILE_M = 256 };
 
-typedef enum {
+enum {
     MX_LOOP_DIRECT,
     MX_LOOP_SPECIALIZED,
     MX_LOOP_PIPELINED,
     MX_LOOP_STREAMED,
     MX_LOOP_TENSOR,
-} mx_loop_kind;
-typedef enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS } mx_loader_kind;
+};
+enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS };
 
 typedef struct {
 #define MX_MEMBER(name, ...) int name;

@@ -2,12 +2,7 @@
 #ifndef MX_MANIFEST_SCRIPT_H
 #define MX_MANIFEST_SCRIPT_H
 
-#include <lua.h>
-
 #include "mxjit_pack.h"
-
-/* In the sandbox: the table at a positive index, unresolved. Sets `schedule` if it has one. */
-mxjit_problem mx_read_problem(lua_State *L, int table, mxjit_op op, const char **schedule);
 
 /* An error in the script is MXJIT_BAD_FILE, "name:line: reason". `options` may be NULL. */
 mxjit_status mx_manifest_script_read(const char *source, const char *name,

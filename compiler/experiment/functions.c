@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "compiler/experiment/trials.h"
-#include "compiler/manifest_script.h"
+#include "compiler/problem_table.h"
 #include "compiler/schedule_sandbox.h"
 #include "compiler/schedule_tables.h"
 #include "compiler/vocabulary.h"
