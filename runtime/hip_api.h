@@ -8,6 +8,7 @@
 enum {
     MX_HIP_SUCCESS = 0,
     MX_HIP_ERROR_OUT_OF_MEMORY = 2,
+    MX_HIP_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
     MX_HIP_ATTRIBUTE_MULTIPROCESSOR_COUNT = 63,
     MX_HIP_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 74,
     MX_HIP_HOST_TO_DEVICE = 1,
@@ -55,6 +56,7 @@ _Static_assert(offsetof(mx_hip_properties, architecture) == 1160 &&
     X(hipStreamSynchronize, (void *))                                                              \
     X(hipStreamBeginCapture, (void *, unsigned))                                                   \
     X(hipStreamEndCapture, (void *, void **))                                                      \
+    X(hipStreamIsCapturing, (void *, unsigned *))                                                  \
     X(hipThreadExchangeStreamCaptureMode, (unsigned *))                                            \
     X(hipGraphInstantiateWithFlags, (void **, void *, unsigned long long))                         \
     X(hipGraphLaunch, (void *, void *))                                                            \

@@ -205,6 +205,19 @@ static mxjit_status end_capture(void *self, void *stream, void **graph) {
     return status;
 }
 
+static mxjit_status ask_if_capturing(void *self, void *stream, bool *answer) {
+    ENTER(self);
+    unsigned state = 0;
+    unsigned result = gpu->api.hipStreamIsCapturing(stream, &state);
+    *answer = result == MX_HIP_ERROR_STREAM_CAPTURE_IMPLICIT || state != 0;
+    return MXJIT_OK;
+}
+
+static bool is_capturing(void *self, void *stream) {
+    bool answer = false;
+    return ask_if_capturing(self, stream, &answer) == MXJIT_OK && answer;
+}
+
 static void destroy_graph(void *self, void *graph) {
     DISCARD(self, hipGraphExecDestroy, graph);
 }
@@ -253,6 +266,7 @@ const mx_driver mx_hip_driver = {
     .destroy_stream = destroy_stream,
     .begin_capture = begin_capture,
     .end_capture = end_capture,
+    .is_capturing = is_capturing,
     .destroy_graph = destroy_graph,
     .replay = replay,
 };

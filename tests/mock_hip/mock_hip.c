@@ -158,6 +158,11 @@ unsigned hipStreamEndCapture(void *stream, void **graph) {
     return create(graph, 1);
 }
 
+unsigned hipStreamIsCapturing(void *stream, unsigned *state) {
+    *state = stream && mock.capturing;
+    return SUCCESS;
+}
+
 unsigned hipThreadExchangeStreamCaptureMode(unsigned *mode) {
     unsigned before = capture_mode;
     capture_mode = *mode;

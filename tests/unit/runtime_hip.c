@@ -109,6 +109,8 @@ LOOP_TEST(a_launch_reaches_the_plans_gpu_and_leaves_the_current_one, 2) {
     mock->capturing = true;
     ASSERT_OK(plan_small(device, &plan));
     ck_assert(!mock->capture_spoilt);
+    ck_assert(device->driver->is_capturing(device->self, &plan));
+    ck_assert(!device->driver->is_capturing(device->self, NULL));
 
     const mx_kernel *kernel = &plan->program->kernels[1];
     mx_launch launch = {.function = plan->functions[1],
