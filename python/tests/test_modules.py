@@ -80,6 +80,14 @@ def test_a_gradient_is_refused_and_not_dropped(compiled):
         (y.sum() + x.sum()).backward()
 
 
+def test_a_tangent_is_refused_and_not_dropped():
+    layer, x = linear("cpu"), normal(2, 64)
+    with torch.autograd.forward_ad.dual_level():
+        assert_close(layer(x), product(layer, x))
+        with pytest.raises(mxjit.UnsupportedError, match="forward mode"):
+            layer(torch.autograd.forward_ad.make_dual(x, x))
+
+
 def test_moe(where):
     layer, x, (ids, weights) = experts(where), normal(6, 64, device=where), routing(6, where)
     assert_routed(layer, layer(x, ids, weights), x, ids, weights)

@@ -267,7 +267,7 @@ class Linear(QuantizedLayer):
             y = self._product(x)
         else:  # whatever moved the weights may still be writing them
             y = ops.gemm(x.detach(), *self.operands(), False)
-        return ops.without_gradient(y, x) if x.requires_grad else y
+        return ops.without_gradient(y, x) if x.requires_grad or ops.may_have_tangents() else y
 
 
 class MoE(QuantizedLayer):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ..arrays import View
 from ..device import Planner, device_at
@@ -235,11 +236,17 @@ def refuse_gradient(dy: Tensor, x: Tensor) -> Tensor:
     raise UnsupportedError("layers for inference have no gradients; see mxjit.torch.training")
 
 
+def may_have_tangents() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
     """Ties y to inputs that want gradients, so that asking for those fails rather than skips them.
 
     It fails only when backward runs, so such a model can still be compiled.
     """
+    if may_have_tangents() and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+        raise UnsupportedError("layers for inference have no gradients, in forward mode either")
     if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
         y = _WithoutGradient.apply(y, *inputs)  # type: ignore[no-untyped-call]
     return y
