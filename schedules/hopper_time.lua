@@ -52,7 +52,9 @@ local DIRECT = {
     memory_blend = 3.09,
 }
 
-local SHARED_X = 0.985 -- measured apart, since the fit is too coarse for it
+-- These were measured apart, on dense products, since the fit is too coarse for them.
+local SHARED_X = 0.985
+local SCATTER = 0.01 -- of memory's time past one wave, for each further panel that a unit reads
 
 M.constants = { specialized = SPECIALIZED, direct = DIRECT }
 
@@ -75,6 +77,7 @@ function M.work(problem, device)
         n = problem.n, units = device.compute_units, weight_bits = problem.weight_bits,
         chunk_k = chunk_k, chunks = chunks, row_bytes = row_bytes,
         weight_bytes = problem.n * chunks * row_bytes,
+        scatter = problem.op == "gemm" and SCATTER or 0,
     }
 end
 
@@ -84,10 +87,10 @@ end
 
 -- The work in a compute unit during a wave, beside what the wave's `tiles`, of `all_tiles`, must
 -- get from memory and from L2.
-local function with_traffic(c, work, config, tiles, all_tiles, computing, starved)
+local function with_traffic(c, work, config, tiles, all_tiles, computing, waste)
     local tile_bytes = work.chunks * (config.tile_m * 128 + config.tile_n * work.row_bytes)
     return blend(c.memory_blend, computing, tiles * tile_bytes / c.l2_rate,
-        (1 + starved) * tiles / all_tiles * work.weight_bytes / c.memory_rate)
+        (1 + waste) * tiles / all_tiles * work.weight_bytes / c.memory_rate)
 end
 
 local function direct_wave_time(work, config, tiles, all_tiles)
@@ -172,11 +175,13 @@ local function specialized_time(work, config, m)
     local waves, left = tiles // blocks, tiles % blocks
     local bytes_ahead = config.occupancy * math.min(lookahead_of(config), steps) * chunks
         * config.tile_n * work.row_bytes
+    local panels = tiles > blocks and config.occupancy * config.tile_n / 64 or 1
+    local waste = c.starving / bytes_ahead + work.scatter * (panels - 1)
 
     local filling, time = bytes_ahead / c.fill_rate, 0
     local function add_waves(count, computing)
         time = time + with_traffic(c, work, config, count / config.cluster_k, all_tiles,
-            filling + computing, c.starving / bytes_ahead)
+            filling + computing, waste)
         filling = 0
     end
     if waves > 0 then
