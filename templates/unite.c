@@ -41,11 +41,14 @@ static value inbox_barrier(const context *c) {
 }
 
 void unite_prepare(const context *c) {
-    IF (c->config->cluster_k > 1 ? eq(c->thread, 0) : VALUE(false)) {
+    if (c->config->cluster_k == 1)
+        return;
+    IF (eq(c->thread, 0))
         nv_barrier_init(inbox_barrier(c), 1);
+    c->isa->sync_warp(c->ir); /* racecheck takes the set-up for a write by the whole warp */
+    IF (eq(c->thread, 0))
         nv_barrier_arrive_expecting(inbox_barrier(c),
                                     ir_literal(c->blueprint->specialized.inbox_bytes));
-    }
 }
 
 /* The blocks take the warps in turn. So all of them store y, and none exits while sums are on
