@@ -7,6 +7,9 @@
 
 /* Every thread arrives, and so shows the cluster the barriers that it has set up. */
 void nv_cluster_arrive(mx_ir *ir);
+
+/* Precedes reaching into another block, and takes a whole warp: a lone lane would wait for the
+ * others. Under racecheck it also lasts until every other thread has called it or has exited. */
 void nv_cluster_wait(mx_ir *ir);
 
 /* The same place in the shared memory of the block with that rank. */

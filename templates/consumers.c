@@ -1,6 +1,7 @@
 #include "templates/consumers.h"
 
 #include "compiler/nvidia.h"
+#include "compiler/nvidia_cluster.h"
 #include "templates/producers.h"
 #include "templates/shared_tile.h"
 #include "templates/unite.h"
@@ -10,7 +11,6 @@ static void consume(const walker *walk, const x_loader *loader, tile_multiplier 
     const context *c = walk->c;
     if (c->blueprint->producers.registers)
         nv_grow_registers(c->ir, c->blueprint->resources.registers);
-    await_cluster(c);
     await_predecessor(c);
     IF (eq(own_team(c), 0))
         shared_tile_prepare(walk);
@@ -34,9 +34,12 @@ void emit_consumers_and_producers(const x_loader *loader, tile_multiplier *multi
     const context *c = loader->c;
     ring_open(c, producer_arrivals(loader), release_arrivals(c));
     unite_prepare(c);
-    join_cluster(c);
+    if (c->blueprint->cluster_blocks > 1)
+        nv_cluster_arrive(c->ir);
     begin_overlapped(c);
     walker walk = walker_open(c);
+    if (c->config->cluster_n > 1) /* blocks that divide K meet only when they unite their sums */
+        nv_cluster_wait(c->ir);
 
     ir_scope role = ir_if(lt(c->warp, c->config->warps));
     consume(&walk, loader, multiply_tile);

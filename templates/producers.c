@@ -106,8 +106,6 @@ void produce(const walker *walk, const x_loader *loader) {
     IF (eq(c->warp, c->config->warps))
         IF (nv_elect(c->ir))
             produce_weights(walk);
-    IF (c->config->cluster_n > 1 ? lt(c->config->warps, c->warp) : VALUE(false))
-        await_cluster(c);
     value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
     IF (lt(member, loader->threads))
         produce_x(walk, loader, member);

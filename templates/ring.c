@@ -27,16 +27,6 @@ void ring_open(const context *c, int producers, int consumers) {
     c->isa->sync_block(c->ir);
 }
 
-void join_cluster(const context *c) {
-    if (c->blueprint->cluster_blocks > 1)
-        nv_cluster_arrive(c->ir);
-}
-
-void await_cluster(const context *c) {
-    if (c->blueprint->cluster_blocks > 1)
-        nv_cluster_wait(c->ir);
-}
-
 ring_cursor ring_start(const context *c) {
     ring_cursor ring;
     ring.index = declare(ir_constant(c->ir, IR_I32, 0));

@@ -24,11 +24,6 @@ typedef struct {
 /* The whole block sets the barriers up, for so many arrivals at each, and meets. */
 void ring_open(const context *c, int producers, int consumers);
 
-/* Every thread joins once all the block's barriers are set up. Whoever reaches into another block
- * of the cluster awaits it first, with its whole warp: a lone lane would wait for the others. */
-void join_cluster(const context *c);
-void await_cluster(const context *c);
-
 ring_cursor ring_start(const context *c);
 stage await_empty_stage(const context *c, const ring_cursor *ring);
 stage await_full_stage(const context *c, const ring_cursor *ring);

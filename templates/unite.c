@@ -84,6 +84,7 @@ value unite_sums(const context *c, const variable sums[]) {
     value is_first_team = eq(own_team(c), 0);
     if (c->config->cluster_k == 1)
         return is_first_team;
+    nv_cluster_wait(c->ir); /* the producers skip this, and by now need nothing more to exit */
     IF (is_first_team)
         unite_cluster(c, sums);
     return band(eq(owning_rank(c), c->rank), is_first_team);
