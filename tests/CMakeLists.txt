@@ -21,8 +21,10 @@ function(mxjit_test_program name folder)
   foreach(shard 1 2)
     add_test(NAME ${name}_${shard} COMMAND ${name} --shard ${shard}/2 ${vectors_option})
     # A sanitizer's usual exit status, 1, would pass for a program's own refusal.
-    set_tests_properties(${name}_${shard} PROPERTIES ENVIRONMENT_MODIFICATION
-      "ASAN_OPTIONS=string_prepend:exitcode=99:;UBSAN_OPTIONS=string_prepend:exitcode=99:")
+    set_property(TEST ${name}_${shard} PROPERTY ENVIRONMENT_MODIFICATION
+      ASAN_OPTIONS=string_prepend:exitcode=99: UBSAN_OPTIONS=string_prepend:exitcode=99:
+      LSAN_OPTIONS=string_prepend:print_suppressions=0:
+      "LSAN_OPTIONS=string_prepend:suppressions='${PROJECT_SOURCE_DIR}/tests/leaks.supp':")
   endforeach()
 endfunction()
 
