@@ -61,7 +61,7 @@ endfunction()
 
 mxjit_library(mxjit runtime_objects jit_objects)
 mxjit_library(mxjit_rt runtime_objects)
-target_sources(mxjit_rt PRIVATE runtime/no_jit.c)
+target_sources(mxjit_rt PRIVATE runtime/plan/no_jit.c)
 # The runtime is made to be copied elsewhere, so its debug information goes into a file beside it.
 if(NOT MXJIT_SANITIZE)
   set(rt $<TARGET_FILE:mxjit_rt>)
@@ -72,9 +72,9 @@ endif()
 
 # ---- Programs ----
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c bench/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
-add_library(cli_parts STATIC ${cli_sources} runtime/host/parallel.c runtime/workload/burst.c
+add_library(cli_parts STATIC ${cli_sources} runtime/base/parallel.c runtime/workload/burst.c
                runtime/workload/gaussian.c)
 target_link_libraries(cli_parts PUBLIC mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 add_executable(cli cli/main.c)

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/cell.h"
+#include "cli/bench/cell.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/problem.h"
+#include "cli/common/console.h"
+#include "cli/common/problem.h"
 #include "runtime/workload/burst.h"
 
 enum { MAX_ITEMS = 64, ITEM_BYTES = 64 };

@@ -4,8 +4,8 @@
 #include <time.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
 #include "mxjit_cache.h"
 
 typedef enum { SUMMARIZE, LIST, VERIFY, CLEAR } verb;

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
-#include "cli/problem.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/common/problem.h"
 
 typedef struct {
     cli_problem_settings problem;

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
-#include "cli/problem.h"
-#include "cli/progress.h"
-#include "cli/report.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/common/problem.h"
+#include "cli/common/progress.h"
+#include "cli/report/report.h"
 #include "mxjit_tune.h"
 
 enum { MOST_SETTINGS = 64 };

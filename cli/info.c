@@ -1,8 +1,8 @@
 /* mxjit info: describes the build, the device, and what they make of a problem. */
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
-#include "cli/model.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/common/model.h"
 
 static const cli_option options[] = {
     {"--json", NULL, cli_parse_flag, 0, .help = "report as one JSON object"},

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "runtime/arithmetic.h"
+#include "cli/common/console.h"
+#include "runtime/base/arithmetic.h"
 
 static const cli_command *const commands[] = {
     &cli_run,  &cli_quantize_command, &cli_compile, &cli_bench,

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
-#include "cli/model.h"
-#include "cli/progress.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/common/model.h"
+#include "cli/common/progress.h"
 #include "mxjit_pack.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 
 enum { MOST_FILES = 256, MOST_TARGETS = 16 };
 

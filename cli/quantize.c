@@ -3,12 +3,12 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
-#include "cli/data.h"
-#include "cli/device.h"
-#include "cli/problem.h"
-#include "cli/tensors.h"
+#include "cli/common/data.h"
+#include "cli/common/device.h"
+#include "cli/common/problem.h"
+#include "cli/common/tensors.h"
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 
 typedef struct {
     mxjit_quantize_args args;

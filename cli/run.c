@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "cli/call.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/run/call.h"
 
 typedef struct {
     cli_problem_settings problem;

@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
 #include "mxjit_workload.h"
-#include "runtime/arithmetic.h"
-#include "runtime/casts.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/casts.h"
 #include "runtime/workload/burst.h"
 
 typedef struct {

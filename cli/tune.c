@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/device.h"
-#include "cli/model.h"
-#include "cli/progress.h"
+#include "cli/common/console.h"
+#include "cli/common/device.h"
+#include "cli/common/model.h"
+#include "cli/common/progress.h"
 #include "mxjit_tune.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/workload/burst.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-# Writes OUTPUT, the C file that implements compiler/schedule_files.h for FILES.
+# Writes OUTPUT, the C file that implements compiler/lua/schedule_files.h for FILES.
 cmake_minimum_required(VERSION 3.22)
 
 set(lookups "")
@@ -9,5 +9,5 @@ foreach(path IN LISTS FILES)
   string(APPEND lookups "    if (strcmp(name, \"${name}\") == 0)\n        return \"${bytes}\";\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"compiler/schedule_files.h\"\n\n#include <string.h>\n\n"
+file(WRITE ${OUTPUT} "#include \"compiler/lua/schedule_files.h\"\n\n#include <string.h>\n\n"
      "const char *mx_schedule_file_source(const char *name) {\n${lookups}    return NULL;\n}\n")

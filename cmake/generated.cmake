@@ -9,7 +9,7 @@ add_custom_target(generator_identity
   BYPRODUCTS ${generated_dir}/generator_identity.h
   COMMENT "Checking the generator's identity" VERBATIM)
 
-file(GLOB schedules CONFIGURE_DEPENDS schedules/*.lua compiler/*.lua compiler/*/*.lua)
+file(GLOB schedules CONFIGURE_DEPENDS schedules/*.lua compiler/*/*.lua)
 set(embedded_schedules ${generated_dir}/schedule_files.c)
 add_custom_command(OUTPUT ${embedded_schedules}
   COMMAND ${CMAKE_COMMAND} "-DFILES=${schedules}" -DOUTPUT=${embedded_schedules}

@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.22)
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/compiler/*.[ch] ${ROOT}/templates/*.[ch]
      ${ROOT}/compiler/*.lua ${ROOT}/schedules/*.lua ${ROOT}/runtime/*.[ch])
 # A file counts unless it is known not to matter: host utilities shape neither code nor storage.
-list(FILTER files EXCLUDE REGEX "^runtime/host/")
+list(FILTER files EXCLUDE REGEX "^runtime/(host|reference|checkpoint|workload)/")
 list(SORT files)
 
 set(listing "")

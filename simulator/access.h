@@ -16,7 +16,7 @@ void *mx_sim_generic(mx_sim_thread *thread, uint64_t address, uint64_t bytes, ui
                      mx_sim_use use);
 
 /* Between these two the destination of an asynchronous copy is poison, and nobody may use it.
- * `writer` is the thread whose ordinary store the copy counts as, or NULL for a copy engine. */
+ * `writer` is the thread whose ordinary store the copy counts as, or NULL for TMA. */
 void mx_sim_start_copy(mx_sim_thread *thread, uint32_t address, uint32_t bytes, uint32_t alignment);
 void mx_sim_finish_copy(mx_sim_block *block, uint32_t address, uint32_t bytes,
                         const mx_sim_thread *writer);

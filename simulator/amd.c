@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/status.h"
+#include "runtime/base/status.h"
 #include "simulator/access.h"
 #include "simulator/list.h"
 #include "simulator/narrow_floats.h"

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/llvm_start.h"
-#include "runtime/status.h"
+#include "compiler/ir/llvm_start.h"
+#include "runtime/base/status.h"
 #include "simulator/narrow_floats.h"
 #include "simulator/rewrite.h"
 

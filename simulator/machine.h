@@ -4,7 +4,7 @@
 
 #include <llvm-c/Types.h>
 
-#include "runtime/driver.h"
+#include "runtime/drivers/driver.h"
 
 typedef struct mx_sim_thread mx_sim_thread;
 typedef struct mx_sim_block mx_sim_block;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "runtime/status.h"
+#include "runtime/base/status.h"
 
 enum {
     CHUNK_BYTES = 1 << 16,

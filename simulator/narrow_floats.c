@@ -4,7 +4,7 @@
 #include <llvm-c/Core.h>
 #include <math.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "simulator/rewrite.h"
 
 static uint32_t narrow(double value, int fraction_bits) {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "simulator/narrow_floats.h"
 
 enum { REGISTER_FILE = 1 << 16, MIN_REGISTERS = 24, MAX_REGISTERS = 256, REGISTER_STEP = 8 };
@@ -20,7 +20,7 @@ void mx_ptx_join_warpgroup(mx_sim_thread *thread, uint64_t operand) {
 }
 
 /* One thread speaks for its block. */
-static void admit_successor(mx_sim_thread *thread) {
+static void pdl_launch_dependents(mx_sim_thread *thread) {
     mx_ptx_block_of(thread)->has_admitted_successor = true;
 }
 
@@ -108,7 +108,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
     {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
     {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},
-    {"llvm.nvvm.griddepcontrol.launch.dependents", .run = admit_successor},
+    {"llvm.nvvm.griddepcontrol.launch.dependents", .run = pdl_launch_dependents},
     {0},
 };
 

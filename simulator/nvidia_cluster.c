@@ -76,7 +76,7 @@ static mx_sim_block *visit_owner(mx_sim_thread *thread, uint64_t address) {
     return tag ? mx_ptx_visit(thread, tag - 1) : thread->block;
 }
 
-static void arrive_afar(mx_sim_thread *thread) {
+static void arrive_remote(mx_sim_thread *thread) {
     mx_sim_block *home = visit_owner(thread, thread->in[0].bits);
     mx_ptx_arrive(thread, thread->in[0].bits & OFFSET_MASK, (int64_t)thread->in[1].bits, 0);
     thread->block = home;
@@ -103,7 +103,7 @@ const mx_sim_model mx_ptx_cluster_models[] = {
     {"llvm.nvvm.barrier.cluster.arrive.relaxed", .run = arrive},
     {"llvm.nvvm.barrier.cluster.wait", MX_SIM_FULL_WARP, .run = wait_for_cluster},
     {"llvm.nvvm.mapa.shared.cluster", .run = map_address},
-    {"llvm.nvvm.mbarrier.arrive.scope.cta.space.cluster", .run = arrive_afar},
+    {"llvm.nvvm.mbarrier.arrive.scope.cta.space.cluster", .run = arrive_remote},
     {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [$0], {$1, $2, $3, $4}, "
      "[$5];",
      .run = send},

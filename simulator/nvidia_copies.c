@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 
 enum { BULK_ALIGNMENT = 16, BOX_ALIGNMENT = 128, MAX_BOX = 256 };
 enum { PADDED_ALIGNMENT = 32, PADDED_ROW = 128 };

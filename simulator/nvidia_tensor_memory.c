@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "simulator/narrow_floats.h"
 #include "simulator/nvidia_scaled.h"
 

@@ -6,8 +6,8 @@
 #include <llvm-c/DebugInfo.h>
 #include <stdlib.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 #include "simulator/access.h"
 
 /* NVPTX and AMDGPU agree on these numbers. */

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 #include "simulator/block.h"
 
 static const mx_sim_machine *const machines[] = {&mx_sim_hopper,       &mx_sim_blackwell_10,

@@ -2,7 +2,7 @@
 #ifndef MX_SIMULATOR_H
 #define MX_SIMULATOR_H
 
-#include "runtime/driver.h"
+#include "runtime/drivers/driver.h"
 
 extern const mx_driver mx_simulator_driver;
 

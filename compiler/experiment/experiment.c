@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "compiler/experiment/functions.h"
-#include "compiler/schedule_sandbox.h"
-#include "compiler/schedule_tables.h"
-#include "runtime/device.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "compiler/lua/sandbox.h"
+#include "compiler/lua/tables.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
+#include "runtime/device/device.h"
 
 /* The time is the script's own, between one run of trials and the next. */
 static const mx_sandbox_limits limits = {

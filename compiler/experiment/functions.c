@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "compiler/experiment/trials.h"
-#include "compiler/problem_table.h"
-#include "compiler/schedule_sandbox.h"
-#include "compiler/schedule_tables.h"
-#include "compiler/vocabulary.h"
-#include "runtime/problem.h"
+#include "compiler/lua/problem_table.h"
+#include "compiler/lua/sandbox.h"
+#include "compiler/lua/tables.h"
+#include "compiler/lua/vocabulary.h"
+#include "runtime/problem/problem.h"
 #include "runtime/workload/workload.h"
 
 static mx_experiment *experiment_of(lua_State *L) {
@@ -62,7 +62,7 @@ static int64_t read_m(lua_State *L, int index, const mxjit_problem *problem) {
 
 static void rank_at(lua_State *L, mxjit_problem problem, int64_t m, int product,
                     mx_ranking *ranking) {
-    mx_bucket buckets[MX_MAX_ROUTES];
+    mx_m_range buckets[MX_MAX_BUCKETS];
     problem.min_m = problem.max_m = m;
     mx_schedule_buckets(&problem, buckets);
     must(L, mx_schedule_rank(&experiment_of(L)->device->facts, &(mx_request){.problem = &problem},

@@ -1,6 +1,6 @@
 /* What an experiment can ask of the compiler and the device. These run inside the sandbox. */
-#ifndef MX_EXPERIMENT_FUNCTIONS_H
-#define MX_EXPERIMENT_FUNCTIONS_H
+#ifndef MX_COMPILER_EXPERIMENT_FUNCTIONS_H
+#define MX_COMPILER_EXPERIMENT_FUNCTIONS_H
 
 #include <lua.h>
 

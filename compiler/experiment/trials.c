@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "mxjit_workload.h"
-#include "runtime/arithmetic.h"
-#include "runtime/host/parallel.h"
-#include "runtime/plan.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/parallel.h"
+#include "runtime/launch/plan.h"
 
 typedef struct {
     mxjit_device *device;
@@ -60,7 +60,7 @@ static mxjit_status inspect(mxjit_device *device, mx_trial *trial) {
         return MXJIT_OK;
     if (mx_device_is_gpu(device)) {
         const mx_program *program = trial->candidate.plan->program;
-        const mx_steps *steps = &program->routes[0].steps;
+        const mx_steps *steps = &program->buckets[0].steps;
         target->isa->inspect(program->kernels[steps->kernels[steps->main]].binary,
                              &trial->footprint);
         return MXJIT_OK;

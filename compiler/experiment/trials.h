@@ -1,8 +1,8 @@
 /* Trials: configurations to compile, and then to check and time as far as the device can. */
-#ifndef MX_TRIALS_H
-#define MX_TRIALS_H
+#ifndef MX_COMPILER_EXPERIMENT_TRIALS_H
+#define MX_COMPILER_EXPERIMENT_TRIALS_H
 
-#include "compiler/targets.h"
+#include "compiler/targets/targets.h"
 #include "compiler/tuning/candidate.h"
 #include "mxjit_tune.h"
 

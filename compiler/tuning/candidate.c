@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "compiler/config_json.h"
-#include "runtime/plan.h"
+#include "compiler/planning/config_json.h"
+#include "runtime/launch/plan.h"
 
 mxjit_status mx_record_of(const mx_choice *choice, int product, mx_record *record) {
     *record = (mx_record){.min_m = choice->min_m, .max_m = choice->max_m, .product = product};

@@ -1,9 +1,9 @@
 /* A candidate: one way to serve a problem, to be planned past records and schedules. */
-#ifndef MX_CANDIDATE_H
-#define MX_CANDIDATE_H
+#ifndef MX_COMPILER_TUNING_CANDIDATE_H
+#define MX_COMPILER_TUNING_CANDIDATE_H
 
-#include "compiler/schedule.h"
-#include "runtime/status.h"
+#include "compiler/lua/schedule.h"
+#include "runtime/base/status.h"
 
 typedef struct {
     mx_choice choice;

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/host/parallel.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/parallel.h"
 #include "runtime/workload/burst.h"
 
 /* ---- Gathering ------------------------------------------------------------------------------ */
@@ -85,7 +85,7 @@ static bool find_holder(const mx_contest *contest, const mx_race *race, mx_choic
     return known;
 }
 
-mxjit_status mx_contest_enter(mx_contest *contest, const mx_bucket *bucket) {
+mxjit_status mx_contest_enter(mx_contest *contest, const mx_m_range *bucket) {
     mx_tuner *tuner = contest->tuner;
     int products = mx_traits_of(contest->problem.op)->products;
     mx_race *race = &contest->races[contest->race_count];

@@ -1,6 +1,6 @@
 /* The tuning of one problem: a race for each bucket of M, among candidates that they share. */
-#ifndef MX_CONTEST_H
-#define MX_CONTEST_H
+#ifndef MX_COMPILER_TUNING_CONTEST_H
+#define MX_COMPILER_TUNING_CONTEST_H
 
 #include "compiler/tuning/candidate.h"
 #include "mxjit_tune.h"
@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct {
-    mx_bucket bucket;
+    mx_m_range bucket;
     int64_t max_m;         /* the largest M that is timed */
     mx_candidate standard; /* what the built-in schedule chooses; it borrows the contest's plan */
     int count;
@@ -32,9 +32,9 @@ typedef struct {
     mx_tuner *tuner;
     mxjit_problem problem; /* resolved, for every M */
     int race_count;
-    mx_race races[MX_MAX_ROUTES];
+    mx_race races[MX_MAX_BUCKETS];
     int candidate_count;
-    mx_candidate *candidates[MX_MAX_ROUTES * MX_MAX_CHALLENGERS];
+    mx_candidate *candidates[MX_MAX_BUCKETS * MX_MAX_CHALLENGERS];
     mxjit_plan *standard;
     mxjit_workload *workload;
 } mx_contest;
@@ -44,7 +44,7 @@ void mx_tuner_report(mx_tuner *tuner, mxjit_tune_event event, const mx_race *rac
                      const char *note);
 
 /* Adds the bucket's race, unless the records have it. */
-mxjit_status mx_contest_enter(mx_contest *contest, const mx_bucket *bucket);
+mxjit_status mx_contest_enter(mx_contest *contest, const mx_m_range *bucket);
 
 /* Makes these configurations a challenger of the race, unless they are one or are its standard. */
 mxjit_status mx_race_admit(mx_contest *contest, mx_race *race, const mx_choice *choice, int rank);

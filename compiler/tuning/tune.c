@@ -4,8 +4,8 @@
 
 #include "compiler/tuning/contest.h"
 #include "mxjit_cache.h"
-#include "runtime/problem.h"
-#include "runtime/sized.h"
+#include "runtime/base/sized.h"
+#include "runtime/problem/problem.h"
 #include "runtime/workload/burst.h"
 
 enum { USUAL_CANDIDATES = 12 };
@@ -71,7 +71,7 @@ static mxjit_status read_problem(const mxjit_device *device, const mxjit_problem
 
 /* Races are dealt out in turn, known or not, so that shards agree without talking. */
 static int deal_buckets(const mx_tuner *tuner, const mxjit_problem *problem, int64_t *dealt,
-                        mx_bucket buckets[MX_MAX_ROUTES]) {
+                        mx_m_range buckets[MX_MAX_BUCKETS]) {
     int count = mx_schedule_buckets(problem, buckets), ours = 0;
     for (int i = 0; i < count; i++)
         if ((*dealt)++ % tuner->options.shards == tuner->options.shard)
@@ -79,7 +79,7 @@ static int deal_buckets(const mx_tuner *tuner, const mxjit_problem *problem, int
     return ours;
 }
 
-static mxjit_status hold(mx_contest *contest, const mx_bucket *buckets, int count,
+static mxjit_status hold(mx_contest *contest, const mx_m_range *buckets, int count,
                          double deadline) {
     mx_tuner *tuner = contest->tuner;
     contest->problem.min_m = contest->problem.max_m = 0;
@@ -100,7 +100,7 @@ static mxjit_status hold(mx_contest *contest, const mx_bucket *buckets, int coun
 
 static mxjit_status tune_problem(mx_tuner *tuner, const mxjit_problem *problem, int64_t *dealt,
                                  double deadline) {
-    mx_bucket buckets[MX_MAX_ROUTES];
+    mx_m_range buckets[MX_MAX_BUCKETS];
     int count = deal_buckets(tuner, problem, dealt, buckets);
     char text[MX_PROBLEM_LINE_BYTES];
     MX_TRY(mx_record_name(problem, text));
@@ -131,7 +131,7 @@ mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *problems, siz
     for (size_t i = 0; i < count; i++) {
         MX_TRY(read_problem(device, problems, i, &problem));
         tuner.progress.total +=
-            deal_buckets(&tuner, &problem, &dealt, (mx_bucket[MX_MAX_ROUTES]){0});
+            deal_buckets(&tuner, &problem, &dealt, (mx_m_range[MX_MAX_BUCKETS]){0});
     }
     MX_TRY(mx_records_check_writable(device));
     dealt = 0;

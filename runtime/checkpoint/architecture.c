@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 
 enum { MAX_DEPTH = 1024 };
 

@@ -1,6 +1,6 @@
 /* What a config says of a model's structure. */
-#ifndef MX_ARCHITECTURE_H
-#define MX_ARCHITECTURE_H
+#ifndef MX_RUNTIME_CHECKPOINT_ARCHITECTURE_H
+#define MX_RUNTIME_CHECKPOINT_ARCHITECTURE_H
 
 #include "runtime/checkpoint/checkpoint.h"
 

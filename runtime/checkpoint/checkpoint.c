@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
 #include "runtime/checkpoint/stored.h"
-#include "runtime/formats.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "runtime/problem/formats.h"
 
 const mx_expert_layout mx_expert_layouts[MX_EXPERT_LAYOUTS] = {
     [MX_EXPERTS_NAMED] = {{"gate_proj", "up_proj", "down_proj"}, MXJIT_GATE_FIRST, false},

@@ -1,6 +1,6 @@
 /* The checkpoint handle. It never changes once it is open. */
-#ifndef MX_CHECKPOINT_H
-#define MX_CHECKPOINT_H
+#ifndef MX_RUNTIME_CHECKPOINT_H
+#define MX_RUNTIME_CHECKPOINT_H
 
 #include "runtime/checkpoint/schemes.h"
 #include "runtime/checkpoint/shards.h"

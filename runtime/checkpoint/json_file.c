@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/files.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/files.h"
+#include "runtime/base/status.h"
 
 enum { MAX_BYTES = 256 << 20, MAX_COUNT = (1 << 30) - 1 };
 

@@ -1,6 +1,6 @@
 /* The JSON files of a model folder, read as Python writes them and as editors save them. */
-#ifndef MX_JSON_FILE_H
-#define MX_JSON_FILE_H
+#ifndef MX_RUNTIME_CHECKPOINT_JSON_FILE_H
+#define MX_RUNTIME_CHECKPOINT_JSON_FILE_H
 
 #include <jansson.h>
 #include <stdbool.h>

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
 #include "runtime/checkpoint/ranks.h"
-#include "runtime/formats.h"
-#include "runtime/problem.h"
-#include "runtime/status.h"
+#include "runtime/problem/formats.h"
+#include "runtime/problem/problem.h"
 
 typedef struct {
     const char *leaf;

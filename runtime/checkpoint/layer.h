@@ -1,6 +1,6 @@
 /* A layer as mxjit runs it: one module, a fusion of several, or a set of experts. */
-#ifndef MX_LAYER_H
-#define MX_LAYER_H
+#ifndef MX_RUNTIME_CHECKPOINT_LAYER_H
+#define MX_RUNTIME_CHECKPOINT_LAYER_H
 
 #include "runtime/checkpoint/stored.h"
 

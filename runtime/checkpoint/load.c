@@ -5,15 +5,15 @@
 #include <string.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/layer.h"
-#include "runtime/formats.h"
-#include "runtime/groups.h"
-#include "runtime/plan.h"
-#include "runtime/problem.h"
-#include "runtime/problem_text.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "runtime/launch/plan.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/formats.h"
+#include "runtime/problem/groups.h"
+#include "runtime/problem/problem.h"
 
 enum { ALIGNMENT = 128 };
 

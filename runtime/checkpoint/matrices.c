@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/layer.h"
-#include "runtime/formats.h"
-#include "runtime/status.h"
+#include "runtime/problem/formats.h"
 
 /* A NaN scale would quietly make whole columns of y NaN, so its place is worth a pass. */
 static mxjit_status check_scales(const mx_layer *layer, const mx_stored *stored,

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/status.h"
+#include "runtime/base/status.h"
 
 /* The matcher's work grows with the product of the counts in {m,n}, and can double with each group
  * that repeats. */

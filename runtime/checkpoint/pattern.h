@@ -1,6 +1,6 @@
 /* The patterns with which a config picks layers by name. */
-#ifndef MX_PATTERN_H
-#define MX_PATTERN_H
+#ifndef MX_RUNTIME_CHECKPOINT_PATTERN_H
+#define MX_RUNTIME_CHECKPOINT_PATTERN_H
 
 #include <stdbool.h>
 

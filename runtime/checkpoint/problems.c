@@ -1,11 +1,11 @@
 /* The problem of one layer, and the distinct problems of all of them. */
 #include <string.h>
 
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/layer.h"
-#include "runtime/problem.h"
-#include "runtime/problem_text.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/problem.h"
 
 mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const char *layer,
                                       mxjit_problem *problem) {

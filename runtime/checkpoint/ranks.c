@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
-#include "runtime/status.h"
 
 typedef enum { WHOLE, ROWS, HEADS, KV_HEADS, COLUMNS } cut;
 

@@ -1,6 +1,6 @@
 /* Tensor parallelism: which part of a projection a rank holds. */
-#ifndef MX_RANKS_H
-#define MX_RANKS_H
+#ifndef MX_RUNTIME_CHECKPOINT_RANKS_H
+#define MX_RUNTIME_CHECKPOINT_RANKS_H
 
 #include "runtime/checkpoint/layer.h"
 

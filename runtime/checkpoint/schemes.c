@@ -6,9 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/formats.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/formats.h"
 
 static const mx_scheme unquantized;
 

@@ -1,6 +1,6 @@
 /* What a quantization config says of each layer, as an ordered list of rules. */
-#ifndef MX_SCHEMES_H
-#define MX_SCHEMES_H
+#ifndef MX_RUNTIME_CHECKPOINT_SCHEMES_H
+#define MX_RUNTIME_CHECKPOINT_SCHEMES_H
 
 #include "runtime/checkpoint/json_file.h"
 #include "runtime/checkpoint/pattern.h"

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/pattern.h"
-#include "runtime/status.h"
 
 #define LONE_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"

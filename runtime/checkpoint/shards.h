@@ -1,6 +1,6 @@
 /* The safetensors files of a folder, seen as one table of tensors. */
-#ifndef MX_SHARDS_H
-#define MX_SHARDS_H
+#ifndef MX_RUNTIME_CHECKPOINT_SHARDS_H
+#define MX_RUNTIME_CHECKPOINT_SHARDS_H
 
 #include "mxjit_files.h"
 #include "runtime/checkpoint/json_file.h"

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/formats.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/formats.h"
 
 /* What follows the name of a matrix in the names of its tensors. */
 typedef struct {

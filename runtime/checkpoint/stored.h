@@ -1,6 +1,6 @@
 /* The tensors that make up one quantized matrix, under the names that each tool gives them. */
-#ifndef MX_STORED_H
-#define MX_STORED_H
+#ifndef MX_RUNTIME_CHECKPOINT_STORED_H
+#define MX_RUNTIME_CHECKPOINT_STORED_H
 
 #include "runtime/checkpoint/checkpoint.h"
 

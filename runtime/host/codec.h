@@ -1,11 +1,11 @@
 /* Numbers to codes and back, for any encoding, and the packing of codes into bytes. */
-#ifndef MX_HOST_CODEC_H
-#define MX_HOST_CODEC_H
+#ifndef MX_RUNTIME_HOST_CODEC_H
+#define MX_RUNTIME_HOST_CODEC_H
 
 #include <string.h>
 
-#include "runtime/host/parallel.h"
-#include "runtime/quantizing.h"
+#include "runtime/base/parallel.h"
+#include "runtime/problem/quantizing.h"
 
 MX_INLINE uint32_t mx_bits_of(float value) {
     uint32_t bits;

@@ -1,10 +1,10 @@
 /* Dequantizing on the host. */
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
 #include "runtime/host/floats.h"
 #include "runtime/host/matrix.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
 
 typedef struct {
     mxjit_dequantize_args args;

@@ -2,8 +2,8 @@
 #include "runtime/host/floats.h"
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 
 mxjit_status mx_float_type_of(mxjit_type type, const char *name, mx_float_type *result) {
     const mx_format *format = mx_format_of(type);

@@ -1,6 +1,6 @@
 /* Reading and writing arrays of plain floats as f32. */
-#ifndef MX_HOST_FLOATS_H
-#define MX_HOST_FLOATS_H
+#ifndef MX_RUNTIME_HOST_FLOATS_H
+#define MX_RUNTIME_HOST_FLOATS_H
 
 #include "runtime/host/codec.h"
 

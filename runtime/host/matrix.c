@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/layouts.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/layouts.h"
 
 /* More elements than any address space holds, yet far from overflowing an offset. */
 #define MAX_SPAN (INT64_C(1) << 56)

@@ -1,6 +1,6 @@
 /* Checking a caller's description of a matrix, and reading a block-scaled one. */
-#ifndef MX_HOST_MATRIX_H
-#define MX_HOST_MATRIX_H
+#ifndef MX_RUNTIME_HOST_MATRIX_H
+#define MX_RUNTIME_HOST_MATRIX_H
 
 #include "runtime/host/codec.h"
 

@@ -5,14 +5,14 @@
 #include <stdatomic.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
-#include "runtime/casts.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
 #include "runtime/host/floats.h"
 #include "runtime/host/matrix.h"
 #include "runtime/host/transforms.h"
-#include "runtime/layouts.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "runtime/problem/casts.h"
+#include "runtime/problem/layouts.h"
 
 enum { PIECE = 8 * MX_MAX_BLOCK }; /* elements of a row that are widened at a time */
 

@@ -1,8 +1,8 @@
 /* Moving codes or scales from one layout to another, on the host. */
 #include "mxjit_host.h"
+#include "runtime/base/status.h"
 #include "runtime/host/matrix.h"
-#include "runtime/layouts.h"
-#include "runtime/status.h"
+#include "runtime/problem/layouts.h"
 
 static mxjit_status resolve(const char *name, const void *data, mxjit_layout layout, int64_t rows,
                             int64_t row_bytes, int64_t *stride) {

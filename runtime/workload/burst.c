@@ -5,8 +5,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 
 enum {
     COLD_BYTES = 300 * 1000 * 1000,

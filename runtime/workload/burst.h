@@ -1,9 +1,9 @@
 /* The method of timing: a graph replays a burst of calls, each on its own copy of the weights.
  * The benchmark shares this. */
-#ifndef MX_BURST_H
-#define MX_BURST_H
+#ifndef MX_RUNTIME_WORKLOAD_BURST_H
+#define MX_RUNTIME_WORKLOAD_BURST_H
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 enum { MX_MAX_COPIES = 1024, MX_COPY_ALIGNMENT = 1024, MX_MAX_REPLAYS = 1000 };
 

@@ -2,8 +2,8 @@
 
 #include "mxjit_bmm.h"
 #include "mxjit_moe.h"
-#include "runtime/plan.h"
-#include "runtime/status.h"
+#include "runtime/base/status.h"
+#include "runtime/launch/plan.h"
 
 /* What the arguments of every op have. */
 #define COMMON_ARGUMENTS(call)                                                                     \

@@ -1,6 +1,6 @@
 /* How each op is launched on drawn operands, and how its result is judged. */
-#ifndef MX_WORKLOAD_CALLS_H
-#define MX_WORKLOAD_CALLS_H
+#ifndef MX_RUNTIME_WORKLOAD_CALLS_H
+#define MX_RUNTIME_WORKLOAD_CALLS_H
 
 #include "mxjit_host.h"
 #include "runtime/workload/operands.h"

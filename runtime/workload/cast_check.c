@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
-#include "runtime/plan.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/launch/plan.h"
 #include "runtime/workload/gaussian.h"
 
 enum { MOST_ROWS = 70, COLUMNS = 384, LARGEST_BLOCK = 128, POISON = 0xFF };

@@ -1,6 +1,6 @@
 /* Checking a quantize or dequantize kernel, which must give the very bytes that the host does. */
-#ifndef MX_CAST_CHECK_H
-#define MX_CAST_CHECK_H
+#ifndef MX_RUNTIME_WORKLOAD_CAST_CHECK_H
+#define MX_RUNTIME_WORKLOAD_CAST_CHECK_H
 
 #include "mxjit.h"
 

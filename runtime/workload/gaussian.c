@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
-#include "runtime/host/parallel.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/parallel.h"
 
 enum { SAMPLES = 1 << 16, CHUNK = 1 << 12 };
 

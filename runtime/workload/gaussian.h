@@ -1,6 +1,6 @@
 /* Seeded random data, which does not depend on the number of cores. The command shares this. */
-#ifndef MX_GAUSSIAN_H
-#define MX_GAUSSIAN_H
+#ifndef MX_RUNTIME_WORKLOAD_GAUSSIAN_H
+#define MX_RUNTIME_WORKLOAD_GAUSSIAN_H
 
 #include "mxjit.h"
 

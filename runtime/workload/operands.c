@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "mxjit_host.h"
-#include "runtime/acts.h"
-#include "runtime/arithmetic.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
 #include "runtime/workload/gaussian.h"
 
 /* Quantizing billions of weights would take minutes, so they repeat. The period is prime, which

@@ -1,8 +1,8 @@
 /* The random operands of any problem. Those that it lacks stay NULL. */
-#ifndef MX_WORKLOAD_OPERANDS_H
-#define MX_WORKLOAD_OPERANDS_H
+#ifndef MX_RUNTIME_WORKLOAD_OPERANDS_H
+#define MX_RUNTIME_WORKLOAD_OPERANDS_H
 
-#include "runtime/groups.h"
+#include "runtime/problem/groups.h"
 
 /* The same bytes on both sides. */
 typedef struct {

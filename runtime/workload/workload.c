@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/plan.h"
-#include "runtime/problem.h"
-#include "runtime/problem_text.h"
-#include "runtime/sized.h"
-#include "runtime/status.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
+#include "runtime/launch/plan.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/problem.h"
 #include "runtime/workload/burst.h"
 #include "runtime/workload/calls.h"
 

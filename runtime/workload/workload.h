@@ -1,6 +1,6 @@
 /* What the library itself asks of a workload, beyond mxjit_workload.h. */
-#ifndef MX_WORKLOAD_H
-#define MX_WORKLOAD_H
+#ifndef MX_RUNTIME_WORKLOAD_H
+#define MX_RUNTIME_WORKLOAD_H
 
 #include "mxjit_workload.h"
 

@@ -1,7 +1,7 @@
 /* The libraries as files: what they export, what they need, and their headers. */
 #include <sys/stat.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/support/harness.h"
 
 static const char *const libraries[] = {"libmxjit.so", "libmxjit_rt.so"};

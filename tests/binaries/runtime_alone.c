@@ -1,5 +1,5 @@
 /* This program is linked to libmxjit_rt alone, and is told so wherever it needs the compiler. */
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "tests/support/harness.h"
 
 LOOP_TEST(a_device_without_a_gpu_names_the_library_that_has_it, 2) {

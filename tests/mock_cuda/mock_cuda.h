@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/cuda_api.h"
+#include "runtime/drivers/cuda_api.h"
 
 enum { MOCK_GPUS = 2, MOCK_LAUNCHES = 8, MOCK_ARGUMENTS = 24, MOCK_SHARED_BYTES = 232448 };
 

@@ -1,4 +1,4 @@
-/* Its numbers and layouts are HIP's own, and do not come from runtime/hip_api.h. */
+/* Its numbers and layouts are HIP's own, and do not come from runtime/drivers/hip_api.h. */
 #include "tests/mock_hip/mock_hip.h"
 
 #include <elf.h>

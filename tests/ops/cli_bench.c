@@ -1,5 +1,5 @@
 /* mxjit bench, all but the stopwatch. */
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 #define GRID "bench --check-only --shapes 64x128 --variants mxjit,mxjit_no_pdl "

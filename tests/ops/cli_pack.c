@@ -1,5 +1,5 @@
 /* Kernel packs, from building them to running from them. */
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 #define SMALL "gemm { weights = 'mxfp4', n = 32, k = 64, max_m = 8 }\n"

@@ -1,7 +1,7 @@
 /* The arithmetic of `mxjit bench --peers` and of against_peers.py, on made-up times. */
 #include <stdlib.h>
 
-#include "bench/peers.h"
+#include "cli/bench/peers.h"
 #include "tests/ops/cli_shell.h"
 
 TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {

@@ -1,5 +1,5 @@
 /* mxjit tune. The unit tests have the tuner's decisions. */
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 static const struct {

@@ -1,7 +1,7 @@
 /* The command's help, its refusals and exit statuses, and `compile` and `info`. */
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 static const struct {

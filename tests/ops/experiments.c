@@ -1,7 +1,7 @@
 /* mxjit experiment, and the experiments that we ship. */
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 static json_t *cell(const json_t *report, int row, const char *column) {

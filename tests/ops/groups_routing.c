@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/plan.h"
+#include "runtime/launch/plan.h"
 #include "tests/ops/layer.h"
 #include "tests/ops/streams.h"
 

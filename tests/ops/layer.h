@@ -4,7 +4,7 @@
 
 #include "mxjit_bmm.h"
 #include "mxjit_moe.h"
-#include "runtime/groups.h"
+#include "runtime/problem/groups.h"
 #include "tests/ops/product.h"
 
 typedef struct {

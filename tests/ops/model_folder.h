@@ -2,7 +2,7 @@
 #ifndef MX_MODEL_FOLDER_H
 #define MX_MODEL_FOLDER_H
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 #include "tests/support/dice.h"
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/problem.h"
+#include "runtime/problem/problem.h"
 
 const mxjit_type weight_formats[6] = {MXJIT_MXFP4,      MXJIT_NVFP4,      MXJIT_MXFP6_E2M3,
                                       MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3, MXJIT_MXFP8_E5M2};

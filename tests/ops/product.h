@@ -3,7 +3,7 @@
 #define MX_TEST_PRODUCT_H
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/buffer.h"
 #include "tests/support/dice.h"
 

@@ -2,7 +2,7 @@
 #ifndef MX_TEST_STREAMS_H
 #define MX_TEST_STREAMS_H
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "tests/ops/product.h"
 
 static inline void *stream_create(mxjit_device *device) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 static mxjit_status replay(void *self, void *stream, void *graph, double *microseconds) {
     (void)self, (void)stream, (void)graph;

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/cache.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/store/cache.h"
 #include "tests/unit/runtime_fixture.h"
 
 static const mx_key program_key = {1, 2};

@@ -1,8 +1,8 @@
 /* Reading a kernel's footprint from its cubin. */
 #include <stdlib.h>
 
-#include "compiler/nvidia_assembler.h"
-#include "compiler/nvidia_cubin.h"
+#include "compiler/targets/nvidia_assembler.h"
+#include "compiler/targets/nvidia_cubin.h"
 #include "tests/support/harness.h"
 
 /* An array that is indexed at run time has to stay on the stack. */

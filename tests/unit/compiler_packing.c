@@ -1,7 +1,7 @@
 /* The arithmetic behind the packed weights. The op tests check that kernels agree with it. */
-#include "compiler/packing.h"
+#include "compiler/planning/packing.h"
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/support/harness.h"
 
 /* The bits of a code in bf16 and in f16, for each element type. */
@@ -64,8 +64,8 @@ LOOP_TEST(the_fast_decoder_covers_the_documented_spread, MX_COUNT(spreads)) {
 }
 
 TEST(nvfp4_never_needs_the_exact_path) {
-    ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_BF16).may_be_wide);
-    ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_F16).may_be_wide);
+    ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_BF16).may_need_exact);
+    ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_F16).may_need_exact);
 }
 
 TEST(six_bit_weights_take_six_bits) {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "compiler/tool.h"
+#include "compiler/targets/tool.h"
 #include "tests/support/harness.h"
 
 /* A daemon may have closed any of the standard descriptors, which new files then take. `sort` has

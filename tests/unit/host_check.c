@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
 

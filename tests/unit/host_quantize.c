@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/host/codec.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"

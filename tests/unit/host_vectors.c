@@ -3,7 +3,7 @@
 
 #include "mxjit_files.h"
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/host/codec.h"
 #include "tests/support/harness.h"
 #include "tests/support/vectors.h"

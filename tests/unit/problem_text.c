@@ -1,12 +1,12 @@
 /* The text by which packs know a problem. Released packs hold these very strings. */
-#include "runtime/problem_text.h"
+#include "runtime/problem/fields.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/pack/manifest.h"
-#include "runtime/problem.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/plan/manifest.h"
+#include "runtime/problem/problem.h"
 #include "tests/support/harness.h"
 
 #define PROBLEM(...) {.size = sizeof(mxjit_problem), .n = 64, .k = 128, __VA_ARGS__}

@@ -5,12 +5,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compiler/legality.h"
-#include "compiler/schedule.h"
+#include "compiler/lua/schedule.h"
+#include "compiler/planning/legality.h"
 #include "mxjit_tune.h"
-#include "runtime/arithmetic.h"
-#include "runtime/record_file.h"
-#include "runtime/request.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/plan/request.h"
+#include "runtime/store/record_file.h"
 #include "tests/support/dice.h"
 #include "tests/unit/timed_simulator.h"
 
@@ -54,7 +54,7 @@ static const char *contents(const char *path) {
 static int chosen_group_m(const mxjit_device *device, const mxjit_plan_options *options) {
     mxjit_problem problem = timed_problem(3, 3);
     mx_request request;
-    mx_selection selection;
+    mx_choices selection;
     ASSERT_OK(mx_request_read(device, &problem, options, &problem, &request));
     ASSERT_OK(mx_schedule_select(&device->facts, &request, &selection));
     const mx_config *config = selection.choices[0].configs;

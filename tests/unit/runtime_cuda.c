@@ -2,8 +2,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "runtime/device.h"
-#include "runtime/request.h"
+#include "runtime/device/device.h"
+#include "runtime/plan/request.h"
 #include "tests/unit/runtime_fixture.h"
 
 static void assert_open_refused(const mxjit_device_options *options, mxjit_status status,

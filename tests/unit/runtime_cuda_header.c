@@ -8,7 +8,7 @@
 #if defined(CUDA_VERSION) && CUDA_VERSION >= 12080 /* the first that knows Blackwell */
 #include <string.h>
 
-#include "runtime/cuda_api.h"
+#include "runtime/drivers/cuda_api.h"
 
 #define TEXT_OF(name) #name
 #define EXPANDED(name) TEXT_OF(name)

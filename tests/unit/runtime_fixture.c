@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/cache.h"
-#include "runtime/request.h"
+#include "runtime/plan/request.h"
+#include "runtime/store/cache.h"
 
 static mx_term add_term(mx_recipe *recipe, mx_term_rule rule) {
     recipe->terms[recipe->term_count] = rule;
@@ -68,10 +68,11 @@ mx_program *sample_program(void) {
     program->layout = SAMPLE_LAYOUT;
     program->packed_bytes = SAMPLE_PACKED_BYTES;
     program->repack = (mx_steps){.count = 1, .kernels = {0}};
-    program->route_count = 2;
-    program->routes[0] = (mx_route){.min_m = 1, .max_m = 16, .steps = {.count = 1, .kernels = {1}}};
-    program->routes[1] =
-        (mx_route){.min_m = 17, .max_m = SAMPLE_MAX_M, .steps = {.count = 2, .kernels = {2, 3}}};
+    program->bucket_count = 2;
+    program->buckets[0] =
+        (mx_bucket){.min_m = 1, .max_m = 16, .steps = {.count = 1, .kernels = {1}}};
+    program->buckets[1] =
+        (mx_bucket){.min_m = 17, .max_m = SAMPLE_MAX_M, .steps = {.count = 2, .kernels = {2, 3}}};
     return program;
 }
 

@@ -2,7 +2,7 @@
 #ifndef MX_RUNTIME_FIXTURE_H
 #define MX_RUNTIME_FIXTURE_H
 
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "tests/mock_cuda/mock_cuda.h"
 #include "tests/support/harness.h"
 

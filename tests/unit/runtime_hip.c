@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/plan.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/launch/plan.h"
 #include "tests/mock_hip/mock_hip.h"
 #include "tests/support/harness.h"
 

@@ -1,7 +1,7 @@
 /* What launches hand to the driver, and what they refuse. */
 #include <stdlib.h>
 
-#include "runtime/operand.h"
+#include "runtime/launch/operand.h"
 #include "tests/unit/runtime_fixture.h"
 
 #define ASSERT_POINTER(launch, input, pointer)                                                     \

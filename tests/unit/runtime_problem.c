@@ -1,9 +1,9 @@
 /* Problems: their defaults, their refusals, and callers built for other releases. */
 #include <string.h>
 
-#include "runtime/problem.h"
-#include "runtime/problem_text.h"
-#include "runtime/sized.h"
+#include "runtime/base/sized.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/problem.h"
 #include "tests/unit/runtime_fixture.h"
 
 TEST(defaults_are_filled_in) {

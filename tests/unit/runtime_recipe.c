@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
-#include "runtime/serial.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/program/serial.h"
 #include "tests/unit/runtime_fixture.h"
 
 static const struct {
@@ -90,9 +90,9 @@ static bool decodes_as_program(const void *data, size_t size) {
     if (!program)
         return false;
     assert_steps_are_safe(&program->repack, program->kernel_count);
-    ck_assert(program->route_count >= 1 && program->route_count <= MX_MAX_ROUTES);
-    for (int i = 0; i < program->route_count; i++)
-        assert_steps_are_safe(&program->routes[i].steps, program->kernel_count);
+    ck_assert(program->bucket_count >= 1 && program->bucket_count <= MX_MAX_BUCKETS);
+    for (int i = 0; i < program->bucket_count; i++)
+        assert_steps_are_safe(&program->buckets[i].steps, program->kernel_count);
     mx_program_free(program);
     return true;
 }
@@ -135,7 +135,7 @@ TEST(numbers_are_stored_little_endian) {
 TEST(what_would_not_decode_is_not_encoded) {
     mx_program *program = sample_program();
     mx_bytes bytes;
-    program->routes[1].min_m++;
+    program->buckets[1].min_m++;
     ck_assert(!mx_program_encode(program, &bytes));
     mx_recipe *recipe = &program->kernels[1].recipe;
     recipe->terms[recipe->workspace_bytes].left = recipe->workspace_bytes;

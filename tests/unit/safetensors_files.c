@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "mxjit_files.h"
-#include "runtime/arithmetic.h"
-#include "runtime/host/safetensors.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/checkpoint/safetensors.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
 

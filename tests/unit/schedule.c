@@ -1,11 +1,11 @@
 /* The Lua host: buckets of M, what a schedule sees, and what it is told when it errs. */
-#include "compiler/schedule.h"
+#include "compiler/lua/schedule.h"
 
 #include <string.h>
 
-#include "compiler/legality.h"
-#include "runtime/arithmetic.h"
-#include "runtime/problem.h"
+#include "compiler/planning/legality.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/problem/problem.h"
 #include "tests/support/harness.h"
 
 static const mx_device_facts h100 = {"NVIDIA H100", "sm_90a", 132, 232448, false};
@@ -20,7 +20,7 @@ static const mxjit_problem layer = {.size = sizeof layer,
                                     .min_m = 1,
                                     .max_m = MX_MAX_M};
 
-static mx_selection selection;
+static mx_choices selection;
 
 static mxjit_status select_from(const char *source, int64_t min_m, int64_t max_m) {
     mxjit_problem problem = layer;
@@ -80,7 +80,7 @@ TEST(equal_neighbours_merge) {
 
 TEST(a_narrow_plan_picks_the_kernel_of_a_wide_one) {
     ASSERT_OK(select_from(NULL, 1, MX_MAX_M));
-    mx_selection wide = selection;
+    mx_choices wide = selection;
     for (int i = 0; i < wide.count; i++) {
         ASSERT_OK(select_from(NULL, wide.choices[i].min_m, wide.choices[i].min_m));
         ck_assert_int_eq(selection.count, 1);
@@ -98,7 +98,7 @@ static const char *const deferring[] = {
 
 LOOP_TEST(a_schedule_can_defer_to_the_built_in_one, MX_COUNT(deferring)) {
     ASSERT_OK(select_from(NULL, 1, MX_MAX_M));
-    mx_selection built_in = selection;
+    mx_choices built_in = selection;
     ASSERT_OK(select_from(schedule(deferring[_i]), 1, MX_MAX_M));
     ck_assert_int_eq(selection.count, built_in.count);
     for (int i = 0; i < selection.count; i++) {

@@ -1,8 +1,8 @@
 /* The built-in schedule has an answer for every problem, on any size of device. */
-#include "compiler/schedule.h"
+#include "compiler/lua/schedule.h"
 
-#include "runtime/arithmetic.h"
-#include "runtime/problem.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/problem/problem.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
 
@@ -24,7 +24,7 @@ static void assert_scheduled(dice *d, const mx_device_facts *device, mxjit_probl
     mxjit_problem problem;
     ASSERT_OK(mx_problem_resolve(&given, &problem));
 
-    mx_selection selection;
+    mx_choices selection;
     ASSERT_OK(mx_schedule_select(device, &(mx_request){.problem = &problem}, &selection));
     ck_assert_int_eq(selection.choices[0].min_m, 1);
     ck_assert_int_eq(selection.choices[selection.count - 1].max_m, problem.max_m);

@@ -1,7 +1,7 @@
 /* The Lua sandbox: what a script can reach, and how it is stopped. */
-#include "compiler/schedule_sandbox.h"
+#include "compiler/lua/sandbox.h"
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/support/harness.h"
 
 static const mx_sandbox_limits small = {.bytes = 1 << 20, .instructions = 200000, .seconds = 100};

@@ -1,5 +1,5 @@
 /* The simulator's clusters: what their blocks exchange, and the faults in doing so. */
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/unit/simulator_rig.h"
 
 #define ARRIVE "call void NV.barrier.cluster.arrive.relaxed()\n"

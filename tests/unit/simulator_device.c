@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "mxjit_host.h"
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/unit/simulator_rig.h"
 
 #define COUNT_THREADS "atomicrmw add GLOBAL %out, i32 1 syncscope(\"device\") monotonic"

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/unit/simulator_rig.h"
 
 #define AT(type, base, offset) "%at = getelementptr i8, " type " " base ", i32 " offset "\n"

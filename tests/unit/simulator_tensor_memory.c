@@ -1,7 +1,7 @@
 /* The model of tcgen05 gives a known answer, and names each wait or fence that a kernel lacks. */
 #include <string.h>
 
-#include "runtime/arithmetic.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/unit/simulator_rig.h"
 
 #define ASM(text, constraints, operands)                                                           \

@@ -8,11 +8,11 @@
 #include <xxhash.h>
 
 #include "mxjit_cache.h"
-#include "runtime/arithmetic.h"
-#include "runtime/launch.h"
-#include "runtime/pack/pack.h"
-#include "runtime/request.h"
-#include "runtime/serial.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/launch/launch.h"
+#include "runtime/plan/request.h"
+#include "runtime/program/serial.h"
+#include "runtime/store/pack.h"
 #include "tests/support/dice.h"
 #include "tests/unit/runtime_fixture.h"
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "mxjit_tune.h"
-#include "runtime/arithmetic.h"
-#include "runtime/plan.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/launch/plan.h"
 #include "tests/unit/runtime_fixture.h"
 #include "tests/unit/timed_simulator.h"
 

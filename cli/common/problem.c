@@ -1,0 +1,183 @@
+/* Stating a problem on the command line. */
+#include "cli/common/problem.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/common/console.h"
+#include "cli/common/data.h"
+#include "runtime/base/arithmetic.h"
+
+enum { MAX_SCHEDULE_BYTES = 1 << 20 };
+
+const cli_choice cli_scale_rules[] = {
+    {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
+    {"rceil", MXJIT_SCALE_RCEIL}, {"even175", MXJIT_SCALE_EVEN_175}, {0}};
+const cli_choice cli_ops[] = {{"gemm", MXJIT_GEMM}, {"bmm", MXJIT_BMM}, {"moe", MXJIT_MOE}, {0}};
+static const cli_choice activations[] = {
+    {"silu", MXJIT_ACTIVATION_SILU},   {"swigluoai", MXJIT_ACTIVATION_SWIGLU_OAI},
+    {"gelu", MXJIT_ACTIVATION_GELU},   {"gelu_tanh", MXJIT_ACTIVATION_GELU_TANH},
+    {"relu2", MXJIT_ACTIVATION_RELU2}, {0}};
+static const cli_choice gates[] = {{"first", MXJIT_GATE_FIRST},
+                                   {"second", MXJIT_GATE_SECOND},
+                                   {"interleaved", MXJIT_GATE_INTERLEAVED},
+                                   {"none", MXJIT_GATE_NONE},
+                                   {0}};
+static const cli_choice outs[] = {
+    {"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {"f32", MXJIT_F32}, {0}};
+const cli_choice cli_blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
+static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
+                                           {"tensor", MXJIT_GLOBAL_SCALE_TENSOR},
+                                           {"column", MXJIT_GLOBAL_SCALE_COLUMN},
+                                           {"half", MXJIT_GLOBAL_SCALE_HALF},
+                                           {0}};
+
+static void parse_acts(const cli_option *option, const char *text, void *field) {
+    mxjit_type type = mxjit_type_from_name(text);
+    if (mxjit_type_block(type) == 0 && mxjit_type_bits(type) != 16)
+        cli_bad_usage("%s takes bf16, f16 or a format such as mxfp4, not '%s'", option->name, text);
+    *(mxjit_type *)field = type;
+}
+
+#define FIELD(name) offsetof(cli_problem_settings, name)
+
+const cli_option cli_problem_options[] = {
+    {"--op", NULL, cli_parse_choice, FIELD(op),
+     .help = "y[M,N] = x[M,K] . w[N,K]^T, a batch of those, or a MoE layer", .choices = cli_ops},
+    {"--weights", "FORMAT", cli_parse_format, FIELD(weights),
+     .help = "such as mxfp4 or nvfp4; `mxjit info` lists them"},
+    {"--acts", "FORMAT", parse_acts, FIELD(acts),
+     .help = "round x to this format first; bf16 (default) or f16: weight-only"},
+    {"--scale-rule", NULL, cli_parse_choice, FIELD(scale_rule),
+     .help = "of that rounding; default: even", .choices = cli_scale_rules},
+    {"--out", NULL, cli_parse_choice, FIELD(out), .help = "the type of y; default: that of x",
+     .choices = outs},
+    {"--block", NULL, cli_parse_choice, FIELD(block),
+     .help = "weights that share a scale; default: the format's own", .choices = cli_blocks},
+    {"--m", "M", cli_parse_count, FIELD(m), .help = "rows of x and y"},
+    {"--n", "N", cli_parse_positive, FIELD(n),
+     .help = "columns of y; for moe, the intermediate size"},
+    {"--k", "K", cli_parse_positive, FIELD(k), .help = "columns of x; a multiple of the block"},
+    {"--experts", "G", cli_parse_positive, FIELD(groups), .alias = "--batch",
+     .help = "of bmm or moe; default: 8"},
+    {"--top-k", "COUNT", cli_parse_positive, FIELD(top_k),
+     .help = "experts for each token; default: 2"},
+    {"--activation", NULL, cli_parse_choice, FIELD(activation), .help = "of moe; default: silu",
+     .choices = activations},
+    {"--gate", NULL, cli_parse_choice, FIELD(gate),
+     .help = "its rows in w13; default: interleaved for swigluoai, else first", .choices = gates},
+    {"--weight-on-input", NULL, cli_parse_flag, FIELD(weight_on_input),
+     .help = "router weights scale the tokens, not the experts' results"},
+    {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
+    {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
+     .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
+    {"--fp8", NULL, cli_parse_flag, FIELD(fp8),
+     .help = "with mxfp4 weights and --acts: multiply in FP8, faster but not exactly"},
+    {"--batch-invariant", NULL, cli_parse_flag, FIELD(batch_invariant),
+     .help = "give a row of y the same bits whatever M is"},
+    {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),
+     .help = "pick kernels with this script, not the built-in one"},
+    {0},
+};
+
+void cli_require_weights(const cli_problem_settings *settings) {
+    if (settings->weights == MXJIT_NONE)
+        cli_bad_usage("--weights is missing");
+}
+
+void cli_default_sizes(cli_problem_settings *settings, int64_t m, int64_t n, int64_t k) {
+    settings->m = settings->m == CLI_UNSET ? m : settings->m;
+    settings->n = settings->n == CLI_UNSET ? n : settings->n;
+    settings->k = settings->k == CLI_UNSET ? k : settings->k;
+}
+
+void cli_serve_only(mxjit_problem *problem, int64_t m) {
+    /* Every plan serves M = 0, but a range of 0 would ask for every M. */
+    problem->min_m = problem->max_m = mx_max(m, 1);
+}
+
+const char *cli_op_name(mxjit_op op) {
+    const cli_choice *choice = cli_ops;
+    while (choice->name && choice->value != (int)op)
+        choice++;
+    return choice->name;
+}
+
+static int32_t count_or(int64_t stated, int32_t otherwise) {
+    return stated == CLI_UNSET ? otherwise : (int32_t)mx_min(stated, INT32_MAX);
+}
+
+/* What was stated for an op that does not take it goes through, and planning refuses it. */
+static void state_groups(const cli_problem_settings *settings, mxjit_problem *problem) {
+    bool routed = settings->op == MXJIT_MOE;
+    problem->groups = count_or(settings->groups, settings->op == MXJIT_GEMM ? 0 : 8);
+    problem->top_k = count_or(settings->top_k, routed ? 2 : 0);
+    problem->activation =
+        routed && !settings->activation ? MXJIT_ACTIVATION_SILU : settings->activation;
+    if (settings->gate != CLI_UNSET)
+        problem->gate = (mxjit_gate)settings->gate;
+    else if (settings->activation == MXJIT_ACTIVATION_SWIGLU_OAI)
+        problem->gate = MXJIT_GATE_INTERLEAVED;
+    if (settings->weight_on_input)
+        problem->flags |= MXJIT_PROBLEM_WEIGHT_ON_INPUT;
+}
+
+uint32_t cli_problem_flags(const cli_problem_settings *settings) {
+    return (settings->batch_invariant ? MXJIT_PROBLEM_BATCH_INVARIANT : 0) |
+           (settings->fp8 ? MXJIT_PROBLEM_FP8 : 0);
+}
+
+mxjit_problem cli_problem(const cli_problem_settings *settings) {
+    bool rounds = mxjit_type_block(settings->acts) > 0;
+    if (settings->scale_rule && !rounds)
+        cli_bad_usage("--scale-rule needs a block-scaled --acts");
+    mxjit_problem problem = {
+        .size = sizeof problem,
+        .op = settings->op,
+        .weights = settings->weights,
+        .block = settings->block ? settings->block : mxjit_type_block(settings->weights),
+        .x = settings->acts && !rounds ? settings->acts : MXJIT_BF16,
+        .acts = rounds ? settings->acts : MXJIT_NONE,
+        .scale_rule = settings->scale_rule,
+        .flags = cli_problem_flags(settings),
+        .n = settings->n,
+        .k = settings->k,
+    };
+    problem.x = settings->x ? settings->x : problem.x;
+    problem.y = settings->out ? settings->out : problem.x;
+    problem.bias = settings->bias ? problem.y : MXJIT_NONE;
+    if (settings->global_scale != CLI_UNSET)
+        problem.global_scale = (mxjit_global_scale)settings->global_scale;
+    else if (cli_has_float_scales(settings->weights))
+        problem.global_scale = MXJIT_GLOBAL_SCALE_TENSOR;
+    state_groups(settings, &problem);
+    if (settings->m != CLI_UNSET)
+        cli_serve_only(&problem, settings->m);
+    return problem;
+}
+
+char *cli_read_script(const char *path) {
+    FILE *file = cli_open(path, "r");
+    char *text = cli_allocate(MAX_SCHEDULE_BYTES + 2, 1);
+    size_t bytes = fread(text, 1, MAX_SCHEDULE_BYTES + 1, file);
+    if (ferror(file))
+        cli_fail("cannot read %s: %s", path, strerror(errno));
+    if (bytes > MAX_SCHEDULE_BYTES)
+        cli_fail("%s is too long for a script; the limit is %d bytes", path, MAX_SCHEDULE_BYTES);
+    if (strlen(text) != bytes)
+        cli_fail("%s is not Lua source: it holds a zero byte", path);
+    fclose(file);
+    return text;
+}
+
+mxjit_plan_options cli_plan_options(const cli_problem_settings *settings) {
+    const char *path = settings->schedule_path;
+    return (mxjit_plan_options){.size = sizeof(mxjit_plan_options),
+                                .schedule = path ? cli_read_script(path) : NULL,
+                                .schedule_name = path};
+}
+
+void cli_free_plan_options(mxjit_plan_options *options) {
+    free((char *)options->schedule);
+}

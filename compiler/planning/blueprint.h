@@ -1,0 +1,85 @@
+/* A blueprint: a legal configuration, with everything that follows from it. Templates read it, and
+ * decide nothing that could fail. */
+#ifndef MX_COMPILER_PLANNING_BLUEPRINT_H
+#define MX_COMPILER_PLANNING_BLUEPRINT_H
+
+#include "compiler/planning/legality.h"
+#include "compiler/planning/packing.h"
+
+enum {
+    MX_WARPGROUP_WARPS = 4,
+    MX_MAX_WARP_STRIPS = 8,
+    MX_MAX_STEP_CHUNKS = 8,
+    MX_MAX_DIRECT_TOKENS = 64,
+    MX_MAX_THREAD_PIECES = 24, /* what one thread copies of a stage of the pipelined loop */
+    MX_MAX_ACCS = 192,         /* accumulators in one thread */
+    MX_MAX_DIRECT_STAGES = 8   /* they live in registers */
+};
+
+typedef struct {
+    const mx_target *target;
+    mxjit_problem problem;
+    mx_packing packing;
+    mx_packing x_packing; /* only with MX_DECODE_NOTHING */
+
+    mx_config config; /* its loader is never MX_LOADER_AUTO */
+    mx_resources resources;
+    int tile_strips;
+    int warp_strips;  /* strips that one warp multiplies */
+    int token_groups; /* matrix instructions side by side in a tile */
+    int strip_accs;   /* accumulators that a thread has for each of its strips */
+    int thread_accs;  /* and in all */
+    int step_chunks;  /* chunks in one step along K */
+    int steps;
+    int x_chunk_bytes;
+    int cluster_blocks;
+
+    struct {
+        int warp_bytes; /* shared memory: first the warp's x, and then its accumulators */
+    } direct;
+
+    /* The specialized, the streamed and the tensor loop have producers, which fill a ring. */
+    struct {
+        int x_warps;   /* after the consumers comes one warp for the weights, and then these */
+        int registers; /* 0 if the roles keep equal shares */
+    } producers;
+
+    struct {
+        int x_stage_bytes;
+        int weight_stage_bytes;
+        int weights_offset;
+        int barriers_offset;
+    } ring;
+
+    struct {
+        int k_slices; /* of consumers; each has all the strips, and takes its turn at the chunks */
+        int slice_warps;
+        int partials_offset; /* where the other k-slices hand their accumulators to the first */
+        int dsmem_offset;    /* and where the other blocks of the cluster send theirs */
+        int dsmem_bytes;
+    } specialized;
+
+    struct {
+        int accumulators; /* tensor memory has these, and then each stage's scales */
+        int accumulator_columns;
+        int stage_columns;
+        int columns;
+        int barriers_offset; /* two for each accumulator */
+        int address_offset;  /* of the word that says where the block's columns are */
+    } tensor;
+
+    struct {
+        int stage_bytes;  /* first x, and then the weights */
+        bool lds_loads_x; /* by warp copies (templates/gemm/lds_loads.h) */
+    } pipelined;
+} mx_blueprint;
+
+/* Fills in the target, the problem and the packing, which are all that a repack needs. */
+mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
+                                mx_blueprint *blueprint);
+
+/* Fills in the rest, or gives MXJIT_BAD_SCHEDULE and the reason. */
+mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
+                                    mx_blueprint *blueprint);
+
+#endif

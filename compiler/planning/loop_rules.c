@@ -1,0 +1,323 @@
+#include "compiler/planning/loop_rules.h"
+
+#include "compiler/targets/nvidia_tensor_memory.h"
+#include "runtime/base/arithmetic.h"
+
+/* Registers are granted in steps, and addresses and counters take about this many. */
+enum { REGISTER_STEP = 8, BOOKKEEPING_REGISTERS = 20 };
+
+/* What each thread may have when `warps` warps of every resident block share the unit. */
+static int equal_share(const mx_blueprint *b, int warps) {
+    const mx_target *target = b->target;
+    int64_t per_scheduler = mx_ceil_div((int64_t)warps * b->config.occupancy, target->schedulers);
+    int64_t share = target->registers_per_scheduler_lane / per_scheduler;
+    return (int)mx_min(share / REGISTER_STEP * REGISTER_STEP, target->registers_per_thread);
+}
+
+/* The least that a computing thread needs, with so many chunks packed and so many decoded. */
+static int registers_needed(const mx_blueprint *b, int packed, int decoded) {
+    const mx_packing *p = &b->packing;
+    return b->warp_strips * b->strip_accs + packed * (p->code_words + p->scale_words) +
+           decoded * MX_CHUNK_OPERANDS + BOOKKEEPING_REGISTERS;
+}
+
+static mxjit_status check_registers(const mx_blueprint *b, int needed) {
+    int acc = b->warp_strips * b->strip_accs;
+    MX_REQUIRE(acc <= MX_MAX_ACCS, "a thread would hold %d accumulators, and the limit is %d", acc,
+               MX_MAX_ACCS);
+    MX_REQUIRE(needed <= b->resources.registers,
+               "a thread needs about %d registers, and %d warps at occupancy %d leave it %d",
+               needed, b->config.warps, b->config.occupancy, b->resources.registers);
+    return MXJIT_OK;
+}
+
+static bool is_unaligned(const mx_blueprint *b) {
+    return b->problem.flags & MXJIT_PROBLEM_UNALIGNED;
+}
+
+static int step_weight_bytes(const mx_blueprint *b) {
+    return b->step_chunks * b->config.tile_n / b->packing.panel_rows * b->packing.chunk_bytes;
+}
+
+/* ---- The direct loop ------------------------------------------------------------------------- */
+
+static mxjit_status configure_direct(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    MX_REQUIRE(b->packing.mma.multiply, "the direct loop multiplies only 16-bit operands");
+    MX_REQUIRE(c->tile_k == b->packing.chunk_k, "the direct loop needs tile_k = %d",
+               b->packing.chunk_k);
+    MX_REQUIRE(c->split_k == 1, "the direct loop splits K among its warps, and needs split_k = 1");
+    MX_REQUIRE(c->loader != MX_LOADER_TMA, "the direct loop loads x with its own threads");
+    MX_REQUIRE(c->stages <= MX_MAX_DIRECT_STAGES, "the direct loop has at most %d stages",
+               MX_MAX_DIRECT_STAGES);
+    MX_REQUIRE(c->tile_m <= MX_MAX_DIRECT_TOKENS, "the direct loop needs tile_m <= %d",
+               MX_MAX_DIRECT_TOKENS);
+    c->loader = MX_LOADER_THREADS;
+
+    b->warp_strips = b->tile_strips;
+    int acc_bytes = b->warp_strips * b->strip_accs * b->packing.lanes * 4;
+    b->direct.warp_bytes =
+        (int)mx_round_up(mx_max((int64_t)c->stages * b->x_chunk_bytes, acc_bytes), 1024);
+    b->resources = (mx_resources){
+        .threads = c->warps * b->packing.lanes,
+        .shared_bytes = c->warps * b->direct.warp_bytes,
+        .registers = equal_share(b, c->warps),
+    };
+    return check_registers(b, registers_needed(b, c->stages * b->warp_strips, 0) + b->strip_accs);
+}
+
+/* ---- The pipelined loop ---------------------------------------------------------------------- */
+
+static mxjit_status configure_pipelined(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(p->mma.multiply || p->mma.multiply_scaled, "the pipelined loop cannot multiply %s",
+               p->compute->name);
+    MX_REQUIRE(c->tile_n % MX_PANEL_ROWS == 0 && b->tile_strips % c->warps == 0,
+               "with %d warps tile_n must be a multiple of %d and of %d, not %d", c->warps,
+               MX_PANEL_ROWS, c->warps * p->mma.rows, c->tile_n);
+    MX_REQUIRE(c->stages >= 2, "the pipelined loop needs at least 2 stages");
+    MX_REQUIRE(c->loader != MX_LOADER_TMA, "the pipelined loop loads x with its own threads");
+    c->loader = MX_LOADER_THREADS;
+
+    int threads = c->warps * p->lanes;
+    int weight_bytes = step_weight_bytes(b);
+    int bytes_at_once = threads * MX_PIECE_BYTES;
+    int x_pieces = b->step_chunks * (int)mx_ceil_div(b->x_chunk_bytes, bytes_at_once);
+    int weight_pieces = (int)mx_ceil_div(weight_bytes, bytes_at_once);
+    int pieces = x_pieces + weight_pieces;
+    MX_REQUIRE(pieces <= MX_MAX_THREAD_PIECES,
+               "a thread would copy %d pieces of each stage, and the limit is %d", pieces,
+               MX_MAX_THREAD_PIECES);
+
+    b->warp_strips = b->tile_strips / c->warps;
+    b->pipelined.stage_bytes =
+        (int)mx_round_up(b->step_chunks * b->x_chunk_bytes + weight_bytes, MX_X_ROW_BYTES);
+    b->resources = (mx_resources){
+        .threads = threads,
+        .shared_bytes = c->stages * b->pipelined.stage_bytes,
+        .registers = equal_share(b, c->warps),
+    };
+    bool has_whole_chunks = !is_unaligned(b) && b->problem.k % p->chunk_k == 0;
+    b->pipelined.lds_loads_x =
+        b->target->has_warp_copies && (p->decoder == MX_DECODE_NOTHING || has_whole_chunks);
+    /* What cannot be copied straight to shared memory waits in registers. */
+    bool has_thread_copies = b->target->isa->async_copy;
+    bool holds_x = !b->pipelined.lds_loads_x && (!has_thread_copies || is_unaligned(b));
+    bool holds_weights = !has_thread_copies && !b->target->has_warp_copies;
+    int held = holds_x * x_pieces + holds_weights * weight_pieces;
+    return check_registers(b, registers_needed(b, 1, b->warp_strips) + held * MX_PIECE_WORDS +
+                                  2 * pieces);
+}
+
+/* ---- Producers and their ring ---------------------------------------------------------------- */
+
+/* Where equal shares are tight, the producers fill a warpgroup and give most of theirs away. */
+static void share_registers(mx_blueprint *b, int needed, int producer) {
+    enum { COMFORT = 24, WGMMA_OVERHEAD = 30 };
+    const mx_config *c = &b->config;
+    bool by_threads = c->loader == MX_LOADER_THREADS;
+    b->producers.x_warps = by_threads ? MX_WARPGROUP_WARPS - 1 : 1;
+    int warps = c->warps + 1 + b->producers.x_warps;
+    b->resources.registers = equal_share(b, warps);
+
+    int all_warps = c->warps + MX_WARPGROUP_WARPS;
+    int pool = equal_share(b, all_warps) * all_warps - producer * MX_WARPGROUP_WARPS;
+    int consumer = (int)mx_min(pool / c->warps, b->target->registers_per_thread);
+    consumer = consumer / REGISTER_STEP * REGISTER_STEP;
+    /* ptxas wants each single wgmma to fit the share that the kernel starts with. */
+    bool assembles = b->strip_accs + WGMMA_OVERHEAD <= equal_share(b, all_warps);
+    if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers &&
+        assembles) {
+        b->producers.registers = producer;
+        b->resources.registers = consumer;
+        warps = all_warps;
+    }
+    b->resources.threads = warps * b->packing.lanes;
+}
+
+/* The stages of x, then those of the weights, then `spare_bytes`, and then the barriers. */
+static void lay_out_ring(mx_blueprint *b, int x_bytes, int weight_bytes, int spare_bytes) {
+    int stages = b->config.stages;
+    b->ring.x_stage_bytes = x_bytes;
+    b->ring.weight_stage_bytes = weight_bytes;
+    b->ring.weights_offset = stages * x_bytes;
+    b->ring.barriers_offset = stages * (x_bytes + weight_bytes) + spare_bytes;
+    b->resources.shared_bytes = b->ring.barriers_offset + 2 * stages * NV_BARRIER_BYTES;
+}
+
+/* For the loops whose producers copy packed x and packed weights. */
+static mxjit_status lay_out_packed_ring(mx_blueprint *b, int x_bytes, int weight_bytes) {
+    mx_config *c = &b->config;
+    MX_REQUIRE(c->stages >= 2, "this loop needs at least 2 stages");
+    MX_REQUIRE(c->loader != MX_LOADER_THREADS, "this loop loads x with TMA");
+    c->loader = MX_LOADER_TMA;
+    b->warp_strips = b->tile_strips / c->warps;
+    lay_out_ring(b, x_bytes, weight_bytes, 0);
+    return MXJIT_OK;
+}
+
+/* ---- The specialized loop -------------------------------------------------------------------- */
+
+/* Warps divide a tile's strips. If they outnumber them, they form k-slices that divide K as well.
+ */
+static mxjit_status slice_k(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int slice_warps = (int)mx_min(c->warps, b->tile_strips);
+    int k_slices = c->warps / slice_warps;
+    MX_REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
+               MX_WARPGROUP_WARPS, c->warps);
+    MX_REQUIRE(c->tile_n % MX_PANEL_ROWS == 0, "tile_n must be a multiple of %d, not %d",
+               MX_PANEL_ROWS, c->tile_n);
+    MX_REQUIRE(b->tile_strips % slice_warps == 0 && c->warps % slice_warps == 0,
+               "with %d warps tile_n must be a multiple or a divisor of %d, not %d", c->warps,
+               c->warps * b->packing.mma.rows, c->tile_n);
+    MX_REQUIRE(b->step_chunks % k_slices == 0,
+               "%d k-slices of warps need tile_k to be a multiple of %d", k_slices,
+               k_slices * b->packing.chunk_k);
+    b->specialized.k_slices = k_slices;
+    b->specialized.slice_warps = slice_warps;
+    b->warp_strips = b->tile_strips / slice_warps;
+    return MXJIT_OK;
+}
+
+/* The blocks of a cluster either divide one tile's K, or take neighbouring tiles and share x. */
+static mxjit_status check_cluster(const mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    if (c->cluster_k > 1) {
+        MX_REQUIRE(mx_is_power_of_two(c->cluster_k), "cluster_k must be 1, 2 or 4, not %d",
+                   c->cluster_k);
+        MX_REQUIRE(c->blocks == 0 && c->cluster_n == 1,
+                   "cluster_k above 1 needs blocks = 0 and cluster_n = 1");
+        MX_REQUIRE(c->cluster_k <= b->steps, "cluster_k is %d, but K has only %d steps of tile_k",
+                   c->cluster_k, b->steps);
+    }
+    MX_REQUIRE(c->cluster_n == 1 || c->loader == MX_LOADER_TMA,
+               "cluster_n above 1 needs x to be loaded by TMA");
+    return MXJIT_OK;
+}
+
+/* Between the ring and its barriers lie the k-slices' accumulators, the DSMEM buffer, and its
+ * mbarrier. */
+static void lay_out_specialized(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int tile_bytes = c->tile_m * c->tile_n * 4;
+    int slice_bytes = (b->specialized.k_slices - 1) * tile_bytes;
+    b->specialized.dsmem_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
+    int spare_bytes =
+        slice_bytes + b->specialized.dsmem_bytes + (c->cluster_k > 1 ? NV_BARRIER_BYTES : 0);
+    lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), spare_bytes);
+    b->specialized.partials_offset = b->ring.barriers_offset - spare_bytes;
+    b->specialized.dsmem_offset = b->specialized.partials_offset + slice_bytes;
+}
+
+static mxjit_status configure_specialized(mx_blueprint *b) {
+    mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(b->target->has_tma && b->target->has_warpgroup_mma,
+               "%s cannot run the specialized loop", b->target->name);
+    MX_TRY(slice_k(b));
+    MX_REQUIRE(b->step_chunks <= p->chunks, "tile_k is %d, but K is only %lld", c->tile_k,
+               (long long)b->problem.k);
+    MX_REQUIRE(c->stages >= 2, "the specialized loop needs at least 2 stages");
+    MX_REQUIRE(!is_unaligned(b) || c->loader != MX_LOADER_TMA,
+               "TMA cannot read unaligned rows of x");
+    MX_REQUIRE(b->step_chunks <= MX_MAX_STEP_CHUNKS, "tile_k is at most %d",
+               MX_MAX_STEP_CHUNKS * p->chunk_k);
+    if (c->loader == MX_LOADER_AUTO)
+        c->loader = is_unaligned(b) ? MX_LOADER_THREADS : MX_LOADER_TMA;
+    MX_TRY(check_cluster(b));
+
+    int needed = registers_needed(b, 2, 2);
+    share_registers(b, needed, c->loader == MX_LOADER_THREADS ? 56 : 32);
+    lay_out_specialized(b);
+    return check_registers(b, needed);
+}
+
+/* ---- The streamed loop ----------------------------------------------------------------------- */
+
+static mxjit_status configure_streamed(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(b->target->has_tma && p->mma.multiply_scaled,
+               "the streamed loop needs TMA, and a block-scaled product in registers");
+    MX_REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
+               MX_WARPGROUP_WARPS, c->warps);
+    MX_REQUIRE(b->tile_strips % c->warps == 0,
+               "with %d warps tile_n must be a multiple of %d, not %d", c->warps,
+               c->warps * p->mma.rows, c->tile_n);
+    MX_REQUIRE(p->chunks % b->step_chunks == 0, "the streamed loop needs tile_k to divide %d",
+               p->chunks * p->chunk_k);
+    MX_TRY(lay_out_packed_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b)));
+    int needed = registers_needed(b, b->tile_strips / c->warps, 1);
+    share_registers(b, needed, 40);
+    return check_registers(b, needed);
+}
+
+/* ---- The tensor loop ------------------------------------------------------------------------- */
+
+static int scale_bytes(const mx_packing *p) {
+    return p->chunk_bytes - p->scales_offset;
+}
+
+/* The swizzle repeats every 8 rows, and a stage starts where it does. */
+static int staged_row_bytes(const mx_packing *p) {
+    return (int)mx_round_up(p->panel_rows * MX_X_ROW_BYTES + scale_bytes(p), 8 * MX_X_ROW_BYTES);
+}
+
+/* A second accumulator, if there is room, spares the products the wait for the first to drain. */
+static mxjit_status share_columns(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    int room = b->target->tensor_columns;
+    while (room * c->occupancy > b->target->tensor_columns)
+        room /= 2;
+    int tiles = (scale_bytes(&b->packing) + scale_bytes(&b->x_packing)) / NV_SCALE_TILE_BYTES;
+    b->tensor.stage_columns = tiles * NV_SCALE_TILE_COLUMNS;
+    b->tensor.accumulator_columns = (int)mx_round_up(c->tile_m, NV_FEWEST_COLUMNS);
+    int needed = b->tensor.accumulator_columns + c->stages * b->tensor.stage_columns;
+    MX_REQUIRE(needed <= room,
+               "a block needs %d columns of tensor memory, and at occupancy %d the device has %d",
+               needed, c->occupancy, room);
+    b->tensor.accumulators = needed + b->tensor.accumulator_columns <= room ? 2 : 1;
+    needed += (b->tensor.accumulators - 1) * b->tensor.accumulator_columns;
+    for (b->tensor.columns = NV_FEWEST_COLUMNS; b->tensor.columns < needed;)
+        b->tensor.columns *= 2;
+    return MXJIT_OK;
+}
+
+/* After the warps that finish come two producers, and the one that issues the products. */
+static mxjit_status configure_tensor(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(p->mma.order == MX_IN_ROWS,
+               "the tensor loop needs a block-scaled product in tensor memory");
+    MX_REQUIRE(c->tile_n == p->panel_rows && c->tile_k == p->chunk_k,
+               "the tensor loop needs tile_n = %d and tile_k = %d", p->panel_rows, p->chunk_k);
+    MX_REQUIRE(c->warps == 4 || c->warps == 8, "the tensor loop has 4 or 8 warps, not %d",
+               c->warps);
+    MX_TRY(lay_out_packed_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p)));
+    MX_TRY(share_columns(b));
+    b->tensor.barriers_offset = b->resources.shared_bytes;
+    b->tensor.address_offset =
+        b->tensor.barriers_offset + 2 * b->tensor.accumulators * NV_BARRIER_BYTES;
+    b->resources = (mx_resources){
+        .threads = (c->warps + 3) * p->lanes,
+        .shared_bytes = b->tensor.address_offset + 4,
+        .registers = equal_share(b, c->warps + 3),
+    };
+    return check_registers(b, registers_needed(b, 0, 1));
+}
+
+mxjit_status mx_apply_loop_rules(mx_blueprint *b) {
+    static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
+        [MX_LOOP_DIRECT] = configure_direct,       [MX_LOOP_SPECIALIZED] = configure_specialized,
+        [MX_LOOP_PIPELINED] = configure_pipelined, [MX_LOOP_STREAMED] = configure_streamed,
+        [MX_LOOP_TENSOR] = configure_tensor,
+    };
+    const mx_config *c = &b->config;
+    MX_REQUIRE(b->cluster_blocks == 1 || c->loop == MX_LOOP_SPECIALIZED,
+               "only the specialized loop takes cluster_k or cluster_n above 1");
+    MX_REQUIRE(c->lookahead == 0 || (c->loop != MX_LOOP_DIRECT && c->loop != MX_LOOP_PIPELINED),
+               "only the loops with producers take a lookahead");
+    return configure_loop[c->loop](b);
+}

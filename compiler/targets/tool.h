@@ -1,0 +1,23 @@
+/* Running a vendor's assembler or linker, with no file on disk. */
+#ifndef MX_COMPILER_TARGETS_TOOL_H
+#define MX_COMPILER_TARGETS_TOOL_H
+
+#include "mxjit.h"
+#include "runtime/program/program.h"
+
+enum { MX_PATH_BYTES = 4096 };
+
+/* Looks in the `bin` of the toolkit that `variable` names, or of the usual one if it is not set,
+ * and then along PATH. */
+bool mx_tool_find(const char *name, const char *variable, const char *usual_toolkit,
+                  char path[MX_PATH_BYTES]);
+
+/* Some tools cannot write to a file that has no name, and are told `-o -`. */
+typedef enum { MX_TOOL_WRITES_OUTPUT, MX_TOOL_PRINTS_OUTPUT } mx_tool_manner;
+
+/* Runs `tool option INPUT -o OUTPUT`. What it complains of goes into the error message, if it
+ * fails. */
+mxjit_status mx_tool_run(const char *tool, const char *option, const void *input, size_t size,
+                         mx_tool_manner manner, mx_bytes *output);
+
+#endif

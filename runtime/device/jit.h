@@ -1,0 +1,53 @@
+/* What libmxjit has and libmxjit_rt lacks. This is the runtime's only door to the compiler. */
+#ifndef MX_RUNTIME_DEVICE_JIT_H
+#define MX_RUNTIME_DEVICE_JIT_H
+
+#include "runtime/device/device.h"
+
+/* A resolved problem, and the schedule that picks its kernels. */
+typedef struct {
+    const mxjit_problem *problem;
+    const char *schedule; /* Lua source, or NULL for the built-in one */
+    const char *schedule_name;
+    mx_tuned tuned;         /* these overrule the built-in schedule; a caller's own has none */
+    mx_origin first_origin; /* kernels from the places before this one did not load */
+} mx_request;
+
+typedef struct {
+    mxjit_device *device;
+    const mx_request *request;
+    mx_program *program; /* the result */
+} mx_build;
+
+/* Counts kernels. It is called from any thread, but from one at a time. */
+typedef struct {
+    void (*report)(void *context, int64_t done, int64_t total);
+    void *context;
+} mx_progress;
+
+typedef struct {
+    /* The facts of a target's usual device, for the simulator and for offline work. */
+    mxjit_status (*describe_target)(const char *target, mx_device_facts *facts);
+
+    /* What the smallest part of a known target has; 0 if all are like the usual device. */
+    int (*least_shared_bytes)(const char *target);
+
+    mxjit_status (*supported)(const mx_device_facts *facts, const mxjit_problem *problem);
+
+    /* Runs the schedules, and takes each kernel from the cache or else compiles and stores it, on
+     * all cores. A failure leaves no programs. `progress` may be NULL. */
+    mxjit_status (*build)(mx_build builds[], int count, const mx_progress *progress);
+
+    mxjit_status (*emit)(mxjit_device *device, const mx_request *request, int64_t m,
+                         mxjit_code kind, mx_bytes *code);
+
+    mxjit_status (*read_manifest)(const char *source, const char *name,
+                                  const mxjit_plan_options *options, mxjit_manifest *manifest);
+
+    const mx_driver *simulator;
+} mx_jit;
+
+/* NULL in libmxjit_rt. */
+extern const mx_jit *const mx_linked_jit;
+
+#endif

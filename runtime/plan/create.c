@@ -1,0 +1,56 @@
+/* mxjit_plan_create: finds or compiles a program, loads it, and gives it its first check. */
+#include <stdlib.h>
+
+#include "runtime/base/status.h"
+#include "runtime/device/log.h"
+#include "runtime/launch/plan.h"
+#include "runtime/plan/first_check.h"
+#include "runtime/plan/manifest.h"
+#include "runtime/plan/request.h"
+
+/* A stored kernel may have been assembled for a newer driver. Then the next place has its turn. */
+static mxjit_status load_program(mxjit_plan *plan, mx_request *request) {
+    for (;;) {
+        MX_TRY(mx_request_program(plan->device, request, &plan->program));
+        mxjit_status status = mx_plan_load(plan);
+        if (status == MXJIT_OK || status == MXJIT_OUT_OF_MEMORY || !plan->device->may_compile)
+            return status;
+        mx_origin origin = plan->program->kernels[plan->loaded].origin;
+        if (origin == MX_FROM_COMPILER)
+            return status;
+        mx_log(plan->device, "passing over the %s: %s", mx_origin_names[origin],
+               mxjit_last_error());
+        request->first_origin = origin + 1;
+        mx_plan_unload(plan);
+    }
+}
+
+static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
+                              const mxjit_plan_options *options) {
+    mxjit_device *device = plan->device;
+    mx_request request;
+    MX_TRY(mx_request_read(device, problem, options, &plan->problem, &request));
+    mxjit_status status = load_program(plan, &request);
+    if (device->manifest && (status == MXJIT_OK || status == MXJIT_NO_KERNEL))
+        MX_TRY(mx_manifest_note(device->manifest, &request));
+    MX_TRY(status);
+    mx_log_program(device, &plan->problem, plan->program);
+    return mx_first_check(plan);
+}
+
+mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,
+                               const mxjit_plan_options *options, mxjit_plan **plan) {
+    MX_TRY(mx_check_given("the place for the plan", plan));
+    *plan = NULL;
+    MX_TRY(mx_device_check_online(device));
+    mxjit_plan *made = calloc(1, sizeof *made);
+    if (!made)
+        return MX_OUT_OF_MEMORY();
+    made->device = device;
+    mxjit_status status = fill_plan(made, problem, options);
+    if (status == MXJIT_OK)
+        *plan = made;
+    else
+        mxjit_plan_destroy(made);
+    return status;
+}

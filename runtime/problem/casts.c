@@ -1,0 +1,96 @@
+#include "runtime/problem/casts.h"
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/sized.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/groups.h"
+#include "runtime/problem/quantizing.h"
+
+const char *const mx_rounding_names[] = {
+    [MXJIT_ROUND_TIES_EVEN] = "even",
+    [MXJIT_ROUND_TIES_AWAY] = "away",
+    [MXJIT_ROUND_TIES_TO_ZERO] = "zero",
+    [MXJIT_ROUND_STOCHASTIC] = "stochastic",
+};
+
+static mxjit_status check_unused_fields(const mxjit_problem *p) {
+    bool quantizes = p->op == MXJIT_QUANTIZE;
+    if (p->weights || p->block || p->bias || p->global_scale || p->n || p->k || p->groups ||
+        p->top_k || p->activation || p->gate || p->swiglu_limit != 0 ||
+        p->flags & ~(uint32_t)MXJIT_PROBLEM_UNALIGNED ||
+        (quantizes ? p->y != MXJIT_NONE : p->scale_rule || p->rounding || p->quantize_flags))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the problem sets a field that means nothing to %s; "
+                       "let mxjit_%s_problem fill it in",
+                       mx_traits_of(p->op)->name, mx_traits_of(p->op)->name);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_cast_resolve(mxjit_problem *problem) {
+    MX_TRY(check_unused_fields(problem));
+    bool quantizes = problem->op == MXJIT_QUANTIZE;
+    const mx_format *values = mx_format_of(quantizes ? problem->x : problem->y);
+    if (!values || values->scale)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "values_type must be f32, bf16 or f16");
+    MX_TRY(mx_resolve_block("format", mx_format_of(quantizes ? problem->acts : problem->x),
+                            &problem->acts_block));
+    if ((unsigned)problem->rounding >= (unsigned)MX_COUNT(mx_rounding_names))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "rounding %d is unknown", (int)problem->rounding);
+    uint32_t unknown =
+        problem->quantize_flags & ~mx_known_flags(offsetof(mxjit_problem, quantize_flags));
+    if (unknown)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the quantization has unknown flags 0x%x", unknown);
+    return mx_acts_resolve(problem);
+}
+
+mxjit_status mx_quantize_problem(const mxjit_quantize_args *args, mxjit_problem *problem) {
+    *problem = (mxjit_problem){.size = sizeof *problem,
+                               .op = MXJIT_QUANTIZE,
+                               .x = args->values_type,
+                               .acts = args->format,
+                               .acts_block = args->block,
+                               .scale_rule = args->scale_rule,
+                               .rounding = args->rounding,
+                               .quantize_flags = args->flags};
+    return mx_cast_resolve(problem);
+}
+
+mxjit_status mx_dequantize_problem(const mxjit_dequantize_args *args, mxjit_problem *problem) {
+    *problem = (mxjit_problem){.size = sizeof *problem,
+                               .op = MXJIT_DEQUANTIZE,
+                               .x = args->format,
+                               .y = args->values_type,
+                               .acts_block = args->block};
+    return mx_cast_resolve(problem);
+}
+
+mxjit_status mx_quantize_check_extras(const mxjit_quantize_args *args) {
+    if ((args->rounding == MXJIT_ROUND_STOCHASTIC) != (args->seed != NULL))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "seed must be given exactly if the rounding is stochastic");
+    if (args->hadamard_signs >> (args->flags & MXJIT_QUANTIZE_HADAMARD ? MX_HADAMARD : 0))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "hadamard_signs has 16 bits, and needs MXJIT_QUANTIZE_HADAMARD");
+    if ((args->column_codes || args->column_scales) && !(args->flags & MXJIT_QUANTIZE_COLUMNWISE))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "column_codes and column_scales need MXJIT_QUANTIZE_COLUMNWISE");
+    return MXJIT_OK;
+}
+
+mxjit_status mxjit_quantize_problem(const mxjit_quantize_args *args, mxjit_problem *problem) {
+    mxjit_quantize_args ours;
+    mxjit_problem made;
+    MX_TRY(MX_SIZED_READ(mxjit_quantize_args, args, &ours));
+    MX_TRY(mx_quantize_problem(&ours, &made));
+    return MX_SIZED_WRITE(mxjit_problem, problem, &made);
+}
+
+mxjit_status mxjit_dequantize_problem(const mxjit_dequantize_args *args, mxjit_problem *problem) {
+    mxjit_dequantize_args ours;
+    mxjit_problem made;
+    MX_TRY(MX_SIZED_READ(mxjit_dequantize_args, args, &ours));
+    MX_TRY(mx_dequantize_problem(&ours, &made));
+    return MX_SIZED_WRITE(mxjit_problem, problem, &made);
+}

@@ -1,0 +1,149 @@
+#include "runtime/problem/groups.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
+#include "runtime/problem/problem.h"
+
+enum {
+    OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
+};
+
+static const mx_op_traits ops[] = {
+    [MXJIT_GEMM] = {"gemm", 1, 1, .flags = MXJIT_PROBLEM_ACCUMULATE},
+    [MXJIT_BMM] = {"bmm", MX_MAX_BATCH, 1, .is_batched = true, .flags = MXJIT_PROBLEM_Y_SCALE},
+    [MXJIT_GROUPED] = {"grouped", MX_MAX_EXPERTS, 1, .has_experts = true},
+    [MXJIT_MASKED] = {"masked", MX_MAX_EXPERTS, 1, .has_experts = true, .is_batched = true},
+    [MXJIT_MOE] = {"moe", MX_MAX_EXPERTS, 2, .has_experts = true,
+                   .flags = MXJIT_PROBLEM_WEIGHT_ON_INPUT},
+    [MXJIT_QUANTIZE] = {"quantize", 1, 0},
+    [MXJIT_DEQUANTIZE] = {"dequantize", 1, 0},
+};
+
+const char *const mx_activation_names[] = {
+    [MXJIT_ACTIVATION_NONE] = "none",   [MXJIT_ACTIVATION_SILU] = "silu",
+    [MXJIT_ACTIVATION_GELU] = "gelu",   [MXJIT_ACTIVATION_GELU_TANH] = "gelu_tanh",
+    [MXJIT_ACTIVATION_RELU2] = "relu2", [MXJIT_ACTIVATION_SWIGLU_OAI] = "swigluoai",
+};
+
+const char *const mx_gate_names[] = {
+    [MXJIT_GATE_FIRST] = "first",
+    [MXJIT_GATE_SECOND] = "second",
+    [MXJIT_GATE_INTERLEAVED] = "interleaved",
+    [MXJIT_GATE_NONE] = "none",
+};
+
+const mx_op_traits *mx_traits_of(mxjit_op op) {
+    return (unsigned)op < (unsigned)MX_COUNT(ops) ? &ops[op] : NULL;
+}
+
+const char *mx_activation_name(mxjit_activation activation) {
+    return mx_activation_names[activation];
+}
+
+static mxjit_status resolve_limit(mxjit_problem *problem) {
+    if (problem->activation != MXJIT_ACTIVATION_SWIGLU_OAI) {
+        if (problem->swiglu_limit != 0)
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT, "only swigluoai takes swiglu_limit");
+        return MXJIT_OK;
+    }
+    if (!mx_is_gated(problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "swigluoai needs a gate");
+    if (problem->swiglu_limit == 0)
+        problem->swiglu_limit = 7;
+    if (isnan(problem->swiglu_limit) || problem->swiglu_limit < 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "swiglu_limit is %g, but must be positive",
+                       problem->swiglu_limit);
+    return MXJIT_OK;
+}
+
+static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *problem) {
+    if ((unsigned)problem->activation >= (unsigned)MX_COUNT(mx_activation_names))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no activation", (int)problem->activation);
+    if ((unsigned)problem->gate >= (unsigned)MX_COUNT(mx_gate_names))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no place for a gate", (int)problem->gate);
+    if (op->products > 1 && !problem->activation)
+        problem->activation = MXJIT_ACTIVATION_SILU;
+    if (problem->activation && !op->has_experts)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no activation; only experts do", op->name);
+    if (!problem->activation && problem->gate && problem->gate != MXJIT_GATE_NONE)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a gate needs an activation");
+    if (!problem->activation)
+        problem->gate = MXJIT_GATE_FIRST; /* so that one problem has one name */
+    if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
+    return resolve_limit(problem);
+}
+
+/* N is what the second product sums over. */
+static mxjit_status check_layer(const mxjit_problem *problem) {
+    int block = (int)mx_max(problem->block, problem->acts_block);
+    if (problem->n % block != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the intermediate size N is %" PRId64
+                       ", which is not a multiple of the block of %d elements",
+                       problem->n, block);
+    return mx_check_extent("top_k", problem->top_k, MX_MAX_TOP_K);
+}
+
+mxjit_status mx_groups_resolve(mxjit_problem *problem) {
+    const mx_op_traits *op = mx_traits_of(problem->op);
+    if (problem->flags & OP_FLAGS & ~op->flags)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s does not take the flags 0x%x", op->name,
+                       problem->flags & OP_FLAGS & ~op->flags);
+    if (op->most_groups == 1 && problem->groups == 0)
+        problem->groups = 1;
+    MX_TRY(mx_check_extent("groups", problem->groups, op->most_groups));
+    if (op->most_groups > 1 && mx_x_is_codes(problem))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s takes x as 16-bit floats; set acts to quantize them",
+                       op->name);
+    MX_TRY(resolve_activation(op, problem));
+    MX_TRY(mx_check_extent("the count of all weight rows",
+                           problem->groups * mx_weight_rows(problem), MX_MAX_WEIGHT_ROWS));
+    if (op->products > 1)
+        return check_layer(problem);
+    if (problem->top_k)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s does not take top_k", op->name);
+    return MXJIT_OK;
+}
+
+mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
+    mxjit_problem product = *problem;
+    if (mx_traits_of(problem->op)->products == 1)
+        return product;
+    /* Both products work on rows in the workspace, or can be made to. */
+    product.flags &= ~(uint32_t)MXJIT_PROBLEM_UNALIGNED;
+    /* Rounding twice on the way to a narrow format would turn near ties into ties. */
+    mxjit_type between = problem->acts ? MXJIT_F32 : problem->x;
+    if (index == 0) {
+        product.y = between;
+        return product;
+    }
+    product.x = between;
+    product.n = problem->k;
+    product.k = problem->n;
+    /* An expert's output could pass the range of f16 where its weighted share does not. */
+    product.y = problem->y == MXJIT_F16 ? MXJIT_F32 : problem->y;
+    product.activation = MXJIT_ACTIVATION_NONE;
+    product.gate = MXJIT_GATE_FIRST;
+    product.swiglu_limit = 0;
+    if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF)
+        product.global_scale = MXJIT_GLOBAL_SCALE_TENSOR;
+    return product;
+}
+
+int64_t mx_rows_per_m(const mxjit_problem *problem) {
+    return mx_traits_of(problem->op)->is_batched ? problem->groups : mx_max(problem->top_k, 1);
+}
+
+int64_t mx_global_scale_count(const mxjit_problem *problem) {
+    switch (problem->global_scale) {
+    case MXJIT_GLOBAL_SCALE_TENSOR: return 1;
+    case MXJIT_GLOBAL_SCALE_HALF: return 2;
+    case MXJIT_GLOBAL_SCALE_COLUMN: return mx_weight_rows(problem);
+    default: return 0;
+    }
+}

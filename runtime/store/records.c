@@ -1,0 +1,154 @@
+#include "runtime/store/records.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "runtime/base/status.h"
+#include "runtime/device/device.h"
+#include "runtime/store/record_file.h"
+
+mxjit_status mx_records_open(mxjit_device *device, const char *path) {
+    mx_records *records = &device->records;
+    if (!path || !*path)
+        path = secure_getenv("MXJIT_RECORDS");
+    bool named = path && *path;
+    if (named ? strcmp(path, "/dev/null") == 0 : !device->cache_dir)
+        return MXJIT_OK;
+    char *copy;
+    if (asprintf(&copy, "%s%s", named ? path : device->cache_dir, named ? "" : "/tuning.json") < 0)
+        return MX_OUT_OF_MEMORY();
+    *records = (mx_records){.path = copy, .lock = PTHREAD_MUTEX_INITIALIZER};
+    mxjit_status status = mx_record_file_read(records->path, &records->document);
+    return named ? status : MXJIT_OK;
+}
+
+void mx_records_close(mxjit_device *device) {
+    free(device->records.path);
+    json_decref(device->records.document);
+}
+
+/* With the quotes that JSON need not escape. */
+mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_LINE_BYTES]) {
+    MX_TRY(mx_problem_identity(problem, text));
+    for (char *quote = text; (quote = strchr(quote, '"'));)
+        *quote = '\'';
+    return MXJIT_OK;
+}
+
+/* ---- Finding -------------------------------------------------------------------------------- */
+
+/* Who a record is for. The strings are borrowed. */
+typedef struct {
+    const char *device;
+    const char *target;
+    json_int_t compute_units;
+} owner;
+
+static bool read_record(json_t *entry, const char *problem, owner *by, mx_record *record) {
+    const char *its_problem = json_string_value(json_object_get(entry, "problem"));
+    json_int_t min_m, max_m, product;
+    json_t *config;
+    if (!its_problem || strcmp(its_problem, problem) != 0 ||
+        json_unpack(entry, "{s:s, s:s, s:I, s:I, s:I, s:I, s:o}", "device", &by->device, "target",
+                    &by->target, "compute_units", &by->compute_units, "min_m", &min_m, "max_m",
+                    &max_m, "product", &product, "config", &config) != 0)
+        return false;
+    const char *search = json_string_value(json_object_get(entry, "search"));
+    *record = (mx_record){min_m, max_m, product, .search = search ? strtoull(search, NULL, 16) : 0};
+    size_t bytes = json_dumpb(config, record->config, sizeof record->config - 1, JSON_COMPACT);
+    return bytes > 0 && bytes < sizeof record->config;
+}
+
+static void find_in(const json_t *list, const mxjit_device *device, const char *problem,
+                    mx_tuned *tuned) {
+    const mx_device_facts *facts = &device->facts;
+    owner wanted = {mx_device_is_gpu(device) ? facts->name : NULL, facts->target,
+                    facts->compute_units};
+    for (size_t i = json_array_size(list); i-- > 0 && tuned->count < MX_MAX_RECORDS;) {
+        owner by;
+        mx_record record;
+        if (!read_record(json_array_get(list, i), problem, &by, &record) ||
+            strcmp(by.target, wanted.target) != 0)
+            continue;
+        if (!wanted.device)
+            wanted = by;
+        if (strcmp(by.device, wanted.device) == 0 && by.compute_units == wanted.compute_units)
+            tuned->records[tuned->count++] = record;
+    }
+}
+
+void mx_records_find(const mxjit_device *device, const mxjit_problem *problem, mx_tuned *tuned) {
+    mx_records *records = (mx_records *)&device->records;
+    memset(tuned, 0, sizeof *tuned);
+    char text[MX_PROBLEM_LINE_BYTES];
+    if (!records->path || mx_record_name(problem, text) != MXJIT_OK)
+        return;
+    pthread_mutex_lock(&records->lock);
+    find_in(mx_record_list(records->document), device, text, tuned);
+    pthread_mutex_unlock(&records->lock);
+}
+
+const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product) {
+    for (int i = 0; i < tuned->count; i++)
+        if (tuned->records[i].product == product && tuned->records[i].min_m <= m &&
+            m <= tuned->records[i].max_m)
+            return &tuned->records[i];
+    return NULL;
+}
+
+uint64_t mx_tuned_digest(const mx_tuned *tuned) {
+    uint64_t digest = 0;
+    for (int i = 0; i < tuned->count; i++)
+        digest = XXH3_64bits_withSeed(&tuned->records[i], offsetof(mx_record, search), digest);
+    return digest;
+}
+
+/* ---- Adding --------------------------------------------------------------------------------- */
+
+/* Takes over the reference to `list`, which is NULL if memory ran out. */
+static mxjit_status add_list(mx_records *records, json_t *list) {
+    if (!list)
+        return MX_OUT_OF_MEMORY();
+    json_t *document;
+    mxjit_status status = mx_record_file_add(records->path, list, &document);
+    json_decref(list);
+    MX_TRY(status);
+    pthread_mutex_lock(&records->lock);
+    json_decref(records->document);
+    records->document = document;
+    pthread_mutex_unlock(&records->lock);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_records_check_writable(mxjit_device *device) {
+    if (!device->records.path)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "tuning needs a cache folder, or else a file "
+                                               "for its tuning records, such as $MXJIT_RECORDS");
+    return add_list(&device->records, json_array());
+}
+
+mxjit_status mx_records_add(mxjit_device *device, const mxjit_problem *problem,
+                            const mx_record *record, double microseconds,
+                            double default_microseconds) {
+    const mx_device_facts *facts = &device->facts;
+    char text[MX_PROBLEM_LINE_BYTES];
+    char search[17];
+    MX_TRY(mx_record_name(problem, text));
+    (void)snprintf(search, sizeof search, "%016" PRIx64, record->search);
+    return add_list(&device->records,
+                    json_pack("[{s:s, s:I, s:I, s:I, s:I, s:I, s:o, s:s, s:s, s:i, s:s, s:s}]", //
+                              "problem", text,                                                  //
+                              "min_m", (json_int_t)record->min_m,                               //
+                              "max_m", (json_int_t)record->max_m,                               //
+                              "product", (json_int_t)record->product,                           //
+                              "ns", (json_int_t)llround(1000 * microseconds),                   //
+                              "default_ns", (json_int_t)llround(1000 * default_microseconds),   //
+                              "config", json_loads(record->config, 0, NULL),                    //
+                              "device", facts->name,                                            //
+                              "target", facts->target,                                          //
+                              "compute_units", facts->compute_units,                            //
+                              "mxjit", mxjit_version(),                                         //
+                              "search", search));
+}

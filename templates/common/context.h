@@ -1,0 +1,52 @@
+/* What every part of a kernel knows: its blueprint, and which thread it is. */
+#ifndef MX_TEMPLATES_COMMON_CONTEXT_H
+#define MX_TEMPLATES_COMMON_CONTEXT_H
+
+#include "compiler/planning/blueprint.h"
+
+typedef struct {
+    mx_ir *ir;
+    const mx_blueprint *blueprint;
+    const mx_config *config;
+    const mx_packing *packing;
+    const mx_mma *mma;
+    const mx_isa *isa;
+    ir_type pair; /* two elements of x */
+    value block;
+    value cluster; /* without clusters, each block is one */
+    value rank;    /* of the block in its cluster */
+    value thread;
+    value warp;
+    value lane;
+} context;
+
+context context_open(mx_ir *ir, const mx_blueprint *blueprint);
+
+/* A pointer or an integer that the call supplies. */
+value argument(const context *c, mx_input input, ir_type type);
+
+/* A 32-bit number where the device can use it, if it is not there already. */
+value on_device(value number);
+
+/* Whether the matrix instruction takes codes and scales as they are. x then comes packed. */
+bool multiplies_codes(const context *c);
+
+int type_bytes(mxjit_type type);
+ir_type float_type(mxjit_type type);
+ir_type pair_type(mxjit_type type);
+
+/* A row's address; the product needs 64 bits. */
+value row_address(value base, value row, value stride);
+
+/* Two 16-bit elements as a word, from an address that may be only a multiple of 2. */
+value load_unaligned_pair(value address);
+
+/* Whether index < limit, as a literal `true` where the limit is a multiple of `granule`. */
+value within(value index, int64_t limit, int64_t granule);
+
+/* Begins a kernel that may start early. Unless the weights are constant it waits for its
+ * predecessor here; whoever touches anything else calls pdl_wait first. */
+void pdl_begin(const context *c);
+void pdl_wait(const context *c);
+
+#endif

@@ -1,0 +1,182 @@
+#include "templates/common/tile_scheduler.h"
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/problem/groups.h"
+
+int cluster_rows(const context *c) {
+    return c->config->cluster_n * c->config->tile_n;
+}
+
+static int row_tiles(const context *c) {
+    return (int)mx_ceil_div(mx_weight_rows(&c->blueprint->problem), cluster_rows(c));
+}
+
+static bool splits_tiles(const context *c) {
+    return c->config->split_k > 1;
+}
+
+static bool is_persistent(const context *c) {
+    return c->config->blocks > 0;
+}
+
+/* Whether only the device knows how many tiles there are. A block may then have none. */
+static bool is_listed(const context *c) {
+    return mx_traits_of(c->blueprint->problem.op)->has_experts;
+}
+
+/* Cuts the last wave into runs, where that pays. Returns how many there are. The operands are host
+ * values or device values, and so are the results. */
+static value split_last_wave(tile_scheduler *scheduler, value tiles, value clusters,
+                             value *whole_tiles) {
+    const mx_config *config = scheduler->c->config;
+    int steps = scheduler->c->blueprint->steps;
+    value last_wave = rem(tiles, clusters);
+    value run_steps =
+        most(ceil_div(mul(last_wave, steps), clusters), mx_ceil_div(steps, config->split_k));
+    value pays = lt(config->split_gain, mul(sub(steps, run_steps), config->tile_k));
+    value split_tiles = pick(pays, last_wave, 0);
+    value split_steps = mul(split_tiles, steps);
+    *whole_tiles = sub(tiles, split_tiles);
+
+    value all_steps = on_device(split_steps);
+    scheduler->run_steps = on_device(run_steps);
+    scheduler->run_begin = least(mul(scheduler->c->cluster, scheduler->run_steps), all_steps);
+    scheduler->run_end = least(add(scheduler->run_begin, scheduler->run_steps), all_steps);
+    return ceil_div(split_steps, run_steps);
+}
+
+static value resident_clusters(const context *c) {
+    value blocks = mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), c->config->blocks);
+    return c->blueprint->cluster_blocks > 1 ? most(quot(blocks, c->blueprint->cluster_blocks), 1)
+                                            : blocks;
+}
+
+tile_scheduler scheduler_open(const context *c) {
+    const mx_config *config = c->config;
+    value token_tiles = placement_of(c)->count_tiles(c);
+    tile_scheduler scheduler = {.c = c, .token_tiles = on_device(token_tiles)};
+    scheduler.all_tiles = mul(placement_of(c)->most_tiles(c), row_tiles(c));
+    scheduler.most_clusters = is_persistent(c) ? resident_clusters(c) : scheduler.all_tiles;
+
+    value tiles = mul(token_tiles, row_tiles(c));
+    if (is_listed(c)) {
+        if (splits_tiles(c))
+            split_last_wave(&scheduler, tiles, on_device(scheduler.most_clusters), &tiles);
+        scheduler.clusters =
+            least(mul(scheduler.all_tiles, config->split_k), scheduler.most_clusters);
+    } else {
+        value runs = splits_tiles(c)
+                         ? split_last_wave(&scheduler, tiles, scheduler.most_clusters, &tiles)
+                         : VALUE(0);
+        scheduler.clusters = most(least(tiles, scheduler.most_clusters), runs);
+    }
+    scheduler.whole_tiles = on_device(tiles);
+    /* Where there is room for the successor's blocks, idle ones fill the gaps in the grid. Or the
+     * successor would put two of its own on one unit, and run at half speed. */
+    if (is_persistent(c) && config->occupancy > config->blocks)
+        scheduler.clusters = scheduler.most_clusters;
+    return scheduler;
+}
+
+tile_cursor scheduler_start(const tile_scheduler *scheduler) {
+    tile_cursor cursor = {.scheduler = scheduler, .next_whole = declare(scheduler->c->cluster)};
+    cursor.is_fresh =
+        declare(is_listed(scheduler->c) ? lt(scheduler->c->cluster, scheduler->whole_tiles)
+                                        : ir_constant(scheduler->c->ir, IR_BOOL, true));
+    if (splits_tiles(scheduler->c))
+        cursor.next_split_step = declare(scheduler->run_begin);
+    return cursor;
+}
+
+value has_next_tile(const tile_cursor *cursor) {
+    const tile_scheduler *scheduler = cursor->scheduler;
+    if (!is_persistent(scheduler->c))
+        return get(cursor->is_fresh);
+    value has_whole = lt(get(cursor->next_whole), scheduler->whole_tiles);
+    if (!splits_tiles(scheduler->c))
+        return has_whole;
+    return bor(has_whole, lt(get(cursor->next_split_step), scheduler->run_end));
+}
+
+/* Tiles go down a group of `group_m` token tiles and then across, so that the blocks of a wave
+ * find each other's x and weights in L2. */
+static void place_tile(const tile_scheduler *scheduler, value index, tile *t) {
+    const context *c = scheduler->c;
+    int group_m = c->config->group_m;
+    int64_t group_tiles = (int64_t)group_m * row_tiles(c);
+    value group_top = mul(quot(index, group_tiles), group_m);
+    value in_group = rem(index, group_tiles);
+    value height = group_m == 1 ? VALUE(1) : least(sub(scheduler->token_tiles, group_top), group_m);
+    value across = quot(in_group, height);
+    value down = add(group_top, sub(in_group, mul(across, height)));
+
+    t->x = placement_of(c)->find_tile(c, down);
+    if (c->config->cluster_n > 1)
+        across = add(mul(across, c->config->cluster_n), c->rank);
+    t->first_strip = mul(across, c->blueprint->tile_strips);
+    t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), t->x.group,
+                            ir_literal(c->packing->group_bytes));
+}
+
+tile next_tile(const tile_cursor *cursor) {
+    const tile_scheduler *scheduler = cursor->scheduler;
+    int steps = scheduler->c->blueprint->steps;
+    tile t = {.first_step = VALUE(0), .end_step = VALUE(steps), .is_split = VALUE(false)};
+    value index = get(cursor->next_whole);
+    set(cursor->is_fresh, VALUE(false));
+    set(cursor->next_whole, add(index, parameter(scheduler->most_clusters, IR_I32)));
+    if (splits_tiles(scheduler->c)) {
+        value at = get(cursor->next_split_step);
+        value first_step = rem(at, steps);
+        value length = least(sub(steps, first_step), sub(scheduler->run_end, at));
+        t.is_split = le(scheduler->whole_tiles, index);
+        t.split_index = quot(at, steps);
+        t.first_step = pick(t.is_split, first_step, 0);
+        t.end_step = pick(t.is_split, add(first_step, length), steps);
+        index = pick(t.is_split, add(scheduler->whole_tiles, t.split_index), index);
+        set(cursor->next_split_step, pick(t.is_split, add(at, length), at));
+    }
+    int cluster_k = scheduler->c->config->cluster_k;
+    if (cluster_k > 1) {
+        t.first_step = quot(mul(scheduler->c->rank, steps), cluster_k);
+        t.end_step = quot(mul(add(scheduler->c->rank, 1), steps), cluster_k);
+    }
+    place_tile(scheduler, index, &t);
+    return t;
+}
+
+void launch_over_tiles(const tile_scheduler *scheduler, value workspace_bytes) {
+    const mx_blueprint *blueprint = scheduler->c->blueprint;
+    /* Even with no tiles at all, the kernel must not end before its predecessor. */
+    IF (is_listed(scheduler->c) ? eq(scheduler->c->cluster, 0) : VALUE(false))
+        pdl_wait(scheduler->c);
+    set_launch(scheduler->c->ir,
+               &(ir_launch){.blocks = mul(scheduler->clusters, blueprint->cluster_blocks),
+                            .workspace_bytes = workspace_bytes,
+                            .threads = blueprint->resources.threads,
+                            .shared_bytes = blueprint->resources.shared_bytes,
+                            .occupancy = blueprint->config.occupancy,
+                            .cluster_blocks = blueprint->cluster_blocks,
+                            .overlaps = blueprint->target->has_pdl});
+}
+
+value tile_x_row(const context *c, const tile *t, value token) {
+    return placement_of(c)->x_row(c, &t->x, token);
+}
+
+value tile_y_row(const context *c, const tile *t, value token) {
+    return placement_of(c)->y_row(c, &t->x, token);
+}
+
+value tile_strip(const context *c, const tile *t, value strip) {
+    value index = add(t->first_strip, strip);
+    bool overhangs = row_tiles(c) * cluster_rows(c) > c->packing->strips * c->mma->rows;
+    return overhangs ? least(index, c->packing->strips - 1) : index;
+}
+
+value tile_panel_address(const context *c, const tile *t, value panel) {
+    const mx_packing *p = c->packing;
+    int panel_strips = MX_PANEL_ROWS / c->mma->rows;
+    value index = quot(tile_strip(c, t, mul(panel, panel_strips)), panel_strips);
+    return row_address(t->packed, index, ir_literal((int64_t)p->chunks * p->chunk_bytes));
+}

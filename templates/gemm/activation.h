@@ -1,0 +1,10 @@
+/* The experts' activations, in f32. */
+#ifndef MX_TEMPLATES_GEMM_ACTIVATION_H
+#define MX_TEMPLATES_GEMM_ACTIVATION_H
+
+#include "templates/common/context.h"
+
+/* A column of y from the results of its rows: the gate's and up's, or without a gate just one. */
+value activate(const context *c, const value rows[]);
+
+#endif

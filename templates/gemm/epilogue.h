@@ -1,0 +1,30 @@
+/* The epilogue: from a strip's accumulators to y. */
+#ifndef MX_TEMPLATES_GEMM_EPILOGUE_H
+#define MX_TEMPLATES_GEMM_EPILOGUE_H
+
+#include "templates/common/tile_scheduler.h"
+
+enum { MAX_LANE_ROWS = 8 };
+
+/* What a lane needs to finish its rows of one strip, which are columns of y. */
+typedef struct {
+    value first_row;
+    value factor[MAX_LANE_ROWS];
+    value global_scale[MAX_LANE_ROWS];
+    value bias[MAX_LANE_ROWS];
+    value x_global_scale;
+    value y_scale;
+} strip_terms;
+
+/* `strip` counts from the tile's first. Load early: nothing waits for these until they are used. */
+strip_terms epilogue_load(const context *c, const tile *t, value strip);
+
+/* Whether the fast decoder's accumulators for this strip are void. The whole warp agrees. */
+value strip_needs_exact(const context *c, const strip_terms *terms);
+
+/* Finishes and stores the accumulators of `groups` matrix instructions side by side, the first of
+ * them at `first_token`. `acc` has the instructions' fragments one after another. */
+void epilogue_store(const context *c, const tile *t, const strip_terms *terms, value first_token,
+                    int groups, const value acc[]);
+
+#endif

@@ -1,0 +1,112 @@
+#include "templates/gemm/producers.h"
+
+#include "compiler/targets/nvidia.h"
+#include "templates/gemm/ring.h"
+#include "templates/gemm/row_copies.h"
+
+/* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
+ * that it repeats get zeros for x, so no stage ever holds stale weights. */
+static value first_chunk_of(const context *c, value step) {
+    int chunks = c->packing->chunks;
+    int step_chunks = c->blueprint->step_chunks;
+    value first = mul(step, step_chunks);
+    return chunks % step_chunks ? least(first, chunks - step_chunks) : first;
+}
+
+static value x_chunk_of(const context *c, value step, int index) {
+    value chunk_index = add(first_chunk_of(c, step), index);
+    if (c->packing->chunks % c->blueprint->step_chunks == 0)
+        return chunk_index;
+    return pick(lt(chunk_index, mul(step, c->blueprint->step_chunks)), c->packing->chunks,
+                chunk_index);
+}
+
+static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
+    int panel_bytes = c->blueprint->step_chunks * c->packing->chunk_bytes;
+    value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
+    nv_barrier_arrive_expecting(s->full, ir_literal(c->blueprint->ring.weight_stage_bytes));
+    for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
+        value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
+        nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,
+                     t->x.is_alone);
+    }
+}
+
+/* Weights that lie in rows have one panel to a tile, and one chunk to a step. */
+static void copy_chunk(const context *c, value map, const tile *t, value step, const stage *s) {
+    const mx_packing *p = c->packing;
+    value first = add(mul(t->x.group, p->group_bytes / p->chunk_bytes),
+                      mul(quot(t->first_strip, c->blueprint->tile_strips), p->chunks));
+    copy_rows(c, p, MX_IN_PACKED, map, add(first, step), s->weights, s->full);
+}
+
+/* TMA works in order, so a whole ring of weights would hold up the first x, and with it
+ * every product. So the weights stay `lookahead` stages ahead of those that have landed. */
+static void keep_pace(const context *c, const ring_cursor *landed, variable on_their_way) {
+    int lookahead = c->config->lookahead;
+    if (lookahead == 0 || lookahead >= c->config->stages)
+        return;
+    IF (eq(get(on_their_way), lookahead))
+        await_full_stage(c, landed);
+    set(on_their_way, least(add(get(on_their_way), 1), lookahead));
+}
+
+static void produce_weights(const tile_scheduler *scheduler) {
+    const context *c = scheduler->c;
+    const mx_packing *p = c->packing;
+    bool in_rows = c->mma->order == MX_IN_ROWS;
+    value map =
+        in_rows ? map_of_rows(c, p, MX_IN_PACKED, ir_literal(p->bytes / p->chunk_bytes)) : VALUE(0);
+    ring_cursor ring = ring_start(c);
+    ring_cursor landed = ring_start(c);
+    variable on_their_way = declare(ir_constant(c->ir, IR_I32, 0));
+    tile_cursor tiles = scheduler_start(scheduler);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            keep_pace(c, &landed, on_their_way);
+            stage s = await_empty_stage(c, &ring);
+            if (in_rows)
+                copy_chunk(c, map, &t, step, &s);
+            else
+                copy_panels(c, &t, step, &s);
+        }
+    }
+}
+
+static void produce_x(const tile_scheduler *scheduler, const x_loader *loader, value member) {
+    const context *c = scheduler->c;
+    ring_cursor ring = ring_start(c);
+    tile_cursor tiles = scheduler_start(scheduler);
+    WHILE (c->ir, has_next_tile(&tiles)) {
+        tile t = next_tile(&tiles);
+        FOR (c->ir, step, t.first_step, t.end_step, 1) {
+            value chunk_indices[MX_MAX_STEP_CHUNKS];
+            for (int i = 0; i < c->blueprint->step_chunks; i++)
+                chunk_indices[i] = x_chunk_of(c, step, i);
+            stage s = await_empty_stage(c, &ring);
+            IF (eq(step, t.first_step)) /* this late, finding the tile comes before the wait */
+                pdl_wait(c);
+            loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
+        }
+    }
+    /* The block stays until the other one has released its last stages here. */
+    for (int i = 0; c->config->cluster_n > 1 && i < c->config->stages; i++)
+        await_empty_stage(c, &ring);
+}
+
+int producer_arrivals(const x_loader *loader) {
+    return 1 + loader->threads;
+}
+
+void produce(const tile_scheduler *scheduler, const x_loader *loader) {
+    const context *c = scheduler->c;
+    if (c->blueprint->producers.registers)
+        nv_shrink_registers(c->ir, c->blueprint->producers.registers);
+    IF (eq(c->warp, c->config->warps))
+        IF (nv_elect(c->ir))
+            produce_weights(scheduler);
+    value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
+    IF (lt(member, loader->threads))
+        produce_x(scheduler, loader, member);
+}

@@ -1,0 +1,21 @@
+#include "templates/gemm/token_factors.h"
+
+void apply_token_factors(const context *c, const tile *t, const variable acc[]) {
+    if (!(c->blueprint->problem.flags & MXJIT_PROBLEM_FP8))
+        return;
+    const mx_fragment *fragment = &c->mma->acc;
+    int lane_tokens = fragment->elements / mx_fragment_rows(fragment);
+    value token = add(t->x.first_token, mx_fragment_column(fragment, c->lane));
+    value first = add(argument(c, MX_IN_TOKEN_FACTORS, IR_GLOBAL), mul(token, 4));
+    for (int group = 0; group < c->blueprint->token_groups; group++) {
+        /* The array has room to spare, so tokens past M read something, which is never stored. */
+        value factors[MX_MAX_FRAGMENT];
+        load_many(add(first, group * c->mma->tokens * 4), IR_F32, lane_tokens, factors);
+        for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
+            const variable *own =
+                &acc[strip * c->blueprint->strip_accs + group * fragment->elements];
+            for (int i = 0; i < fragment->elements; i++)
+                set(own[i], mul(get(own[i]), factors[mx_fragment_offset(fragment, i).column]));
+        }
+    }
+}

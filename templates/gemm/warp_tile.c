@@ -1,0 +1,64 @@
+#include "templates/gemm/warp_tile.h"
+
+#include "templates/gemm/exact.h"
+#include "templates/gemm/stream_k.h"
+#include "templates/gemm/token_factors.h"
+
+value own_strip(const context *c, int index) {
+    int strips = c->blueprint->tile_strips;
+    value in_slice = c->config->warps > strips ? rem(c->warp, strips) : c->warp;
+    return add(mul(in_slice, c->blueprint->warp_strips), index);
+}
+
+void declare_acc(const context *c, variable acc[]) {
+    for (int i = 0; i < c->blueprint->thread_accs; i++)
+        acc[i] = declare(ir_constant(c->ir, IR_F32, 0));
+}
+
+void read_acc(const context *c, const variable acc[], int strip, value values[]) {
+    for (int i = 0; i < c->blueprint->strip_accs; i++)
+        values[i] = get(acc[strip * c->blueprint->strip_accs + i]);
+}
+
+void multiply_chunk(const context *c, const value weights[], const value x[], const variable acc[],
+                    int strip, int group) {
+    const mx_mma *mma = c->mma;
+    const variable *own = &acc[strip * c->blueprint->strip_accs + group * mma->acc.elements];
+    value values[MX_MAX_FRAGMENT];
+    for (int i = 0; i < mma->acc.elements; i++)
+        values[i] = get(own[i]);
+    for (int step = 0; step < c->packing->chunk_k / mma->depth; step++)
+        mma->multiply(c->pair, &weights[step * mma->weights.elements / 2],
+                      &x[step * mma->x.elements / 2], values);
+    for (int i = 0; i < mma->acc.elements; i++)
+        set(own[i], values[i]);
+}
+
+void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]) {
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++)
+        terms[strip] = epilogue_load(c, t, own_strip(c, strip));
+}
+
+static void store_strips(const context *c, const tile *t, const strip_terms terms[],
+                         const variable acc[]) {
+    value any_exact = VALUE(false);
+    for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
+        value needs_exact = strip_needs_exact(c, &terms[strip]);
+        value values[MX_MAX_ACCS];
+        read_acc(c, acc, strip, values);
+        IF (negate(needs_exact))
+            epilogue_store(c, t, &terms[strip], VALUE(0), c->blueprint->token_groups, values);
+        any_exact = bor(needs_exact, any_exact);
+    }
+    int fragments = c->blueprint->warp_strips * c->blueprint->token_groups;
+    value first = mul(c->warp, fragments);
+    IF (any_exact)
+        exact_fragments(c, t, first, add(first, fragments), 1);
+}
+
+void warp_tile_finish(const tile_scheduler *scheduler, const tile *t, const strip_terms terms[],
+                      const variable acc[]) {
+    apply_token_factors(scheduler->c, t, acc);
+    IF (stream_k_fixup(scheduler, t, acc))
+        store_strips(scheduler->c, t, terms, acc);
+}

@@ -1,0 +1,175 @@
+#include "templates/gemm/x_loader.h"
+
+#include "compiler/targets/nvidia.h"
+#include "runtime/problem/groups.h"
+
+enum { ROW_PIECES = MX_X_ROW_BYTES / MX_PIECE_BYTES };
+
+static int element_bytes(const context *c) {
+    return MX_X_ROW_BYTES / c->packing->chunk_k;
+}
+
+value x_offset(const context *c, value token, value k_byte) {
+    int width = c->config->swizzle;
+    value box = mul(quot(k_byte, width), c->config->tile_m * width);
+    value in_box = add(mul(token, width), rem(k_byte, width));
+    value flipped = band(shr(mul(token, width), 3), width - MX_PIECE_BYTES);
+    return add(box, bxor(in_box, flipped));
+}
+
+static bool is_aligned(const context *c) {
+    return !(c->blueprint->problem.flags & MXJIT_PROBLEM_UNALIGNED);
+}
+
+static piece piece_of(const context *c, const tile *t, value chunk_index, value to, value token,
+                      value k_byte) {
+    value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
+    value in_k = within(row_byte, c->blueprint->problem.k * element_bytes(c),
+                        (int64_t)c->config->tile_k * element_bytes(c));
+    value is_real = band(lt(token, t->x.tokens), in_k);
+    value from = add(tile_x_row(c, t, least(token, sub(t->x.tokens, 1))), pick(in_k, row_byte, 0));
+    return (piece){.to = add(to, x_offset(c, token, k_byte)),
+                   .from = from,
+                   .is_real = is_real,
+                   .is_wanted = VALUE(true),
+                   .is_unaligned = !is_aligned(c)};
+}
+
+static void copy_token(const context *c, const tile *t, value chunk_index, value to, value token,
+                       value k_byte) {
+    piece p = piece_of(c, t, chunk_index, to, token, k_byte);
+    copy_piece(c, &p);
+}
+
+void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, value member,
+                  int crew) {
+    enum { WORTH_UNROLLING = 4 };
+    int tile_m = c->config->tile_m;
+    int rows_at_once = crew / ROW_PIECES;
+    value first = quot(member, ROW_PIECES);
+    value k_byte = mul(rem(member, ROW_PIECES), MX_PIECE_BYTES);
+    if (is_aligned(c) && tile_m % rows_at_once == 0 && tile_m / rows_at_once <= WORTH_UNROLLING) {
+        for (int row = 0; row < tile_m; row += rows_at_once)
+            copy_token(c, t, chunk_index, to, add(first, row), k_byte);
+    } else {
+        FOR (c->ir, token, first, tile_m, rows_at_once)
+            copy_token(c, t, chunk_index, to, token, k_byte);
+    }
+}
+
+void x_start_chunk(const context *c, const tile *t, value chunk_index, value to,
+                   register_staging *staged) {
+    int tile_m = c->config->tile_m;
+    int rows_at_once = c->blueprint->resources.threads / ROW_PIECES;
+    value k_byte = mul(rem(c->thread, ROW_PIECES), MX_PIECE_BYTES);
+    for (int row = 0; row < tile_m; row += rows_at_once) {
+        value token = add(quot(c->thread, ROW_PIECES), row);
+        piece p = piece_of(c, t, chunk_index, to, token, k_byte);
+        if (row + rows_at_once > tile_m)
+            p.is_wanted = lt(token, tile_m);
+        copy_start(c, staged, &p);
+    }
+}
+
+/* The swizzle repeats every 8 tokens, so groups differ by a constant. */
+static value group_address(const context *c, value chunk, int group, value token, value k_byte) {
+    return add(add(chunk, x_offset(c, token, k_byte)), group * c->mma->tokens * c->config->swizzle);
+}
+
+/* One read takes as many of a lane's elements as lie side by side. */
+static void read_by_lane(const context *c, value chunk, int group, value operands[]) {
+    const mx_fragment *fragment = &c->mma->x;
+    int run = 1;
+    while (run < fragment->elements && mx_fragment_offset(fragment, run).column == run)
+        run *= 2;
+    value token = mx_fragment_row(fragment, c->lane);
+    value first_k = mx_fragment_column(fragment, c->lane);
+    for (int i = 0; i < c->packing->chunk_k / c->mma->depth * fragment->elements; i += run) {
+        int k = i / fragment->elements * c->mma->depth +
+                mx_fragment_offset(fragment, i % fragment->elements).column;
+        value k_byte = mul(add(first_k, k), element_bytes(c));
+        load_many(group_address(c, chunk, group, token, k_byte), IR_I32, run * element_bytes(c) / 4,
+                  &operands[i * element_bytes(c) / 4]);
+    }
+}
+
+void x_read_group(const context *c, value chunk, int group, value operands[]) {
+    enum { MATRIX_ROWS = 8, MATRICES = 4 };
+    if (!c->isa->load_matrices) {
+        read_by_lane(c, chunk, group, operands);
+        return;
+    }
+    for (int first = 0; first < ROW_PIECES; first += MATRICES) {
+        value token = rem(c->lane, MATRIX_ROWS);
+        value k_byte = mul(add(quot(c->lane, MATRIX_ROWS), first), MX_PIECE_BYTES);
+        c->isa->load_matrices(group_address(c, chunk, group, token, k_byte), &operands[first]);
+    }
+}
+
+static void fill_by_threads(const x_loader *loader, const tile *t, const value chunk_indices[],
+                            value stage, value barrier, value member) {
+    const context *c = loader->c;
+    for (int i = 0; i < c->blueprint->step_chunks; i++)
+        x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes), member,
+                     loader->threads);
+    if (is_aligned(c))
+        nv_async_arrive(barrier);
+    else
+        nv_barrier_arrive(barrier);
+}
+
+static int x_rank(const context *c) {
+    return mx_traits_of(c->blueprint->problem.op)->is_batched ? 3 : 2;
+}
+
+static void copy_by_tma(const x_loader *loader, const tile *t, value chunk_index, value to,
+                        value barrier) {
+    const context *c = loader->c;
+    for (int k_byte = 0; k_byte < MX_X_ROW_BYTES; k_byte += c->config->swizzle) {
+        value k = add(mul(chunk_index, c->packing->chunk_k), k_byte / element_bytes(c));
+        nv_tensor_copy(add(to, k_byte * c->config->tile_m), loader->map, x_rank(c),
+                       (value[]){k, t->x.first_token, t->x.group}, barrier, c->config->cluster_n);
+    }
+}
+
+static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk_indices[],
+                        value stage, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    value tokens = on_device(placement_of(c)->most_tokens(c));
+    nv_barrier_arrive_expecting(barrier, mul(tokens, c->blueprint->step_chunks * MX_X_ROW_BYTES));
+    /* Blocks that share x take its chunks in turn, and each copy goes to all of them. */
+    int blocks = c->config->cluster_n;
+    for (int i = 0; i < c->blueprint->step_chunks; i++)
+        IF (blocks > 1 ? eq(rem(chunk_indices[i], blocks), c->rank) : VALUE(true))
+            copy_by_tma(loader, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes),
+                        barrier);
+}
+
+x_loader x_loader_open(const context *c) {
+    if (c->config->loader == MX_LOADER_THREADS)
+        return (x_loader){.c = c,
+                          .threads = c->blueprint->producers.x_warps * c->isa->lanes,
+                          .needs_proxy_fence = true,
+                          .fill = fill_by_threads};
+
+    ir_tensor x = {
+        .rank = x_rank(c), .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
+    x.address = launch_input(c->ir, MX_IN_X);
+    x.extent[0] = ir_literal(c->blueprint->problem.k);
+    x.extent[1] = launch_input(c->ir, MX_IN_M);
+    x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
+    x.box[0] = ir_literal(c->config->swizzle / element_bytes(c));
+    /* TMA makes up a row past the end far more slowly than it reads one. The rest of the
+     * stage is left stale, and spoils only accumulators that nobody stores. */
+    x.box[1] = placement_of(c)->most_tokens(c);
+    if (x.rank == 3) {
+        x.extent[2] = ir_literal(c->blueprint->problem.groups);
+        x.stride[2] = launch_input(c->ir, MX_IN_X_GROUP_STRIDE);
+        x.box[2] = ir_literal(1);
+    }
+    value map = tensor_parameter(c->ir, &x);
+    IF (eq(c->thread, 0))
+        nv_tensor_map_prefetch(map);
+    return (x_loader){.c = c, .threads = 1, .map = map, .fill = fill_by_tma};
+}

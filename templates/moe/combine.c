@@ -1,0 +1,64 @@
+/* The last step of a MoE layer: each token's weighted sum of its experts' rows, in the order in
+ * which the caller named them. Those rows are bound to x. */
+#include "runtime/base/arithmetic.h"
+#include "runtime/problem/groups.h"
+#include "templates/common/templates.h"
+#include "templates/common/vectors.h"
+
+enum { THREADS = 128 };
+
+typedef struct {
+    value is_routed;
+    value weight;
+    value address;
+} summand;
+
+/* The routing is older than the predecessor; placement.c says why the loads are atomic. */
+static summand find_summand(const context *c, value pair) {
+    value offset = mul(pair, 4);
+    value row = load_atomic(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), offset), IR_I32);
+    summand s = {.is_routed = ne(row, -1), .weight = ir_constant(c->ir, IR_F32, 1)};
+    if (!(c->blueprint->problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT))
+        s.weight = load_atomic(add(argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL), offset), IR_F32);
+    value rows = argument(c, MX_IN_X, IR_GLOBAL);
+    value stride = argument(c, MX_IN_X_STRIDE, IR_I64);
+    s.address = row_address(rows, pick(s.is_routed, row, 0), stride);
+    return s;
+}
+
+static void combine(const context *c, value token, value column) {
+    const mxjit_problem *problem = &c->blueprint->problem;
+    mxjit_type row_type = mx_product_of(problem, 1).y;
+    summand summands[MX_MAX_TOP_K];
+    for (int j = 0; j < problem->top_k; j++)
+        summands[j] = find_summand(c, add(mul(token, problem->top_k), j));
+    pdl_wait(c);
+
+    value sums[VECTOR_ELEMENTS];
+    for (int i = 0; i < VECTOR_ELEMENTS; i++)
+        sums[i] = ir_constant(c->ir, IR_F32, 0);
+    for (int j = 0; j < problem->top_k; j++) {
+        const summand *s = &summands[j];
+        value elements[VECTOR_ELEMENTS];
+        vector_load(s->address, column, row_type, true, elements);
+        for (int i = 0; i < VECTOR_ELEMENTS; i++)
+            sums[i] = pick(s->is_routed, fmadd(elements[i], s->weight, sums[i]), sums[i]);
+    }
+    value y = argument(c, MX_IN_Y, IR_GLOBAL);
+    value row = row_address(y, token, argument(c, MX_IN_Y_STRIDE, IR_I64));
+    vector_store(row, column, problem->y, !(problem->flags & MXJIT_PROBLEM_UNALIGNED), sums);
+}
+
+void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    int64_t width = blueprint->problem.k;
+    int64_t row_blocks = mx_ceil_div(width, THREADS * VECTOR_ELEMENTS);
+    value column = mul(add(mul(rem(c.block, row_blocks), THREADS), c.thread), VECTOR_ELEMENTS);
+    pdl_begin(&c);
+    IF (lt(column, width))
+        combine(&c, quot(c.block, row_blocks), column);
+    set_launch(ir, &(ir_launch){.blocks = mul(launch_input(ir, MX_IN_M), row_blocks),
+                                .threads = THREADS,
+                                .occupancy = 4,
+                                .overlaps = blueprint->target->has_pdl});
+}

@@ -1,0 +1,40 @@
+/* Decoders: from a lane's packed chunk to the operands of its matrix instructions.
+ *
+ * Each comes with its inverse, which the repack runs. compiler/planning/packing.h chooses among
+ * them. */
+#ifndef MX_TEMPLATES_WEIGHTS_DECODER_H
+#define MX_TEMPLATES_WEIGHTS_DECODER_H
+
+#include "templates/weights/chunk.h"
+#include "templates/weights/scale.h"
+
+/* A lane's share of a chunk, before it is packed. */
+typedef struct {
+    value pairs[MX_MAX_CHUNK_PAIRS]; /* a code in the low bits of each half, by mx_pair_offset */
+    scale_parts scales[MX_MAX_SCALE_SLOTS]; /* positive, and shifted by the row's factor */
+} plain_chunk;
+
+typedef struct {
+    /* Gives the codes' words, and a byte for each scale. */
+    void (*encode)(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]);
+    /* Gives MX_CHUNK_OPERANDS words: those of the chunk's instructions, one after another. */
+    void (*decode)(const context *c, const chunk *packed, value operands[]);
+    /* The same in two halves, for the exact path: as far as the codes alone go, and then one pair
+     * by a scale within the window. NULL if no strip can be wide. */
+    void (*spread)(const context *c, const chunk *packed, value pairs[]);
+    value (*apply_scale)(const context *c, value spread, int pair, const scale_parts *scale);
+} decoder;
+
+extern const decoder decoder_convert;
+extern const decoder decoder_multiply;
+extern const decoder decoder_table;
+
+static inline const decoder *decoder_of(const context *c) {
+    switch (c->packing->decoder) {
+    case MX_DECODE_BY_CONVERTING: return &decoder_convert;
+    case MX_DECODE_BY_TABLE: return &decoder_table;
+    default: return &decoder_multiply;
+    }
+}
+
+#endif
