@@ -289,5 +289,7 @@ mxjit_status mx_sim_run_grid(mx_sim_grid *grid, mx_sim_block cluster[MX_SIM_MAX_
         step++;
     for (uint64_t i = 0; i < clusters; i++, index = (index + step) % clusters)
         MX_TRY(start_and_run(grid, cluster, (int64_t)index));
+    if (grid->launch->overlap && !grid->has_waited)
+        return MX_FAIL(MXJIT_DEVICE_FAILED, "it ends without waiting for the previous launch");
     return MXJIT_OK;
 }

@@ -65,6 +65,7 @@ typedef struct {
     uint64_t serial;
     uint64_t random;
     const mx_sim_block *failed; /* whose thread faulted */
+    bool has_waited;            /* some thread has, for the previous launch */
     uint64_t arguments[MX_MAX_TENSOR_MAPS + MX_MAX_PARAMETERS];
 } mx_sim_grid;
 

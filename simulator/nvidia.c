@@ -21,11 +21,15 @@ void mx_ptx_join_warpgroup(mx_sim_thread *thread, uint64_t operand) {
 
 /* One thread speaks for its block. */
 static void pdl_launch_dependents(mx_sim_thread *thread) {
+    if (!thread->follows_predecessor)
+        mx_sim_fault(thread,
+                     "it admits its successor before it has waited for the previous launch");
     mx_ptx_block_of(thread)->has_admitted_successor = true;
 }
 
 static void wait_for_predecessor(mx_sim_thread *thread) {
     thread->follows_predecessor = true;
+    thread->block->grid->has_waited = true;
 }
 
 /* To nearest even, saturating. */

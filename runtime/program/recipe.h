@@ -128,7 +128,7 @@ typedef struct {
     mx_term workspace_bytes; /* reads only M and the compute units, and never falls as M rises */
     int threads;
     int shared_bytes;
-    bool overlaps; /* it waits for its predecessor itself, so it may be started early */
+    bool overlaps; /* it may start early: it waits for its predecessor, then admits its successor */
 } mx_recipe;
 
 /* Fills values[0 .. term_count). */

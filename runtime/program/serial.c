@@ -39,6 +39,16 @@ static void transfer_tensor_map(mx_wire *s, mx_tensor_map_rule *map, int terms) 
     }
 }
 
+/* Some stored kernels let their successor start before they have waited for their predecessor. That
+ * is safe only if the predecessor has ended by then, so those are never started early. */
+static void transfer_overlap(mx_wire *s, mx_recipe *recipe) {
+    enum { NEVER_WAITS, SIGNALS_BEFORE_WAITING, WAITS_BEFORE_SIGNALLING };
+    int stored = recipe->overlaps ? WAITS_BEFORE_SIGNALLING : NEVER_WAITS;
+    FIELD(s, stored, 1, NEVER_WAITS, WAITS_BEFORE_SIGNALLING);
+    if (s->decoding)
+        recipe->overlaps = stored == WAITS_BEFORE_SIGNALLING;
+}
+
 static void transfer_recipe(mx_wire *s, mx_recipe *recipe) {
     FIELD(s, recipe->term_count, 2, 1, MX_MAX_TERMS);
     for (int i = 0; !s->failed && i < recipe->term_count; i++)
@@ -53,7 +63,7 @@ static void transfer_recipe(mx_wire *s, mx_recipe *recipe) {
     INDEX(s, recipe->workspace_bytes, recipe->term_count);
     FIELD(s, recipe->threads, 4, 1, INT32_MAX);
     FIELD(s, recipe->shared_bytes, 4, 0, INT32_MAX);
-    FIELD(s, recipe->overlaps, 1, 0, 1);
+    transfer_overlap(s, recipe);
 }
 
 static void transfer_kernel(mx_wire *s, void *object) {

@@ -66,16 +66,15 @@ value within(value index, int64_t limit, int64_t granule) {
 }
 
 void pdl_wait(const context *c) {
-    if (c->blueprint->target->has_pdl)
-        c->isa->pdl_wait(c->ir);
+    if (!c->blueprint->target->has_pdl)
+        return;
+    c->isa->pdl_wait(c->ir);
+    c->isa->pdl_launch_dependents(c->ir);
 }
 
 void pdl_begin(const context *c) {
     if (!c->blueprint->target->has_pdl)
         return;
-    /* Waiting first also keeps the successor, which may take the weights for constant, from
-     * starting before whatever wrote them has ended. */
     IF (eq(argument(c, MX_IN_CONSTANT_WEIGHTS, IR_I32), 0))
-        c->isa->pdl_wait(c->ir);
-    c->isa->pdl_launch_dependents(c->ir);
+        pdl_wait(c);
 }

@@ -168,7 +168,6 @@ static void multiply_tile(const context *c, const tile *t, const lds_loads *f,
 
 void mx_emit_pipelined_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
-    pdl_begin(&c);
     pdl_wait(&c);
     tile_scheduler scheduler = scheduler_open(&c);
     stream_k_prepare(&scheduler);

@@ -54,7 +54,6 @@ void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
     int64_t width = blueprint->problem.k;
     int64_t row_blocks = mx_ceil_div(width, THREADS * VECTOR_ELEMENTS);
     value column = mul(add(mul(rem(c.block, row_blocks), THREADS), c.thread), VECTOR_ELEMENTS);
-    pdl_begin(&c);
     IF (lt(column, width))
         combine(&c, quot(c.block, row_blocks), column);
     set_launch(ir, &(ir_launch){.blocks = mul(launch_input(ir, MX_IN_M), row_blocks),

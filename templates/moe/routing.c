@@ -88,7 +88,6 @@ static void launch_routing(const context *c, value blocks) {
 
 void mx_emit_tile_list(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
-    pdl_begin(&c);
     pdl_wait(&c);
     value m = argument(&c, MX_IN_M, IR_I32);
     value given = load(word_of(&c, MX_IN_COUNTS, least(c.thread, experts(&c) - 1)), IR_I32);
@@ -200,7 +199,6 @@ void mx_emit_sort(mx_ir *ir, const mx_blueprint *blueprint) {
     store(slot(&c, TOTALS, c.thread), VALUE(0));
     store(slot(&c, NEXT_ROWS, c.thread), VALUE(0));
     c.isa->sync_block(ir);
-    pdl_begin(&c);
     pdl_wait(&c);
     count_pairs(&c, begin);
     c.isa->sync_block(ir);

@@ -94,7 +94,6 @@ void mx_emit_staging(mx_ir *ir, const mx_blueprint *blueprint) {
     value index = quot(c.block, tile_blocks);
     value first_token = mul(rem(c.block, tile_blocks), BLOCK_TOKENS);
 
-    pdl_begin(&c);
     pdl_wait(&c);
     IF (lt(index, on_device(place->count_tiles(&c)))) {
         token_tile t = place->find_tile(&c, index);

@@ -13,7 +13,6 @@ cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
               .scale_block = problem->acts_block};
     k.rows = argument(&k.c, MX_IN_M, IR_I32);
     k.columns = argument(&k.c, MX_IN_COLUMNS, IR_I32);
-    pdl_begin(&k.c);
     pdl_wait(&k.c);
     return k;
 }

@@ -62,6 +62,19 @@ LOOP_TEST(it_runs_on_any_number_of_compute_units, 2) {
     mxjit_device_close(device);
 }
 
+/* They admit their successor before they wait, which the simulator faults in an early launch. */
+TEST(its_kernels_never_start_before_their_predecessor_has_ended) {
+    mxjit_device *device = open_with_pack(0);
+    product_spec spec = {.problem = gemm, .launch_flags = MXJIT_LAUNCH_CONSTANT_WEIGHTS};
+    for (spec.m = 7; spec.m <= 70; spec.m *= 10) {
+        product p = product_open_on(device, spec);
+        product_run(&p, spec.m);
+        product_close(&p);
+    }
+    check(device, &moe, 8); /* whose kernels were compiled to take the weights for constant */
+    mxjit_device_close(device);
+}
+
 TEST(its_weights_are_never_misread_by_fresh_kernels) {
     mxjit_device *device = open_with_pack(0);
     product_spec spec = {.problem = gemm, .m = 5};

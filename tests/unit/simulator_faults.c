@@ -172,6 +172,7 @@ TEST(a_box_is_swizzled_and_filled_with_zeros) {
 
 TEST(an_overlapping_launch_must_wait_for_its_predecessor) {
 #define WAIT "call void NV.griddepcontrol.wait()\n"
+#define ADMIT "call void NV.griddepcontrol.launch.dependents()\n"
     const char *predecessor = "%word = load i32, GLOBAL %in\n store i32 %word, GLOBAL %out";
     static const struct {
         const char *body;
@@ -180,6 +181,10 @@ TEST(an_overlapping_launch_must_wait_for_its_predecessor) {
         {"load i32, GLOBAL %out\n" WAIT, true},
         {"store i32 0, GLOBAL %in\n" WAIT, true},
         {WHEN("%first", "wait", WAIT) "load i32, GLOBAL %out", true},
+        {ADMIT WAIT, true},
+        {WHEN("%first", "wait", WAIT) ADMIT, true},
+        {"load i32, GLOBAL %in", true},
+        {WHEN("%first", "wait", WAIT ADMIT), false},
         {"load i32, GLOBAL %in\n" WAIT "store i32 0, GLOBAL %in", false},
         {WHEN("%first", "wait", WAIT) SYNC "load i32, GLOBAL %out", false},
         {INIT_MBARRIER WHEN("%first", "wait", WAIT EXPECT("0")) AWAIT "load i32, GLOBAL %out",
@@ -193,9 +198,12 @@ TEST(an_overlapping_launch_must_wait_for_its_predecessor) {
         r.launch.overlap = true;
         if (successors[i].races) {
             ASSERT_REFUSED(rig_run(&r, successors[i].body), MXJIT_DEVICE_FAILED, "previous launch");
-            ASSERT_OK(sim->synchronize(r.device, NULL));
+            r.launch.overlap = false;
         }
         ASSERT_OK(rig_run(&r, successors[i].body));
     }
+    r.launch.overlap = true;
+    ASSERT_OK(sim->synchronize(r.device, NULL)); /* which leaves no launch to race with */
+    ASSERT_OK(rig_run(&r, successors[0].body));
     rig_close(&r);
 }
