@@ -11,6 +11,7 @@ endfunction()
 
 mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a)
 mxjit_static_dependency(jansson jansson.h . libjansson.a)
+mxjit_static_dependency(pcre2 pcre2.h . libpcre2-8.a)
 mxjit_static_dependency(xxhash xxhash.h . libxxhash.a)
 
 # Debian compiles these two for programs, and the way they refer to the standard streams cannot be

@@ -99,7 +99,7 @@ static mxjit_status read_scheme(const mxjit_checkpoint *checkpoint, const char *
                                 mx_scheme *scheme) {
     if (mx_stored_is_plain(checkpoint, name))
         return MXJIT_UNSUPPORTED;
-    *scheme = mx_scheme_of(&checkpoint->schemes, name);
+    MX_TRY(mx_scheme_of(&checkpoint->schemes, name, scheme));
     if (checkpoint->options.flags & MXJIT_CHECKPOINT_WEIGHT_ONLY)
         scheme->acts = (mx_quantizer){0};
     MX_TRY(mx_quantizer_check(&scheme->weights, "weights", name));

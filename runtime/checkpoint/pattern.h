@@ -8,13 +8,10 @@
 
 enum { MX_LAYER_NAME_BYTES = 256 }; /* of a layer or a tensor, with its zero */
 
-typedef struct mx_expression mx_expression;
-
 typedef struct {
     const char *text; /* not owned */
-    bool wild;
     bool children;
-    mx_expression *expression;
+    void *expression; /* compiled by PCRE2 */
 } mx_pattern;
 
 /* `text` is a name, with the shell's wildcards if it likes, or "re:" and a Python expression that
@@ -22,6 +19,7 @@ typedef struct {
 mxjit_status mx_pattern_compile(const char *text, bool children, mx_pattern *pattern);
 void mx_pattern_free(mx_pattern *pattern);
 
-bool mx_pattern_matches(const mx_pattern *pattern, const char *name);
+/* Fails if an expression takes too many steps. */
+mxjit_status mx_pattern_match(const mx_pattern *pattern, const char *name, bool *matches);
 
 #endif

@@ -311,11 +311,15 @@ void mx_schemes_free(mx_schemes *schemes) {
     free(schemes->rules);
 }
 
-mx_scheme mx_scheme_of(const mx_schemes *schemes, const char *name) {
-    for (size_t i = 0; i < schemes->count; i++)
-        if (mx_pattern_matches(&schemes->rules[i].pattern, name))
-            return schemes->rules[i].scheme;
-    return unquantized;
+mxjit_status mx_scheme_of(const mx_schemes *schemes, const char *name, mx_scheme *scheme) {
+    bool found = false;
+    for (size_t i = 0; i < schemes->count && !found; i++) {
+        MX_TRY(mx_pattern_match(&schemes->rules[i].pattern, name, &found));
+        *scheme = schemes->rules[i].scheme;
+    }
+    if (!found)
+        *scheme = unquantized;
+    return MXJIT_OK;
 }
 
 mxjit_status mx_quantizer_check(const mx_quantizer *quantizer, const char *operand,

@@ -48,7 +48,7 @@ mxjit_status mx_schemes_add(mx_schemes *schemes, const char *pattern, bool child
                             mx_scheme scheme);
 void mx_schemes_free(mx_schemes *schemes);
 
-mx_scheme mx_scheme_of(const mx_schemes *schemes, const char *name);
+mxjit_status mx_scheme_of(const mx_schemes *schemes, const char *name, mx_scheme *scheme);
 
 /* Refuses a foreign quantizer, quoting its setting. `operand` is "weights" or "activations". */
 mxjit_status mx_quantizer_check(const mx_quantizer *quantizer, const char *operand,

@@ -46,7 +46,7 @@ TEST(the_runtime_holds_no_compiler) {
 TEST(the_runtime_is_small) {
     struct stat file;
     ck_assert_int_eq(stat(library_path("libmxjit_rt.so"), &file), 0);
-    ck_assert_int_lt(file.st_size, 500000);
+    ck_assert_int_lt(file.st_size, 1000000);
 }
 
 static const char *const dialects[] = {"cc -x c -std=c99", "c++ -x c++ -std=c++11"};

@@ -135,6 +135,8 @@ static const struct {
     {"re:^(?!.*attn).*", true},
     {"re:.*\\\\.mlp\\\\.(?!gate|up).*", false},
     {"re:.*\\\\.mlp\\\\.(?=gate|up)\\\\w+$", true},
+    {"re:.*(?<!gate)_proj$", false},
+    {"re:lm_head|(?!.*attn)model", true},
 };
 
 LOOP_TEST(patterns_mean_what_they_do_in_python, MX_COUNT(patterns)) {
@@ -210,10 +212,8 @@ static const struct {
      MXJIT_UNSUPPORTED, "'transform_config' rotates"},
     {IGNORING("[3]"), MXJIT_BAD_FILE, "'ignore' must be a list of names"},
     {IGNORING("['re:(a']"), MXJIT_UNSUPPORTED, "pattern 're:(a'"},
-    {IGNORING("['re:(?<!a)b']"), MXJIT_UNSUPPORTED, "pattern 're:(?<!a)b'"},
-    {IGNORING("['re:a|(?!b)c']"), MXJIT_UNSUPPORTED, "pattern 're:a|(?!b)c'"},
-    {IGNORING("['re:(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*(a*)*']"), MXJIT_UNSUPPORTED,
-     "pattern 're:(a*)*"},
+    {IGNORING("['re:a{,2}']"), MXJIT_UNSUPPORTED, "write {,n} as {0,n}"},
+    {IGNORING("['re:(.*)*(.*)*(.*)*[XY]']"), MXJIT_BAD_FILE, "takes over 200000 steps"},
     {IGNORING("['re:((a{99}){99}){99}']"), MXJIT_UNSUPPORTED, "pattern 're:((a{99})"},
 };
 
