@@ -5,8 +5,8 @@
 
 #include "compiler/ir/lower.h"
 #include "runtime/base/status.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 #include "runtime/store/cache.h"
 
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
@@ -56,12 +56,13 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_kernel_spec *spec,
 
 static mxjit_status generate(const mx_job *job, mx_lowered form, mx_bytes *code) {
     mx_ir ir;
-    mx_ir_open(&ir, job->blueprint.target, &job->bindings);
+    const mx_target *target = job->blueprint.target;
+    mx_ir_open(&ir, &target->isa->back_end, target, &job->bindings);
     job->emit(&ir, &job->blueprint);
     job->kernel->recipe = ir.recipe;
     mxjit_status status = mx_ir_finish(&ir, job->kernel->name);
     if (status == MXJIT_OK)
-        status = mx_lower(&ir, form, code);
+        status = mx_lower(&ir, target->name, target->features, form, code);
     mx_ir_close(&ir);
     return status;
 }

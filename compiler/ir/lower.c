@@ -74,15 +74,16 @@ static mxjit_status write_out(mx_ir *ir, LLVMTargetMachineRef machine, mx_lowere
     return status;
 }
 
-mxjit_status mx_lower(mx_ir *ir, mx_lowered form, mx_bytes *code) {
-    const mx_target *target = ir->target;
+mxjit_status mx_lower(mx_ir *ir, const char *processor, const char *features, mx_lowered form,
+                      mx_bytes *code) {
+    const char *triple = ir->back_end->triple;
     LLVMTargetRef back_end = NULL;
     char *message = NULL;
-    if (LLVMGetTargetFromTriple(target->isa->triple, &back_end, &message))
+    if (LLVMGetTargetFromTriple(triple, &back_end, &message))
         return llvm_failed("find the back end", message);
     LLVMTargetMachineRef machine =
-        LLVMCreateTargetMachine(back_end, target->isa->triple, target->name, target->features,
-                                LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault);
+        LLVMCreateTargetMachine(back_end, triple, processor, features, LLVMCodeGenLevelDefault,
+                                LLVMRelocDefault, LLVMCodeModelDefault);
     mxjit_status status = optimize(ir, machine);
     if (status == MXJIT_OK)
         status = write_out(ir, machine, form, code);

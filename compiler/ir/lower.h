@@ -7,6 +7,7 @@
 typedef enum { MX_IR_TEXT, MX_IR_BITCODE, MX_ASSEMBLY, MX_OBJECT } mx_lowered;
 
 /* The result is followed by a zero byte that its size does not count. */
-mxjit_status mx_lower(mx_ir *ir, mx_lowered form, mx_bytes *code);
+mxjit_status mx_lower(mx_ir *ir, const char *processor, const char *features, mx_lowered form,
+                      mx_bytes *code);
 
 #endif

@@ -57,8 +57,8 @@ void store_many(value address, int count, const value values[]) {
 }
 
 static void set_scope(LLVMValueRef node, value address) {
-    const mx_isa *isa = address.ir->target->isa;
-    const char *scope = address.type == IR_SHARED ? isa->block_scope : isa->device_scope;
+    const ir_back_end *back_end = address.ir->back_end;
+    const char *scope = address.type == IR_SHARED ? back_end->block_scope : back_end->device_scope;
     LLVMSetAtomicSyncScopeID(node, LLVMGetSyncScopeID(address.ir->context, scope, strlen(scope)));
 }
 

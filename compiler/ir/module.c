@@ -6,12 +6,16 @@
 #include "compiler/ir/llvm_start.h"
 #include "runtime/base/status.h"
 
-void mx_ir_open(mx_ir *ir, const mx_target *target, const mx_bindings *bindings) {
+void mx_ir_open(mx_ir *ir, const ir_back_end *back_end, const struct mx_target *target,
+                const mx_bindings *bindings) {
     mx_llvm_start();
-    *ir = (mx_ir){.target = target, .bindings = bindings, .context = LLVMContextCreate()};
+    *ir = (mx_ir){.back_end = back_end,
+                  .target = target,
+                  .bindings = bindings,
+                  .context = LLVMContextCreate()};
     ir->module = LLVMModuleCreateWithNameInContext("mxjit", ir->context);
-    LLVMSetTarget(ir->module, target->isa->triple);
-    LLVMSetDataLayout(ir->module, target->isa->stack_layout);
+    LLVMSetTarget(ir->module, back_end->triple);
+    LLVMSetDataLayout(ir->module, back_end->stack_layout);
     LLVMTypeRef draft = LLVMFunctionType(LLVMVoidTypeInContext(ir->context), NULL, 0, false);
     ir->function = LLVMAddFunction(ir->module, "", draft);
 
@@ -95,7 +99,7 @@ mxjit_status mx_ir_finish(mx_ir *ir, const char *name) {
     if (ir->failure)
         return MX_FAIL(MXJIT_COMPILE_FAILED, "a bug in mxjit: in %s, %s", name, ir->failure);
     give_signature(ir, name);
-    ir->target->isa->mark_kernel(ir);
+    ir->back_end->mark_kernel(ir);
 
     mxjit_status status = MXJIT_OK;
     char *message = NULL;

@@ -4,15 +4,17 @@
 
 #include <llvm-c/Core.h>
 
+#include "compiler/ir/back_end.h"
 #include "compiler/ir/bindings.h"
 #include "compiler/ir/ir.h"
-#include "compiler/targets/targets.h"
+#include "runtime/program/program.h"
 
 /* The most operands or results of one instruction: a wgmma has 128 accumulators and 5 inputs. */
 enum { IR_MAX_OPERANDS = 136 };
 
 struct mx_ir {
-    const mx_target *target;
+    const ir_back_end *back_end;
+    const struct mx_target *target; /* only its own hooks look into it */
     const mx_bindings *bindings;
     LLVMContextRef context;
     LLVMModuleRef module;
@@ -28,7 +30,8 @@ struct mx_ir {
     const char *failure; /* the first misuse; building goes on, and finishing fails */
 };
 
-void mx_ir_open(mx_ir *ir, const mx_target *target, const mx_bindings *bindings);
+void mx_ir_open(mx_ir *ir, const ir_back_end *back_end, const struct mx_target *target,
+                const mx_bindings *bindings);
 
 /* Gives the kernel its name and signature, and verifies it. */
 mxjit_status mx_ir_finish(mx_ir *ir, const char *name);

@@ -256,12 +256,12 @@ static void mark_kernel(mx_ir *ir) {
 }
 
 const mx_isa mx_amd = {
-    .triple = "amdgcn-amd-amdhsa",
-    .stack_layout = "A5",
-    .block_scope = "workgroup",
-    .device_scope = "agent",
+    .back_end = {.triple = "amdgcn-amd-amdhsa",
+                 .stack_layout = "A5",
+                 .block_scope = "workgroup",
+                 .device_scope = "agent",
+                 .mark_kernel = mark_kernel},
     .lanes = LANES,
-    .mark_kernel = mark_kernel,
     .link = mx_amd_link,
     .inspect = mx_amd_inspect,
     .thread_index = thread_index,

@@ -320,12 +320,12 @@ void nv_pin(int count, value values[]) {
 }
 
 const mx_isa mx_nvidia = {
-    .triple = "nvptx64-nvidia-cuda",
-    .stack_layout = "",
-    .block_scope = "block",
-    .device_scope = "device",
+    .back_end = {.triple = "nvptx64-nvidia-cuda",
+                 .stack_layout = "",
+                 .block_scope = "block",
+                 .device_scope = "device",
+                 .mark_kernel = mark_kernel},
     .lanes = 32,
-    .mark_kernel = mark_kernel,
     .assemble = mx_nvidia_assemble,
     .inspect = mx_nvidia_inspect,
     .loads_assembly = true,

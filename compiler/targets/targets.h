@@ -2,6 +2,7 @@
 #ifndef MX_COMPILER_TARGETS_H
 #define MX_COMPILER_TARGETS_H
 
+#include "compiler/ir/back_end.h"
 #include "compiler/targets/mma.h"
 #include "runtime/drivers/driver.h"
 
@@ -13,15 +14,10 @@ typedef struct {
 
 /* What all the targets of one vendor share. */
 typedef struct {
-    const char *triple;
-    const char *stack_layout; /* the part of LLVM's data layout that places variables */
-    const char *block_scope;  /* LLVM's names for the reach of an atomic */
-    const char *device_scope;
+    ir_back_end back_end;
     int lanes;
     bool loads_assembly; /* its driver takes assembly text in the place of a binary */
 
-    /* Makes the finished function a kernel, with the bounds of its launch. */
-    void (*mark_kernel)(mx_ir *ir);
     /* One of these makes a binary, with no GPU: from an object file, or from assembly text. */
     mxjit_status (*link)(mx_bytes object, mx_bytes *binary);
     mxjit_status (*assemble)(const char *target, const char *assembly, mx_bytes *binary);
@@ -73,7 +69,7 @@ typedef struct {
     void (*pdl_launch_dependents)(mx_ir *ir);
 } mx_isa;
 
-typedef struct {
+typedef struct mx_target {
     const char *name;
     const char *features; /* for LLVM */
     bool ran_on_hardware; /* of its own kind; if not, its kernels are checked before use */

@@ -72,7 +72,7 @@ static mxjit_status propose(const mx_contest *contest, mx_race *race, int produc
 static bool find_holder(const mx_contest *contest, const mx_race *race, mx_choice *holder) {
     const mxjit_device *device = contest->tuner->device;
     mx_request request = {.problem = &contest->problem};
-    mx_records_find(device, &contest->problem, &request.tuned);
+    mx_records_find(&device->records, &contest->problem, &request.tuned);
     *holder = race->standard.choice;
     bool known = true;
     for (int i = 0; i < mx_traits_of(contest->problem.op)->products; i++) {

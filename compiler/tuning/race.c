@@ -160,7 +160,7 @@ static mxjit_status crown(const running *run, const result *winner) {
         mx_record record;
         MX_TRY(mx_record_of(&choice, i, &record));
         record.search = run->hurried ? 0 : run->race->search;
-        MX_TRY(mx_records_add(tuner->device, problem, &record, microseconds, standard));
+        MX_TRY(mx_records_add(&tuner->device->records, problem, &record, microseconds, standard));
     }
     char text[MX_CANDIDATE_TEXT_BYTES];
     mx_candidate_describe(problem, winner->candidate, text);

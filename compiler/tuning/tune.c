@@ -133,7 +133,7 @@ mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *problems, siz
         tuner.progress.total +=
             deal_buckets(&tuner, &problem, &dealt, (mx_m_range[MX_MAX_BUCKETS]){0});
     }
-    MX_TRY(mx_records_check_writable(device));
+    MX_TRY(mx_records_check_writable(&device->records));
     dealt = 0;
     for (size_t i = 0; i < count && !tuner.stopped; i++) {
         MX_TRY(read_problem(device, problems, i, &problem));

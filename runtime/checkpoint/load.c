@@ -10,10 +10,10 @@
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/layer.h"
 #include "runtime/launch/plan.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/formats.h"
 #include "runtime/problem/groups.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 
 enum { ALIGNMENT = 128 };
 

@@ -4,8 +4,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/layer.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 
 mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const char *layer,
                                       mxjit_problem *problem) {

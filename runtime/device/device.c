@@ -9,8 +9,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/device/jit.h"
-#include "runtime/plan/manifest.h"
 #include "runtime/store/cache.h"
+#include "runtime/store/manifest_file.h"
 
 enum {
     KNOWN_FLAGS = MXJIT_DEVICE_NO_JIT | MXJIT_DEVICE_NO_CACHE | MXJIT_DEVICE_LOG |
@@ -135,7 +135,8 @@ static mxjit_status set_up(mxjit_device *device, const mxjit_device_options *opt
     if (device->driver)
         MX_TRY(open_packing(device, options));
     MX_TRY(open_cache(device, options));
-    return mx_records_open(device, options->records);
+    device->records = (mx_records){.device = &device->facts, .is_gpu = mx_device_is_gpu(device)};
+    return mx_records_open(&device->records, options->records, device->cache_dir);
 }
 
 mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device **device) {
@@ -162,7 +163,7 @@ void mxjit_device_close(mxjit_device *device) {
         return;
     if (device->driver)
         device->driver->close(device->self);
-    mx_records_close(device);
+    mx_records_close(&device->records);
     free(device->first_checks.passed);
     if (device->cache_dir && device->compiled > 0) /* not only plans compile: so does tuning */
         (void)mxjit_cache_trim(device->cache_dir, device->cache_limit);

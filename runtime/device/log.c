@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "runtime/problem/fields.h"
+#include "runtime/problem/text.h"
 
 void mx_log(const mxjit_device *device, const char *format, ...) {
     if (!device->logs)

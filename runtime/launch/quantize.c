@@ -8,7 +8,8 @@
 #include "runtime/launch/launch.h"
 #include "runtime/launch/scaled.h"
 #include "runtime/problem/casts.h"
-#include "runtime/problem/fields.h"
+#include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 
 enum { GLOBAL_SCALE, SEED, VALUES, ROWWISE, COLUMNWISE = ROWWISE + MX_PARTS };
 enum { OPERAND_COUNT = COLUMNWISE + MX_PARTS };

@@ -5,8 +5,8 @@
 #include "runtime/device/log.h"
 #include "runtime/launch/plan.h"
 #include "runtime/plan/first_check.h"
-#include "runtime/plan/manifest.h"
 #include "runtime/plan/request.h"
+#include "runtime/store/manifest_file.h"
 
 /* A stored kernel may have been assembled for a newer driver. Then the next place has its turn. */
 static mxjit_status load_program(mxjit_plan *plan, mx_request *request) {
@@ -32,7 +32,7 @@ static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
     MX_TRY(mx_request_read(device, problem, options, &plan->problem, &request));
     mxjit_status status = load_program(plan, &request);
     if (device->manifest && (status == MXJIT_OK || status == MXJIT_NO_KERNEL))
-        MX_TRY(mx_manifest_note(device->manifest, &request));
+        MX_TRY(mx_manifest_note(device->manifest, request.problem, request.schedule));
     MX_TRY(status);
     mx_log_program(device, &plan->problem, plan->program);
     return mx_first_check(plan);

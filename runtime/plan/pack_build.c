@@ -58,7 +58,8 @@ static mxjit_status find_item(const mxjit_pack *pack, const order *o, int index)
     mx_request request = {.problem = &item->problem, .schedule = item->schedule};
     mx_pack_key wanted;
     const mx_pack_entry *entry;
-    MX_TRY(mx_pack_key_of(&request, target_of(o, device), kind_of(o, device), &wanted));
+    MX_TRY(mx_pack_key_of(request.problem, request.schedule, target_of(o, device),
+                          kind_of(o, device), &wanted));
     return mx_pack_find(pack, &wanted, &entry);
 }
 
@@ -148,8 +149,9 @@ static bool is_binary(const mx_kernel *kernel) {
 static mxjit_status add_entry(mxjit_pack *pack, const mx_build *build) {
     const mx_program *program = build->program;
     mx_pack_entry *entry = &pack->entries[pack->entry_count++];
-    MX_TRY(mx_pack_key_of(build->request, build->device->facts.target,
-                          mx_device_loads(build->device), &entry->key));
+    MX_TRY(mx_pack_key_of(build->request->problem, build->request->schedule,
+                          build->device->facts.target, mx_device_loads(build->device),
+                          &entry->key));
     for (int i = 0; i < program->bucket_count; i++)
         entry->chosen_by = (mx_chooser)mx_max(entry->chosen_by, program->buckets[i].chosen_by);
     mx_bytes *parts = &pack->parts[pack->part_count];

@@ -7,8 +7,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/device/log.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 #include "runtime/store/cache.h"
 #include "runtime/store/pack.h"
 
@@ -25,7 +25,7 @@ mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *pr
     };
     MX_TRY(mx_problem_resolve(problem, resolved));
     if (device && !request->schedule)
-        mx_records_find(device, resolved, &request->tuned);
+        mx_records_find(&device->records, resolved, &request->tuned);
     return MXJIT_OK;
 }
 
@@ -62,13 +62,22 @@ static mxjit_status check_compilable(const mxjit_device *device, const mxjit_pro
         device->cache_dir ? device->cache_dir : "none");
 }
 
+static mxjit_status find_packed(const mxjit_device *device, const mx_request *request,
+                                mx_program **program) {
+    mx_pack_key wanted;
+    MX_TRY(mx_pack_key_of(request->problem, request->schedule, device->facts.target,
+                          mx_device_loads(device), &wanted));
+    wanted.shared_bytes = device->facts.shared_bytes;
+    return mx_pack_program(device->pack, &wanted, program);
+}
+
 /* Leaves `program` NULL where only the compiler can help. If the device does not compile, what its
  * pack says is final. */
 static mxjit_status find_stored(const mxjit_device *device, const mx_request *request,
                                 mx_program **program) {
     *program = NULL;
     if (device->pack && request->first_origin <= MX_FROM_PACK) {
-        mxjit_status status = mx_pack_program(device, request, program);
+        mxjit_status status = find_packed(device, request, program);
         if (status == MXJIT_OK || !device->may_compile)
             return status;
         mx_log(device, "%s", mxjit_last_error());

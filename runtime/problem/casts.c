@@ -8,13 +8,6 @@
 #include "runtime/problem/groups.h"
 #include "runtime/problem/quantizing.h"
 
-const char *const mx_rounding_names[] = {
-    [MXJIT_ROUND_TIES_EVEN] = "even",
-    [MXJIT_ROUND_TIES_AWAY] = "away",
-    [MXJIT_ROUND_TIES_TO_ZERO] = "zero",
-    [MXJIT_ROUND_STOCHASTIC] = "stochastic",
-};
-
 static mxjit_status check_unused_fields(const mxjit_problem *p) {
     bool quantizes = p->op == MXJIT_QUANTIZE;
     if (p->weights || p->block || p->bias || p->global_scale || p->n || p->k || p->groups ||

@@ -8,9 +8,7 @@
 #include <stdbool.h>
 
 #include "mxjit_quantize.h"
-#include "runtime/problem/problem.h"
-
-extern const char *const mx_rounding_names[MXJIT_ROUND_STOCHASTIC + 1];
+#include "runtime/problem/fields.h"
 
 static inline bool mx_is_cast(const mxjit_problem *problem) {
     return problem->op == MXJIT_QUANTIZE || problem->op == MXJIT_DEQUANTIZE;

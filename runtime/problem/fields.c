@@ -1,15 +1,37 @@
 #include "runtime/problem/fields.h"
 
-#include <math.h>
-#include <stdio.h>
-#include <string.h>
+#include <inttypes.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
-#include "runtime/problem/casts.h"
 #include "runtime/problem/formats.h"
-#include "runtime/problem/groups.h"
-#include "runtime/problem/problem.h"
+
+const char *const mx_global_scale_names[] = {
+    [MXJIT_GLOBAL_SCALE_NONE] = "none",
+    [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
+    [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
+    [MXJIT_GLOBAL_SCALE_HALF] = "half",
+};
+
+const char *const mx_activation_names[] = {
+    [MXJIT_ACTIVATION_NONE] = "none",   [MXJIT_ACTIVATION_SILU] = "silu",
+    [MXJIT_ACTIVATION_GELU] = "gelu",   [MXJIT_ACTIVATION_GELU_TANH] = "gelu_tanh",
+    [MXJIT_ACTIVATION_RELU2] = "relu2", [MXJIT_ACTIVATION_SWIGLU_OAI] = "swigluoai",
+};
+
+const char *const mx_gate_names[] = {
+    [MXJIT_GATE_FIRST] = "first",
+    [MXJIT_GATE_SECOND] = "second",
+    [MXJIT_GATE_INTERLEAVED] = "interleaved",
+    [MXJIT_GATE_NONE] = "none",
+};
+
+const char *const mx_rounding_names[] = {
+    [MXJIT_ROUND_TIES_EVEN] = "even",
+    [MXJIT_ROUND_TIES_AWAY] = "away",
+    [MXJIT_ROUND_TIES_TO_ZERO] = "zero",
+    [MXJIT_ROUND_STOCHASTIC] = "stochastic",
+};
 
 #define NAMED_BY(function, names)                                                                  \
     static const char *function(int value) {                                                       \
@@ -94,91 +116,12 @@ uint32_t mx_known_flags(size_t offset) {
     return known;
 }
 
-/* Leaves the last error alone, since a problem may be spelt out on the way to reporting one. */
-static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted) {
-    mxjit_problem resolved;
-    char last_error[MX_MESSAGE_BYTES];
-    (void)snprintf(last_error, sizeof last_error, "%s", mxjit_last_error());
-    if (mx_problem_resolve(given, &resolved) != MXJIT_OK) {
-        mx_set_error("%s", last_error);
-        return false;
-    }
-    resolved.size = wanted->size;
-    return memcmp((const char *)&resolved, (const char *)wanted, sizeof resolved) == 0;
-}
-
-/* Copies what the table knows, so that a field without a row cannot go unnoticed. */
-static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_problem *least) {
-    *least = (mxjit_problem){.size = sizeof *least, .op = problem->op};
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
-        mx_field_set(field, least, mx_field_get(field, problem));
-    if (!resolves_to(least, problem))
-        return MX_FAIL(MXJIT_UNSUPPORTED, "the problem has a field that packs cannot name");
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
-        mxjit_problem without = *least;
-        mx_field_set(field, &without, 0);
-        if (mx_field_get(field, least) != 0 && resolves_to(&without, problem))
-            *least = without;
-    }
-    return MXJIT_OK;
-}
-
-enum { NUMBER_BYTES = 32 };
-
-static const char *spell_value(const mx_problem_field *field, double value,
-                               char number[NUMBER_BYTES]) {
-    if (field->kind == MX_FIELD_CHOICE)
-        return field->choice((int)value);
-    if (field->kind == MX_FIELD_FLAG || isinf(value))
-        return isinf(value) ? "math.huge" : "true";
-    (void)snprintf(number, NUMBER_BYTES, field->kind == MX_FIELD_FLOAT ? "%.9g" : "%.0f", value);
-    char *comma = strchr(number, ','); /* the host's locale must not show */
-    if (comma)
-        *comma = '.';
-    return number;
-}
-
-typedef struct {
-    const char *opening, *between, *equals, *quote, *closing;
-} punctuation;
-
-static const punctuation as_description = {" ", " ", "=", "", ""};
-static const punctuation as_lua = {" { ", ", ", " = ", "\"", " }"};
-
-static void spell(const mxjit_problem *problem, const punctuation *marks, char *text, int bytes) {
-    int used = snprintf(text, (size_t)bytes, "%s", mx_traits_of(problem->op)->name);
-    const char *before = marks->opening;
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
-        double value = mx_field_get(field, problem);
-        if (value == 0)
-            continue;
-        char number[NUMBER_BYTES];
-        const char *quote = field->kind == MX_FIELD_CHOICE ? marks->quote : "";
-        used += snprintf(text + used, (size_t)(bytes - used), "%s%s%s%s%s%s", before, field->name,
-                         marks->equals, quote, spell_value(field, value, number), quote);
-        used = (int)mx_min(used, bytes - 1);
-        before = marks->between;
-    }
-    (void)snprintf(text + used, (size_t)(bytes - used), "%s", marks->closing);
-}
-
-void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]) {
-    mxjit_problem any_m = *problem;
-    any_m.min_m = any_m.max_m = 0;
-    spell(&any_m, &as_description, text, MX_PROBLEM_TEXT_BYTES);
-}
-
-mxjit_status mx_problem_line(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]) {
-    mxjit_problem least;
-    MX_TRY(leave_out_defaults(problem, &least));
-    spell(&least, &as_lua, line, MX_PROBLEM_LINE_BYTES);
-    return MXJIT_OK;
-}
-
-mxjit_status mx_problem_identity(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]) {
-    mxjit_problem least;
-    MX_TRY(leave_out_defaults(problem, &least));
-    least.min_m = least.max_m = 0;
-    spell(&least, &as_lua, line, MX_PROBLEM_LINE_BYTES);
+mxjit_status mx_check_extent(const char *name, int64_t extent, int64_t limit) {
+    if (extent < 1)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is %" PRId64 ", but must be at least 1", name,
+                       extent);
+    if (extent > limit)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s is %" PRId64 ", over the limit of %" PRId64, name,
+                       extent, limit);
     return MXJIT_OK;
 }

@@ -1,17 +1,24 @@
-/* The table of a problem's fields, and the two texts that follow from it.
- *
- * A description is for cache keys and messages: gemm weights=mxfp4 block=32 x=bf16 ...
- * A line is for manifests, packs and records: gemm { weights = "mxfp4", n = 4096, k = 4096 }
- * Packs are indexed by lines, so a problem's must never change. It names only the fields that make
- * a difference, and so stays the same when problems gain a field. */
+/* The table of a problem's fields, the names of their choices, and their limits. */
 #ifndef MX_RUNTIME_PROBLEM_FIELDS_H
 #define MX_RUNTIME_PROBLEM_FIELDS_H
 
 #include <stdbool.h>
 
-#include "mxjit.h"
+#include "mxjit_quantize.h"
 
-enum { MX_PROBLEM_TEXT_BYTES = 512, MX_PROBLEM_LINE_BYTES = 640, MX_MOST_CHOICES = 256 };
+/* Within these, row, column and tile numbers fit in 32 bits. Addresses always take 64. */
+#define MX_MAX_M (INT64_C(1) << 24)
+#define MX_MAX_N (INT64_C(1) << 22)
+#define MX_MAX_K (INT64_C(1) << 22)
+#define MX_MAX_OUTPUTS (INT64_C(1) << 37)     /* M * N */
+#define MX_MAX_WEIGHT_ROWS (INT64_C(1) << 30) /* of all groups */
+
+extern const char *const mx_global_scale_names[MXJIT_GLOBAL_SCALE_HALF + 1];
+extern const char *const mx_activation_names[MXJIT_ACTIVATION_SWIGLU_OAI + 1];
+extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];
+extern const char *const mx_rounding_names[MXJIT_ROUND_STOCHASTIC + 1];
+
+enum { MX_MOST_CHOICES = 256 };
 
 typedef enum {
     MX_FIELD_INT32,
@@ -39,13 +46,7 @@ void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double 
 /* The bits that have a row, in the word of flags at this offset. */
 uint32_t mx_known_flags(size_t offset);
 
-/* Names every field that is not zero, but for the range of M. Choices must be valid. */
-void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);
-
-/* Spells out a resolved problem. Fails only if the table of fields is incomplete. */
-mxjit_status mx_problem_line(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]);
-
-/* The same, without the range of M. */
-mxjit_status mx_problem_identity(const mxjit_problem *problem, char line[MX_PROBLEM_LINE_BYTES]);
+/* Refuses a size that is below 1 or above the limit. */
+mxjit_status mx_check_extent(const char *name, int64_t extent, int64_t limit);
 
 #endif

@@ -6,7 +6,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/acts.h"
-#include "runtime/problem/problem.h"
+#include "runtime/problem/fields.h"
 
 enum {
     OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
@@ -21,19 +21,6 @@ static const mx_op_traits ops[] = {
                    .flags = MXJIT_PROBLEM_WEIGHT_ON_INPUT},
     [MXJIT_QUANTIZE] = {"quantize", 1, 0},
     [MXJIT_DEQUANTIZE] = {"dequantize", 1, 0},
-};
-
-const char *const mx_activation_names[] = {
-    [MXJIT_ACTIVATION_NONE] = "none",   [MXJIT_ACTIVATION_SILU] = "silu",
-    [MXJIT_ACTIVATION_GELU] = "gelu",   [MXJIT_ACTIVATION_GELU_TANH] = "gelu_tanh",
-    [MXJIT_ACTIVATION_RELU2] = "relu2", [MXJIT_ACTIVATION_SWIGLU_OAI] = "swigluoai",
-};
-
-const char *const mx_gate_names[] = {
-    [MXJIT_GATE_FIRST] = "first",
-    [MXJIT_GATE_SECOND] = "second",
-    [MXJIT_GATE_INTERLEAVED] = "interleaved",
-    [MXJIT_GATE_NONE] = "none",
 };
 
 const mx_op_traits *mx_traits_of(mxjit_op op) {

@@ -28,9 +28,6 @@ const mx_op_traits *mx_traits_of(mxjit_op op);
 /* Checks groups, top_k, the activation and the gate against the op, and fills in their defaults. */
 mxjit_status mx_groups_resolve(mxjit_problem *problem);
 
-extern const char *const mx_activation_names[MXJIT_ACTIVATION_SWIGLU_OAI + 1];
-extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];
-
 const char *mx_activation_name(mxjit_activation activation);
 
 /* One of the op's products, as its schedule and its main kernel see it. M stays the caller's. The

@@ -11,13 +11,6 @@
 #include "runtime/problem/formats.h"
 #include "runtime/problem/groups.h"
 
-const char *const mx_global_scale_names[] = {
-    [MXJIT_GLOBAL_SCALE_NONE] = "none",
-    [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
-    [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
-    [MXJIT_GLOBAL_SCALE_HALF] = "half",
-};
-
 static mxjit_status check_type(const char *role, mxjit_type type, bool scaled) {
     const mx_format *format = mx_format_of(type);
     const char *kind = scaled ? "a block-scaled format, such as mxfp4" : "a plain float type";
@@ -44,16 +37,6 @@ static mxjit_status resolve_types(mxjit_problem *problem) {
     if (!mx_x_is_codes(problem) && mxjit_type_bits(problem->x) != 16)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of x must have 16 bits, and %s has %d",
                        mxjit_type_name(problem->x), mxjit_type_bits(problem->x));
-    return MXJIT_OK;
-}
-
-mxjit_status mx_check_extent(const char *name, int64_t extent, int64_t limit) {
-    if (extent < 1)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is %" PRId64 ", but must be at least 1", name,
-                       extent);
-    if (extent > limit)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s is %" PRId64 ", over the limit of %" PRId64, name,
-                       extent, limit);
     return MXJIT_OK;
 }
 

@@ -5,8 +5,8 @@
 #define MX_RUNTIME_STORE_PACK_H
 
 #include "mxjit_pack.h"
-#include "runtime/device/jit.h"
-#include "runtime/problem/fields.h"
+#include "runtime/drivers/driver.h"
+#include "runtime/problem/text.h"
 
 enum { MX_MAX_PACK_ENTRIES = 8192, MX_MAX_ENTRY_PARTS = 1 + MX_MAX_KERNELS, MX_TARGET_BYTES = 16 };
 
@@ -41,16 +41,17 @@ static inline const char *mx_pack_name(const mxjit_pack *pack) {
     return pack->path ? pack->path : "the pack";
 }
 
-/* Sets no bound on shared memory. */
-mxjit_status mx_pack_key_of(const mx_request *request, const char *target, mx_binary_kind loads,
-                            mx_pack_key *key);
+/* For a resolved problem and the caller's schedule, which may be NULL. It sets no bound on shared
+ * memory. */
+mxjit_status mx_pack_key_of(const mxjit_problem *problem, const char *schedule, const char *target,
+                            mx_binary_kind loads, mx_pack_key *key);
 
 /* The entry that best serves all of the wanted range. MXJIT_NO_KERNEL says what comes nearest. */
 mxjit_status mx_pack_find(const mxjit_pack *pack, const mx_pack_key *wanted,
                           const mx_pack_entry **entry);
 
-/* Exactly the request's range, from an entry that the device can run. */
-mxjit_status mx_pack_program(const mxjit_device *device, const mx_request *request,
+/* That entry's program, narrowed to the wanted range. */
+mxjit_status mx_pack_program(const mxjit_pack *pack, const mx_pack_key *wanted,
                              mx_program **program);
 
 #endif

@@ -10,20 +10,20 @@
 #include "runtime/program/serial.h"
 #include "runtime/store/pack.h"
 
-mxjit_status mx_pack_key_of(const mx_request *request, const char *target, mx_binary_kind loads,
-                            mx_pack_key *key) {
+mxjit_status mx_pack_key_of(const mxjit_problem *problem, const char *schedule, const char *target,
+                            mx_binary_kind loads, mx_pack_key *key) {
     *key = (mx_pack_key){
         .code = loads == MX_LOADS_IR ? MXJIT_CODE_LLVM : MXJIT_CODE_BINARY,
-        .min_m = request->problem->min_m,
-        .max_m = request->problem->max_m,
+        .min_m = problem->min_m,
+        .max_m = problem->max_m,
         .shared_bytes = INT32_MAX,
     };
     (void)snprintf(key->target, sizeof key->target, "%s", target);
-    if (request->schedule) {
-        XXH128_hash_t digest = XXH3_128bits(request->schedule, strlen(request->schedule));
+    if (schedule) {
+        XXH128_hash_t digest = XXH3_128bits(schedule, strlen(schedule));
         key->schedule = (mx_key){.high = digest.high64, .low = digest.low64};
     }
-    return mx_problem_identity(request->problem, key->problem);
+    return mx_problem_identity(problem, key->problem);
 }
 
 /* ---- Searching ------------------------------------------------------------------------------ */
@@ -123,15 +123,12 @@ static mxjit_status decode(const mxjit_pack *pack, const mx_pack_entry *entry,
                    mxjit_version(), entry->key.problem, entry->key.target, mx_pack_name(pack));
 }
 
-mxjit_status mx_pack_program(const mxjit_device *device, const mx_request *request,
+mxjit_status mx_pack_program(const mxjit_pack *pack, const mx_pack_key *wanted,
                              mx_program **program) {
-    mx_pack_key wanted;
     const mx_pack_entry *entry;
-    MX_TRY(mx_pack_key_of(request, device->facts.target, mx_device_loads(device), &wanted));
-    wanted.shared_bytes = device->facts.shared_bytes;
-    MX_TRY(mx_pack_find(device->pack, &wanted, &entry));
-    MX_TRY(decode(device->pack, entry, program));
-    mx_program_narrow(*program, wanted.min_m, wanted.max_m);
+    MX_TRY(mx_pack_find(pack, wanted, &entry));
+    MX_TRY(decode(pack, entry, program));
+    mx_program_narrow(*program, wanted->min_m, wanted->max_m);
     return MXJIT_OK;
 }
 

@@ -6,27 +6,26 @@
 #include <xxhash.h>
 
 #include "runtime/base/status.h"
-#include "runtime/device/device.h"
 #include "runtime/store/record_file.h"
 
-mxjit_status mx_records_open(mxjit_device *device, const char *path) {
-    mx_records *records = &device->records;
+mxjit_status mx_records_open(mx_records *records, const char *path, const char *cache_dir) {
     if (!path || !*path)
         path = secure_getenv("MXJIT_RECORDS");
     bool named = path && *path;
-    if (named ? strcmp(path, "/dev/null") == 0 : !device->cache_dir)
+    if (named ? strcmp(path, "/dev/null") == 0 : !cache_dir)
         return MXJIT_OK;
     char *copy;
-    if (asprintf(&copy, "%s%s", named ? path : device->cache_dir, named ? "" : "/tuning.json") < 0)
+    if (asprintf(&copy, "%s%s", named ? path : cache_dir, named ? "" : "/tuning.json") < 0)
         return MX_OUT_OF_MEMORY();
-    *records = (mx_records){.path = copy, .lock = PTHREAD_MUTEX_INITIALIZER};
+    records->path = copy;
+    pthread_mutex_init(&records->lock, NULL);
     mxjit_status status = mx_record_file_read(records->path, &records->document);
     return named ? status : MXJIT_OK;
 }
 
-void mx_records_close(mxjit_device *device) {
-    free(device->records.path);
-    json_decref(device->records.document);
+void mx_records_close(mx_records *records) {
+    free(records->path);
+    json_decref(records->document);
 }
 
 /* With the quotes that JSON need not escape. */
@@ -61,11 +60,10 @@ static bool read_record(json_t *entry, const char *problem, owner *by, mx_record
     return bytes > 0 && bytes < sizeof record->config;
 }
 
-static void find_in(const json_t *list, const mxjit_device *device, const char *problem,
-                    mx_tuned *tuned) {
-    const mx_device_facts *facts = &device->facts;
-    owner wanted = {mx_device_is_gpu(device) ? facts->name : NULL, facts->target,
-                    facts->compute_units};
+static void find_in(const mx_records *records, const char *problem, mx_tuned *tuned) {
+    const json_t *list = mx_record_list(records->document);
+    const mx_device_facts *facts = records->device;
+    owner wanted = {records->is_gpu ? facts->name : NULL, facts->target, facts->compute_units};
     for (size_t i = json_array_size(list); i-- > 0 && tuned->count < MX_MAX_RECORDS;) {
         owner by;
         mx_record record;
@@ -79,15 +77,15 @@ static void find_in(const json_t *list, const mxjit_device *device, const char *
     }
 }
 
-void mx_records_find(const mxjit_device *device, const mxjit_problem *problem, mx_tuned *tuned) {
-    mx_records *records = (mx_records *)&device->records;
+void mx_records_find(const mx_records *records, const mxjit_problem *problem, mx_tuned *tuned) {
     memset(tuned, 0, sizeof *tuned);
     char text[MX_PROBLEM_LINE_BYTES];
     if (!records->path || mx_record_name(problem, text) != MXJIT_OK)
         return;
-    pthread_mutex_lock(&records->lock);
-    find_in(mx_record_list(records->document), device, text, tuned);
-    pthread_mutex_unlock(&records->lock);
+    pthread_mutex_t *lock = (pthread_mutex_t *)&records->lock;
+    pthread_mutex_lock(lock);
+    find_in(records, text, tuned);
+    pthread_mutex_unlock(lock);
 }
 
 const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product) {
@@ -122,22 +120,22 @@ static mxjit_status add_list(mx_records *records, json_t *list) {
     return MXJIT_OK;
 }
 
-mxjit_status mx_records_check_writable(mxjit_device *device) {
-    if (!device->records.path)
+mxjit_status mx_records_check_writable(mx_records *records) {
+    if (!records->path)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "tuning needs a cache folder, or else a file "
                                                "for its tuning records, such as $MXJIT_RECORDS");
-    return add_list(&device->records, json_array());
+    return add_list(records, json_array());
 }
 
-mxjit_status mx_records_add(mxjit_device *device, const mxjit_problem *problem,
+mxjit_status mx_records_add(mx_records *records, const mxjit_problem *problem,
                             const mx_record *record, double microseconds,
                             double default_microseconds) {
-    const mx_device_facts *facts = &device->facts;
+    const mx_device_facts *facts = records->device;
     char text[MX_PROBLEM_LINE_BYTES];
     char search[17];
     MX_TRY(mx_record_name(problem, text));
     (void)snprintf(search, sizeof search, "%016" PRIx64, record->search);
-    return add_list(&device->records,
+    return add_list(records,
                     json_pack("[{s:s, s:I, s:I, s:I, s:I, s:I, s:o, s:s, s:s, s:i, s:s, s:s}]", //
                               "problem", text,                                                  //
                               "min_m", (json_int_t)record->min_m,                               //

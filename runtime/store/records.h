@@ -7,13 +7,16 @@
 
 #include <pthread.h>
 
-#include "runtime/problem/fields.h"
+#include "runtime/drivers/driver.h"
 #include "runtime/problem/groups.h"
+#include "runtime/problem/text.h"
 #include "runtime/program/program.h"
 
 enum { MX_MAX_RECORDS = MX_MAX_BUCKETS * MX_MAX_PRODUCTS };
 
 typedef struct {
+    const mx_device_facts *device;
+    bool is_gpu;
     char *path; /* NULL if there is nowhere to keep records */
     pthread_mutex_t lock;
     struct json_t *document; /* the file, as it was when last read or written; or NULL */
@@ -33,17 +36,18 @@ typedef struct {
     mx_record records[MX_MAX_RECORDS];
 } mx_tuned;
 
-/* Takes `path`, or else $MXJIT_RECORDS, or else tuning.json in the device's cache folder. Only that
- * last one may be damaged, since the cache never causes a failure. /dev/null is no file. */
-mxjit_status mx_records_open(mxjit_device *device, const char *path);
-void mx_records_close(mxjit_device *device);
+/* The caller has filled in the device. Takes `path`, or else $MXJIT_RECORDS, or else tuning.json in
+ * the cache folder. Only that last one may be damaged, since the cache never causes a failure.
+ * /dev/null is no file. */
+mxjit_status mx_records_open(mx_records *records, const char *path, const char *cache_dir);
+void mx_records_close(mx_records *records);
 
 /* What records call a resolved problem. It never changes. */
 mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_LINE_BYTES]);
 
 /* A GPU takes only its own records. A simulated or offline device stands for its target, and takes
  * those of the GPU of that target which tuned the problem last. The problem is resolved. */
-void mx_records_find(const mxjit_device *device, const mxjit_problem *problem, mx_tuned *tuned);
+void mx_records_find(const mx_records *records, const mxjit_problem *problem, mx_tuned *tuned);
 
 /* The record that holds for this M, or NULL. */
 const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product);
@@ -52,10 +56,10 @@ const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product);
 uint64_t mx_tuned_digest(const mx_tuned *tuned);
 
 /* Fails unless records can be added. Also takes in those that other processes have added. */
-mxjit_status mx_records_check_writable(mxjit_device *device);
+mxjit_status mx_records_check_writable(mx_records *records);
 
 /* Writes the record to the file. Its times are for people. */
-mxjit_status mx_records_add(mxjit_device *device, const mxjit_problem *problem,
+mxjit_status mx_records_add(mx_records *records, const mxjit_problem *problem,
                             const mx_record *record, double microseconds,
                             double default_microseconds);
 

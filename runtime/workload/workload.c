@@ -9,8 +9,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/launch/plan.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 #include "runtime/workload/burst.h"
 #include "runtime/workload/calls.h"
 

@@ -7,6 +7,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/plan/manifest.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 #include "tests/support/harness.h"
 
 #define PROBLEM(...) {.size = sizeof(mxjit_problem), .n = 64, .k = 128, __VA_ARGS__}

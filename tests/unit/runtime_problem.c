@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "runtime/base/sized.h"
-#include "runtime/problem/fields.h"
 #include "runtime/problem/problem.h"
+#include "runtime/problem/text.h"
 #include "tests/unit/runtime_fixture.h"
 
 TEST(defaults_are_filled_in) {

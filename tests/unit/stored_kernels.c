@@ -25,7 +25,8 @@ static const char *pack_of(const char *name, mx_program *program) {
     mx_pack_entry entry = {.part_count = 1 + program->kernel_count};
     mx_bytes parts[MX_MAX_ENTRY_PARTS];
     ASSERT_OK(mx_request_read(NULL, &problem, NULL, &problem, &request));
-    ASSERT_OK(mx_pack_key_of(&request, "sm_90a", MX_LOADS_NATIVE, &entry.key));
+    ASSERT_OK(
+        mx_pack_key_of(request.problem, request.schedule, "sm_90a", MX_LOADS_NATIVE, &entry.key));
     entry.key.shared_bytes = program->kernels[2].recipe.shared_bytes;
     ck_assert(mx_program_encode(program, &parts[0]));
     for (int i = 1; i < entry.part_count; i++) {
