@@ -24,5 +24,6 @@ mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device
     posing.backend = MXJIT_BACKEND_CUDA;
     posing.replay = replay;
     (*device)->driver = &posing;
+    (*device)->records.is_gpu = true;
     return status;
 }

@@ -107,6 +107,7 @@ mxjit_device *timed_open(const char *records) {
     mxjit_device *device;
     ASSERT_OK(mxjit_device_open(&options, &device));
     device->driver = &driver;
+    device->records.is_gpu = true;
     return device;
 }
 
