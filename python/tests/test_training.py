@@ -1,12 +1,14 @@
 """The training layers: each product against fp64 on the operands that the recipe prescribes."""
 
+import copy
+
 import mxjit
 import numpy as np
 import pytest
 import reference
 import torch
 from mxjit.torch import ops
-from mxjit.torch.training import LayerNormLinear, Linear, Recipe
+from mxjit.torch.training import LayerNormLinear, Linear, Recipe, constant_weights
 from reference import assert_close, f64
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
@@ -100,10 +102,16 @@ def test_checkpointed_batches_accumulate(reentrant):
     assert_close(layer.weight.grad, expected, 1e-6)
 
 
-def test_a_loop_that_updates_through_data_trains():
-    layer = layer_on("cpu")
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_write_through_data_is_followed_after_an_optimizer_has_stepped(frozen):
+    """As in a loop without an optimizer, and in a teacher that averages a student."""
+    layer, x = layer_on("cpu").requires_grad_(not frozen), normal("cpu").requires_grad_()
     for _ in range(3):
-        assert_trains(layer, layer, "cpu")
+        y = layer(x)
+        assert_close(y, products(x, layer.weight, x)[0] + f64(layer.bias), 1e-6)
+        y.sum().backward()
+        torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0).step()
+        layer(x)
         layer.weight.data -= normal("cpu", WIDTH, WIDTH)
 
 
@@ -124,16 +132,16 @@ def test_a_stream_does_not_read_what_another_has_yet_to_quantize(gpu):
     layer(x)
     layer.weight.copy_(normal(gpu, WIDTH, WIDTH))
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(10**8)
-        layer(x)
-    y = layer(x)
+    with constant_weights(layer):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)
+            layer(x)
+        y = layer(x)
     torch.cuda.synchronize()
     assert_close(y, products(x, layer.weight, x)[0] + f64(layer.bias), 1e-6)
 
 
 def test_an_optimizer_in_a_graph_is_followed(gpu):
-    """From here on no weight on a GPU is kept, so tests of that come first."""
     layer = layer_on(gpu)
     layer.weight.grad = normal(gpu, WIDTH, WIDTH)
     optimizer, graph = torch.optim.SGD([layer.weight], 1.0), torch.cuda.CUDAGraph()
@@ -188,19 +196,22 @@ def quantized(monkeypatch):
     return lambda: [calls.pop(0) for _ in calls[:]]
 
 
-@pytest.mark.parametrize("fused", [False, True])
-def test_the_weight_is_quantized_once_for_each_change(quantized, fused):
+def test_constant_weights_are_quantized_once(quantized):
     layer, x = layer_on("cpu"), normal("cpu").requires_grad_()
-    optimizer = torch.optim.Adam(layer.parameters(), 0.5, fused=fused)
-    changes = optimizer.step, lambda: layer.load_state_dict(layer_on("cpu").state_dict())
-    layer(x).sum().backward()
-    for change in (*changes, lambda: layer.bfloat16().float()):
-        change()
+    optimizer = torch.optim.Adam(layer.parameters(), 0.5, fused=True)
+    for _ in range(2):
         quantized()
-        for _ in range(2):
-            layer(x).sum().backward()
+        with constant_weights(layer):
+            for _ in range(3):
+                with constant_weights(layer):
+                    checkpoint(layer, x, use_reentrant=False).sum().backward()
+            assert_trains(layer, layer, "cpu")
+            copied = copy.deepcopy(layer)
         assert quantized().count((WIDTH, True)) == 1
-        assert_trains(layer, layer, "cpu")
+        optimizer.step()
+    for changed in (layer, copied, copied):
+        changed.weight.data.copy_(normal("cpu", WIDTH, WIDTH))
+        assert_trains(changed, changed, "cpu")
 
 
 def test_columnwise_copies_are_made_only_for_gradients(quantized):
@@ -209,8 +220,6 @@ def test_columnwise_copies_are_made_only_for_gradients(quantized):
         layer(x.clone().requires_grad_())
     assert quantized() == [(WIDTH, False), (TOKENS, False)]
     layer(x).sum().backward()
-    assert quantized() == [(TOKENS, True), (TOKENS, True)]
+    assert quantized() == [(WIDTH, False), (TOKENS, True), (TOKENS, True)]
     layer.requires_grad_(False)(x.requires_grad_()).sum().backward()
     assert quantized() == [(WIDTH, True), (TOKENS, False), (TOKENS, False)]
-    layer(x)
-    assert quantized() == [(TOKENS, False)]

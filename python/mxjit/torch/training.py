@@ -1,13 +1,13 @@
 """Layers that train in a block-scaled format. docs/training.md has the recipe."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..plan import Weights
@@ -64,7 +64,6 @@ def training_gemm(
     layout: int | None = None,
 ) -> Tensor:
     """x is codes and scales. So is w, unless it has a layout: then it is packed already."""
-    _signs.note_capture()  # of compiled code too
     m, k = len(x[0]), x[1].shape[1] * default_block(format)
     if k == 0:  # the weight's gradient, without tokens
         return x[0].new_zeros(m, n, dtype=dtype)
@@ -77,33 +76,6 @@ def training_gemm(
 
 def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
     return ops.repack(problem, {"codes": w[0], "scales": w[1]})
-
-
-@dataclasses.dataclass
-class _Signs:
-    """Signs of the writes to weights for which torch counts no version."""
-
-    steps: int = 0  # of optimizers, since fused ones write so
-    gradients: int = 0  # of weights, since a loop without an optimizer then writes through `.data`
-    captured: bool = False  # a graph may write at any replay
-
-    def note_capture(self) -> None:
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self.captured = True
-
-
-_signs = _Signs()
-
-
-def _note_step(*_: object) -> None:
-    _signs.steps += 1
-    _signs.note_capture()
-
-
-@functools.cache
-def _note_steps_from_now() -> None:
-    # If it were traced, a compiled optimizer would be compiled anew for every count.
-    register_optimizer_step_post_hook(torch.compiler.disable(_note_step))
 
 
 class _Product(torch.autograd.Function):
@@ -141,25 +113,43 @@ class _Product(torch.autograd.Function):
             dx = training_gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
         if x_columns:
             dw = training_gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
-            if not torch.compiler.is_compiling():
-                _signs.gradients += 1
         if ctx.needs_input_grad[2]:
             db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
         return dx, dw, db, *[None] * (4 + ctx.count)
 
 
 class _Kept(NamedTuple):
-    version: object
+    use: object  # all that must be the same for another call to use it
     weight: Tensor  # so that no other weight gets its address
     halves: list[tuple[Tensor, int]]  # packed, with their layouts
+
+
+@contextlib.contextmanager
+def constant_weights(model: nn.Module) -> Iterator[None]:
+    """Promises that the model's weights do not change inside the block, as across microbatches.
+
+    Its layers then quantize each weight once, and not at every call. Torch cannot tell us this:
+    it does not count writes through `.data`, by fused optimizers or by CUDA graphs.
+    """
+    layers = [m for m in model.modules() if isinstance(m, Linear) and not m._constant]
+    for layer in layers:
+        layer._constant = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer._constant = False
+            layer.forget()
 
 
 class Linear(nn.Linear):
     """`nn.Linear` with all three products quantized. Its parameters stay plain floats.
 
-    The quantized weight is kept until the weight changes. Torch does not count a write through
-    `weight.data` as a change, so after one that is not a training step's update, call `forget`.
+    It quantizes its weight at every call, unless that is inside `constant_weights`.
     """
+
+    _constant = False
+    _kept: _Kept | None = None
 
     def __init__(
         self,
@@ -180,48 +170,34 @@ class Linear(nn.Linear):
             )
         super().__init__(in_features, out_features, bias, device, dtype)
         self.recipe = recipe
-        self._steps_before = _signs.steps
-        self.forget()
 
     def forget(self) -> None:
-        """Drops the quantized weight."""
-        self._kept: _Kept | None = None
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Linear":
-        self.forget()
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        return self
+        """Drops the quantized weight, after a write inside `constant_weights`."""
+        self._kept = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_kept": None}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_constant": False, "_kept": None}  # type: ignore[no-untyped-call]
 
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        super().__setstate__({**saved, "_steps_before": _signs.steps})  # type: ignore[no-untyped-call]
-
-    def _version_of(self, w: Tensor) -> object:
-        """What stays equal while a quantized w is good to use, or None if nothing tells."""
-        _note_steps_from_now()
-        _signs.note_capture()
-        if type(w) is not nn.Parameter or w.is_inference() or (w.is_cuda and _signs.captured):
+    def _use_of(self, w: Tensor) -> object:
+        """None where the quantized weight cannot be kept. A graph must do its own quantizing."""
+        if not self._constant or (w.is_cuda and torch.cuda.is_current_stream_capturing()):
             return None
-        by_hand = w.requires_grad and _signs.steps == self._steps_before
-        updates = _signs.steps, _signs.gradients if by_hand else None
         stream = gpu_stream(w.device.index) if w.is_cuda else 0  # no other waits for our kernels
         mode = torch.is_inference_mode_enabled()  # whose tensors autograd refuses
-        return w.data_ptr(), w._version, updates, stream, mode, self.recipe
+        return w.data_ptr(), stream, mode, self.recipe
 
     def _packed_weight(
         self, x: Tensor, dtype: torch.dtype, halves: int
     ) -> list[tuple[Tensor, int]]:
         w, format = self.weight, self.recipe.format
-        version, kept = self._version_of(w), self._kept
-        if not (version and kept and kept.version == version and len(kept.halves) >= halves):
+        use, kept = self._use_of(w), self._kept
+        if not (kept and kept.use == use and len(kept.halves) >= halves):
             parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
             fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
             dgrad = _problem(format, len(x), *w.shape[::-1], x.dtype, False)
             packed = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
-            kept = _Kept(version, w.detach(), packed)
-            self._kept = kept if version else None
+            kept = _Kept(use, w.detach(), packed)
+            self._kept = kept if use else None
         return kept.halves[:halves]
 
     def forward(self, input: Tensor) -> Tensor:
