@@ -15,6 +15,7 @@ from ..functions import Quantized
 from ..problem import MATRICES, Problem
 from . import ops, state
 from .tensors import DTYPES, from_stored, is_watched, name_of, stream_of
+from .weights import Weight, as_quantized
 
 Self = TypeVar("Self", bound="QuantizedLayer")
 
@@ -74,9 +75,9 @@ class QuantizedLayer(nn.Module):
 
     @property
     def stored(self) -> dict[str, Tensor]:
-        """The operands by name, on the CPU."""
+        """Copies of the operands by name, on the CPU."""
         self._read_terms_back()
-        return self._stored
+        return {name: tensor.clone() for name, tensor in self._stored.items()}
 
     def _read_terms_back(self) -> None:
         """They are plain buffers, which anyone may have written, as in `layer.bias += change`."""
@@ -129,6 +130,8 @@ class QuantizedLayer(nn.Module):
         if (moved.device, moved.dtype) != (self.device, self.dtype):
             self._read_terms_back()
             self._place(moved.device, moved.dtype)
+        for child in self.children() if recurse else ():
+            child._apply(fn)  # type: ignore[no-untyped-call]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -148,9 +151,9 @@ class QuantizedLayer(nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
     ) -> None:
-        for name, tensor in state.checkpoint_views(self.problem, self.stored).items():
-            shares_memory = self.problem.op == "moe"  # which safetensors would refuse
-            destination[prefix + name] = tensor.clone() if shares_memory else tensor
+        self._read_terms_back()
+        for name, tensor in state.copies(self.problem, self._stored).items():
+            destination[prefix + name] = tensor
 
     def _load_from_state_dict(
         self,
@@ -166,13 +169,17 @@ class QuantizedLayer(nn.Module):
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, False, missing_keys, unexpected_keys, error_msgs
         )
-        views = state.checkpoint_views(self.problem, self.stored)
+        self._read_terms_back()
+        views = state.checkpoint_views(self.problem, self._stored)
         wanted = {prefix + name: tensor for name, tensor in views.items()}
         given = {key: state_dict[key] for key in wanted if key in state_dict}
         missing_keys += [key for key in wanted if key not in given]
-        unexpected_keys += [k for k in state_dict if k.startswith(prefix) and k not in wanted]
+        others = (key.removeprefix(prefix) for key in state_dict if key.startswith(prefix))
+        known = {*views, *self._modules, state.FORMAT}
+        unexpected_keys += [prefix + k for k in others if known.isdisjoint((k, k.split(".")[0]))]
         with torch.inference_mode():  # the only mode that can write tensors made in either
-            if reasons := state.load(wanted, given):
+            reasons = state.other_format(self.problem, prefix, state_dict)
+            if reasons := reasons or state.load(wanted, given):
                 error_msgs += reasons
             elif given:
                 self._place(self.device, self.dtype, again=True)
@@ -214,17 +221,23 @@ class Linear(QuantizedLayer):
     @classmethod
     def from_quantized(
         cls,
-        weight: Quantized[Tensor],
+        weight: Quantized[Tensor] | Tensor,
         bias: Tensor | None = None,
         *,
+        scales: Tensor | None = None,
+        global_scale: Tensor | float | None = None,
         x_global_scale: float | None = None,
         dtype: torch.dtype = torch.bfloat16,
         **options: Any,  # noqa: ANN401
     ) -> "Linear":
-        """`options` are fields of `Problem`, such as `acts` and `max_m`."""
+        """The weight is a `Quantized`, torchao's MXTensor or NVFP4Tensor, or torch's float8 or
+        float4 codes with their row-major `scales`.
+
+        `options` are fields of `Problem`, such as `acts` and `max_m`.
+        """
         problem, operands = functions.describe(
             "gemm",
-            weight,
+            as_quantized(weight, scales, global_scale),
             bias=None if bias is None else bias.detach(),
             x_global_scale=None if x_global_scale is None else _x_global_scale(x_global_scale, 1),
         )
@@ -245,10 +258,11 @@ class Linear(QuantizedLayer):
         return cls.from_quantized(quantized, bias, **{"dtype": weight.dtype, **options})
 
     @property
-    def weight(self) -> Quantized[Tensor]:
-        """On the CPU."""
-        parts = self._stored["codes"], self._stored["scales"], self._stored.get("global_scale")
-        return Quantized(str(self.problem.weights), *parts)
+    def weight(self) -> Weight:
+        if not torch.compiler.is_compiling():
+            self._read_terms_back()
+        p = self.problem
+        return Weight(str(p.weights), torch.Size((p.n, p.k)), self.dtype, self.device, self._stored)
 
     @property
     def in_features(self) -> int:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ..problem import Problem, has_global_scale
+from ..problem import Problem, code_bytes, has_global_scale
+from .weights import CODE_TYPES
 
 # Quark's names and ModelOpt's, which agree wherever both have one.
 _NAMES = {
@@ -15,13 +16,36 @@ _NAMES = {
     "global_scale": "weight_scale_2",
     "x_global_scale": "input_scale",
 }
-_CODE_TYPES = {"mxfp8_e4m3": torch.float8_e4m3fn, "mxfp8_e5m2": torch.float8_e5m2}
 _PROJECTIONS = {
     "first": ["gate_proj", "up_proj"],
     "second": ["up_proj", "gate_proj"],
     "interleaved": ["gate_up_proj"],
     "none": ["up_proj"],
 }
+
+
+FORMAT = "weight_format"
+"""Only MXFP6 has this entry, since nothing else tells the bytes of E2M3 from those of E3M2."""
+
+
+def copies(p: Problem, operands: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A layer's state dict. A write to a view would reach copies of the layer, but no kernel."""
+    found = {name: tensor.clone() for name, tensor in checkpoint_views(p, operands).items()}
+    if p.weights not in CODE_TYPES:
+        found[FORMAT] = torch.tensor([*str(p.weights).encode()], dtype=torch.uint8)
+    return found
+
+
+def other_format(p: Problem, prefix: str, state: Mapping[str, Tensor]) -> list[str]:
+    """The reason to refuse a state dict whose bytes fit the layer, but mean other numbers."""
+    theirs = p.weights
+    if prefix + FORMAT in state:
+        theirs = bytes(state[prefix + FORMAT].tolist()).decode(errors="replace")
+    elif has_global_scale(p.weights) and not any(key.endswith("_scale_2") for key in state):
+        scales = (tensor for key, tensor in state.items() if key.endswith("weight_scale"))
+        theirs = "an MX format" if any(s.dtype == torch.uint8 for s in scales) else theirs
+    same = theirs == p.weights
+    return [] if same else [f"{prefix}weight is in {theirs}, but the layer is in {p.weights}"]
 
 
 def checkpoint_views(p: Problem, operands: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -43,7 +67,7 @@ def checkpoint_views(p: Problem, operands: Mapping[str, Tensor]) -> dict[str, Te
 
 def _matrix(p: Problem, stem: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
     dtypes = {
-        "codes": _CODE_TYPES.get(str(p.weights)),
+        "codes": code_type(str(p.weights)),
         "scales": torch.float8_e4m3fn if has_global_scale(p.weights) else None,
     }
     found = {}
@@ -52,6 +76,11 @@ def _matrix(p: Problem, stem: str, parts: Mapping[str, Tensor]) -> dict[str, Ten
         tensor = tensor.view(dtypes.get(name) or tensor.dtype)
         found[stem + _NAMES[name]] = tensor.view(()) if single else tensor
     return found
+
+
+def code_type(format: str) -> torch.dtype:
+    """As checkpoints hold them."""
+    return CODE_TYPES[format] if code_bytes(format, 8) == 8 else torch.uint8
 
 
 def _member(tensor: Tensor, index: int, count: int) -> Tensor:
