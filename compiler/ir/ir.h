@@ -44,7 +44,7 @@ typedef struct {
     ir_type type;
     mx_ir *ir;                    /* NULL in a literal */
     struct LLVMOpaqueValue *node; /* of a device value */
-    int64_t number;               /* a literal's value, or a host value's term */
+    int64_t number;               /* a literal's value, or a host value's node */
 } value;
 
 static inline value ir_literal(int64_t number) {

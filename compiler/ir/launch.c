@@ -1,34 +1,34 @@
 /* Host values and kernel parameters: the builder's side of the launch recipe. */
 #include "compiler/ir/module.h"
 
-static value host_value(mx_ir *ir, mx_term_rule rule) {
+static value host_value(mx_ir *ir, mx_node_rule rule) {
     mx_recipe *recipe = &ir->recipe;
     int index = 0;
-    for (; index < recipe->term_count; index++) {
-        const mx_term_rule *known = &recipe->terms[index];
+    for (; index < recipe->node_count; index++) {
+        const mx_node_rule *known = &recipe->nodes[index];
         if (known->op == rule.op && known->left == rule.left && known->right == rule.right &&
             known->literal == rule.literal)
             break;
     }
-    if (index == MX_MAX_TERMS) {
-        ir_fail(ir, "the launch recipe has too many terms");
+    if (index == MX_MAX_NODES) {
+        ir_fail(ir, "the launch recipe has too many nodes");
         index = 0;
-    } else if (index == recipe->term_count) {
-        recipe->terms[recipe->term_count++] = rule;
+    } else if (index == recipe->node_count) {
+        recipe->nodes[recipe->node_count++] = rule;
     }
     return (value){.type = IR_HOST, .ir = ir, .number = index};
 }
 
-static mx_term term_of(mx_ir *ir, value v) {
+static mx_node node_of(mx_ir *ir, value v) {
     if (v.type == IR_LITERAL)
-        v = host_value(ir, (mx_term_rule){.op = MX_TERM_CONSTANT, .literal = v.number});
+        v = host_value(ir, (mx_node_rule){.op = MX_NODE_CONSTANT, .literal = v.number});
     if (v.type != IR_HOST)
         ir_fail(ir, "a device value is used on the host");
-    return (mx_term)v.number;
+    return (mx_node)v.number;
 }
 
 static value callers_input(mx_ir *ir, mx_input input) {
-    return host_value(ir, (mx_term_rule){.op = MX_TERM_INPUT, .literal = input});
+    return host_value(ir, (mx_node_rule){.op = MX_NODE_INPUT, .literal = input});
 }
 
 static value amount(mx_ir *ir, mx_amount a) {
@@ -46,20 +46,20 @@ value launch_input(mx_ir *ir, mx_input input) {
 }
 
 value ir_apply_on_host(mx_ir *ir, ir_operator op, value a, value b) {
-    mx_term_rule rule = {.op = MX_TERM_ADD};
+    mx_node_rule rule = {.op = MX_NODE_ADD};
     switch (op) {
     case IR_ADD: break;
-    case IR_SUB: rule.op = MX_TERM_SUB; break;
-    case IR_MUL: rule.op = MX_TERM_MUL; break;
-    case IR_DIV: rule.op = MX_TERM_DIV; break;
-    case IR_MIN: rule.op = MX_TERM_MIN; break;
-    case IR_MAX: rule.op = MX_TERM_MAX; break;
-    case IR_LT: rule.op = MX_TERM_LESS; break;
+    case IR_SUB: rule.op = MX_NODE_SUB; break;
+    case IR_MUL: rule.op = MX_NODE_MUL; break;
+    case IR_DIV: rule.op = MX_NODE_DIV; break;
+    case IR_MIN: rule.op = MX_NODE_MIN; break;
+    case IR_MAX: rule.op = MX_NODE_MAX; break;
+    case IR_LT: rule.op = MX_NODE_LESS; break;
     case IR_REM: return sub(a, mul(quot(a, b), b));
     default: ir_fail(ir, "an operator is not available on the host");
     }
-    rule.left = term_of(ir, a);
-    rule.right = term_of(ir, b);
+    rule.left = node_of(ir, a);
+    rule.right = node_of(ir, b);
     return host_value(ir, rule);
 }
 
@@ -72,17 +72,17 @@ value parameter(value host, ir_type type) {
         return host;
     mx_ir *ir = host.ir;
     mx_recipe *recipe = &ir->recipe;
-    mx_term term = term_of(ir, host);
+    mx_node node = node_of(ir, host);
     ir_type passed = type == IR_GLOBAL ? IR_GLOBAL : IR_I64;
     int index = 0;
-    while (index < recipe->parameter_count && recipe->parameters[index] != term)
+    while (index < recipe->parameter_count && recipe->parameters[index] != node)
         index++;
     if (index == MX_MAX_PARAMETERS) {
         ir_fail(ir, "the kernel has too many parameters");
         return convert(ir_wrap(ir, passed, stand_in(ir, passed)), type);
     }
     if (index == recipe->parameter_count) {
-        recipe->parameters[recipe->parameter_count++] = term;
+        recipe->parameters[recipe->parameter_count++] = node;
         ir->parameters[index] = stand_in(ir, passed);
     }
     return convert(ir_wrap(ir, passed, ir->parameters[index]), type);
@@ -99,12 +99,12 @@ value tensor_parameter(mx_ir *ir, const ir_tensor *tensor) {
         .element_bytes = (uint8_t)tensor->element_bytes,
         .stored_bits = (uint8_t)tensor->stored_bits,
         .swizzle_bytes = (uint8_t)tensor->swizzle_bytes,
-        .address = term_of(ir, tensor->address),
+        .address = node_of(ir, tensor->address),
     };
     for (int i = 0; i < tensor->rank; i++) {
-        rule.extent[i] = term_of(ir, tensor->extent[i]);
-        rule.stride[i] = term_of(ir, tensor->stride[i]);
-        rule.box[i] = term_of(ir, tensor->box[i]);
+        rule.extent[i] = node_of(ir, tensor->extent[i]);
+        rule.stride[i] = node_of(ir, tensor->stride[i]);
+        rule.box[i] = node_of(ir, tensor->box[i]);
     }
     ir->tensor_maps[ir->recipe.tensor_map_count] = map;
     ir->recipe.tensor_maps[ir->recipe.tensor_map_count++] = rule;
@@ -112,9 +112,9 @@ value tensor_parameter(mx_ir *ir, const ir_tensor *tensor) {
 }
 
 void set_launch(mx_ir *ir, const ir_launch *launch) {
-    ir->recipe.blocks = term_of(ir, launch->blocks);
+    ir->recipe.blocks = node_of(ir, launch->blocks);
     ir->recipe.workspace_bytes =
-        term_of(ir, add(launch->workspace_bytes, amount(ir, ir->bindings->reserved)));
+        node_of(ir, add(launch->workspace_bytes, amount(ir, ir->bindings->reserved)));
     ir->recipe.threads = launch->threads;
     ir->recipe.shared_bytes = launch->shared_bytes;
     ir->recipe.overlaps = launch->overlaps;

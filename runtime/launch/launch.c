@@ -63,7 +63,7 @@ mxjit_status mx_launches_prepare(const mxjit_plan *plan, const mx_steps *steps, 
     for (int i = 0; i < steps->count; i++) {
         const mx_kernel *kernel = &plan->program->kernels[steps->kernels[i]];
         const mx_recipe *recipe = &kernel->recipe;
-        int64_t values[MX_MAX_TERMS];
+        int64_t values[MX_MAX_NODES];
         mx_recipe_evaluate(recipe, call->inputs, values);
         int64_t blocks = values[recipe->blocks];
         if (blocks < 0 || blocks > INT32_MAX)

@@ -6,6 +6,7 @@
 #define MX_RUNTIME_LAUNCH_H
 
 #include "runtime/launch/plan.h"
+#include "runtime/program/operands.h"
 
 typedef struct {
     void *stream;
@@ -27,5 +28,11 @@ mxjit_status mx_launches_prepare(const mxjit_plan *plan, const mx_steps *steps, 
                                  mx_launches *launches);
 
 mxjit_status mx_launches_start(const mxjit_plan *plan, const mx_launches *launches);
+
+/* mxjit_launch and mxjit_repack, for a plan that is known to be a product's. */
+mxjit_status mx_launch_product(const mxjit_plan *plan, const mx_arguments *arguments,
+                               const mxjit_launch_args *args);
+mxjit_status mx_launch_repack(const mxjit_plan *plan, const mx_arguments *arguments, void *stream,
+                              void *packed, size_t packed_bytes, mxjit_weights *weights);
 
 #endif

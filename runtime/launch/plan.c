@@ -87,7 +87,7 @@ static int64_t workspace_of(const mxjit_plan *plan, const mx_steps *steps, int64
     int64_t most = 0;
     for (int i = 0; i < steps->count; i++) {
         const mx_recipe *recipe = &plan->program->kernels[steps->kernels[i]].recipe;
-        int64_t values[MX_MAX_TERMS];
+        int64_t values[MX_MAX_NODES];
         mx_recipe_evaluate(recipe, inputs, values);
         most = mx_max(most, values[recipe->workspace_bytes]);
     }

@@ -6,8 +6,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/launch/launch.h"
-#include "runtime/launch/scaled.h"
 #include "runtime/problem/casts.h"
+#include "runtime/problem/formats.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     const mxjit_problem *problem;
     int64_t rows;
     int64_t columns;
-    mx_operand operands[OPERAND_COUNT];
+    mx_region regions[OPERAND_COUNT];
     mx_call call;
 } cast;
 
@@ -61,64 +61,51 @@ static mxjit_status begin(cast *c, const mxjit_plan *plan, const mxjit_problem *
     return MXJIT_OK;
 }
 
-static mxjit_status read_values(cast *c, const void *values, mxjit_type type, int64_t stride,
-                                mx_input data_input, mx_input stride_input) {
-    mx_matrix matrix = {values, c->rows, c->columns, stride, mxjit_type_bits(type) / 8};
-    MX_TRY(mx_operand_matrix("values", matrix, &c->operands[VALUES]));
-    c->call.inputs[data_input] = (intptr_t)values;
-    c->call.inputs[stride_input] = c->operands[VALUES].stride;
-    return mx_operand_check_rows(c->problem, &c->operands[VALUES], MX_ROW_ALIGNMENT);
+static mxjit_status read_values(cast *c, mx_argument values, mxjit_type type, mx_input data,
+                                mx_input stride) {
+    mx_part_inputs which = {"values", data, .stride = stride};
+    mx_extents extents = {1, c->rows, c->columns, mxjit_type_bits(type) / 8};
+    MX_TRY(mx_take_argument(&which, values, extents, &c->regions[VALUES], c->call.inputs));
+    return mx_region_check_rows(c->problem, &c->regions[VALUES], MX_ROW_ALIGNMENT);
 }
 
-static mxjit_status read_number(cast *c, int operand, const char *name, const void *number,
+static mxjit_status read_number(cast *c, int region, const char *name, const void *number,
                                 int bytes, mx_input input) {
     c->call.inputs[input] = (intptr_t)number;
-    return mx_operand_vector(name, number, number != NULL, bytes, &c->operands[operand]);
-}
-
-static void widen(int64_t *span, int64_t extent) {
-    *span = mx_max(*span, extent);
+    return number ? mx_region_of(name, (mx_argument){.data = number}, (mx_extents){1, 1, 1, bytes},
+                                 &c->regions[region])
+                  : MXJIT_OK;
 }
 
 /* The kernel spans all the padding of its results, which it must fill. */
-static mxjit_status read_scaled(cast *c, int first, const mx_scaled *matrix,
-                                const mx_part_inputs which[MX_PARTS]) {
-    mx_operand *parts = &c->operands[first];
+static mxjit_status read_scaled(cast *c, int first, mx_argument codes, mx_argument scales) {
+    bool is_transposed = first == COLUMNWISE;
+    const mx_part_inputs *which = is_transposed ? mx_column_inputs : mx_row_inputs;
+    const mx_format *format = mx_format_of(c->problem->acts);
+    int block = c->problem->acts_block, block_bytes = mx_block_bytes(format, block);
+    int64_t rows = is_transposed ? c->columns : c->rows;
+    int64_t blocks = mx_ceil_div(is_transposed ? c->rows : c->columns, block);
+    mx_region *parts = &c->regions[first];
     int64_t *inputs = c->call.inputs;
-    MX_TRY(mx_scaled_read(matrix, which, parts, inputs));
-    int64_t *down = &inputs[first == COLUMNWISE ? MX_IN_SPAN_COLUMNS : MX_IN_SPAN_ROWS];
-    int64_t *across = &inputs[first == COLUMNWISE ? MX_IN_SPAN_ROWS : MX_IN_SPAN_COLUMNS];
-    int64_t code_blocks =
-        mx_ceil_div(parts[MX_CODES].row_bytes, mx_block_bytes(matrix->format, matrix->block));
-    widen(down, mx_max(parts[MX_CODES].rows, parts[MX_SCALES].rows));
-    widen(across, mx_max(code_blocks, parts[MX_SCALES].row_bytes) * matrix->block);
-    return mx_operand_check_rows(c->problem, &parts[MX_CODES],
-                                 mx_codes_alignment(matrix->format, matrix->block));
+    MX_TRY(mx_take_argument(&which[MX_CODES], codes, (mx_extents){1, rows, blocks * block_bytes, 1},
+                            &parts[MX_CODES], inputs));
+    MX_TRY(mx_take_argument(&which[MX_SCALES], scales, (mx_extents){1, rows, blocks, 1},
+                            &parts[MX_SCALES], inputs));
+    int64_t *down = &inputs[is_transposed ? MX_IN_SPAN_COLUMNS : MX_IN_SPAN_ROWS];
+    int64_t *across = &inputs[is_transposed ? MX_IN_SPAN_ROWS : MX_IN_SPAN_COLUMNS];
+    blocks =
+        mx_max(mx_ceil_div(parts[MX_CODES].row_bytes, block_bytes), parts[MX_SCALES].row_bytes);
+    *down = mx_max(*down, mx_max(parts[MX_CODES].rows, parts[MX_SCALES].rows));
+    *across = mx_max(*across, blocks * block);
+    return mx_region_check_rows(c->problem, &parts[MX_CODES], mx_codes_alignment(format, block));
 }
 
-static mxjit_status read_results(cast *c, const mxjit_quantize_args *args) {
-    const mx_format *format = mx_format_of(args->format);
-    int block = c->problem->acts_block;
-    mx_scaled rowwise = {format, block, c->rows, c->columns,
-                         .parts = {{args->codes, args->codes_stride, args->codes_layout},
-                                   {args->scales, args->scales_stride, args->scales_layout}}};
-    MX_TRY(read_scaled(c, ROWWISE, &rowwise, mx_row_inputs));
-    if (!(args->flags & MXJIT_QUANTIZE_COLUMNWISE))
-        return MXJIT_OK;
-    mx_scaled columnwise = {
-        format, block, c->columns, mx_round_up(c->rows, block),
-        .parts = {{args->column_codes, args->column_codes_stride, args->column_codes_layout},
-                  {args->column_scales, args->column_scales_stride, args->column_scales_layout}}};
-    return read_scaled(c, COLUMNWISE, &columnwise, mx_column_inputs);
-}
+#define PART(args, name) ((mx_argument){(args).name, (args).name##_stride, 0, (args).name##_layout})
 
-/* The operands from `first` up to `end` are the ones that it writes. */
+/* The regions from `first` up to `end` are the ones that it writes. */
 static mxjit_status launch(const mxjit_plan *plan, cast *c, int first, int end) {
-    for (int written = first; written < end; written++) {
-        MX_TRY(mx_operand_check_apart(&c->operands[written], c->operands, written));
-        MX_TRY(
-            mx_operand_check_apart(&c->operands[written], c->operands + end, OPERAND_COUNT - end));
-    }
+    for (int written = end - 1; written >= first; written--)
+        MX_TRY(mx_region_check_apart(&c->regions[written], c->regions, OPERAND_COUNT));
     mx_launches launches;
     MX_TRY(mx_launches_prepare(plan, mx_steps_for(plan, c->rows), &c->call, &launches));
     return mx_launches_start(plan, &launches);
@@ -138,13 +125,15 @@ mxjit_status mxjit_quantize(const mxjit_plan *plan, const mxjit_quantize_args *a
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is quantized without a global scale",
                        mxjit_type_name(ours.format));
 
-    MX_TRY(read_values(&c, ours.values, ours.values_type, ours.values_stride, MX_IN_X,
-                       MX_IN_X_STRIDE));
+    MX_TRY(read_values(&c, (mx_argument){ours.values, .stride = ours.values_stride},
+                       ours.values_type, MX_IN_X, MX_IN_X_STRIDE));
     MX_TRY(read_number(&c, GLOBAL_SCALE, "global_scale", ours.global_scale, sizeof(float),
                        MX_IN_X_GLOBAL_SCALE));
     MX_TRY(read_number(&c, SEED, "seed", ours.seed, sizeof(uint64_t), MX_IN_SEED));
     c.call.inputs[MX_IN_HADAMARD_SIGNS] = (int64_t)ours.hadamard_signs;
-    MX_TRY(read_results(&c, &ours));
+    MX_TRY(read_scaled(&c, ROWWISE, PART(ours, codes), PART(ours, scales)));
+    if (ours.flags & MXJIT_QUANTIZE_COLUMNWISE)
+        MX_TRY(read_scaled(&c, COLUMNWISE, PART(ours, column_codes), PART(ours, column_scales)));
     return launch(plan, &c, ROWWISE, OPERAND_COUNT);
 }
 
@@ -158,13 +147,10 @@ mxjit_status mxjit_dequantize(const mxjit_plan *plan, const mxjit_dequantize_arg
     if (is_empty(&c))
         return MXJIT_OK;
 
-    mx_scaled source = {mx_format_of(ours.format), wanted.acts_block, c.rows, c.columns,
-                        .parts = {{ours.codes, ours.codes_stride, ours.codes_layout},
-                                  {ours.scales, ours.scales_stride, ours.scales_layout}}};
-    MX_TRY(read_scaled(&c, ROWWISE, &source, mx_row_inputs));
+    MX_TRY(read_scaled(&c, ROWWISE, PART(ours, codes), PART(ours, scales)));
     MX_TRY(read_number(&c, GLOBAL_SCALE, "global_scale", ours.global_scale, sizeof(float),
                        MX_IN_X_GLOBAL_SCALE));
-    MX_TRY(read_values(&c, ours.values, ours.values_type, ours.values_stride, MX_IN_Y,
-                       MX_IN_Y_STRIDE));
+    MX_TRY(read_values(&c, (mx_argument){ours.values, .stride = ours.values_stride},
+                       ours.values_type, MX_IN_Y, MX_IN_Y_STRIDE));
     return launch(plan, &c, VALUES, ROWWISE);
 }

@@ -44,6 +44,16 @@ static inline int mx_format_bits(const mx_format *format) {
     return mx_encoding_bits(format->element);
 }
 
+static inline int mx_block_bytes(const mx_format *format, int block) {
+    return block * mx_format_bits(format) / 8;
+}
+
+/* The widest access, up to 16 bytes, that suits every block of an aligned row of codes. */
+static inline int mx_codes_alignment(const mx_format *format, int block) {
+    int bytes = mx_block_bytes(format, block) | 16;
+    return bytes & -bytes;
+}
+
 /* A scale with a mantissa has too little range by itself, and needs one for the whole tensor. */
 static inline bool mx_format_has_global_scale(const mx_format *format) {
     return format && format->scale && format->scale->mantissa_bits > 0;

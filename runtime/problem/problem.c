@@ -98,6 +98,14 @@ mxjit_status mx_problem_resolve(const mxjit_problem *given, mxjit_problem *probl
     return MXJIT_OK;
 }
 
+mxjit_status mx_product_resolve(const mxjit_problem *given, mxjit_problem *problem) {
+    MX_TRY(mx_problem_resolve(given, problem));
+    if (mx_is_cast(problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is not a product",
+                       mx_traits_of(problem->op)->name);
+    return MXJIT_OK;
+}
+
 mxjit_status mxjit_problem_resolve(const mxjit_problem *problem, mxjit_problem *resolved) {
     mxjit_problem ours;
     MX_TRY(mx_problem_resolve(problem, &ours));

@@ -10,28 +10,28 @@ static int64_t floor_divide(int64_t a, int64_t b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-static int64_t apply(mx_term_op op, int64_t a, int64_t b) {
+static int64_t apply(mx_node_op op, int64_t a, int64_t b) {
     switch (op) {
-    case MX_TERM_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
-    case MX_TERM_SUB: return (int64_t)((uint64_t)a - (uint64_t)b);
-    case MX_TERM_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
-    case MX_TERM_DIV: return floor_divide(a, b);
-    case MX_TERM_MIN: return mx_min(a, b);
-    case MX_TERM_MAX: return mx_max(a, b);
-    case MX_TERM_LESS: return a < b;
+    case MX_NODE_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
+    case MX_NODE_SUB: return (int64_t)((uint64_t)a - (uint64_t)b);
+    case MX_NODE_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
+    case MX_NODE_DIV: return floor_divide(a, b);
+    case MX_NODE_MIN: return mx_min(a, b);
+    case MX_NODE_MAX: return mx_max(a, b);
+    case MX_NODE_LESS: return a < b;
     default: return 0;
     }
 }
 
 void mx_recipe_evaluate(const mx_recipe *recipe, const int64_t inputs[MX_INPUT_COUNT],
-                        int64_t values[MX_MAX_TERMS]) {
-    for (int i = 0; i < recipe->term_count; i++) {
-        const mx_term_rule *term = &recipe->terms[i];
-        if (term->op == MX_TERM_CONSTANT)
-            values[i] = term->literal;
-        else if (term->op == MX_TERM_INPUT)
-            values[i] = inputs[term->literal];
+                        int64_t values[MX_MAX_NODES]) {
+    for (int i = 0; i < recipe->node_count; i++) {
+        const mx_node_rule *node = &recipe->nodes[i];
+        if (node->op == MX_NODE_CONSTANT)
+            values[i] = node->literal;
+        else if (node->op == MX_NODE_INPUT)
+            values[i] = inputs[node->literal];
         else
-            values[i] = apply((mx_term_op)term->op, values[term->left], values[term->right]);
+            values[i] = apply((mx_node_op)node->op, values[node->left], values[node->right]);
     }
 }

@@ -73,30 +73,30 @@ typedef enum {
 
 /* Signed 64-bit arithmetic that wraps. Division rounds down, and by zero it gives zero. */
 typedef enum {
-    MX_TERM_CONSTANT = 0, /* `literal` */
-    MX_TERM_INPUT = 1,    /* the input numbered `literal` */
-    MX_TERM_ADD = 2,
-    MX_TERM_SUB = 3,
-    MX_TERM_MUL = 4,
-    MX_TERM_DIV = 5,
-    MX_TERM_MIN = 6,
-    MX_TERM_MAX = 7,
-    MX_TERM_LESS = 8, /* 0 or 1 */
-    MX_TERM_OP_COUNT,
-} mx_term_op;
+    MX_NODE_CONSTANT = 0, /* `literal` */
+    MX_NODE_INPUT = 1,    /* the input numbered `literal` */
+    MX_NODE_ADD = 2,
+    MX_NODE_SUB = 3,
+    MX_NODE_MUL = 4,
+    MX_NODE_DIV = 5,
+    MX_NODE_MIN = 6,
+    MX_NODE_MAX = 7,
+    MX_NODE_LESS = 8, /* 0 or 1 */
+    MX_NODE_OP_COUNT,
+} mx_node_op;
 
-/* The index of a term. A term refers only to earlier ones. */
-typedef uint8_t mx_term;
+/* The index of a node. A node refers only to earlier ones. */
+typedef uint8_t mx_node;
 
 typedef struct {
-    uint8_t op; /* mx_term_op */
-    mx_term left;
-    mx_term right;
+    uint8_t op; /* mx_node_op */
+    mx_node left;
+    mx_node right;
     int64_t literal;
-} mx_term_rule;
+} mx_node_rule;
 
 enum {
-    MX_MAX_TERMS = 128,
+    MX_MAX_NODES = 128,
     MX_MAX_PARAMETERS = 24,
     MX_MAX_TENSOR_MAPS = 3,
     MX_MAX_TENSOR_RANK = 3,
@@ -110,29 +110,29 @@ typedef struct {
     /* 0, or 4 or 6: elements have only so many bits, and a copy pads every 16 to 16 bytes. */
     uint8_t stored_bits;
     uint8_t swizzle_bytes; /* 0, 32, 64 or 128 */
-    mx_term address;
-    mx_term extent[MX_MAX_TENSOR_RANK];
-    mx_term stride[MX_MAX_TENSOR_RANK]; /* in bytes; stride[0] is unused */
-    mx_term box[MX_MAX_TENSOR_RANK];
+    mx_node address;
+    mx_node extent[MX_MAX_TENSOR_RANK];
+    mx_node stride[MX_MAX_TENSOR_RANK]; /* in bytes; stride[0] is unused */
+    mx_node box[MX_MAX_TENSOR_RANK];
 } mx_tensor_map_rule;
 
 /* The kernel takes its tensor maps first, by value, and then 8 bytes for each parameter. */
 typedef struct {
-    int term_count;
-    mx_term_rule terms[MX_MAX_TERMS];
+    int node_count;
+    mx_node_rule nodes[MX_MAX_NODES];
     int tensor_map_count;
     mx_tensor_map_rule tensor_maps[MX_MAX_TENSOR_MAPS];
     int parameter_count;
-    mx_term parameters[MX_MAX_PARAMETERS];
-    mx_term blocks;
-    mx_term workspace_bytes; /* reads only M and the compute units, and never falls as M rises */
+    mx_node parameters[MX_MAX_PARAMETERS];
+    mx_node blocks;
+    mx_node workspace_bytes; /* reads only M and the compute units, and never falls as M rises */
     int threads;
     int shared_bytes;
     bool overlaps; /* it may start early: it waits for its predecessor, then admits its successor */
 } mx_recipe;
 
-/* Fills values[0 .. term_count). */
+/* Fills values[0 .. node_count). */
 void mx_recipe_evaluate(const mx_recipe *recipe, const int64_t inputs[MX_INPUT_COUNT],
-                        int64_t values[MX_MAX_TERMS]);
+                        int64_t values[MX_MAX_NODES]);
 
 #endif

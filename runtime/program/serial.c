@@ -5,19 +5,19 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/program/wire.h"
 
-static void transfer_term(mx_wire *s, mx_term_rule *term, int earlier_terms) {
-    INDEX(s, term->op, MX_TERM_OP_COUNT);
-    if (term->op == MX_TERM_CONSTANT) {
-        WORD(s, term->literal);
-    } else if (term->op == MX_TERM_INPUT) {
-        INDEX(s, term->literal, MX_INPUT_COUNT);
+static void transfer_node(mx_wire *s, mx_node_rule *node, int earlier_nodes) {
+    INDEX(s, node->op, MX_NODE_OP_COUNT);
+    if (node->op == MX_NODE_CONSTANT) {
+        WORD(s, node->literal);
+    } else if (node->op == MX_NODE_INPUT) {
+        INDEX(s, node->literal, MX_INPUT_COUNT);
     } else {
-        INDEX(s, term->left, earlier_terms);
-        INDEX(s, term->right, earlier_terms);
+        INDEX(s, node->left, earlier_nodes);
+        INDEX(s, node->right, earlier_nodes);
     }
 }
 
-static void transfer_tensor_map(mx_wire *s, mx_tensor_map_rule *map, int terms) {
+static void transfer_tensor_map(mx_wire *s, mx_tensor_map_rule *map, int nodes) {
     FIELD(s, map->rank, 1, 1, MX_MAX_TENSOR_RANK);
     /* The two sizes share a byte. */
     int sizes = map->stored_bits << 4 | map->element_bytes;
@@ -30,12 +30,12 @@ static void transfer_tensor_map(mx_wire *s, mx_tensor_map_rule *map, int terms) 
     FIELD(s, map->swizzle_bytes, 1, 0, 128);
     s->failed |= !mx_is_power_of_two(map->element_bytes);
     s->failed |= map->swizzle_bytes % 32 != 0 || map->swizzle_bytes == 96;
-    INDEX(s, map->address, terms);
+    INDEX(s, map->address, nodes);
     for (int i = 0; !s->failed && i < map->rank; i++) {
-        INDEX(s, map->extent[i], terms);
+        INDEX(s, map->extent[i], nodes);
         if (i > 0)
-            INDEX(s, map->stride[i], terms);
-        INDEX(s, map->box[i], terms);
+            INDEX(s, map->stride[i], nodes);
+        INDEX(s, map->box[i], nodes);
     }
 }
 
@@ -50,17 +50,17 @@ static void transfer_overlap(mx_wire *s, mx_recipe *recipe) {
 }
 
 static void transfer_recipe(mx_wire *s, mx_recipe *recipe) {
-    FIELD(s, recipe->term_count, 2, 1, MX_MAX_TERMS);
-    for (int i = 0; !s->failed && i < recipe->term_count; i++)
-        transfer_term(s, &recipe->terms[i], i);
+    FIELD(s, recipe->node_count, 2, 1, MX_MAX_NODES);
+    for (int i = 0; !s->failed && i < recipe->node_count; i++)
+        transfer_node(s, &recipe->nodes[i], i);
     FIELD(s, recipe->tensor_map_count, 1, 0, MX_MAX_TENSOR_MAPS);
     for (int i = 0; !s->failed && i < recipe->tensor_map_count; i++)
-        transfer_tensor_map(s, &recipe->tensor_maps[i], recipe->term_count);
+        transfer_tensor_map(s, &recipe->tensor_maps[i], recipe->node_count);
     FIELD(s, recipe->parameter_count, 1, 0, MX_MAX_PARAMETERS);
     for (int i = 0; !s->failed && i < recipe->parameter_count; i++)
-        INDEX(s, recipe->parameters[i], recipe->term_count);
-    INDEX(s, recipe->blocks, recipe->term_count);
-    INDEX(s, recipe->workspace_bytes, recipe->term_count);
+        INDEX(s, recipe->parameters[i], recipe->node_count);
+    INDEX(s, recipe->blocks, recipe->node_count);
+    INDEX(s, recipe->workspace_bytes, recipe->node_count);
     FIELD(s, recipe->threads, 4, 1, INT32_MAX);
     FIELD(s, recipe->shared_bytes, 4, 0, INT32_MAX);
     transfer_overlap(s, recipe);

@@ -13,6 +13,7 @@
 #include "runtime/problem/casts.h"
 #include "runtime/problem/problem.h"
 #include "runtime/reference/acts.h"
+#include "runtime/reference/arguments.h"
 #include "runtime/reference/check_groups.h"
 #include "runtime/reference/folding.h"
 #include "runtime/reference/reference.h"
@@ -250,6 +251,7 @@ static void check_samples(checker *job, int32_t *rows, int32_t *columns) {
 }
 
 static mxjit_status check_product(checker *job) {
+    MX_TRY(mx_check_operands(&job->problem, &job->args, job->result));
     if (job->problem.op != MXJIT_GEMM)
         return mx_check_groups(&job->problem, &job->args, job->result, &job->report);
     MX_TRY(resolve_operands(job));

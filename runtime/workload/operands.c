@@ -4,10 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
-#include "runtime/problem/acts.h"
+#include "runtime/problem/problem.h"
 #include "runtime/workload/gaussian.h"
 
 /* Quantizing billions of weights would take minutes, so they repeat. The period is prime, which
@@ -17,95 +16,54 @@ enum { POOL_BLOCKS = 65521 };
 /* Leaves NVFP4 activations room for magnitudes up to 21. */
 static const float x_global_scale = 0x1p-7f;
 
-typedef struct {
-    mxjit_device *device;
-    uint64_t seed;
-} artist;
-
-/* Takes over `host`, which is NULL if memory ran out. */
-static mxjit_status pair(const artist *by, mx_twin *twin, void *host, size_t bytes) {
-    *twin = (mx_twin){.host = host, .bytes = bytes};
-    return host ? mxjit_alloc(by->device, bytes, &twin->device) : MX_OUT_OF_MEMORY();
-}
-
-static mxjit_status share(const artist *by, mx_twin *twin, void *host, size_t bytes) {
-    MX_TRY(pair(by, twin, host, bytes));
-    return mxjit_upload(by->device, twin->device, host, bytes);
-}
-
-static mxjit_status draw_normal(artist *by, mx_twin *twin, mxjit_type type, int64_t count) {
-    return share(by, twin, mx_gaussian(type, count, 1, ++by->seed), mx_bytes_of(type, count));
+static mxjit_status fill_normal(mx_buffer to, mxjit_type type, double deviation, uint64_t seed) {
+    void *values =
+        mx_gaussian(type, (int64_t)to.bytes * 8 / mxjit_type_bits(type), deviation, seed);
+    if (!values)
+        return MX_OUT_OF_MEMORY();
+    memcpy(to.host, values, to.bytes);
+    free(values);
+    return MXJIT_OK;
 }
 
 /* Positive numbers around `middle`. */
-static mxjit_status draw_factors(artist *by, mx_twin *twin, int64_t count, float middle) {
-    float *factors = mx_gaussian(MXJIT_F32, count, 0.25, ++by->seed);
-    for (int64_t i = 0; factors && i < count; i++)
-        factors[i] = middle * exp2f(factors[i]);
-    return share(by, twin, factors, mx_bytes_of(MXJIT_F32, count));
+static mxjit_status fill_factors(mx_buffer to, double middle, uint64_t seed) {
+    MX_TRY(fill_normal(to, MXJIT_F32, 0.25, seed));
+    float *factors = to.host;
+    for (size_t i = 0; i < to.bytes / sizeof *factors; i++)
+        factors[i] = (float)middle * exp2f(factors[i]);
+    return MXJIT_OK;
 }
 
-static void *repeated(void *start, size_t period, size_t bytes) {
-    for (size_t at = period; at < bytes; at += period)
-        memcpy((char *)start + at, start, bytes - at < period ? bytes - at : period);
-    return start;
+static void repeat(mx_buffer to, size_t period) {
+    for (size_t at = period; at < to.bytes; at += period)
+        memcpy((char *)to.host + at, to.host, to.bytes - at < period ? to.bytes - at : period);
 }
 
-typedef struct {
-    mxjit_type format;
-    int block;
-    int64_t count;
-    double deviation;
-} codes_wanted;
-
-static mxjit_status draw_codes(artist *by, codes_wanted wanted, mx_twin *codes, mx_twin *scales) {
-    int64_t blocks = wanted.count / wanted.block;
-    int64_t pool = mx_min(blocks, POOL_BLOCKS);
-    size_t bytes = mx_bytes_of(wanted.format, wanted.count);
-    void *values = mx_gaussian(MXJIT_BF16, pool * wanted.block, wanted.deviation, ++by->seed);
+static mxjit_status fill_codes(mx_buffer codes, mx_buffer scales, mxjit_type format, int block,
+                               double deviation, uint64_t seed) {
+    int64_t pool = mx_min((int64_t)scales.bytes, POOL_BLOCKS);
+    void *values = mx_gaussian(MXJIT_BF16, pool * block, deviation, seed);
     mxjit_quantize_args args = {.size = sizeof args,
-                                .format = wanted.format,
-                                .block = wanted.block,
+                                .format = format,
+                                .block = block,
                                 .values_type = MXJIT_BF16,
                                 .rows = pool,
-                                .columns = wanted.block,
+                                .columns = block,
                                 .values = values,
-                                .codes = codes->host = malloc(bytes),
-                                .scales = scales->host = malloc((size_t)blocks)};
-    mxjit_status status =
-        values && args.codes && args.scales ? mxjit_host_quantize(&args) : MX_OUT_OF_MEMORY();
+                                .codes = codes.host,
+                                .scales = scales.host};
+    mxjit_status status = values ? mxjit_host_quantize(&args) : MX_OUT_OF_MEMORY();
     free(values);
     MX_TRY(status);
-    size_t period = mx_bytes_of(wanted.format, pool * wanted.block);
-    MX_TRY(share(by, codes, repeated(args.codes, period, bytes), bytes));
-    return share(by, scales, repeated(args.scales, (size_t)pool, (size_t)blocks), (size_t)blocks);
-}
-
-/* Sums come out near 1, so that activations see both of their sides and f16 does not overflow. */
-static mxjit_status draw_product(artist *by, const mxjit_problem *product,
-                                 struct mx_drawn_product *drawn) {
-    int64_t sets = mx_traits_of(product->op)->has_experts ? product->groups : 1;
-    int64_t rows = mx_weight_rows(product);
-    double deviation = 1 / sqrt((double)product->k);
-    codes_wanted weights = {product->weights, product->block, product->groups * rows * product->k,
-                            product->global_scale ? 1 : deviation};
-    MX_TRY(draw_codes(by, weights, &drawn->codes, &drawn->scales));
-    if (product->global_scale)
-        MX_TRY(draw_factors(by, &drawn->global_scale, sets * mx_global_scale_count(product),
-                            (float)deviation));
-    if (product->bias)
-        MX_TRY(draw_normal(by, &drawn->bias, product->bias, sets * rows));
-    if (mx_has_x_global_scale(product))
-        MX_TRY(draw_factors(by, &drawn->x_global_scale, sets, x_global_scale));
+    repeat(codes, (size_t)(pool * block * mxjit_type_bits(format) / 8));
+    repeat(scales, (size_t)pool);
     return MXJIT_OK;
 }
 
 /* No token has an expert twice while there are enough of them. */
-mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem, double skew,
-                             const mx_drawn *drawn) {
-    int32_t *ids = drawn->topk_ids.host;
-    if (!ids)
-        return MXJIT_OK;
+static void fill_ids(mx_buffer to, const mxjit_problem *problem, double skew, uint64_t seed) {
+    int32_t *ids = to.host;
     int experts = problem->groups;
     double chances[MX_MAX_EXPERTS] = {0}, all = 0, left = 0;
     int32_t deck[MX_MAX_EXPERTS] = {0};
@@ -113,10 +71,10 @@ mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem,
         deck[e] = e;
         all += chances[e] = pow(e + 1, -skew);
     }
-    for (size_t i = 0; i < drawn->topk_ids.bytes / sizeof *ids; i++) {
+    for (size_t i = 0; i < to.bytes / sizeof *ids; i++) {
         int dealt = (int)(i % problem->top_k % experts), pick = dealt;
         left = dealt ? left : all;
-        double point = left * (double)(mx_random_bits(i + 1) >> 11) * 0x1p-53;
+        double point = left * (double)(mx_random_bits(seed + i + 1) >> 11) * 0x1p-53;
         for (; pick + 1 < experts && point >= chances[deck[pick]]; pick++)
             point -= chances[deck[pick]];
         ids[i] = deck[pick];
@@ -124,70 +82,146 @@ mxjit_status mx_draw_experts(mxjit_device *device, const mxjit_problem *problem,
         deck[dealt] = ids[i];
         left -= chances[ids[i]];
     }
-    return mxjit_upload(device, drawn->topk_ids.device, ids, drawn->topk_ids.bytes);
 }
 
-static mxjit_status draw_routing(artist *by, const mxjit_problem *problem, int64_t tokens,
-                                 mx_drawn *drawn) {
-    int top_k = problem->top_k;
-    size_t bytes = (size_t)(tokens * top_k) * sizeof(int32_t);
-    MX_TRY(pair(by, &drawn->topk_ids, malloc(bytes), bytes));
-    MX_TRY(mx_draw_experts(by->device, problem, 0, drawn));
-    return draw_factors(by, &drawn->topk_weights, tokens * top_k, 1.0f / (float)top_k);
-}
-
-static int64_t all_rows(const mxjit_problem *problem, int64_t m) {
-    return mx_traits_of(problem->op)->is_batched ? m * problem->groups : m;
-}
-
-size_t mx_y_bytes(const mxjit_problem *problem, int64_t m) {
-    int64_t columns = mx_product_of(problem, mx_traits_of(problem->op)->products - 1).n;
-    return mx_bytes_of(problem->y, all_rows(problem, m) * columns);
-}
-
-mxjit_status mx_draw_operands(mxjit_device *device, const mxjit_problem *problem, int64_t max_m,
-                              mx_drawn *drawn) {
-    const mx_op_traits *op = mx_traits_of(problem->op);
-    artist by = {.device = device};
-    size_t y_bytes = mx_y_bytes(problem, max_m);
-    MX_TRY(pair(&by, &drawn->y, malloc(y_bytes), y_bytes));
-    for (int i = 0; i < op->products; i++) {
-        mxjit_problem product = mx_product_of(problem, i);
-        MX_TRY(draw_product(&by, &product, &drawn->products[i]));
-    }
-    size_t counts_bytes = (size_t)problem->groups * sizeof(int32_t);
-    if (problem->top_k)
-        MX_TRY(draw_routing(&by, problem, max_m + MX_SPARE_TOKENS, drawn));
-    else if (op->has_experts)
-        MX_TRY(pair(&by, &drawn->counts, malloc(counts_bytes), counts_bytes));
-    if (problem->flags & MXJIT_PROBLEM_Y_SCALE)
-        MX_TRY(draw_factors(&by, &drawn->y_scale, 1, 3));
-    if (problem->flags & MXJIT_PROBLEM_ACCUMULATE)
-        MX_TRY(draw_normal(&by, &drawn->y_before, problem->y, max_m * problem->n));
-
-    int64_t count = all_rows(problem, max_m) * problem->k;
-    if (!mx_x_is_codes(problem))
-        return draw_normal(&by, &drawn->x, problem->x, count);
-    codes_wanted x = {problem->x, problem->acts_block, count, 1};
-    return draw_codes(&by, x, &drawn->x, &drawn->x_scales);
-}
-
-mxjit_status mx_draw_counts(mxjit_device *device, const mxjit_problem *problem, int64_t m,
-                            const mx_drawn *drawn) {
-    int32_t *counts = drawn->counts.host;
-    if (!counts)
-        return MXJIT_OK;
-    int64_t rows = all_rows(problem, m);
+static void fill_counts(mx_buffer to, const mxjit_problem *problem, int64_t m) {
+    int32_t *counts = to.host;
+    int64_t rows = m * mx_rows_per_m(problem);
     for (int i = 0; i < problem->groups; i++)
         counts[i] = (int32_t)((i + 1) * rows / problem->groups - i * rows / problem->groups);
-    return mxjit_upload(device, drawn->counts.device, counts, drawn->counts.bytes);
 }
 
-void mx_free_operands(mxjit_device *device, mx_drawn *drawn) {
-    mx_twin twins[sizeof *drawn / sizeof(mx_twin)];
-    memcpy(twins, drawn, sizeof twins);
-    for (int i = 0; i < MX_COUNT(twins); i++) {
-        free(twins[i].host);
-        mxjit_free(device, twins[i].device);
+/* Sums come out near 1, so that activations see both of their sides and f16 does not overflow. */
+static mxjit_status fill(const mxjit_problem *problem, const mx_operand *operand,
+                         const mx_buffer *all, int64_t m, uint64_t start) {
+    mx_input input = operand->inputs->data;
+    mx_buffer to = all[input];
+    uint64_t seed = start + input;
+    double deviation = 1 / sqrt((double)mx_product_of(problem, operand->index).k);
+    switch (input) {
+    case MX_IN_X:
+        return all[MX_IN_X_SCALES].host
+                   ? fill_codes(to, all[MX_IN_X_SCALES], problem->x, problem->acts_block, 1, seed)
+                   : fill_normal(to, operand->type, 1, seed);
+    case MX_IN_CODES:
+    case MX_IN_W2_CODES:
+        return fill_codes(to, all[operand->index ? MX_IN_W2_SCALES : MX_IN_SCALES], operand->type,
+                          problem->block, problem->global_scale ? 1 : deviation, seed);
+    case MX_IN_X_SCALES:
+    case MX_IN_SCALES:
+    case MX_IN_W2_SCALES:
+    case MX_IN_Y: return MXJIT_OK;
+    case MX_IN_GLOBAL_SCALE:
+    case MX_IN_W2_GLOBAL_SCALE: return fill_factors(to, deviation, seed);
+    case MX_IN_X_GLOBAL_SCALE:
+    case MX_IN_W2_X_GLOBAL_SCALE: return fill_factors(to, x_global_scale, seed);
+    case MX_IN_Y_SCALE: return fill_factors(to, 3, seed);
+    case MX_IN_TOPK_WEIGHTS: return fill_factors(to, 1.0 / problem->top_k, seed);
+    case MX_IN_TOPK_IDS: fill_ids(to, problem, 0, start); return MXJIT_OK;
+    case MX_IN_COUNTS: fill_counts(to, problem, m); return MXJIT_OK;
+    default: return fill_normal(to, operand->type, 1, seed);
     }
+}
+
+static mxjit_status fill_all(const mxjit_problem *problem, const mx_buffer *all, int64_t m,
+                             uint64_t seed) {
+    mx_operand operands[MX_MAX_OPERANDS];
+    int count = mx_operands_of(problem, MX_ALL_ROLES, m, 0, operands);
+    for (int i = 0; i < count; i++)
+        if (operands[i].dense.bytes)
+            MX_TRY(fill(problem, &operands[i], all, m, mx_random_bits(seed)));
+    return MXJIT_OK;
+}
+
+mxjit_status mxjit_host_random(const mxjit_problem *given, const mxjit_operand *arrays,
+                               uint64_t seed) {
+    mxjit_problem problem;
+    MX_TRY(mx_product_resolve(given, &problem));
+    mx_arguments arguments;
+    MX_TRY(mx_read_operands(&problem, MX_ALL_ROLES, 0, arrays, &arguments));
+    mx_buffer all[MX_INPUT_COUNT] = {0};
+    mx_operand operands[MX_MAX_OPERANDS];
+    for (int i = mx_operands_of(&problem, MX_ALL_ROLES, arguments.m, 0, operands); i-- > 0;) {
+        const mxjit_operand *dense = &operands[i].dense;
+        mx_argument to = arguments.of[operands[i].inputs->data];
+        if ((dense->bytes && !to.data) || (to.stride && to.stride != operands[i].extents.columns) ||
+            (to.group_stride && to.group_stride != dense->strides[0]))
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s must be a dense array", dense->name);
+        all[operands[i].inputs->data] = (mx_buffer){(void *)to.data, .bytes = dense->bytes};
+    }
+    return fill_all(&problem, all, arguments.m, seed);
+}
+
+/* ---- With copies on a device ---------------------------------------------------------------- */
+
+size_t mx_operand_bytes(const mxjit_problem *problem, mx_input input, int64_t m) {
+    mx_operand operands[MX_MAX_OPERANDS];
+    for (int i = mx_operands_of(problem, MX_ALL_ROLES, m, 0, operands); i-- > 0;)
+        if (operands[i].inputs->data == input)
+            return operands[i].dense.bytes;
+    return 0;
+}
+
+static bool is_routing(mx_input input) {
+    return input == MX_IN_TOPK_IDS || input == MX_IN_TOPK_WEIGHTS;
+}
+
+static mxjit_status allocate(mxjit_device *device, size_t bytes, mx_buffer *buffer) {
+    if (bytes == 0)
+        return MXJIT_OK;
+    *buffer = (mx_buffer){.host = malloc(bytes), .bytes = bytes};
+    return buffer->host ? mxjit_alloc(device, bytes, &buffer->device) : MX_OUT_OF_MEMORY();
+}
+
+static mxjit_status upload(const mx_random_operands *operands, mx_buffer buffer) {
+    return buffer.host ? mxjit_upload(operands->device, buffer.device, buffer.host, buffer.bytes)
+                       : MXJIT_OK;
+}
+
+mxjit_status mx_operands_create(mxjit_device *device, const mxjit_problem *problem, int64_t max_m,
+                                mx_random_operands *operands) {
+    *operands = (mx_random_operands){.device = device, .problem = *problem};
+    for (mx_input i = 0; i < MX_INPUT_COUNT; i++) {
+        int64_t rows = is_routing(i) ? max_m + MX_SPARE_TOKENS : max_m;
+        MX_TRY(allocate(device, mx_operand_bytes(problem, i, rows), &operands->of[i]));
+    }
+    MX_TRY(fill_all(problem, operands->of, max_m, 0));
+    for (int i = MX_INPUT_COUNT - 1; i >= 0; i--)
+        MX_TRY(i == MX_IN_Y ? MXJIT_OK : upload(operands, operands->of[i]));
+    if (!(problem->flags & MXJIT_PROBLEM_ACCUMULATE))
+        return MXJIT_OK;
+    MX_TRY(allocate(device, operands->of[MX_IN_Y].bytes, &operands->y_before));
+    MX_TRY(fill_normal(operands->y_before, problem->y, 1, MX_IN_Y));
+    return upload(operands, operands->y_before);
+}
+
+void mx_operands_free(mx_random_operands *operands) {
+    for (int i = 0; operands->device && i <= MX_INPUT_COUNT; i++) {
+        const mx_buffer *buffer = i < MX_INPUT_COUNT ? &operands->of[i] : &operands->y_before;
+        free(buffer->host);
+        mxjit_free(operands->device, buffer->device);
+    }
+}
+
+mxjit_status mx_operands_route(const mx_random_operands *operands, double skew) {
+    if (operands->of[MX_IN_TOPK_IDS].host)
+        fill_ids(operands->of[MX_IN_TOPK_IDS], &operands->problem, skew, 0);
+    return upload(operands, operands->of[MX_IN_TOPK_IDS]);
+}
+
+mxjit_status mx_operands_count_rows(const mx_random_operands *operands, int64_t m) {
+    if (operands->of[MX_IN_COUNTS].host)
+        fill_counts(operands->of[MX_IN_COUNTS], &operands->problem, m);
+    return upload(operands, operands->of[MX_IN_COUNTS]);
+}
+
+mx_arguments mx_operands_at(const mx_random_operands *operands, bool on_device, int64_t m,
+                            int64_t first_token) {
+    mx_arguments arguments = {.m = m};
+    for (mx_input i = 0; i < MX_INPUT_COUNT; i++) {
+        const int32_t *data = on_device ? operands->of[i].device : operands->of[i].host;
+        arguments.of[i].data =
+            data && is_routing(i) ? data + first_token * operands->problem.top_k : data;
+    }
+    return arguments;
 }

@@ -8,21 +8,21 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
-#include "runtime/launch/plan.h"
+#include "runtime/launch/launch.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
+#include "runtime/reference/arguments.h"
 #include "runtime/workload/burst.h"
-#include "runtime/workload/calls.h"
+#include "runtime/workload/operands.h"
 
 enum { CHECK_BUDGET = 2000000000, POISON = 0xFF /* all ones is a NaN */ };
 
 struct mxjit_workload {
     mxjit_device *device;
     char problem[MX_PROBLEM_TEXT_BYTES];
-    mxjit_problem sized;
     int64_t max_m;
     mxjit_workload_method method;
-    mx_drawn drawn;
+    mx_random_operands operands;
     void *stream;
     void *workspace;
     size_t workspace_bytes;
@@ -42,25 +42,17 @@ mxjit_status mx_workload_serves(const mxjit_problem *problem) {
 }
 
 static mxjit_status repack(mxjit_workload *w, const mxjit_plan *plan) {
-    struct mx_drawn_product *products = w->drawn.products;
     w->packed_bytes = mxjit_packed_bytes(plan);
     w->copies = 1;
     MX_TRY(mxjit_alloc(w->device, w->packed_bytes, &w->weights.data));
-    mxjit_repack_args args = {.size = sizeof args,
-                              .stream = w->stream,
-                              .codes = products[0].codes.device,
-                              .scales = products[0].scales.device,
-                              .w2_codes = products[1].codes.device,
-                              .w2_scales = products[1].scales.device,
-                              .packed = w->weights.data,
-                              .packed_bytes = w->packed_bytes};
-    mxjit_weights weights;
-    MX_TRY(mxjit_repack(plan, &args, &weights));
-    w->weights.layout = weights.layout;
+    mx_arguments there = mx_operands_at(&w->operands, true, 0, 0);
+    MX_TRY(
+        mx_launch_repack(plan, &there, w->stream, w->weights.data, w->packed_bytes, &w->weights));
     MX_TRY(mxjit_synchronize(w->device, w->stream));
-    for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
-        mxjit_free(w->device, products[i].codes.device);
-        products[i].codes.device = NULL;
+    static const mx_input spent[] = {MX_IN_CODES, MX_IN_W2_CODES};
+    for (int i = 0; i < MX_COUNT(spent); i++) {
+        mxjit_free(w->device, w->operands.of[spent[i]].device);
+        w->operands.of[spent[i]].device = NULL;
     }
     return MXJIT_OK;
 }
@@ -71,9 +63,8 @@ static mxjit_status fill(mxjit_workload *w, const mxjit_plan *plan) {
     MX_TRY(mx_problem_resolve(&sized, &sized));
     MX_TRY(mx_workload_serves(&sized));
     mx_problem_describe(&sized, w->problem);
-    w->sized = sized;
     MX_TRY(DRIVER(w, create_stream, &w->stream));
-    MX_TRY(mx_draw_operands(w->device, &sized, w->max_m, &w->drawn));
+    MX_TRY(mx_operands_create(w->device, &sized, w->max_m, &w->operands));
     return repack(w, plan);
 }
 
@@ -101,7 +92,7 @@ mxjit_status mxjit_workload_create(const mxjit_plan *plan, int64_t max_m,
 void mxjit_workload_destroy(mxjit_workload *w) {
     if (!w)
         return;
-    mx_free_operands(w->device, &w->drawn);
+    mx_operands_free(&w->operands);
     mxjit_free(w->device, w->workspace);
     mxjit_free(w->device, w->weights.data);
     if (w->stream)
@@ -116,13 +107,13 @@ mxjit_status mxjit_workload_configure(mxjit_workload *w, const mxjit_workload_me
     if (ours.replays < 0 || ours.budget < 0 || !(ours.hopeless >= 0 && ours.skew >= 0))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "no number of the method may be negative");
     if (ours.skew != w->method.skew)
-        MX_TRY(mx_draw_experts(w->device, &w->sized, ours.skew, &w->drawn));
+        MX_TRY(mx_operands_route(&w->operands, ours.skew));
     w->method = ours;
     return MXJIT_OK;
 }
 
 static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
-                            mx_drawn_call *call) {
+                            mxjit_launch_args *call) {
     MX_TRY(mx_check_given("the workload", w));
     MX_TRY(mx_check_given("the plan", plan));
     char problem[MX_PROBLEM_TEXT_BYTES];
@@ -142,34 +133,36 @@ static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m
         w->workspace = larger;
         w->workspace_bytes = bytes;
     }
-    *call = (mx_drawn_call){plan,
-                            &w->drawn,
-                            w->stream,
-                            m,
-                            0,
-                            w->weights,
-                            w->workspace,
-                            bytes,
-                            w->method.no_overlap ? MXJIT_LAUNCH_NO_OVERLAP
-                                                 : MXJIT_LAUNCH_CONSTANT_WEIGHTS};
-    return mx_draw_counts(w->device, &plan->problem, m, &w->drawn);
+    *call = (mxjit_launch_args){
+        sizeof *call,
+        w->stream,
+        w->weights,
+        w->workspace,
+        bytes,
+        w->method.no_overlap ? MXJIT_LAUNCH_NO_OVERLAP : MXJIT_LAUNCH_CONSTANT_WEIGHTS};
+    return mx_operands_count_rows(&w->operands, m);
 }
 
 mxjit_status mxjit_workload_check(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
                                   mxjit_check_report *report) {
-    mx_drawn_call call;
+    mxjit_launch_args call;
     MX_TRY(prepare(w, plan, m, &call));
-    const mx_twin *y = &w->drawn.y;
-    size_t bytes = mx_y_bytes(&plan->problem, m);
-    const mx_twin *before = &w->drawn.y_before;
+    const mx_buffer *y = &w->operands.of[MX_IN_Y];
+    size_t bytes = mx_operand_bytes(&plan->problem, MX_IN_Y, m);
+    const mx_buffer *before = &w->operands.y_before;
     MX_TRY(before->host ? DRIVER(w, copy, w->stream, y->device, before->device, bytes)
                         : DRIVER(w, fill, w->stream, y->device, POISON, bytes));
     if (call.workspace_bytes > 0)
         MX_TRY(DRIVER(w, fill, w->stream, call.workspace, POISON, call.workspace_bytes));
-    MX_TRY(mx_launch_drawn(&call));
+    mx_arguments there = mx_operands_at(&w->operands, true, m, 0);
+    MX_TRY(mx_launch_product(plan, &there, &call));
     MX_TRY(mxjit_synchronize(w->device, w->stream));
     MX_TRY(mxjit_download(w->device, y->host, y->device, bytes));
-    return mx_check_drawn(&call, w->method.budget ? w->method.budget : CHECK_BUDGET, report);
+    mx_arguments here = mx_operands_at(&w->operands, false, m, 0);
+    mxjit_check_args args = mx_check_args_of(&here);
+    args.y_before = before->host;
+    args.budget = w->method.budget ? w->method.budget : CHECK_BUDGET;
+    return mxjit_host_check(&plan->problem, &args, report);
 }
 
 /* ---- Timing --------------------------------------------------------------------------------- */
@@ -179,7 +172,7 @@ mx_work mx_work_of(const mxjit_problem *problem, int64_t m) {
     double rows = (double)m * (double)mx_rows_per_m(problem);
     double x_values = (double)(op->is_batched ? m * problem->groups : m) * (double)problem->k;
     mx_work work = {.bytes = x_values * mxjit_type_bits(problem->x) / 8 +
-                             (double)mx_y_bytes(problem, m)};
+                             (double)mx_operand_bytes(problem, MX_IN_Y, m)};
     double groups = problem->groups;
     double choices = (double)mx_max(problem->top_k, 1);
     double met = problem->top_k ? groups * (1 - pow(fmax(1 - choices / groups, 0), (double)m))
@@ -215,13 +208,15 @@ static mxjit_status copy_weights(mxjit_workload *w) {
     return MXJIT_OK;
 }
 
-static mxjit_status capture(const mxjit_workload *w, mx_drawn_call call, mx_burst *burst) {
+static mxjit_status capture(const mxjit_workload *w, const mxjit_plan *plan, int64_t m,
+                            mxjit_launch_args call, mx_burst *burst) {
     MX_TRY(DRIVER(w, begin_capture, w->stream));
     mxjit_status status = MXJIT_OK;
     for (int i = 0; status == MXJIT_OK && i < burst->calls; i++) {
         call.weights.data = (char *)w->weights.data + (size_t)(i % w->copies) * copy_stride(w);
-        call.first_token = i * mx_round_up(call.m, 4) % MX_SPARE_TOKENS;
-        status = mx_launch_drawn(&call);
+        mx_arguments there =
+            mx_operands_at(&w->operands, true, m, i * mx_round_up(m, 4) % MX_SPARE_TOKENS);
+        status = mx_launch_product(plan, &there, &call);
     }
     mxjit_status ended = DRIVER(w, end_capture, w->stream, &burst->graph);
     return status == MXJIT_OK ? ended : status;
@@ -229,13 +224,13 @@ static mxjit_status capture(const mxjit_workload *w, mx_drawn_call call, mx_burs
 
 mxjit_status mx_workload_time(mxjit_workload *w, const mxjit_plan *plan, int64_t m, int replays,
                               double hopeless, double *microseconds) {
-    mx_drawn_call call;
+    mxjit_launch_args call;
     MX_TRY(prepare(w, plan, m, &call));
     if (w->copies == 1)
         MX_TRY(copy_weights(w));
     mx_burst burst = {w->device, w->stream,
                       .calls = mx_burst_calls(mx_work_of(&plan->problem, m).flops, w->copies)};
-    mxjit_status status = capture(w, call, &burst);
+    mxjit_status status = capture(w, plan, m, call, &burst);
     if (status == MXJIT_OK)
         status = mx_burst_time(&burst, replays, hopeless, microseconds);
     if (burst.graph)

@@ -2,7 +2,7 @@
 #ifndef MX_TEMPLATES_COMMON_SCALED_MATRIX_H
 #define MX_TEMPLATES_COMMON_SCALED_MATRIX_H
 
-#include "runtime/launch/scaled.h"
+#include "runtime/program/operands.h"
 #include "templates/common/context.h"
 
 /* A matrix of bytes. The extents leave out the layout's padding. */

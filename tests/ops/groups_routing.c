@@ -239,7 +239,7 @@ TEST(bad_launches_are_refused_by_name) {
     layer_run(&bmm);
     REFUSES_LAUNCH(moe, moe, a.topk_ids = NULL, "topk_ids is a null pointer");
     REFUSES_LAUNCH(moe, moe, a.expert_map_count = 4, "expert_map_count is 4");
-    REFUSES_LAUNCH(moe, moe, a.w2.bias = a.x, "w2.bias is given");
+    REFUSES_LAUNCH(moe, moe, a.w2.bias = a.x, "w2_bias is given");
     REFUSES_LAUNCH(moe, moe, a.workspace_bytes -= 1, "the workspace has");
     REFUSES_LAUNCH(moe, moe, a.weights.layout = bmm.weights.layout, "repack them");
     REFUSES_LAUNCH(moe, moe, a.y = a.workspace, "the workspace overlaps y");

@@ -40,10 +40,10 @@ static int count_files(const char *folder) {
 }
 
 static void assert_same_recipe(const mx_recipe *a, const mx_recipe *b) {
-    ck_assert_int_eq(a->term_count, b->term_count);
-    for (int i = 0; i < a->term_count; i++) {
-        mx_term_rule s = a->terms[i];
-        mx_term_rule t = b->terms[i];
+    ck_assert_int_eq(a->node_count, b->node_count);
+    for (int i = 0; i < a->node_count; i++) {
+        mx_node_rule s = a->nodes[i];
+        mx_node_rule t = b->nodes[i];
         ck_assert(s.op == t.op && s.left == t.left && s.right == t.right && s.literal == t.literal);
     }
     ck_assert_int_eq(a->tensor_map_count, b->tensor_map_count);

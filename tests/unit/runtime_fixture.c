@@ -7,20 +7,20 @@
 #include "runtime/plan/request.h"
 #include "runtime/store/cache.h"
 
-static mx_term add_term(mx_recipe *recipe, mx_term_rule rule) {
-    recipe->terms[recipe->term_count] = rule;
-    return (mx_term)recipe->term_count++;
+static mx_node add_node(mx_recipe *recipe, mx_node_rule rule) {
+    recipe->nodes[recipe->node_count] = rule;
+    return (mx_node)recipe->node_count++;
 }
 
-static mx_term constant(mx_recipe *recipe, int64_t value) {
-    return add_term(recipe, (mx_term_rule){.op = MX_TERM_CONSTANT, .literal = value});
+static mx_node constant(mx_recipe *recipe, int64_t value) {
+    return add_node(recipe, (mx_node_rule){.op = MX_NODE_CONSTANT, .literal = value});
 }
 
-static mx_term with_m(mx_recipe *recipe, mx_term_op op, mx_term right) {
-    return add_term(recipe, (mx_term_rule){.op = (uint8_t)op, .left = MX_IN_M, .right = right});
+static mx_node with_m(mx_recipe *recipe, mx_node_op op, mx_node right) {
+    return add_node(recipe, (mx_node_rule){.op = (uint8_t)op, .left = MX_IN_M, .right = right});
 }
 
-/* Term i of the recipe is input i. */
+/* Node i of the recipe is input i. */
 static mx_recipe *add_kernel(mx_program *program, const char *name, int tensor_maps,
                              int workspace_per_row) {
     mx_kernel *kernel = &program->kernels[program->kernel_count++];
@@ -36,9 +36,9 @@ static mx_recipe *add_kernel(mx_program *program, const char *name, int tensor_m
     *recipe = (mx_recipe){.tensor_map_count = tensor_maps, .threads = 128, .overlaps = true};
     for (int i = 0; i < MX_MAX_PARAMETERS; i++)
         recipe->parameters[recipe->parameter_count++] =
-            add_term(recipe, (mx_term_rule){.op = MX_TERM_INPUT, .literal = i});
+            add_node(recipe, (mx_node_rule){.op = MX_NODE_INPUT, .literal = i});
     recipe->blocks = MX_IN_M;
-    recipe->workspace_bytes = with_m(recipe, MX_TERM_MUL, constant(recipe, workspace_per_row));
+    recipe->workspace_bytes = with_m(recipe, MX_NODE_MUL, constant(recipe, workspace_per_row));
     return recipe;
 }
 
@@ -63,7 +63,7 @@ mx_program *sample_program(void) {
     mx_recipe *reduce = add_kernel(program, "reduce", 0, 0);
     reduce->overlaps = false;
     reduce->blocks =
-        with_m(reduce, MX_TERM_MUL, with_m(reduce, MX_TERM_LESS, constant(reduce, 100)));
+        with_m(reduce, MX_NODE_MUL, with_m(reduce, MX_NODE_LESS, constant(reduce, 100)));
 
     program->layout = SAMPLE_LAYOUT;
     program->packed_bytes = SAMPLE_PACKED_BYTES;

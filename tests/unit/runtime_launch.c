@@ -1,7 +1,7 @@
 /* What launches hand to the driver, and what they refuse. */
 #include <stdlib.h>
 
-#include "runtime/launch/operand.h"
+#include "runtime/problem/regions.h"
 #include "tests/unit/runtime_fixture.h"
 
 #define ASSERT_POINTER(launch, input, pointer)                                                     \
@@ -226,29 +226,33 @@ TEST(bad_repack_arguments_are_refused_by_name) {
     sample_close(sample);
 }
 
-static mx_operand random_operand(unsigned *seed, uint64_t *bytes) {
-    mx_operand operand = {.name = "operand", .address = 1 + (uint64_t)rand_r(seed) % 24};
-    operand.rows = 1 + rand_r(seed) % 4;
-    operand.row_bytes = 1 + rand_r(seed) % 4;
-    operand.stride = operand.row_bytes + (operand.rows > 1 ? rand_r(seed) % 6 : 0);
-    *bytes = 0;
-    for (int64_t row = 0; row < operand.rows; row++)
-        *bytes |= ((UINT64_C(1) << operand.row_bytes) - 1)
-                  << (operand.address + (uint64_t)(row * operand.stride));
-    return operand;
+/* Matrices that follow one another or interleave, with or without gaps. */
+static mx_region random_region(unsigned *seed, uint64_t *bytes) {
+    for (;;) {
+        mx_extents extents = {1 + rand_r(seed) % 3, 1 + rand_r(seed) % 3, 1 + rand_r(seed) % 3, 1};
+        mx_argument given = {sample_address(1, rand_r(seed) % 12), 1 + rand_r(seed) % 12,
+                             .group_stride = 1 + rand_r(seed) % 12};
+        mx_region region;
+        if (mx_region_of("operand", given, extents, &region) != MXJIT_OK)
+            continue;
+        *bytes = 0;
+        for (int64_t i = 0; i < extents.matrices * extents.rows; i++)
+            *bytes |= ((UINT64_C(1) << extents.columns) - 1)
+                      << ((int64_t)(region.address % 16) + i % extents.rows * given.stride +
+                          i / extents.rows * given.group_stride);
+        return region;
+    }
 }
 
 TEST(overlap_agrees_with_a_map_of_the_bytes) {
     unsigned seed = (unsigned)test_seed();
     int mistakes = 0;
-    for (int i = 0; i < 50000; i++) {
+    for (int i = 0; i < 200000; i++) {
         uint64_t bytes[2];
-        mx_operand a = random_operand(&seed, &bytes[0]);
-        mx_operand b = random_operand(&seed, &bytes[1]);
-        bool shared = (bytes[0] & bytes[1]) != 0;
-        bool refused = mx_operand_check_apart(&a, &b, 1) != MXJIT_OK;
-        bool exact = a.stride == b.stride || a.stride == a.row_bytes || b.stride == b.row_bytes;
-        mistakes += refused != shared && (exact || refused);
+        mx_region a = random_region(&seed, &bytes[0]);
+        mx_region b = random_region(&seed, &bytes[1]);
+        bool refused = mx_region_check_apart(&a, &b, 1) != MXJIT_OK;
+        mistakes += refused != ((bytes[0] & bytes[1]) != 0);
     }
     ck_assert_int_eq(mistakes, 0);
 }

@@ -7,63 +7,63 @@
 #include "tests/unit/runtime_fixture.h"
 
 static const struct {
-    mx_term_op op;
+    mx_node_op op;
     int64_t left, right, result;
 } sums[] = {
-    {MX_TERM_ADD, 2, 3, 5},
-    {MX_TERM_ADD, INT64_MAX, 1, INT64_MIN},
-    {MX_TERM_SUB, 2, 3, -1},
-    {MX_TERM_SUB, INT64_MIN, 1, INT64_MAX},
-    {MX_TERM_MUL, 3, INT64_C(1) << 31, INT64_C(6442450944)},
-    {MX_TERM_MUL, INT64_MAX, 2, -2},
-    {MX_TERM_DIV, 7, 2, 3},
-    {MX_TERM_DIV, -7, 2, -4},
-    {MX_TERM_DIV, 7, -2, -4},
-    {MX_TERM_DIV, -7, -2, 3},
-    {MX_TERM_DIV, -8, 2, -4},
-    {MX_TERM_DIV, 7, 0, 0},
-    {MX_TERM_DIV, 7, -1, -7},
-    {MX_TERM_DIV, INT64_MIN, -1, INT64_MIN},
-    {MX_TERM_MIN, -1, 1, -1},
-    {MX_TERM_MAX, -1, 1, 1},
-    {MX_TERM_LESS, -1, 1, 1},
-    {MX_TERM_LESS, 1, 1, 0},
+    {MX_NODE_ADD, 2, 3, 5},
+    {MX_NODE_ADD, INT64_MAX, 1, INT64_MIN},
+    {MX_NODE_SUB, 2, 3, -1},
+    {MX_NODE_SUB, INT64_MIN, 1, INT64_MAX},
+    {MX_NODE_MUL, 3, INT64_C(1) << 31, INT64_C(6442450944)},
+    {MX_NODE_MUL, INT64_MAX, 2, -2},
+    {MX_NODE_DIV, 7, 2, 3},
+    {MX_NODE_DIV, -7, 2, -4},
+    {MX_NODE_DIV, 7, -2, -4},
+    {MX_NODE_DIV, -7, -2, 3},
+    {MX_NODE_DIV, -8, 2, -4},
+    {MX_NODE_DIV, 7, 0, 0},
+    {MX_NODE_DIV, 7, -1, -7},
+    {MX_NODE_DIV, INT64_MIN, -1, INT64_MIN},
+    {MX_NODE_MIN, -1, 1, -1},
+    {MX_NODE_MAX, -1, 1, 1},
+    {MX_NODE_LESS, -1, 1, 1},
+    {MX_NODE_LESS, 1, 1, 0},
 };
 
-TEST(terms_wrap_and_round_down) {
+TEST(nodes_wrap_and_round_down) {
     for (int i = 0; i < MX_COUNT(sums); i++) {
         mx_recipe recipe = {
-            .term_count = 3,
-            .terms = {{.op = MX_TERM_INPUT, .literal = MX_IN_Y},
-                      {.op = MX_TERM_CONSTANT, .literal = sums[i].right},
+            .node_count = 3,
+            .nodes = {{.op = MX_NODE_INPUT, .literal = MX_IN_Y},
+                      {.op = MX_NODE_CONSTANT, .literal = sums[i].right},
                       {.op = (uint8_t)sums[i].op, .left = 0, .right = 1}},
         };
         int64_t inputs[MX_INPUT_COUNT] = {[MX_IN_Y] = sums[i].left};
-        int64_t values[MX_MAX_TERMS];
+        int64_t values[MX_MAX_NODES];
         mx_recipe_evaluate(&recipe, inputs, values);
         ck_assert_msg(values[2] == sums[i].result, "case %d gave %lld", i, (long long)values[2]);
     }
 }
 
 static void assert_recipe_is_safe(const mx_recipe *recipe) {
-    int terms = recipe->term_count;
-    bool safe = terms <= MX_MAX_TERMS && recipe->blocks < terms &&
-                recipe->workspace_bytes < terms && recipe->parameter_count <= MX_MAX_PARAMETERS &&
+    int nodes = recipe->node_count;
+    bool safe = nodes <= MX_MAX_NODES && recipe->blocks < nodes &&
+                recipe->workspace_bytes < nodes && recipe->parameter_count <= MX_MAX_PARAMETERS &&
                 recipe->tensor_map_count <= MX_MAX_TENSOR_MAPS;
-    for (int i = 0; safe && i < terms; i++) {
-        mx_term_rule term = recipe->terms[i];
-        if (term.op == MX_TERM_INPUT)
-            safe = term.literal >= 0 && term.literal < MX_INPUT_COUNT;
-        else if (term.op != MX_TERM_CONSTANT)
-            safe = term.op < MX_TERM_OP_COUNT && term.left < i && term.right < i;
+    for (int i = 0; safe && i < nodes; i++) {
+        mx_node_rule node = recipe->nodes[i];
+        if (node.op == MX_NODE_INPUT)
+            safe = node.literal >= 0 && node.literal < MX_INPUT_COUNT;
+        else if (node.op != MX_NODE_CONSTANT)
+            safe = node.op < MX_NODE_OP_COUNT && node.left < i && node.right < i;
     }
     for (int i = 0; safe && i < recipe->parameter_count; i++)
-        safe = recipe->parameters[i] < terms;
+        safe = recipe->parameters[i] < nodes;
     for (int i = 0; safe && i < recipe->tensor_map_count; i++) {
         const mx_tensor_map_rule *map = &recipe->tensor_maps[i];
-        safe = map->rank <= MX_MAX_TENSOR_RANK && map->address < terms;
+        safe = map->rank <= MX_MAX_TENSOR_RANK && map->address < nodes;
         for (int d = 0; safe && d < map->rank; d++)
-            safe = map->extent[d] < terms && map->stride[d] < terms;
+            safe = map->extent[d] < nodes && map->stride[d] < nodes;
     }
     ck_assert(safe);
 }
@@ -138,7 +138,7 @@ TEST(what_would_not_decode_is_not_encoded) {
     program->buckets[1].min_m++;
     ck_assert(!mx_program_encode(program, &bytes));
     mx_recipe *recipe = &program->kernels[1].recipe;
-    recipe->terms[recipe->workspace_bytes].left = recipe->workspace_bytes;
+    recipe->nodes[recipe->workspace_bytes].left = recipe->workspace_bytes;
     ck_assert(!mx_kernel_encode(&program->kernels[1], &bytes));
     mx_program_free(program);
 }
