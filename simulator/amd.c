@@ -283,6 +283,7 @@ static const mx_sim_model models[] = {
     {"llvm.amdgcn.workgroup.id.x", .run = mx_sim_read_block_index},
     {"llvm.amdgcn.exp2.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
     {"llvm.amdgcn.rcp.f32", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
+    {"llvm.amdgcn.sqrt.f32", .run = mx_sim_approximate, MX_SIM_SQUARE_ROOT},
     {"llvm.amdgcn.wave.barrier", MX_SIM_WARP, .run = meet},
     {"llvm.amdgcn.s.barrier", MX_SIM_WARP, .run = wait_at_barrier},
     {"llvm.amdgcn.readfirstlane.*", MX_SIM_FULL_WARP, .run = read_first_lane},

@@ -54,7 +54,10 @@ static float flush_subnormal(float v) {
 /* The hardware's results may be a unit or two in the last place from these. */
 void mx_sim_approximate(mx_sim_thread *thread) {
     float v = flush_subnormal(thread->in[0].real);
-    float result = thread->site->model->variant == MX_SIM_RECIPROCAL ? 1 / v : exp2f(v);
+    int variant = thread->site->model->variant;
+    float result = variant == MX_SIM_RECIPROCAL    ? 1 / v
+                   : variant == MX_SIM_SQUARE_ROOT ? sqrtf(v)
+                                                   : exp2f(v);
     thread->out[0].real = flush_subnormal(result);
 }
 

@@ -81,7 +81,7 @@ extern const mx_sim_machine mx_sim_nvidia; /* the others, which have only mma.sy
 extern const mx_sim_machine mx_sim_cdna3, mx_sim_cdna4;
 
 /* The model of every vendor's fast functions of an f32, which flush subnormals. */
-enum { MX_SIM_POWER_OF_TWO, MX_SIM_RECIPROCAL };
+enum { MX_SIM_POWER_OF_TWO, MX_SIM_RECIPROCAL, MX_SIM_SQUARE_ROOT };
 void mx_sim_approximate(mx_sim_thread *thread);
 
 /* And those of its registers that say which thread this is. */

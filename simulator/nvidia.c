@@ -105,6 +105,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = mx_sim_read_block_index},
     {"llvm.nvvm.ex2.approx.ftz.f32", .run = mx_sim_approximate, MX_SIM_POWER_OF_TWO},
     {"llvm.nvvm.rcp.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
+    {"llvm.nvvm.sqrt.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_SQUARE_ROOT},
     {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
     {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle},

@@ -38,19 +38,18 @@ void bench_read_label(const char *text, bench_cell *cell) {
 }
 
 mxjit_problem bench_problem(const bench_cell *cell) {
-    return cli_problem(&(cli_problem_settings){
-        .op = cell->op,
-        .weights = cell->format,
-        .acts = cell->acts,
-        .fp8 = cell->fp8,
-        .global_scale = CLI_UNSET,
-        .m = cell->m,
-        .n = cell->n,
-        .k = cell->k,
-        .groups = cell->groups,
-        .top_k = cell->top_k,
-        .activation = cell->top_k ? MXJIT_ACTIVATION_SWIGLU_OAI : MXJIT_ACTIVATION_NONE,
-        .gate = CLI_UNSET});
+    return cli_problem(&(cli_problem_settings){.op = cell->op,
+                                               .weights = cell->format,
+                                               .acts = cell->acts,
+                                               .fp8 = cell->fp8,
+                                               .global_scale = CLI_UNSET,
+                                               .m = cell->m,
+                                               .n = cell->n,
+                                               .k = cell->k,
+                                               .groups = cell->groups,
+                                               .top_k = cell->top_k,
+                                               .activation = cell->top_k ? "swigluoai" : NULL,
+                                               .gate = CLI_UNSET});
 }
 
 bench_cell bench_usual_cell(mxjit_op op) {

@@ -15,10 +15,6 @@ const cli_choice cli_scale_rules[] = {
     {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
     {"rceil", MXJIT_SCALE_RCEIL}, {"even175", MXJIT_SCALE_EVEN_175}, {0}};
 const cli_choice cli_ops[] = {{"gemm", MXJIT_GEMM}, {"bmm", MXJIT_BMM}, {"moe", MXJIT_MOE}, {0}};
-static const cli_choice activations[] = {
-    {"silu", MXJIT_ACTIVATION_SILU},   {"swigluoai", MXJIT_ACTIVATION_SWIGLU_OAI},
-    {"gelu", MXJIT_ACTIVATION_GELU},   {"gelu_tanh", MXJIT_ACTIVATION_GELU_TANH},
-    {"relu2", MXJIT_ACTIVATION_RELU2}, {0}};
 static const cli_choice gates[] = {{"first", MXJIT_GATE_FIRST},
                                    {"second", MXJIT_GATE_SECOND},
                                    {"interleaved", MXJIT_GATE_INTERLEAVED},
@@ -38,6 +34,13 @@ static void parse_acts(const cli_option *option, const char *text, void *field) 
     if (mxjit_type_block(type) == 0 && mxjit_type_bits(type) != 16)
         cli_bad_usage("%s takes bf16, f16 or a format such as mxfp4, not '%s'", option->name, text);
     *(mxjit_type *)field = type;
+}
+
+static void parse_activation(const cli_option *option, const char *text, void *field) {
+    mxjit_problem problem = {.size = sizeof problem};
+    if (mxjit_problem_set_activation(&problem, text) != MXJIT_OK)
+        cli_bad_usage("%s: %s", option->name, mxjit_last_error());
+    *(const char **)field = text;
 }
 
 #define FIELD(name) offsetof(cli_problem_settings, name)
@@ -63,8 +66,8 @@ const cli_option cli_problem_options[] = {
      .help = "of bmm or moe; default: 8"},
     {"--top-k", "COUNT", cli_parse_positive, FIELD(top_k),
      .help = "experts for each token; default: 2"},
-    {"--activation", NULL, cli_parse_choice, FIELD(activation), .help = "of moe; default: silu",
-     .choices = activations},
+    {"--activation", "NAME|'EXPRESSION'", parse_activation, FIELD(activation),
+     .help = "such as gelu, or 'silu(min(gate, 10)) * up'; default for moe: silu"},
     {"--gate", NULL, cli_parse_choice, FIELD(gate),
      .help = "its rows in w13; default: interleaved for swigluoai, else first", .choices = gates},
     {"--weight-on-input", NULL, cli_parse_flag, FIELD(weight_on_input),
@@ -108,17 +111,23 @@ static int32_t count_or(int64_t stated, int32_t otherwise) {
     return stated == CLI_UNSET ? otherwise : (int32_t)mx_min(stated, INT32_MAX);
 }
 
+static void state_activation(const cli_problem_settings *settings, mxjit_problem *problem) {
+    const char *text = settings->activation;
+    if (!text)
+        text = settings->op == MXJIT_MOE ? "silu" : "none";
+    if (settings->gate != CLI_UNSET)
+        problem->gate = (mxjit_gate)settings->gate;
+    else if (strcasestr(text, "swigluoai") && !strcasestr(text, "_uninterleave"))
+        problem->gate = MXJIT_GATE_INTERLEAVED;
+    cli_must(mxjit_problem_set_activation(problem, text));
+}
+
 /* What was stated for an op that does not take it goes through, and planning refuses it. */
 static void state_groups(const cli_problem_settings *settings, mxjit_problem *problem) {
     bool routed = settings->op == MXJIT_MOE;
     problem->groups = count_or(settings->groups, settings->op == MXJIT_GEMM ? 0 : 8);
     problem->top_k = count_or(settings->top_k, routed ? 2 : 0);
-    problem->activation =
-        routed && !settings->activation ? MXJIT_ACTIVATION_SILU : settings->activation;
-    if (settings->gate != CLI_UNSET)
-        problem->gate = (mxjit_gate)settings->gate;
-    else if (settings->activation == MXJIT_ACTIVATION_SWIGLU_OAI)
-        problem->gate = MXJIT_GATE_INTERLEAVED;
+    state_activation(settings, problem);
     if (settings->weight_on_input)
         problem->flags |= MXJIT_PROBLEM_WEIGHT_ON_INPUT;
 }

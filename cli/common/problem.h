@@ -20,7 +20,7 @@ typedef struct {
     bool fp8;
     int64_t m, n, k;       /* or CLI_UNSET */
     int64_t groups, top_k; /* likewise */
-    mxjit_activation activation;
+    const char *activation;
     int gate; /* mxjit_gate, or CLI_UNSET */
     bool weight_on_input;
     const char *schedule_path;

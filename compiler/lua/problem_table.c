@@ -58,6 +58,18 @@ static double read_value(lua_State *L, const mx_problem_field *field) {
     return number;
 }
 
+static void read_field(lua_State *L, const mx_problem_field *field, mxjit_problem *problem) {
+    if (field->kind != MX_FIELD_ACTIVATION) {
+        mx_field_set(field, problem, read_value(L, field));
+        return;
+    }
+    expect_type(L, field->name, LUA_TSTRING);
+    if (strlen(lua_tostring(L, -1)) != lua_rawlen(L, -1))
+        mx_sandbox_fail(L, NULL, "the activation holds a zero byte");
+    if (mxjit_problem_set_activation(problem, lua_tostring(L, -1)) != MXJIT_OK)
+        mx_sandbox_fail(L, NULL, "%s", mxjit_last_error());
+}
+
 mxjit_problem mx_read_problem(lua_State *L, int table, mxjit_op op, const char **schedule) {
     mxjit_problem problem = {.size = sizeof problem, .op = op};
     for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
@@ -68,8 +80,7 @@ mxjit_problem mx_read_problem(lua_State *L, int table, mxjit_op op, const char *
             expect_type(L, name, LUA_TSTRING);
             *schedule = lua_tostring(L, -1); /* the table keeps it alive */
         } else {
-            const mx_problem_field *field = find_field(L, name);
-            mx_field_set(field, &problem, read_value(L, field));
+            read_field(L, find_field(L, name), &problem);
         }
     }
     return problem;

@@ -47,6 +47,10 @@ static value reciprocal(value v) {
     return ir_call(v.ir, "llvm.amdgcn.rcp.f32", IR_F32, 1, &v);
 }
 
+static value square_root(value v) {
+    return ir_call(v.ir, "llvm.amdgcn.sqrt.f32", IR_F32, 1, &v);
+}
+
 static void load_once(value address, int count, value words[]) {
     load_many(address, IR_I32, count, words);
 }
@@ -271,6 +275,7 @@ const mx_isa mx_amd = {
     .broadcast = broadcast,
     .exp2 = fast_exp2,
     .reciprocal = reciprocal,
+    .square_root = square_root,
     .load_once = load_once,
     .count_in = count_in,
     .pin = pin,

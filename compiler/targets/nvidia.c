@@ -63,6 +63,10 @@ static value reciprocal(value v) {
     return ir_call(v.ir, "llvm.nvvm.rcp.approx.ftz.f", IR_F32, ARGUMENTS(v));
 }
 
+static value square_root(value v) {
+    return ir_call(v.ir, "llvm.nvvm.sqrt.approx.ftz.f", IR_F32, ARGUMENTS(v));
+}
+
 static void pdl_wait(mx_ir *ir) {
     run(ir, "llvm.nvvm.griddepcontrol.wait", 0, NULL);
     hold_memory_accesses(ir);
@@ -338,6 +342,7 @@ const mx_isa mx_nvidia = {
     .four_to_e4m3 = four_to_e4m3,
     .exp2 = fast_exp2,
     .reciprocal = reciprocal,
+    .square_root = square_root,
     .load_once = load_once,
     .count_in = count_in,
     .pin = nv_pin,

@@ -33,6 +33,7 @@ typedef struct {
     /* Of an f32, to a few units in the last place. Subnormals may count as zero. */
     value (*exp2)(value v);
     value (*reciprocal)(value v);
+    value (*square_root)(value v);
     /* Four f32 values as E4M3 bytes, to nearest even. Only where there is an FP8 path. */
     value (*four_to_e4m3)(const value values[4]);
     /* 1, 2 or 4 words that nobody will read again. */

@@ -82,7 +82,8 @@ Problem = _struct(
     "mxjit_problem", (c_int, "op weights block x y bias global_scale"), (c_flags, "flags"),
     (c_int64, "n k min_m max_m"),
     (c_int, "acts acts_block scale_rule groups top_k activation gate"),
-    (c_float, "swiglu_limit"), (c_int, "rounding"), (c_flags, "quantize_flags"))
+    (c_float, "swiglu_limit"), (c_int, "rounding"), (c_flags, "quantize_flags"),
+    (ctypes.c_char * 512, "expression"))
 PlanOptions = _struct("mxjit_plan_options", (c_char_p, "schedule schedule_name"))
 RepackArgs = _struct(
     "mxjit_repack_args", (c_void_p, "stream"), *_CODES, (c_void_p, "packed"),
@@ -153,6 +154,7 @@ def _declare(name: str, result: object, *parameters: object) -> None:
 _declare("mxjit_last_error", c_char_p)
 _declare("mxjit_version", c_char_p)
 _declare("mxjit_type_name", c_char_p, c_int)
+_declare("mxjit_problem_activation", c_char_p, c_void_p)
 _declare("mxjit_packed_bytes", c_size_t, c_void_p)
 _declare("mxjit_workspace_bytes", c_size_t, c_void_p, c_int64)
 _declare("mxjit_checkpoint_layer", c_char_p, c_void_p, c_size_t)

@@ -1,5 +1,6 @@
 """Problems and formats, by the names that the command line and manifests use."""
 
+import ctypes
 import dataclasses
 import functools
 import json
@@ -20,7 +21,6 @@ _CHOICES = {
     "op": _c.enum("gemm bmm grouped masked moe quantize dequantize"),
     "global_scale": {"tensor": 1, "column": 2, "half": 3},
     "scale_rule": _c.enum("even floor ceil rceil even175"),
-    "activation": {"silu": 1, "gelu": 2, "gelu_tanh": 3, "relu2": 4, "swigluoai": 5},
     "gate": _c.enum("first second interleaved none"),
     "rounding": _c.enum("even away zero stochastic"),
     **dict.fromkeys(("weights", "acts"), _FORMATS),
@@ -110,9 +110,12 @@ class Problem:
             if name in _FLAGS:
                 word, bit = _FLAGS[name]
                 values[word] |= bool(value) << bit
-            else:
+            elif name != "activation":
                 values[name] = _c.choose(name, value, _CHOICES[name]) if name in _CHOICES else value
-        return _c.Problem(**values)
+        struct = _c.Problem(**values)
+        if self.activation is not None:
+            _c.call("problem_set_activation", struct, _c.text(self.activation))
+        return struct
 
     @staticmethod
     def from_c(struct: _c.Struct) -> "Problem":
@@ -124,7 +127,8 @@ class Problem:
             else:
                 value = getattr(struct, name)
                 values[name] = _c.name_of(value, _CHOICES[name]) if name in _CHOICES else value
-        return Problem(**values)
+        activation = _c.library.mxjit_problem_activation(ctypes.byref(struct)).decode()
+        return Problem(**{**values, "activation": None if activation == "none" else activation})
 
     def operands(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The type and shape of everything that a layer holds, by the names that plans take."""

@@ -52,7 +52,7 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
 def test_choices_have_the_names_that_manifests_use(tmp_path):
     moe = mxjit.Problem(op="moe", weights="mxfp4", acts="mxfp4", n=32, k=32, groups=2, top_k=1)
     bases = {
-        **dict.fromkeys(("global_scale", "scale_rule", "activation", "gate"), moe),
+        **dict.fromkeys(("global_scale", "scale_rule", "gate"), moe),
         "rounding": mxjit.Problem(op="quantize", x="f32", acts="mxfp4"),
     }
     for field, base in bases.items():

@@ -4,7 +4,7 @@
 
 #include "mxjit.h"
 
-enum { MX_MESSAGE_BYTES = 1024 };
+enum { MX_MESSAGE_BYTES = 2048 };
 
 /* Sets what mxjit_last_error() returns. An argument may be that very string, to add context. */
 __attribute__((format(printf, 1, 2))) void mx_set_error(const char *format, ...);

@@ -183,7 +183,8 @@ typedef enum mxjit_global_scale {
     MXJIT_GLOBAL_SCALE_HALF = 3,   /* for each expert, the gate's and then up's; one for w2 */
 } mxjit_global_scale;
 
-/* With a gate, a column of the result is act(gate) * up. Without one it is act(sum). */
+/* With a gate, a column of the result is act(gate) * up. Without one it is act(sum).
+ * docs/activations.md has more names, and the language of expressions. */
 typedef enum mxjit_activation {
     MXJIT_ACTIVATION_NONE = 0,
     MXJIT_ACTIVATION_SILU = 1,
@@ -192,7 +193,10 @@ typedef enum mxjit_activation {
     MXJIT_ACTIVATION_RELU2 = 4, /* max(v, 0)^2 */
     /* gpt-oss: g * sigmoid(1.702 g) * (clamp(up, -limit, limit) + 1), g = min(gate, limit) */
     MXJIT_ACTIVATION_SWIGLU_OAI = 5,
+    MXJIT_ACTIVATION_EXPRESSION = 6, /* what mxjit_problem.expression says */
 } mxjit_activation;
+
+enum { MXJIT_EXPRESSION_BYTES = 512 };
 
 /* Which of the 2N rows of an expert's matrix are the gate's. The others are up's. */
 typedef enum mxjit_gate {
@@ -254,7 +258,19 @@ typedef struct mxjit_problem {
     float swiglu_limit;          /* default: 7 */
     mxjit_rounding rounding;     /* MXJIT_QUANTIZE only, */
     uint32_t quantize_flags;     /* and so are these: MXJIT_QUANTIZE_* */
+    /* In place of `activation`: any activation's name, or an expression in `gate` and `up`, such as
+     * "silu(min(gate, 10)) * clamp(up, -10, 10)". Resolving leaves it in canonical form, or moves
+     * it to `activation` if that has a value for it. */
+    char expression[MXJIT_EXPRESSION_BYTES];
 } mxjit_problem;
+
+/* Sets `activation` and `expression` from a name or an expression, and `gate` if the name implies
+ * it. A mistake in the text is refused with its position, and leaves the problem as it was. */
+MXJIT_API mxjit_status mxjit_problem_set_activation(mxjit_problem *problem, const char *text);
+
+/* The problem's own `expression`, if it has one, or else the name of its `activation`, such as
+ * "none". NULL if that has no name. */
+MXJIT_API const char *mxjit_problem_activation(const mxjit_problem *problem);
 
 typedef struct mxjit_plan_options {
     size_t size;

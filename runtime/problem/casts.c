@@ -3,6 +3,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
+#include "runtime/problem/activation.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/fields.h"
 #include "runtime/problem/groups.h"
@@ -11,7 +12,7 @@
 static mxjit_status check_unused_fields(const mxjit_problem *p) {
     bool quantizes = p->op == MXJIT_QUANTIZE;
     if (p->weights || p->block || p->bias || p->global_scale || p->n || p->k || p->groups ||
-        p->top_k || p->activation || p->gate || p->swiglu_limit != 0 ||
+        p->top_k || p->activation || p->expression[0] || p->gate || p->swiglu_limit != 0 ||
         p->flags & ~(uint32_t)MXJIT_PROBLEM_UNALIGNED ||
         (quantizes ? p->y != MXJIT_NONE : p->scale_rule || p->rounding || p->quantize_flags))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
@@ -23,6 +24,7 @@ static mxjit_status check_unused_fields(const mxjit_problem *p) {
 
 mxjit_status mx_cast_resolve(mxjit_problem *problem) {
     MX_TRY(check_unused_fields(problem));
+    mx_activation_clear(problem); /* of any bytes after the end of an empty expression */
     bool quantizes = problem->op == MXJIT_QUANTIZE;
     const mx_format *values = mx_format_of(quantizes ? problem->x : problem->y);
     if (!values || values->scale)

@@ -1,6 +1,7 @@
 #include "runtime/problem/fields.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
@@ -11,12 +12,6 @@ const char *const mx_global_scale_names[] = {
     [MXJIT_GLOBAL_SCALE_TENSOR] = "tensor",
     [MXJIT_GLOBAL_SCALE_COLUMN] = "column",
     [MXJIT_GLOBAL_SCALE_HALF] = "half",
-};
-
-const char *const mx_activation_names[] = {
-    [MXJIT_ACTIVATION_NONE] = "none",   [MXJIT_ACTIVATION_SILU] = "silu",
-    [MXJIT_ACTIVATION_GELU] = "gelu",   [MXJIT_ACTIVATION_GELU_TANH] = "gelu_tanh",
-    [MXJIT_ACTIVATION_RELU2] = "relu2", [MXJIT_ACTIVATION_SWIGLU_OAI] = "swigluoai",
 };
 
 const char *const mx_gate_names[] = {
@@ -40,7 +35,6 @@ const char *const mx_rounding_names[] = {
 
 NAMED_BY(global_scale_name, mx_global_scale_names)
 NAMED_BY(scale_rule_name, mx_scale_rule_names)
-NAMED_BY(activation_name, mx_activation_names)
 NAMED_BY(gate_name, mx_gate_names)
 NAMED_BY(rounding_name, mx_rounding_names)
 
@@ -69,7 +63,7 @@ const mx_problem_field mx_problem_fields[] = {
     CHOICE(scale_rule, scale_rule_name),
     {AT(groups, MX_FIELD_INT32)},
     {AT(top_k, MX_FIELD_INT32)},
-    CHOICE(activation, activation_name),
+    {AT(activation, MX_FIELD_ACTIVATION)},
     CHOICE(gate, gate_name),
     {AT(swiglu_limit, MX_FIELD_FLOAT)},
     FLAG("unaligned", MXJIT_PROBLEM_UNALIGNED),
@@ -107,6 +101,8 @@ void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double 
     case MX_FIELD_FLAG: *flags = value != 0 ? *flags | field->flag : *flags & ~field->flag; break;
     default: *(int32_t *)at = (int32_t)value;
     }
+    if (field->kind == MX_FIELD_ACTIVATION && value != MXJIT_ACTIVATION_EXPRESSION)
+        memset(problem->expression, 0, sizeof problem->expression);
 }
 
 uint32_t mx_known_flags(size_t offset) {

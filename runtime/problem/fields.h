@@ -14,7 +14,6 @@
 #define MX_MAX_WEIGHT_ROWS (INT64_C(1) << 30) /* of all groups */
 
 extern const char *const mx_global_scale_names[MXJIT_GLOBAL_SCALE_HALF + 1];
-extern const char *const mx_activation_names[MXJIT_ACTIVATION_SWIGLU_OAI + 1];
 extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];
 extern const char *const mx_rounding_names[MXJIT_ROUND_STOCHASTIC + 1];
 
@@ -26,6 +25,7 @@ typedef enum {
     MX_FIELD_FLOAT,
     MX_FIELD_CHOICE,
     MX_FIELD_FLAG,
+    MX_FIELD_ACTIVATION, /* with `expression`: a text, which mxjit_problem_set_activation takes */
 } mx_field_kind;
 
 typedef struct {

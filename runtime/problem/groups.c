@@ -1,7 +1,6 @@
 #include "runtime/problem/groups.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
@@ -27,42 +26,13 @@ const mx_op_traits *mx_traits_of(mxjit_op op) {
     return (unsigned)op < (unsigned)MX_COUNT(ops) ? &ops[op] : NULL;
 }
 
-const char *mx_activation_name(mxjit_activation activation) {
-    return mx_activation_names[activation];
-}
-
-static mxjit_status resolve_limit(mxjit_problem *problem) {
-    if (problem->activation != MXJIT_ACTIVATION_SWIGLU_OAI) {
-        if (problem->swiglu_limit != 0)
-            return MX_FAIL(MXJIT_INVALID_ARGUMENT, "only swigluoai takes swiglu_limit");
-        return MXJIT_OK;
-    }
-    if (!mx_is_gated(problem))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "swigluoai needs a gate");
-    if (problem->swiglu_limit == 0)
-        problem->swiglu_limit = 7;
-    if (isnan(problem->swiglu_limit) || problem->swiglu_limit < 0)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "swiglu_limit is %g, but must be positive",
-                       problem->swiglu_limit);
-    return MXJIT_OK;
-}
-
 static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *problem) {
-    if ((unsigned)problem->activation >= (unsigned)MX_COUNT(mx_activation_names))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no activation", (int)problem->activation);
-    if ((unsigned)problem->gate >= (unsigned)MX_COUNT(mx_gate_names))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%d names no place for a gate", (int)problem->gate);
-    if (op->products > 1 && !problem->activation)
-        problem->activation = MXJIT_ACTIVATION_SILU;
+    MX_TRY(mx_activation_resolve(problem));
     if (problem->activation && !op->has_experts)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no activation; only experts do", op->name);
-    if (!problem->activation && problem->gate && problem->gate != MXJIT_GATE_NONE)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a gate needs an activation");
-    if (!problem->activation)
-        problem->gate = MXJIT_GATE_FIRST; /* so that one problem has one name */
     if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
-    return resolve_limit(problem);
+    return MXJIT_OK;
 }
 
 /* N is what the second product sums over. */
@@ -114,9 +84,7 @@ mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
     product.k = problem->n;
     /* An expert's output could pass the range of f16 where its weighted share does not. */
     product.y = problem->y == MXJIT_F16 ? MXJIT_F32 : problem->y;
-    product.activation = MXJIT_ACTIVATION_NONE;
-    product.gate = MXJIT_GATE_FIRST;
-    product.swiglu_limit = 0;
+    mx_activation_clear(&product);
     if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF)
         product.global_scale = MXJIT_GLOBAL_SCALE_TENSOR;
     return product;

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "mxjit.h"
+#include "runtime/problem/activation.h"
 
 enum {
     MX_MAX_BATCH = 1 << 16,
@@ -28,15 +28,9 @@ const mx_op_traits *mx_traits_of(mxjit_op op);
 /* Checks groups, top_k, the activation and the gate against the op, and fills in their defaults. */
 mxjit_status mx_groups_resolve(mxjit_problem *problem);
 
-const char *mx_activation_name(mxjit_activation activation);
-
 /* One of the op's products, as its schedule and its main kernel see it. M stays the caller's. The
  * two of a MoE layer differ in that only the first has an activation. */
 mxjit_problem mx_product_of(const mxjit_problem *problem, int index);
-
-static inline bool mx_is_gated(const mxjit_problem *problem) {
-    return problem->activation && problem->gate != MXJIT_GATE_NONE;
-}
 
 /* The rows of one weight matrix, of which two make a column of y if there is a gate. */
 static inline int64_t mx_weight_rows(const mxjit_problem *problem) {

@@ -26,6 +26,7 @@ static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted)
 /* Copies what the table knows, so that a field without a row cannot go unnoticed. */
 static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_problem *least) {
     *least = (mxjit_problem){.size = sizeof *least, .op = problem->op};
+    memcpy(least->expression, problem->expression, sizeof least->expression);
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
         mx_field_set(field, least, mx_field_get(field, problem));
     if (!resolves_to(least, problem))
@@ -41,8 +42,11 @@ static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_probl
 
 enum { NUMBER_BYTES = 32 };
 
-static const char *spell_value(const mx_problem_field *field, double value,
+static const char *spell_value(const mx_problem_field *field, const mxjit_problem *problem,
                                char number[NUMBER_BYTES]) {
+    double value = mx_field_get(field, problem);
+    if (field->kind == MX_FIELD_ACTIVATION)
+        return mx_activation_text(problem);
     if (field->kind == MX_FIELD_CHOICE)
         return field->choice((int)value);
     if (field->kind == MX_FIELD_FLAG || isinf(value))
@@ -65,13 +69,13 @@ static void spell(const mxjit_problem *problem, const punctuation *marks, char *
     int used = snprintf(text, (size_t)bytes, "%s", mx_traits_of(problem->op)->name);
     const char *before = marks->opening;
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
-        double value = mx_field_get(field, problem);
-        if (value == 0)
+        if (mx_field_get(field, problem) == 0)
             continue;
         char number[NUMBER_BYTES];
-        const char *quote = field->kind == MX_FIELD_CHOICE ? marks->quote : "";
+        bool is_text = field->kind == MX_FIELD_CHOICE || field->kind == MX_FIELD_ACTIVATION;
+        const char *quote = is_text ? marks->quote : "";
         used += snprintf(text + used, (size_t)(bytes - used), "%s%s%s%s%s%s", before, field->name,
-                         marks->equals, quote, spell_value(field, value, number), quote);
+                         marks->equals, quote, spell_value(field, problem, number), quote);
         used = (int)mx_min(used, bytes - 1);
         before = marks->between;
     }

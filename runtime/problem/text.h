@@ -9,7 +9,10 @@
 
 #include "mxjit.h"
 
-enum { MX_PROBLEM_TEXT_BYTES = 512, MX_PROBLEM_LINE_BYTES = 640 };
+enum {
+    MX_PROBLEM_TEXT_BYTES = 512 + MXJIT_EXPRESSION_BYTES,
+    MX_PROBLEM_LINE_BYTES = 640 + MXJIT_EXPRESSION_BYTES,
+};
 
 /* Names every field that is not zero, but for the range of M. Choices must be valid. */
 void mx_problem_describe(const mxjit_problem *problem, char text[MX_PROBLEM_TEXT_BYTES]);

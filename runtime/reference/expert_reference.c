@@ -7,6 +7,7 @@
 #include "runtime/base/parallel.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/acts.h"
+#include "runtime/reference/activation.h"
 #include "runtime/reference/tolerance.h"
 
 mx_bounded mx_bounded_round(mx_bounded number, mxjit_type type) {
@@ -100,45 +101,6 @@ static mxjit_status round_block(const mxjit_problem *problem, const float *globa
     return MXJIT_OK;
 }
 
-/* ---- Activations ----------------------------------------------------------------------------- */
-
-static double sigmoid(double v) {
-    return 1 / (1 + exp(-v));
-}
-
-static double at_most(double v, double limit) {
-    return v > limit ? limit : v;
-}
-
-static double gate_value(const mxjit_problem *problem, double v) {
-    switch (problem->activation) {
-    case MXJIT_ACTIVATION_SILU: return v * sigmoid(v);
-    case MXJIT_ACTIVATION_GELU: return v * erfc(-v * M_SQRT1_2) / 2;
-    case MXJIT_ACTIVATION_GELU_TANH:
-        return v * (1 + tanh(sqrt(2 / M_PI) * (v + 0.044715 * v * v * v))) / 2;
-    case MXJIT_ACTIVATION_RELU2: return v < 0 ? 0 : v * v;
-    default: v = at_most(v, problem->swiglu_limit); return v * sigmoid(1.702 * v);
-    }
-}
-
-static mx_bounded activate(const mxjit_problem *problem, const mx_bounded rows[]) {
-    if (!problem->activation)
-        return rows[0];
-    bool squares = problem->activation == MXJIT_ACTIVATION_RELU2;
-    double size = fabs(rows[0].value) + rows[0].error;
-    double steepest = squares ? 2 * size : 1.13;
-    mx_bounded gate = {gate_value(problem, rows[0].value),
-                       steepest * (rows[0].error + 0x1p-20 * size)};
-    if (!mx_is_gated(problem))
-        return gate;
-    mx_bounded up = rows[1];
-    if (problem->activation == MXJIT_ACTIVATION_SWIGLU_OAI)
-        up.value = 1 - at_most(-at_most(up.value, problem->swiglu_limit), problem->swiglu_limit);
-    double value = gate.value * up.value;
-    return (mx_bounded){value, gate.error * (fabs(up.value) + up.error) +
-                                   fabs(gate.value) * up.error + 0x1p-22 * fabs(value)};
-}
-
 /* ---- The product ----------------------------------------------------------------------------- */
 
 typedef struct {
@@ -148,6 +110,7 @@ typedef struct {
     int doubted_rows; /* as many again, or none */
     double x_global_scale;
     mx_operands operands;
+    mx_expression activation;
     mx_bounded *y;
 } job;
 
@@ -211,7 +174,8 @@ static void multiply_tile(void *context, int64_t index) {
             exact.slack = fabs(exact.global_scale) * doubt;
             results[row][i % parts] = (mx_bounded){mx_exact_value(&exact), mx_error_bound(&exact)};
             if (i % parts == parts - 1)
-                j->y[row * problem->n + first + i / parts] = activate(problem, results[row]);
+                j->y[row * problem->n + first + i / parts] =
+                    mx_reference_activate(&j->activation, results[row]);
         }
     }
 }
@@ -242,6 +206,7 @@ mxjit_status mx_reference_product(const mx_host_product *product, int group, int
                                   const mx_bounded *x, mx_bounded *y) {
     job j = {.product = product, .rows = rows, .operands.weights = product->weights, .y = y};
     j.group = mx_traits_of(product->problem.op)->has_experts ? group : 0;
+    mx_activation_graph(&product->problem, &j.activation);
     j.operands.weights.codes += group * product->codes_group_stride;
     j.operands.weights.scales += group * product->scales_group_stride;
     float *rounded = calloc((size_t)(rows * product->problem.k), 2 * sizeof *rounded);

@@ -1,4 +1,4 @@
-/* The experts' activations, in f32. */
+/* A problem's activation, in f32. */
 #ifndef MX_TEMPLATES_GEMM_ACTIVATION_H
 #define MX_TEMPLATES_GEMM_ACTIVATION_H
 

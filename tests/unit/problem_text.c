@@ -91,6 +91,7 @@ static bool is_in_range_of_m(size_t byte) {
 /* If this fails, a new field needs its row in mx_problem_fields. A new flag is refused without. */
 TEST(every_byte_of_a_problem_has_a_row) {
     mxjit_problem covered = {0};
+    memset(covered.expression, 1, sizeof covered.expression); /* part of the activation's row */
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
         memset((char *)&covered + field->offset, 1, field->kind == MX_FIELD_INT64 ? 8 : 4);
     for (size_t byte = offsetof(mxjit_problem, weights); byte < sizeof covered; byte++)
@@ -102,12 +103,14 @@ TEST(every_field_and_flag_changes_the_description) {
     char before[MX_PROBLEM_TEXT_BYTES], after[MX_PROBLEM_TEXT_BYTES];
     for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
         mx_problem_describe(&problem, before);
-        mx_field_set(field, &problem, field->kind == MX_FIELD_CHOICE ? 1 : MX_MAX_M);
+        bool is_named = field->kind == MX_FIELD_CHOICE || field->kind == MX_FIELD_ACTIVATION;
+        mx_field_set(field, &problem, is_named ? 1 : MX_MAX_M);
         mx_problem_describe(&problem, after);
         ck_assert_msg((strcmp(before, after) == 0) == is_in_range_of_m(field->offset), "%s: %s",
                       field->name, after);
     }
-    ck_assert_uint_lt(strlen(after), MX_PROBLEM_TEXT_BYTES * 7 / 8); /* room for longer names */
+    /* There is room for an expression, and for longer names. */
+    ck_assert_uint_lt(strlen(after) + MXJIT_EXPRESSION_BYTES + 64, MX_PROBLEM_TEXT_BYTES);
 }
 
 LOOP_TEST(no_two_problems_share_a_line_or_a_description, MX_COUNT(cases)) {
