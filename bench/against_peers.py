@@ -9,6 +9,7 @@ examples:
 
 import argparse
 import dataclasses
+import os
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("the steps mxjit and peers need --output, and no other step takes it")
     if options.output and options.output.resolve() in map(Path.resolve, options.recorded):
         parser.error("--output would replace a file of --recorded")
+    if options.output and options.output.exists() and not options.output.is_file():
+        parser.error("--output must be a plain file")
     if "mxjit" in options.steps and not shutil.which(options.mxjit):
         parser.error(f"there is no command {options.mxjit}; build it, or name it with --mxjit")
     if {"compile", "peers"} & {*options.steps}:
@@ -94,13 +97,20 @@ def time_mxjit(mxjit: str, grids: list[Grid]) -> Iterator[Row]:
 
 
 def write(path: Path, coming: Iterator[Row]) -> list[Row]:
+    """Rows go to a draft as they come, so a run that fails or is stopped loses nothing."""
     written = []
+    path = path.resolve()
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     try:
-        with path.open("w", buffering=1) as file:
+        with draft.open("x", buffering=1) as file:
             print(rows.HEADER, file=file)
             for row in coming:
                 print(row, file=file)
                 written.append(row)
+        if written:
+            draft.replace(path)
+        else:
+            draft.unlink()
     except OSError as error:
         raise SystemExit(f"cannot go on: {error}") from None
     return written

@@ -5,6 +5,7 @@
 #include "cli/bench/cell.h"
 #include "cli/commands.h"
 #include "cli/common/console.h"
+#include "cli/common/output.h"
 #include "cli/common/problem.h"
 #include "runtime/workload/burst.h"
 
@@ -177,7 +178,7 @@ static int bench(char **arguments) {
                                 {"Device", cli_device_options, &flags.bench.device},
                                 {0}};
     cli_parse(&cli_bench, groups, arguments);
-    cli_spare_inputs(groups, flags.bench.output_path);
+    cli_claim_output(groups, flags.bench.output_path);
     choose_variants(&flags);
     complete_kind(&flags.bench.kind);
     refuse_conflicts(&flags);

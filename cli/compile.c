@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
+#include "cli/common/output.h"
 #include "cli/common/problem.h"
 
 typedef struct {
@@ -32,12 +33,10 @@ static const cli_option options[] = {
 };
 
 static void write_code(const char *path, const void *code, size_t bytes) {
-    bool standard = strcmp(path, "-") == 0;
-    FILE *file = standard ? stdout : cli_open(path, "wb");
-    fwrite(code, 1, bytes, file);
-    cli_flush(file, path);
-    if (!standard)
-        fclose(file);
+    cli_output output;
+    cli_output_open(&output, path);
+    fwrite(code, 1, bytes, output.file);
+    cli_output_commit(&output);
 }
 
 static int compile(char **arguments) {
@@ -47,12 +46,14 @@ static int compile(char **arguments) {
     const cli_group groups[] = {
         {"Problem", cli_problem_options, &settings.problem}, {"Code", options, &settings}, {0}};
     cli_parse(&cli_compile, groups, arguments);
-    cli_spare_inputs(groups, settings.output);
     cli_require_weights(&settings.problem);
     if (!settings.output)
         cli_bad_usage("-o is missing");
-    if (settings.json && strcmp(settings.output, "-") == 0)
+    if (strcmp(settings.output, "-") == 0)
+        settings.output = NULL;
+    if (settings.json && !settings.output)
         cli_bad_usage("--json and -o - both want standard output");
+    cli_claim_output(groups, settings.output);
     cli_default_sizes(&settings.problem, 16, 4096, 4096);
 
     mxjit_problem problem = cli_problem(&settings.problem);

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
+#include "cli/common/output.h"
 #include "cli/common/problem.h"
 #include "cli/common/progress.h"
 #include "cli/report/report.h"
@@ -63,10 +64,10 @@ static int observe(void *context, const mxjit_tune_progress *progress) {
 static void save(const char *path, cli_report_writer *writer, const json_t *report) {
     if (!path)
         return;
-    FILE *file = cli_open(path, "w");
-    writer(file, report);
-    cli_flush(file, path);
-    fclose(file);
+    cli_output output;
+    cli_output_open(&output, path);
+    writer(output.file, report);
+    cli_output_commit(&output);
 }
 
 static int experiment(char **arguments) {
@@ -74,8 +75,8 @@ static int experiment(char **arguments) {
     const cli_group groups[] = {
         {"Experiment", options, &settings}, {"Device", cli_device_options, &settings.device}, {0}};
     cli_parse(&cli_experiment, groups, arguments);
-    cli_spare_inputs(groups, settings.csv);
-    cli_spare_inputs(groups, settings.html);
+    cli_claim_output(groups, settings.csv);
+    cli_claim_output(groups, settings.html);
     if (!settings.script)
         cli_bad_usage("the experiment's file is missing");
     char *source = cli_read_script(settings.script), *text;
@@ -91,12 +92,13 @@ static int experiment(char **arguments) {
         cli_fail("out of memory");
 
     json_object_set_new(report, "device", json_string(cli_backend_name(before.backend)));
+    /* The files come first, since a reader that closes standard output ends the command. */
+    save(settings.csv, cli_write_csv, report);
+    save(settings.html, cli_write_page, report);
     if (settings.json)
         cli_print_json(json_incref(report));
     else
         cli_write_table(stdout, report);
-    save(settings.csv, cli_write_csv, report);
-    save(settings.html, cli_write_page, report);
     json_int_t failures = json_integer_value(json_object_get(report, "failures"));
     if (failures)
         cli_note("trials that failed or were wrong: %lld", (long long)failures);

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
 #include "cli/common/model.h"
+#include "cli/common/output.h"
 #include "cli/common/progress.h"
 #include "mxjit_pack.h"
 #include "runtime/base/arithmetic.h"
@@ -207,7 +209,10 @@ static int build(const pack_settings *settings) {
     mxjit_pack_options how = pack_options(settings);
     mxjit_device *device = cli_open_device(
         &(cli_device_settings){.backend = MXJIT_BACKEND_OFFLINE, .records = how.records});
-    how.records = cli_describe_device(device).records ?: "/dev/null"; /* NULL means the default */
+    /* The library knows the records that are named, but not those in the cache's folder. */
+    const char *found = cli_describe_device(device).records;
+    if (found && access(found, F_OK) == 0)
+        how.records = found;
     how.progress = show_progress;
     mxjit_pack *pack;
     cli_must(mxjit_pack_build(manifest, &how, &pack));
@@ -323,8 +328,11 @@ static int pack_main(char **arguments) {
         cli_bad_usage("-o is missing");
     if (!chosen->writes && settings.output)
         cli_bad_usage("pack %s writes nothing, so it takes no -o", chosen->name);
-    if (chosen->run == build) /* a merge may well replace one of its packs */
-        cli_spare_inputs(groups, settings.output);
+    bool merges_in_place = false;
+    for (int i = 0; chosen->run == merge && i < settings.file_count; i++)
+        merges_in_place |= cli_is_same_file(settings.files[i], settings.output);
+    if (!merges_in_place)
+        cli_claim_output(groups, settings.output);
     cli_spare_model(&settings.model, settings.output);
     refuse_idle_options(chosen, &settings, arguments);
     return chosen->run(&settings);

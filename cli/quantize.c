@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/common/data.h"
 #include "cli/common/device.h"
+#include "cli/common/output.h"
 #include "cli/common/problem.h"
 #include "cli/common/tensors.h"
 #include "mxjit_host.h"
@@ -215,7 +216,7 @@ static int quantize(char **arguments) {
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_quantize_command, groups, arguments);
-    cli_spare_inputs(groups, settings.output);
+    cli_claim_output(groups, settings.output);
     complete(&settings);
     cli_input input = {.path = settings.input};
     cli_must(mxjit_safetensors_open(input.path, &input.file));

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
+#include "cli/common/output.h"
 #include "cli/run/call.h"
 
 typedef struct {
@@ -132,7 +133,7 @@ static int run(char **arguments) {
                                 {"Device", cli_device_options, &settings.device},
                                 {0}};
     cli_parse(&cli_run, groups, arguments);
-    cli_spare_inputs(groups, settings.output);
+    cli_claim_output(groups, settings.output);
     cli_spare_model(&settings.model, settings.output);
     return make_call(&settings, state_call(&settings, arguments));
 }

@@ -5,6 +5,7 @@
 
 #include "cli/bench/measure.h"
 #include "cli/common/console.h"
+#include "cli/common/output.h"
 #include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 
@@ -295,18 +296,18 @@ int bench_casts(const bench_settings *settings) {
             cli_bad_usage("--quantize takes shapes in multiples of %d, up to %d", SIDE_MULTIPLE,
                           MAX_SIDE);
     bench_rig rig = bench_open_rig(settings);
-    FILE *csv = settings->output_path ? cli_open(settings->output_path, "w") : stdout;
-    fputs("kernel,format,rows,columns,us,gb_per_s,share_of_copy\n", csv);
+    cli_output csv;
+    cli_output_open(&csv, settings->output_path);
+    fputs("kernel,format,rows,columns,us,gb_per_s,share_of_copy\n", csv.file);
     bool all_right = true;
     for (int i = 0; i < settings->cell_count; i++) {
         bench b = open_bench(&rig, &settings->cells[i]);
         for (int j = 0; j < MX_COUNT(kernels); j++)
-            all_right &= measure(&b, &kernels[j], csv);
+            all_right &= measure(&b, &kernels[j], csv.file);
         mxjit_free(rig.device, b.device);
         free(b.expected);
     }
-    if (csv != stdout)
-        fclose(csv);
+    cli_output_commit(&csv);
     bench_close_rig(&rig);
     return all_right ? CLI_DONE : CLI_FAILED;
 }

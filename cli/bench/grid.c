@@ -6,6 +6,7 @@
 #include "cli/bench/gemm.h"
 #include "cli/bench/peers.h"
 #include "cli/common/console.h"
+#include "cli/common/output.h"
 #include "cli/common/problem.h"
 #include "runtime/base/parallel.h"
 
@@ -129,17 +130,17 @@ int bench_grid(const bench_settings *settings) {
             bench_announce(&run.rig, &settings->cells[i]);
     bench_generate(&run.rig);
 
-    FILE *file = settings->output_path ? cli_open(settings->output_path, "w") : NULL;
-    run.csv = file || settings->json ? file : stdout;
+    cli_output output;
+    cli_output_open(&output, settings->output_path);
+    run.csv = settings->output_path || !settings->json ? output.file : NULL;
     if (run.csv)
         fputs(BENCH_COLUMNS "\n", run.csv);
     measure_ours(&run);
     if (settings->variants[BENCH_CUBLAS] && settings->kind.op == MXJIT_GEMM)
         measure_cublas(&run);
+    cli_output_conclude(&output, run.results.count > 0);
     report(&run, &peers);
 
-    if (file)
-        fclose(file);
     for (int i = 0; i < settings->cell_count; i++)
         mxjit_plan_destroy(run.plans[i]);
     bench_close_rig(&run.rig);

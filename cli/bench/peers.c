@@ -1,15 +1,17 @@
 /* Times in CSV, and how ours compare with those recorded for other libraries. */
 #include "cli/bench/peers.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/common/console.h"
 #include "cli/common/problem.h"
+#include "cli/common/text.h"
 #include "runtime/base/arithmetic.h"
 
-enum { OP, PEER, FORMAT, M, N, K, US, COLUMNS, LINE_BYTES = 1024 };
+enum { OP, PEER, FORMAT, M, N, K, US, COLUMNS, MAX_MEBIBYTES = 64 };
 
 void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
                    double microseconds) {
@@ -23,7 +25,7 @@ void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
 }
 
 static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
+    return strncasecmp(text, start, strlen(start)) == 0;
 }
 
 /* A name without its element type, such as mxfp8, stands for each of its kinds. */
@@ -36,25 +38,69 @@ static void add_kinds(bench_table *table, const char *peer, const char *family, 
     }
 }
 
-/* False if the line is malformed. */
-static bool read_row(bench_table *table, char *line) {
-    char *fields[COLUMNS];
-    for (int i = 0; i < COLUMNS; i++)
-        fields[i] = strsep(&line, ",");
-    if (!fields[US] || line)
+/* A spreadsheet may have added and moved columns, and uses its locale's separator. */
+typedef struct {
+    char separator;
+    int columns;
+    int places[COLUMNS];
+} csv_layout;
+
+static bool read_header(char *line, csv_layout *layout) {
+    static const char *const names[COLUMNS] = {"op", "peer", "format", "m", "n", "k", "us"};
+    *layout = (csv_layout){.separator = line[strcspn(line, ",;\t")]};
+    int found = 0;
+    for (char *name; (name = cli_take_field(&line, layout->separator)); layout->columns++)
+        for (int i = 0; i < COLUMNS; i++)
+            if (strcasecmp(name, names[i]) == 0) {
+                if (found & 1 << i)
+                    return false;
+                found |= 1 << i;
+                layout->places[i] = layout->columns;
+            }
+    return found == (1 << COLUMNS) - 1;
+}
+
+/* Where commas do not separate fields, one may be the decimal mark. Then a mark with three digits
+ * behind it may also set off thousands, so that is refused. */
+static bool read_time(char *text, char separator, double *microseconds) {
+    char *mark = separator == ',' ? NULL : strpbrk(text, ",."), *end;
+    if (mark && strlen(mark + 1) == 3 && mark - text <= 3 && text[0] != '0')
         return false;
+    if (mark)
+        *mark = '.';
+    *microseconds = strtod(text, &end);
+    return !*end && isfinite(*microseconds) && *microseconds > 0;
+}
+
+static char *lowered(char *text) {
+    for (char *c = text; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return text;
+}
+
+/* False if the line is malformed. */
+static bool read_row(bench_table *table, const csv_layout *layout, char *line) {
+    char none[] = "", *fields[COLUMNS], *field;
+    for (int i = 0; i < COLUMNS; i++)
+        fields[i] = none;
+    for (int place = 0; (field = cli_take_field(&line, layout->separator)); place++) {
+        if (place >= layout->columns && *field)
+            return false;
+        for (int i = 0; i < COLUMNS; i++)
+            fields[i] = layout->places[i] == place ? field : fields[i];
+    }
     const cli_choice *op = cli_ops;
-    while (op->name && strcmp(op->name, fields[OP]) != 0)
+    while (op->name && strcasecmp(op->name, fields[OP]) != 0)
         op++;
     bench_cell cell = bench_usual_cell((mxjit_op)op->value);
-    bench_read_label(fields[FORMAT], &cell);
-    if (!op->name || starts_with(fields[PEER], "mxjit") ||
+    bench_read_label(lowered(fields[FORMAT]), &cell);
+    if ((!op->name && *fields[OP]) || starts_with(fields[PEER], "mxjit") ||
         (starts_with(fields[PEER], "cublas") && cell.op != MXJIT_BMM))
         return true;
-    char *end;
-    double microseconds = strtod(fields[US], &end);
-    if (!cli_read_count(fields[M], &cell.m) || !cli_read_count(fields[N], &cell.n) ||
-        !cli_read_count(fields[K], &cell.k) || *end || !isfinite(microseconds) || microseconds <= 0)
+    double microseconds;
+    if (!*fields[OP] || !*fields[PEER] || !*fields[FORMAT] || !cli_read_count(fields[M], &cell.m) ||
+        !cli_read_count(fields[N], &cell.n) || !cli_read_count(fields[K], &cell.k) ||
+        !read_time(fields[US], layout->separator, &microseconds))
         return false;
     if (cell.format)
         bench_add_row(table, fields[PEER], &cell, microseconds);
@@ -63,25 +109,27 @@ static bool read_row(bench_table *table, char *line) {
     return true;
 }
 
-static bool next_line(FILE *file, char line[LINE_BYTES]) {
-    if (!fgets(line, LINE_BYTES, file))
-        return false;
-    line[strcspn(line, "\r\n")] = '\0';
-    return true;
-}
-
 bench_table bench_read_peers(const char *path) {
     bench_table table = {0};
     if (!path)
         return table;
-    FILE *file = cli_open(path, "r");
-    char line[LINE_BYTES];
-    if (!next_line(file, line) || strcmp(line, BENCH_COLUMNS) != 0)
+    char *text = cli_read_text(path, MAX_MEBIBYTES), *rest = cli_skip_byte_order_mark(text), *line;
+    csv_layout layout = {0};
+    for (int number = 1; (line = cli_take_line(&rest)); number++) {
+        csv_layout header;
+        char *copy = memcpy(cli_allocate(strlen(line) + 1, 1), line, strlen(line));
+        if (read_header(copy, &header))
+            layout = header;
+        else if (layout.columns && line[strspn(line, ",;\t \"")] &&
+                 !read_row(&table, &layout, line))
+            cli_fail("%s:%d: expected " BENCH_COLUMNS ", with whole sizes and a positive time that "
+                     "has no mark between thousands",
+                     path, number);
+        free(copy);
+    }
+    if (!layout.columns)
         cli_fail("%s:1: expected the header " BENCH_COLUMNS, path);
-    for (int number = 2; next_line(file, line); number++)
-        if (line[0] && !read_row(&table, line))
-            cli_fail("%s:%d: expected " BENCH_COLUMNS ", with a positive time", path, number);
-    fclose(file);
+    free(text);
     return table;
 }
 

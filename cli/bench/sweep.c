@@ -149,18 +149,21 @@ static bool blame(const bench_lines *sweep, int status) {
 
 int bench_sweep(const bench_settings *settings) {
     bench_table peers = bench_read_peers(settings->peers_path);
-    bench_lines sweep =
-        bench_read_lines(settings->sweep_path, settings->kind, settings->output_path);
+    cli_output csv;
+    cli_output_open(&csv, settings->output_path);
+    bench_lines sweep = bench_read_lines(settings->sweep_path, settings->kind, &csv);
+    bool ran = false;
     for (int64_t crashes = 1;; crashes++) {
         int status = run_worker(settings, &sweep);
-        if (status == 0 || !blame(&sweep, status))
+        bool blamed = status != 0 && blame(&sweep, status);
+        ran |= status == 0 || blamed;
+        if (!blamed)
             break;
         if (crashes == settings->max_crashes) {
             cli_note("giving up after %" PRId64 " crashes (--max-crashes)", crashes);
             break;
         }
     }
-    bench_summarize(settings->output_path ? stdout : stderr, &sweep, &peers);
 
     bool sound = true, any = false;
     for (int i = 0; i < sweep.count; i++) {
@@ -168,6 +171,11 @@ int bench_sweep(const bench_settings *settings) {
         any |= state == BENCH_LINE_OK;
         sound &= state == BENCH_LINE_OK || state == BENCH_LINE_ILLEGAL;
     }
+    if (ran)
+        cli_output_conclude(&csv, any);
+    else
+        cli_output_abandon(&csv);
+    bench_summarize(settings->output_path ? stdout : stderr, &sweep, &peers);
     bench_free_lines(&sweep);
     free(peers.rows);
     return sound && any ? CLI_DONE : CLI_FAILED;

@@ -1,15 +1,15 @@
 /* The lines of a sweep: reading them, and writing what became of them. */
 #include "cli/bench/sweep_lines.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "cli/common/console.h"
+#include "cli/common/text.h"
 
-enum { MAX_LINES = 100000 };
+enum { MAX_LINES = 100000, MAX_MEBIBYTES = 64 };
 
 static const size_t mapped_bytes = MAX_LINES * sizeof(bench_line);
 
@@ -38,29 +38,22 @@ static void parse(char *text, bench_cell cell, bench_line *line) {
 }
 
 static void read_all(const char *path, bench_cell kind, bench_lines *sweep) {
-    FILE *file = cli_open(path, "r");
-    char text[BENCH_LINE_BYTES];
-    for (int number = 1; fgets(text, sizeof text, file); number++) {
-        if (!strchr(text, '\n') && !feof(file))
-            cli_fail("%s:%d: a line must be text of at most %d bytes", path, number,
-                     BENCH_LINE_BYTES - 2);
-        size_t end = strlen(text);
-        while (end > 0 && strchr(" \t\r\n", text[end - 1]))
-            text[--end] = '\0';
-        char *start = text + strspn(text, " \t");
+    char *text = cli_read_text(path, MAX_MEBIBYTES), *rest = cli_skip_byte_order_mark(text), *start;
+    for (int number = 1; (start = cli_take_line(&rest)); number++) {
         if (*start == '\0' || *start == '#')
             continue;
+        if (strlen(start) > BENCH_LINE_BYTES - 2)
+            cli_fail("%s:%d: a line must be text of at most %d bytes", path, number,
+                     BENCH_LINE_BYTES - 2);
         if (sweep->count == MAX_LINES)
             cli_fail("%s has too many lines; the limit is %d", path, MAX_LINES);
         bench_line *line = &sweep->lines[sweep->count++];
         *line = (bench_line){.number = number, .microseconds = {NAN, NAN}};
         parse(start, kind, line);
     }
-    if (ferror(file))
-        cli_fail("cannot read %s: %s", path, strerror(errno));
     if (sweep->count == 0)
         cli_fail("%s has no lines to sweep", path);
-    fclose(file);
+    free(text);
 }
 
 static int by_cell(const void *left, const void *right) {
@@ -69,43 +62,39 @@ static int by_cell(const void *left, const void *right) {
     return order ? order : a->number - b->number;
 }
 
-bench_lines bench_read_lines(const char *path, bench_cell kind, const char *output_path) {
-    bench_lines sweep = {.lines = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE,
+bench_lines bench_read_lines(const char *path, bench_cell kind, cli_output *csv) {
+    bench_lines sweep = {.csv = csv,
+                         .lines = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE,
                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (sweep.lines == MAP_FAILED)
         cli_fail("the host is out of memory");
     read_all(path, kind, &sweep);
     qsort(sweep.lines, (size_t)sweep.count, sizeof(bench_line), by_cell);
 
-    sweep.csv = output_path ? cli_open(output_path, "w") : stdout;
-    fputs("line,format,m,n,k,status,us,us_no_pdl,table,note\n", sweep.csv);
+    fputs("line,format,m,n,k,status,us,us_no_pdl,table,note\n", csv->file);
     for (int i = 0; i < sweep.count; i++)
         if (sweep.lines[i].cell.format == MXJIT_NONE)
             bench_settle(&sweep, &sweep.lines[i], BENCH_LINE_ILLEGAL,
                          "expected FORMAT M N K {table}, with positive sizes");
-    cli_flush(sweep.csv, "the results");
+    cli_output_flush(csv);
     return sweep;
 }
 
 void bench_free_lines(bench_lines *sweep) {
-    if (sweep->csv != stdout)
-        fclose(sweep->csv);
     munmap(sweep->lines, mapped_bytes);
 }
 
 static void write_quoted(FILE *csv, const char *text) {
-    fputs(",\"", csv);
-    for (; *text; text++) {
-        if (*text == '"')
-            fputc('"', csv);
-        fputc(*text == '\n' ? ' ' : *text, csv);
-    }
-    fputc('"', csv);
+    char *line = strdupa(text);
+    for (char *end = line; (end = strpbrk(end, "\r\n"));)
+        *end = ' ';
+    fputc(',', csv);
+    cli_write_field(csv, line, true);
 }
 
 void bench_settle(const bench_lines *sweep, bench_line *line, bench_line_state state,
                   const char *note) {
-    FILE *csv = sweep->csv;
+    FILE *csv = sweep->csv->file;
     flockfile(csv);
     fprintf(csv, "%d,", line->number);
     if (line->cell.format == MXJIT_NONE)
@@ -121,7 +110,7 @@ void bench_settle(const bench_lines *sweep, bench_line *line, bench_line_state s
     write_quoted(csv, line->table);
     write_quoted(csv, note);
     fputc('\n', csv);
-    cli_flush(csv, "the results");
+    cli_output_flush(sweep->csv);
     line->state = state;
     if (state > BENCH_LINE_ILLEGAL)
         cli_note("line %d: %s: %s", line->number, state_names[state], note);

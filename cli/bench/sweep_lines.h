@@ -3,6 +3,7 @@
 #define MX_CLI_BENCH_SWEEP_LINES_H
 
 #include "cli/bench/peers.h"
+#include "cli/common/output.h"
 
 enum { BENCH_LINE_BYTES = 512 };
 
@@ -35,11 +36,11 @@ typedef struct {
 typedef struct {
     bench_line *lines; /* by cell and then by number, in memory that child processes share */
     int count;
-    FILE *csv;
+    cli_output *csv;
 } bench_lines;
 
 /* Starts the CSV too, with a row for each malformed line. */
-bench_lines bench_read_lines(const char *path, bench_cell kind, const char *output_path);
+bench_lines bench_read_lines(const char *path, bench_cell kind, cli_output *csv);
 void bench_free_lines(bench_lines *sweep);
 
 /* Sets the line's last state, and writes and flushes its row. Threads may call it at once. */

@@ -21,8 +21,12 @@ void cli_note(const char *format, ...) {
     SAY(format, "\n");
 }
 
+void (*cli_before_failing)(void);
+
 /* Exit handlers are skipped: a GPU library's may hang once the device has failed. */
 static _Noreturn void leave(int status) {
+    if (cli_before_failing)
+        cli_before_failing();
     fflush(NULL);
     _exit(status);
 }
@@ -47,8 +51,8 @@ void *cli_allocate(size_t count, size_t each) {
     return memory;
 }
 
-FILE *cli_open(const char *path, const char *mode) {
-    FILE *file = fopen(path, mode);
+FILE *cli_open(const char *path) {
+    FILE *file = fopen(path, "r");
     if (!file)
         cli_fail("cannot open %s: %s", path, strerror(errno));
     return file;

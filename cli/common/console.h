@@ -16,6 +16,9 @@ CLI_PRINTF(1) void cli_note(const char *format, ...);
 CLI_PRINTF(1) _Noreturn void cli_fail(const char *format, ...);
 CLI_PRINTF(1) _Noreturn void cli_bad_usage(const char *format, ...);
 
+/* If set, it runs after the message of a failure. */
+extern void (*cli_before_failing)(void);
+
 /* Fails with the library's explanation. */
 static inline void cli_must(mxjit_status status) {
     if (status != MXJIT_OK)
@@ -25,8 +28,8 @@ static inline void cli_must(mxjit_status status) {
 /* Zeroed memory for free(). Never NULL. */
 void *cli_allocate(size_t count, size_t each);
 
-/* Never NULL. */
-FILE *cli_open(const char *path, const char *mode);
+/* For reading. Never NULL. */
+FILE *cli_open(const char *path);
 
 /* Fails if anything written so far was lost. */
 void cli_flush(FILE *file, const char *name);

@@ -36,7 +36,7 @@ const cli_option cli_device_options[] = {
 
 mxjit_device *cli_open_device(const cli_device_settings *settings) {
     if (settings->records && !settings->makes_records)
-        fclose(cli_open(settings->records, "r"));
+        fclose(cli_open(settings->records));
     mxjit_device_options options = {
         .size = sizeof options,
         .backend = settings->backend,

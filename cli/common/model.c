@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <limits.h>
 
+#include "cli/common/output.h"
+
 #define FIELD(name) offsetof(cli_model_settings, name)
 
 static const cli_choice x_types[] = {{"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {0}};

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "cli/common/console.h"
 
@@ -178,23 +177,4 @@ const cli_option *cli_first_given(const cli_option *options, char **arguments) {
             if (is_called(option->name, *argument) || is_called(option->alias, *argument))
                 return option;
     return NULL;
-}
-
-bool cli_is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-void cli_spare_inputs(const cli_group *groups, const char *output) {
-    for (const cli_group *group = groups; output && group->title; group++) {
-        for (const cli_option *option = group->options; option->name; option++) {
-            if (strncmp(option->value ?: option->name, "FILE", strlen("FILE")) != 0)
-                continue;
-            const char *path = *(const char **)((char *)group->settings + option->offset);
-            if (path && path != output && cli_is_same_file(path, output))
-                cli_bad_usage("the output %s would overwrite the file given as %s", output,
-                              option->name);
-        }
-    }
 }

@@ -57,12 +57,6 @@ void cli_parse(const cli_command *command, const cli_group *groups, char **argum
 /* The first row of the table that the arguments name, or NULL. */
 const cli_option *cli_first_given(const cli_option *options, char **arguments);
 
-/* Whether both paths lead to one regular file. */
-bool cli_is_same_file(const char *a, const char *b);
-
-/* After parsing: refuses an `output`, which may be NULL, that another FILE option names too. */
-void cli_spare_inputs(const cli_group *groups, const char *output);
-
 /* Whether all of `text` is a decimal number that fits. */
 bool cli_read_count(const char *text, int64_t *count);
 

@@ -1,15 +1,15 @@
 /* Stating a problem on the command line. */
 #include "cli/common/problem.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/common/console.h"
 #include "cli/common/data.h"
+#include "cli/common/text.h"
 #include "runtime/base/arithmetic.h"
 
-enum { MAX_SCHEDULE_BYTES = 1 << 20 };
+enum { MAX_SCRIPT_MEBIBYTES = 1 };
 
 const cli_choice cli_scale_rules[] = {
     {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
@@ -167,17 +167,7 @@ mxjit_problem cli_problem(const cli_problem_settings *settings) {
 }
 
 char *cli_read_script(const char *path) {
-    FILE *file = cli_open(path, "r");
-    char *text = cli_allocate(MAX_SCHEDULE_BYTES + 2, 1);
-    size_t bytes = fread(text, 1, MAX_SCHEDULE_BYTES + 1, file);
-    if (ferror(file))
-        cli_fail("cannot read %s: %s", path, strerror(errno));
-    if (bytes > MAX_SCHEDULE_BYTES)
-        cli_fail("%s is too long for a script; the limit is %d bytes", path, MAX_SCHEDULE_BYTES);
-    if (strlen(text) != bytes)
-        cli_fail("%s is not Lua source: it holds a zero byte", path);
-    fclose(file);
-    return text;
+    return cli_read_text(path, MAX_SCRIPT_MEBIBYTES);
 }
 
 mxjit_plan_options cli_plan_options(const cli_problem_settings *settings) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/common/console.h"
+#include "cli/common/text.h"
 #include "cli/report/report.h"
 #include "runtime/base/arithmetic.h"
 
@@ -53,17 +54,10 @@ void cli_write_table(FILE *to, const json_t *report) {
 }
 
 static void write_field(FILE *to, const json_t *value) {
-    if (json_is_real(value)) {
+    if (json_is_real(value))
         fprintf(to, "%.9g", json_real_value(value));
-        return;
-    }
-    char digits[CLI_NUMBER_BYTES];
-    const char *text = cli_cell_text(value, digits);
-    const char *quote = strpbrk(text, ",\"\r\n") ? "\"" : "";
-    fputs(quote, to);
-    for (; *text; text++)
-        fprintf(to, "%s%c", *text == '"' ? "\"" : "", *text);
-    fputs(quote, to);
+    else
+        cli_write_field(to, cli_cell_text(value, (char[CLI_NUMBER_BYTES]){0}), false);
 }
 
 void cli_write_csv(FILE *to, const json_t *report) {

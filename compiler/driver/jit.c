@@ -131,6 +131,7 @@ static const mx_jit jit = {
     .build = build,
     .emit = emit,
     .read_manifest = mx_manifest_script_read,
+    .check_manifest = mx_manifest_script_check,
     .simulator = &mx_simulator_driver,
 };
 

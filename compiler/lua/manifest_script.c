@@ -52,3 +52,11 @@ mxjit_status mx_manifest_script_read(const char *source, const char *name,
                        name);
     return status == MXJIT_BAD_SCHEDULE ? MXJIT_BAD_FILE : status;
 }
+
+mxjit_status mx_manifest_script_check(const char *source, const char *name) {
+    mxjit_manifest *manifest;
+    MX_TRY(mxjit_manifest_create(&manifest));
+    mxjit_status status = mx_manifest_script_read(source, name, NULL, manifest);
+    mxjit_manifest_destroy(manifest);
+    return status;
+}

@@ -8,4 +8,7 @@
 mxjit_status mx_manifest_script_read(const char *source, const char *name,
                                      const mxjit_plan_options *options, mxjit_manifest *manifest);
 
+/* Whether the script is a manifest. */
+mxjit_status mx_manifest_script_check(const char *source, const char *name);
+
 #endif

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,30 +36,24 @@ void mx_make_parents(const char *path) {
     char *copy = strdup(path);
     for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        (void)mkdir(copy, 0777);
+        (void)mkdir(copy, MX_FOLDER_MODE);
         *slash = '/';
     }
     free(copy);
 }
 
-static bool write_through(const char *path, mx_file_writer *writer, const void *context) {
-    int descriptor = open(path, O_WRONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    bool ok = writer(descriptor, context);
-    return close(descriptor) == 0 && ok;
-}
-
 /* The name is random, because processes in different containers may have the same id. Unlike
- * mkstemp this leaves the permissions to the umask, so that users can share a folder. */
-static int create_draft(const char *path, char draft[PATH_MAX]) {
+ * mkstemp this leaves the group's permissions to the umask, so that users can share a folder. */
+static bool create_beside(mx_draft *draft, const char *target) {
     uint64_t unique;
     if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != (ssize_t)sizeof unique)
-        return -1;
+        return false;
     errno = ENAMETOOLONG;
-    if (snprintf(draft, PATH_MAX, "%s.%016" PRIx64 ".tmp", path, unique) >= PATH_MAX)
-        return -1;
-    return open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (snprintf(draft->path, PATH_MAX, "%s.%016" PRIx64 ".tmp", target, unique) >= PATH_MAX)
+        return false;
+    memcpy(draft->target, target, strlen(target) + 1);
+    draft->descriptor = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, MX_FILE_MODE);
+    return draft->descriptor >= 0;
 }
 
 bool mx_is_draft_suffix(const char *suffix) {
@@ -68,35 +61,50 @@ bool mx_is_draft_suffix(const char *suffix) {
            strcmp(suffix + 1 + 16, ".tmp") == 0;
 }
 
-static bool write_and_rename(const char *path, const struct stat *old, bool flush,
-                             mx_file_writer *writer, const void *context) {
-    char draft[PATH_MAX];
-    int descriptor = create_draft(path, draft);
-    if (descriptor < 0)
+bool mx_draft_open(mx_draft *draft, const char *path) {
+    struct stat old;
+    if (stat(path, &old) != 0)
+        return create_beside(draft, path);
+    if (!S_ISREG(old.st_mode)) {
+        draft->path[0] = '\0';
+        draft->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        return draft->descriptor >= 0;
+    }
+    char target[PATH_MAX];
+    if (!realpath(path, target) || access(target, W_OK) != 0 || !create_beside(draft, target))
         return false;
-    if (old)
-        (void)fchmod(descriptor, old->st_mode & ACCESSPERMS);
-    bool ok = writer(descriptor, context) && (!flush || fsync(descriptor) == 0);
-    if (close(descriptor) == 0 && ok && rename(draft, path) == 0)
+    (void)fchmod(draft->descriptor, old.st_mode & ACCESSPERMS);
+    return true;
+}
+
+/* Closes the draft, which takes the target's place if it is `whole` and is removed otherwise. */
+static bool finish(const mx_draft *draft, bool whole) {
+    bool is_file = draft->path[0] != '\0';
+    if (close(draft->descriptor) == 0 && whole &&
+        (!is_file || rename(draft->path, draft->target) == 0))
         return true;
     int cause = errno;
-    (void)unlink(draft);
+    if (is_file)
+        (void)unlink(draft->path);
     errno = cause;
     return false;
 }
 
-bool mx_file_publish(const char *path, mx_file_writer *writer, const void *context) {
-    return write_and_rename(path, NULL, false, writer, context);
+bool mx_draft_commit(mx_draft *draft) {
+    return finish(draft, !draft->path[0] || fsync(draft->descriptor) == 0);
+}
+
+void mx_draft_discard(mx_draft *draft) {
+    (void)finish(draft, false);
 }
 
 bool mx_file_replace(const char *path, mx_file_writer *writer, const void *context) {
-    struct stat old;
-    if (stat(path, &old) != 0)
-        return write_and_rename(path, NULL, true, writer, context);
-    if (!S_ISREG(old.st_mode))
-        return write_through(path, writer, context);
-    char *target = realpath(path, NULL);
-    bool ok = target && write_and_rename(target, &old, true, writer, context);
-    free(target);
-    return ok;
+    mx_draft draft;
+    return mx_draft_open(&draft, path) &&
+           (writer(draft.descriptor, context) ? mx_draft_commit(&draft) : finish(&draft, false));
+}
+
+bool mx_file_publish(const char *path, mx_file_writer *writer, const void *context) {
+    mx_draft draft;
+    return create_beside(&draft, path) && finish(&draft, writer(draft.descriptor, context));
 }

@@ -103,7 +103,8 @@ static mxjit_status open_packing(mxjit_device *device, const mxjit_device_option
     const char *manifest = setting(options->manifest, "MXJIT_MANIFEST");
     if (pack)
         MX_TRY(mxjit_pack_open(pack, &device->pack));
-    return manifest ? mx_manifest_start(manifest, &device->manifest) : MXJIT_OK;
+    mx_manifest_checker *check_script = mx_linked_jit ? mx_linked_jit->check_manifest : NULL;
+    return manifest ? mx_manifest_start(manifest, check_script, &device->manifest) : MXJIT_OK;
 }
 
 static mxjit_status open_cache(mxjit_device *device, const mxjit_device_options *options) {

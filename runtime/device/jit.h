@@ -43,6 +43,7 @@ typedef struct {
 
     mxjit_status (*read_manifest)(const char *source, const char *name,
                                   const mxjit_plan_options *options, mxjit_manifest *manifest);
+    mxjit_status (*check_manifest)(const char *source, const char *name);
 
     const mx_driver *simulator;
 } mx_jit;

@@ -110,6 +110,7 @@ static mxjit_status add_device(workshop *shop, const order *o, int index, int sh
         .records = o->options.records,
     };
     mxjit_device *device;
+    MX_TRY(mx_records_check_named(options.records));
     MX_TRY(mxjit_device_open(&options, &device));
     shop->devices[shop->device_count++] = device;
     device->offline_kind = kind_of(o, index);

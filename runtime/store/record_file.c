@@ -177,7 +177,7 @@ static bool try_lock(const char *path, int descriptor) {
 static mxjit_status open_locked(const char *path, int *descriptor) {
     mx_make_parents(path);
     for (int tries = 0; tries < LOCK_SECONDS * LOCK_TRIES_PER_SECOND; tries++) {
-        *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+        *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, MX_FILE_MODE);
         if (*descriptor < 0)
             return cannot("write", path);
         if (try_lock(path, *descriptor))

@@ -1,17 +1,31 @@
 #include "runtime/store/records.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "runtime/base/status.h"
 #include "runtime/store/record_file.h"
 
+static const char *named_path(const char *option) {
+    const char *path = option && *option ? option : secure_getenv("MXJIT_RECORDS");
+    return path && *path ? path : NULL;
+}
+
+mxjit_status mx_records_check_named(const char *path) {
+    const char *named = named_path(path);
+    if (named && access(named, R_OK) != 0)
+        return MX_FAIL(MXJIT_BAD_FILE, "cannot read the tuning records %s%s: %s", named,
+                       named == path ? "" : " (from MXJIT_RECORDS)", strerror(errno));
+    return MXJIT_OK;
+}
+
 mxjit_status mx_records_open(mx_records *records, const char *path, const char *cache_dir) {
-    if (!path || !*path)
-        path = secure_getenv("MXJIT_RECORDS");
-    bool named = path && *path;
+    path = named_path(path);
+    bool named = path != NULL;
     if (named ? strcmp(path, "/dev/null") == 0 : !cache_dir)
         return MXJIT_OK;
     char *copy;

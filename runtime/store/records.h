@@ -42,6 +42,10 @@ typedef struct {
 mxjit_status mx_records_open(mx_records *records, const char *path, const char *cache_dir);
 void mx_records_close(mx_records *records);
 
+/* Refuses a `path`, or else a $MXJIT_RECORDS, that leads to no file. Where nothing will be tuned,
+ * that can only be a mistake. */
+mxjit_status mx_records_check_named(const char *path);
+
 /* What records call a resolved problem. It never changes. */
 mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_LINE_BYTES]);
 

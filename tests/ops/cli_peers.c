@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/bench/peers.h"
+#include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
 TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {
@@ -75,4 +76,28 @@ TEST(the_summary_finds_each_cells_rival_and_names_what_is_lost) {
     ASSERT_CONTAINS(text, "| gemm mxfp4 M=1024 4096x4096 | 80.00 | 40.00 | fast |\nstatus 0");
     write_text("bad.csv", BENCH_COLUMNS "\ngemm,fast,mxfp4,1,64,64,nan\n");
     ASSERT_CONTAINS(script("chart.py bad.csv"), "bad.csv:2: expected op,peer");
+}
+
+static const char *const saved_peers[] = {
+    "\xEF\xBB\xBF" BENCH_COLUMNS "\r\ngemm,\"a, b\",mxfp4,1,4096,4096,12.5\r\n,,,,,,\r\n",
+    "op;peer;format;m;n;k;us\rgemm;a, b;mxfp4;1;4096;4096;12,5\r",
+    "My times\n\nUS,\"Peer\",op,format,m,n,k,note\n 12.5 ,\"a, "
+    "b\",GEMM,MXFP4,1,4096,4096,\"\"\"x\"\"\"\n"};
+
+LOOP_TEST(peers_are_read_as_a_spreadsheet_saves_them, MX_COUNT(saved_peers)) {
+    write_text("peers.csv", saved_peers[_i]);
+    bench_table peers = bench_read_peers(test_scratch_path("peers.csv"));
+    const bench_row *row = bench_fastest(&peers, &(bench_cell){MXJIT_MXFP4, 1, 4096, .k = 4096});
+    ck_assert(peers.count == 1 && row && row->microseconds == 12.5);
+    ck_assert_str_eq(row->peer, "a, b");
+    free(peers.rows);
+    write_text("ours.csv", BENCH_COLUMNS "\ngemm,mxjit,mxfp4,1,4096,4096,25\n");
+    ASSERT_CONTAINS(script("against_peers.py --steps summary --recorded ours.csv peers.csv"),
+                    "| 25.00 | 12.50 | a, b |");
+}
+
+TEST(a_mark_that_may_set_off_thousands_is_refused) {
+    write_text("peers.csv", "op;peer;format;m;n;k;us\ngemm;a;mxfp4;1;4096;4096;1.234\n");
+    ASSERT_CONTAINS(on_device("bench --peers peers.csv").err, "peers.csv:2");
+    ASSERT_CONTAINS(script("chart.py peers.csv"), "peers.csv:2");
 }

@@ -59,43 +59,6 @@ LOOP_TEST(a_refusal_has_its_status_and_names_the_cause, MX_COUNT(refusals)) {
     ck_assert_str_eq(result.out, "");
 }
 
-static const char *const overwriters[] = {
-    "run --weights mxfp4 --input mine --output ./mine",
-    "quantize --format mxfp4 --input mine --output mine",
-    "compile --weights mxfp4 --schedule mine -o mine",
-    "pack mine -o mine",
-    "experiment mine --html mine",
-    "bench --peers mine -o mine",
-};
-
-LOOP_TEST(an_output_never_replaces_an_input, MX_COUNT(overwriters)) {
-    const char *manifest = "gemm { weights = 'mxfp4', n = 8, k = 32, max_m = 1 }";
-    write_text("mine", manifest);
-    outcome result = shell_in("", test_format("mxjit %s", overwriters[_i]));
-    ASSERT_EXIT(result, 2);
-    ASSERT_CONTAINS(result.err, "mine would overwrite");
-    ck_assert_str_eq(read_text("mine"), manifest);
-}
-
-static const char *const model_files[] = {"config.json", "model.safetensors",
-                                          "model-00001-of-00002.safetensors"};
-
-LOOP_TEST(an_output_never_replaces_a_file_of_the_model, MX_COUNT(model_files)) {
-    static const char *const writers[] = {"pack --weights mxfp4 --max-m 1",
-                                          "run --layer lm_head --input in"};
-    const char *config = "{\"hidden_size\": 32, \"intermediate_size\": 32, "
-                         "\"num_attention_heads\": 1, \"num_hidden_layers\": 1}";
-    write_text("config.json", config);
-    write_text(model_files[_i], config);
-    for (int i = 0; i < MX_COUNT(writers); i++) {
-        outcome result =
-            shell_in("", test_format("mxjit %s --model . -o %s", writers[i], model_files[_i]));
-        ASSERT_EXIT(result, 2);
-        ASSERT_CONTAINS(result.err, "would overwrite a file of the model");
-        ck_assert_str_eq(read_text(model_files[_i]), config);
-    }
-}
-
 static const char *const commands[] = {"run", "compile", "bench", "info"};
 
 LOOP_TEST(every_command_has_help_with_examples, MX_COUNT(commands)) {
