@@ -9,6 +9,7 @@
 #include "compiler/lua/manifest_script.h"
 #include "compiler/lua/schedule.h"
 #include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
 #include "simulator/simulator.h"
 
 static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
@@ -24,6 +25,9 @@ static int least_shared_bytes(const char *name) {
 }
 
 static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem *problem) {
+    if (problem->flags & MXJIT_PROBLEM_FP8 && !mx_fp8_by_table(problem))
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "the FP8 path needs mxfp4 weights, a dense product and MX activations");
     mx_blueprint blueprint;
     return mx_blueprint_start(facts, problem, &blueprint);
 }

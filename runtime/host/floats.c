@@ -7,7 +7,7 @@
 
 mxjit_status mx_float_type_of(mxjit_type type, const char *name, mx_float_type *result) {
     const mx_format *format = mx_format_of(type);
-    if (!format || format->scale)
+    if (!mx_format_is_float(format))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s must be f32, bf16 or f16", name);
     *result =
         (mx_float_type){format->element, mx_format_bits(format) / 8, mx_codec_of(format->element)};

@@ -51,6 +51,7 @@ typedef enum mxjit_type {
     MXJIT_F32 = 1,
     MXJIT_BF16 = 2,
     MXJIT_F16 = 3,
+    MXJIT_E4M3 = 4, /* only for x on the FP8 path, with f32 scales */
     MXJIT_MXFP4 = 16,
     MXJIT_NVFP4 = 17,
     MXJIT_MXFP6_E2M3 = 18,
@@ -212,8 +213,9 @@ enum {
     MXJIT_PROBLEM_UNALIGNED = 1 << 0,
     /* A row of y has the same bits whatever M is, and wherever in x its row stands. */
     MXJIT_PROBLEM_BATCH_INVARIANT = 1 << 1,
-    /* MXJIT_GEMM with MXFP4 weights and MX activations, on Hopper: multiply in FP8. Faster with
-     * many tokens, but not exact; docs/fp8.md has the error. */
+    /* On Hopper: multiply in FP8. Faster with many tokens, but not exact; docs/fp8.md has the
+     * error. x may then come as MXJIT_E4M3, with a scale for each token or, if `acts_block` is
+     * 128, for each 128 elements. */
     MXJIT_PROBLEM_FP8 = 1 << 2,
     /* MXJIT_GEMM with an f32 y: the result is added to what y holds. */
     MXJIT_PROBLEM_ACCUMULATE = 1 << 7,
@@ -383,12 +385,17 @@ typedef struct mxjit_gemm_args {
     int64_t y_stride; /* in elements */
     void *workspace;  /* any contents, aligned to 16 bytes; one for each concurrent launch */
     size_t workspace_bytes;
-    uint64_t flags;       /* MXJIT_LAUNCH_* */
-    const void *x_scales; /* [M, K / acts_block] bytes, exactly if x comes as codes */
-    int64_t x_scales_stride;
+    uint64_t flags; /* MXJIT_LAUNCH_* */
+    /* Exactly if x comes as codes: [M, K / acts_block] bytes. Or if it comes as MXJIT_E4M3: f32
+     * multipliers, [M, K / 128] or [M, 1]. */
+    const void *x_scales;
+    int64_t x_scales_stride;     /* in elements */
     const float *x_global_scale; /* one positive multiplier, exactly if `acts` is NVFP4 */
     mxjit_layout x_layout;       /* if x comes as codes */
     mxjit_layout x_scales_layout;
+    /* If f32 scales are column-major, from one of a token's to the next. `x_scales_stride` is
+     * then 1. */
+    int64_t x_scales_block_stride;
 } mxjit_gemm_args;
 
 MXJIT_API mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args);

@@ -30,7 +30,11 @@ typedef struct mxjit_bmm_args {
     int64_t y_batch_stride;
     void *workspace;
     size_t workspace_bytes;
-    uint64_t flags; /* MXJIT_LAUNCH_* */
+    uint64_t flags;        /* MXJIT_LAUNCH_* */
+    const float *x_scales; /* these three as in mxjit_gemm_args, if x comes as MXJIT_E4M3 */
+    int64_t x_scales_stride;
+    int64_t x_scales_block_stride;
+    int64_t x_scales_batch_stride;
 } mxjit_bmm_args;
 
 MXJIT_API mxjit_status mxjit_bmm(const mxjit_plan *plan, const mxjit_bmm_args *args);

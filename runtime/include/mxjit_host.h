@@ -81,6 +81,8 @@ typedef struct mxjit_check_args {
     const float *w2_global_scale;
     const void *w2_bias;
     const float *w2_x_global_scale;
+    int64_t x_scales_block_stride;
+    int64_t x_scales_group_stride;
 } mxjit_check_args;
 
 typedef struct mxjit_check_report {

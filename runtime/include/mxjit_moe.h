@@ -42,7 +42,10 @@ typedef struct mxjit_moe_args {
     int64_t y_stride;
     void *workspace;
     size_t workspace_bytes;
-    uint64_t flags; /* MXJIT_LAUNCH_* */
+    uint64_t flags;        /* MXJIT_LAUNCH_* */
+    const float *x_scales; /* these three as in mxjit_gemm_args, if x comes as MXJIT_E4M3 */
+    int64_t x_scales_stride;
+    int64_t x_scales_block_stride;
 } mxjit_moe_args;
 
 MXJIT_API mxjit_status mxjit_moe(const mxjit_plan *plan, const mxjit_moe_args *args);
@@ -65,7 +68,11 @@ typedef struct mxjit_grouped_args {
     int64_t y_group_stride;
     void *workspace;
     size_t workspace_bytes;
-    uint64_t flags; /* MXJIT_LAUNCH_* */
+    uint64_t flags;        /* MXJIT_LAUNCH_* */
+    const float *x_scales; /* these three as in mxjit_gemm_args, if x comes as MXJIT_E4M3 */
+    int64_t x_scales_stride;
+    int64_t x_scales_block_stride;
+    int64_t x_scales_group_stride; /* only when masked */
 } mxjit_grouped_args;
 
 MXJIT_API mxjit_status mxjit_grouped(const mxjit_plan *plan, const mxjit_grouped_args *args);

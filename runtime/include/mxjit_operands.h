@@ -22,8 +22,10 @@ enum { MXJIT_MAX_RANK = 3, MXJIT_MAX_OPERANDS = 64 };
 
 /* A list of these ends with a NULL name, and may be in any order. This struct never grows. */
 typedef struct mxjit_operand {
-    const char *name;  /* as in mxjit_check_args */
-    const char *dtype; /* "bf16", "f16", "f32", "i32", or "u8" for codes and block scales */
+    const char *name; /* as in mxjit_check_args */
+    /* "bf16", "f16", "f32", "i32" or "u8". Bytes that are 8-bit floats may also be given under that
+     * name: "e4m3", "e5m2" or "e8m0". */
+    const char *dtype;
     void *data;
     int32_t rank;
     int64_t shape[MXJIT_MAX_RANK];

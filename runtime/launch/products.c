@@ -98,7 +98,8 @@ mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *given) {
     MX_TRY(MX_SIZED_READ(mxjit_gemm_args, given, &a));
     mx_arguments arguments = {
         a.m, .of = {[MX_IN_X] = {a.x, a.x_stride, .layout = a.x_layout},
-                    [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride, .layout = a.x_scales_layout},
+                    [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride, 0, a.x_scales_layout,
+                                        a.x_scales_block_stride},
                     [MX_IN_Y] = {a.y, a.y_stride},
                     TERMS(a, )}};
     return mx_launch_product(plan, &arguments, LAUNCH_ARGS(a));
@@ -108,10 +109,13 @@ mxjit_status mxjit_bmm(const mxjit_plan *plan, const mxjit_bmm_args *given) {
     MX_TRY(mx_plan_check_op(plan, MXJIT_BMM));
     mxjit_bmm_args a;
     MX_TRY(MX_SIZED_READ(mxjit_bmm_args, given, &a));
-    mx_arguments arguments = {a.m, .of = {[MX_IN_X] = {a.x, a.x_stride, a.x_batch_stride},
-                                          [MX_IN_Y] = {a.y, a.y_stride, a.y_batch_stride},
-                                          [MX_IN_Y_SCALE] = {a.y_scale},
-                                          TERMS(a, )}};
+    mx_arguments arguments = {
+        a.m, .of = {[MX_IN_X] = {a.x, a.x_stride, a.x_batch_stride},
+                    [MX_IN_Y] = {a.y, a.y_stride, a.y_batch_stride},
+                    [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride, a.x_scales_batch_stride,
+                                        .column_stride = a.x_scales_block_stride},
+                    [MX_IN_Y_SCALE] = {a.y_scale},
+                    TERMS(a, )}};
     return mx_launch_product(plan, &arguments, LAUNCH_ARGS(a));
 }
 
@@ -120,10 +124,13 @@ mxjit_status mxjit_grouped(const mxjit_plan *plan, const mxjit_grouped_args *giv
         MX_TRY(mx_plan_check_op(plan, MXJIT_GROUPED));
     mxjit_grouped_args a;
     MX_TRY(MX_SIZED_READ(mxjit_grouped_args, given, &a));
-    mx_arguments arguments = {a.m, .of = {[MX_IN_X] = {a.x, a.x_stride, a.x_group_stride},
-                                          [MX_IN_Y] = {a.y, a.y_stride, a.y_group_stride},
-                                          [MX_IN_COUNTS] = {a.counts},
-                                          TERMS(a.terms, )}};
+    mx_arguments arguments = {
+        a.m, .of = {[MX_IN_X] = {a.x, a.x_stride, a.x_group_stride},
+                    [MX_IN_Y] = {a.y, a.y_stride, a.y_group_stride},
+                    [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride, a.x_scales_group_stride,
+                                        .column_stride = a.x_scales_block_stride},
+                    [MX_IN_COUNTS] = {a.counts},
+                    TERMS(a.terms, )}};
     return mx_launch_product(plan, &arguments, LAUNCH_ARGS(a));
 }
 
@@ -134,6 +141,8 @@ mxjit_status mxjit_moe(const mxjit_plan *plan, const mxjit_moe_args *given) {
     mx_arguments arguments = {a.m, a.expert_map_count,
                               .of = {[MX_IN_X] = {a.x, a.x_stride},
                                      [MX_IN_Y] = {a.y, a.y_stride},
+                                     [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride,
+                                                         .column_stride = a.x_scales_block_stride},
                                      [MX_IN_TOPK_IDS] = {a.topk_ids},
                                      [MX_IN_TOPK_WEIGHTS] = {a.topk_weights},
                                      [MX_IN_EXPERT_MAP] = {a.expert_map},

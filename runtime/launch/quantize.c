@@ -100,7 +100,8 @@ static mxjit_status read_scaled(cast *c, int first, mx_argument codes, mx_argume
     return mx_region_check_rows(c->problem, &parts[MX_CODES], mx_codes_alignment(format, block));
 }
 
-#define PART(args, name) ((mx_argument){(args).name, (args).name##_stride, 0, (args).name##_layout})
+#define PART(args, name)                                                                           \
+    ((mx_argument){(args).name, (args).name##_stride, .layout = (args).name##_layout})
 
 /* The regions from `first` up to `end` are the ones that it writes. */
 static mxjit_status launch(const mxjit_plan *plan, cast *c, int first, int end) {

@@ -11,13 +11,30 @@ static inline bool mx_x_is_codes(const mxjit_problem *problem) {
     return mxjit_type_block(problem->x) > 0;
 }
 
+/* The elements that share an f32 scale, unless a whole token does. */
+enum { MX_FP8_BLOCK = 128 };
+
+static inline bool mx_x_is_fp8(const mxjit_problem *problem) {
+    return problem->x == MXJIT_E4M3;
+}
+
+static inline bool mx_x_has_scales(const mxjit_problem *problem) {
+    return mx_x_is_codes(problem) || mx_x_is_fp8(problem);
+}
+
+/* This case of the FP8 path has a decoder and a layout of its own. */
+static inline bool mx_fp8_by_table(const mxjit_problem *problem) {
+    return problem->flags & MXJIT_PROBLEM_FP8 && problem->op == MXJIT_GEMM &&
+           problem->weights == MXJIT_MXFP4 && problem->acts;
+}
+
 static inline bool mx_has_x_global_scale(const mxjit_problem *problem) {
     return mx_format_has_global_scale(mx_format_of(problem->acts));
 }
 
 /* The type in which x meets the weights. Quantized values fit bf16 exactly, and could pass f16. */
 static inline mxjit_type mx_compute_type(const mxjit_problem *problem) {
-    return problem->acts ? MXJIT_BF16 : problem->x;
+    return problem->acts || problem->flags & MXJIT_PROBLEM_FP8 ? MXJIT_BF16 : problem->x;
 }
 
 /* The format whose elements the matrix instructions take. */

@@ -27,7 +27,7 @@ mxjit_status mx_cast_resolve(mxjit_problem *problem) {
     mx_activation_clear(problem); /* of any bytes after the end of an empty expression */
     bool quantizes = problem->op == MXJIT_QUANTIZE;
     const mx_format *values = mx_format_of(quantizes ? problem->x : problem->y);
-    if (!values || values->scale)
+    if (!mx_format_is_float(values))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "values_type must be f32, bf16 or f16");
     MX_TRY(mx_resolve_block("format", mx_format_of(quantizes ? problem->acts : problem->x),
                             &problem->acts_block));

@@ -21,6 +21,7 @@ static const mx_format formats[] = {
     {MXJIT_F32,        "f32",        &f32,  NULL,  0},
     {MXJIT_BF16,       "bf16",       &bf16, NULL,  0},
     {MXJIT_F16,        "f16",        &f16,  NULL,  0},
+    {MXJIT_E4M3,       "e4m3",       &e4m3, NULL,  0},
     {MXJIT_MXFP4,      "mxfp4",      &e2m1, &e8m0, 32},
     {MXJIT_NVFP4,      "nvfp4",      &e2m1, &e4m3, 16},
     {MXJIT_MXFP6_E2M3, "mxfp6_e2m3", &e2m3, &e8m0, 32},

@@ -44,6 +44,11 @@ static inline int mx_format_bits(const mx_format *format) {
     return mx_encoding_bits(format->element);
 }
 
+/* Whether it is f32, bf16 or f16. `format` may be NULL. */
+static inline bool mx_format_is_float(const mx_format *format) {
+    return format && !format->scale && mx_format_bits(format) >= 16;
+}
+
 static inline int mx_block_bytes(const mx_format *format, int block) {
     return block * mx_format_bits(format) / 8;
 }

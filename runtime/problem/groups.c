@@ -37,7 +37,7 @@ static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *pr
 
 /* N is what the second product sums over. */
 static mxjit_status check_layer(const mxjit_problem *problem) {
-    int block = (int)mx_max(problem->block, problem->acts_block);
+    int block = (int)mx_max(problem->block, problem->acts ? problem->acts_block : 0);
     if (problem->n % block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the intermediate size N is %" PRId64
@@ -75,11 +75,14 @@ mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
     product.flags &= ~(uint32_t)MXJIT_PROBLEM_UNALIGNED;
     /* Rounding twice on the way to a narrow format would turn near ties into ties. */
     mxjit_type between = problem->acts ? MXJIT_F32 : problem->x;
+    if (problem->flags & MXJIT_PROBLEM_FP8)
+        between = MXJIT_BF16;
     if (index == 0) {
         product.y = between;
         return product;
     }
     product.x = between;
+    product.acts_block = problem->acts ? problem->acts_block : 0;
     product.n = problem->k;
     product.k = problem->n;
     /* An expert's output could pass the range of f16 where its weighted share does not. */

@@ -13,12 +13,13 @@
 
 static mxjit_status check_type(const char *role, mxjit_type type, bool scaled) {
     const mx_format *format = mx_format_of(type);
-    const char *kind = scaled ? "a block-scaled format, such as mxfp4" : "a plain float type";
+    const char *kind =
+        scaled ? "a block-scaled format, such as mxfp4" : "a plain float type of 16 or 32 bits";
     if (!format)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the type of %s must be %s, but %d names no type at all", role, kind,
                        (int)type);
-    if ((format->scale != NULL) != scaled)
+    if (scaled ? !format->scale : !mx_format_is_float(format))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of %s must be %s, not %s", role, kind,
                        format->name);
     return MXJIT_OK;
@@ -28,13 +29,14 @@ static mxjit_status resolve_types(mxjit_problem *problem) {
     if (problem->x == MXJIT_NONE)
         problem->x = MXJIT_BF16;
     if (problem->y == MXJIT_NONE)
-        problem->y = mx_x_is_codes(problem) ? MXJIT_BF16 : problem->x;
+        problem->y = mx_x_has_scales(problem) ? MXJIT_BF16 : problem->x;
     MX_TRY(check_type("the weights", problem->weights, true));
-    MX_TRY(check_type("x", problem->x, mx_x_is_codes(problem)));
+    if (!mx_x_is_fp8(problem))
+        MX_TRY(check_type("x", problem->x, mx_x_is_codes(problem)));
     MX_TRY(check_type("y", problem->y, false));
     if (problem->bias != MXJIT_NONE)
         MX_TRY(check_type("the bias", problem->bias, false));
-    if (!mx_x_is_codes(problem) && mxjit_type_bits(problem->x) != 16)
+    if (!mx_x_has_scales(problem) && mxjit_type_bits(problem->x) != 16)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the type of x must have 16 bits, and %s has %d",
                        mxjit_type_name(problem->x), mxjit_type_bits(problem->x));
     return MXJIT_OK;

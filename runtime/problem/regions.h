@@ -26,6 +26,7 @@ typedef struct {
     const void *data;
     int64_t stride, group_stride;
     mxjit_layout layout;
+    int64_t column_stride; /* only f32 scales of x have one */
 } mx_argument;
 
 typedef struct {

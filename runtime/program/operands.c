@@ -19,10 +19,10 @@
 typedef enum {
     NOTHING,
     /* whether it has the operand */
-    ALWAYS, IF_X_CODES, IF_GLOBAL_SCALE, IF_BIAS, IF_X_GLOBAL_SCALE, IF_Y_SCALE, IF_COUNTS,
+    ALWAYS, IF_X_SCALES, IF_GLOBAL_SCALE, IF_BIAS, IF_X_GLOBAL_SCALE, IF_Y_SCALE, IF_COUNTS,
     IF_ROUTED, IF_MAP,
     /* types */
-    X_TYPE, Y_TYPE, BIAS_TYPE, CODES, F32, I32,
+    X_TYPE, X_SCALES, Y_TYPE, BIAS_TYPE, CODES, F32, I32,
     /* axes, of which those that are NO_AXIS are left out */
     M, BATCH, GROUPS, EXPERTS, ROWS, X_ROW, X_BLOCKS, Y_ROW, CODE_BYTES, BLOCKS, GLOBAL_SCALES,
     TOP_K, MAP,
@@ -34,15 +34,17 @@ enum { NO_AXIS = -1, MATRIX = MXJIT_ROLE_MATRIX, TERM = MXJIT_ROLE_TERM, INPUT =
 
 #define PART(name, X, ...) {name, MX_IN_##X, MX_IN_##X##_STRIDE, __VA_ARGS__}
 const mx_part_inputs mx_row_inputs[MX_PARTS] = {
-    PART("codes", CODES, MX_IN_CODES_GROUP_STRIDE, MX_IN_CODES_LAYOUT, false),
-    PART("scales", SCALES, MX_IN_SCALES_GROUP_STRIDE, MX_IN_SCALES_LAYOUT, true)};
+    PART("codes", CODES, MX_IN_CODES_GROUP_STRIDE, MX_IN_CODES_LAYOUT, .is_scales = false),
+    PART("scales", SCALES, MX_IN_SCALES_GROUP_STRIDE, MX_IN_SCALES_LAYOUT, .is_scales = true)};
 const mx_part_inputs mx_column_inputs[MX_PARTS] = {
-    PART("column_codes", COLUMN_CODES, 0, MX_IN_COLUMN_CODES_LAYOUT, false),
-    PART("column_scales", COLUMN_SCALES, 0, MX_IN_COLUMN_SCALES_LAYOUT, true)};
+    PART("column_codes", COLUMN_CODES, 0, MX_IN_COLUMN_CODES_LAYOUT, .is_scales = false),
+    PART("column_scales", COLUMN_SCALES, 0, MX_IN_COLUMN_SCALES_LAYOUT, .is_scales = true)};
 const mx_part_inputs mx_x_inputs[MX_PARTS] = {
-    PART("x", X, MX_IN_X_GROUP_STRIDE, MX_IN_X_LAYOUT, false),
-    PART("x_scales", X_SCALES, 0, MX_IN_X_SCALES_LAYOUT, true)};
+    PART("x", X, MX_IN_X_GROUP_STRIDE, MX_IN_X_LAYOUT, .is_scales = false),
+    PART("x_scales", X_SCALES, MX_IN_X_SCALES_GROUP_STRIDE, MX_IN_X_SCALES_LAYOUT, true,
+         MX_IN_X_SCALES_BLOCK_STRIDE)};
 static const mx_part_inputs y_inputs = PART("y", Y, .group_stride = MX_IN_Y_GROUP_STRIDE);
+static const mx_part_inputs w2_scales_inputs = {"w2_scales", MX_IN_W2_SCALES, .is_scales = true};
 
 #define DENSE(text, X) &(const mx_part_inputs){.name = (text), .data = MX_IN_##X}
 
@@ -53,7 +55,7 @@ static const struct row {
     fact when, type, axes[MXJIT_MAX_RANK];
 } table[] = {
     {&mx_x_inputs[MX_CODES],                        INPUT,  0, ALWAYS,            X_TYPE,    {BATCH, M, X_ROW}},
-    {&mx_x_inputs[MX_SCALES],                       INPUT,  0, IF_X_CODES,        CODES,     {BATCH, M, X_BLOCKS}},
+    {&mx_x_inputs[MX_SCALES],                       INPUT,  0, IF_X_SCALES,       X_SCALES,  {BATCH, M, X_BLOCKS}},
     {DENSE("counts", COUNTS),                       INPUT,  0, IF_COUNTS,         I32,       {GROUPS}},
     {DENSE("topk_ids", TOPK_IDS),                   INPUT,  0, IF_ROUTED,         I32,       {M, TOP_K}},
     {DENSE("topk_weights", TOPK_WEIGHTS),           INPUT,  0, IF_ROUTED,         F32,       {M, TOP_K}},
@@ -65,7 +67,7 @@ static const struct row {
     {DENSE("bias", BIAS),                           TERM,   0, IF_BIAS,           BIAS_TYPE, {EXPERTS, ROWS}},
     {DENSE("x_global_scale", X_GLOBAL_SCALE),       TERM,   0, IF_X_GLOBAL_SCALE, F32,       {EXPERTS}},
     {DENSE("w2_codes", W2_CODES),                   MATRIX, 1, ALWAYS,            CODES,     {GROUPS, ROWS, CODE_BYTES}},
-    {DENSE("w2_scales", W2_SCALES),                 MATRIX, 1, ALWAYS,            CODES,     {GROUPS, ROWS, BLOCKS}},
+    {&w2_scales_inputs,                             MATRIX, 1, ALWAYS,            CODES,     {GROUPS, ROWS, BLOCKS}},
     {DENSE("w2_global_scale", W2_GLOBAL_SCALE),     TERM,   1, IF_GLOBAL_SCALE,   F32,       {EXPERTS, GLOBAL_SCALES}},
     {DENSE("w2_bias", W2_BIAS),                     TERM,   1, IF_BIAS,           BIAS_TYPE, {EXPERTS, ROWS}},
     {DENSE("w2_x_global_scale", W2_X_GLOBAL_SCALE), TERM,   1, IF_X_GLOBAL_SCALE, F32,       {EXPERTS}},
@@ -84,7 +86,7 @@ static facts facts_of(const mxjit_problem *p, int64_t m, int64_t expert_map_coun
     return (facts){{
         [NOTHING] = NO_AXIS,
         [ALWAYS] = true,
-        [IF_X_CODES] = x_is_codes,
+        [IF_X_SCALES] = mx_x_has_scales(p),
         [IF_GLOBAL_SCALE] = p->global_scale,
         [IF_BIAS] = p->bias,
         [IF_X_GLOBAL_SCALE] = mx_has_x_global_scale(p),
@@ -93,6 +95,7 @@ static facts facts_of(const mxjit_problem *p, int64_t m, int64_t expert_map_coun
         [IF_ROUTED] = p->top_k,
         [IF_MAP] = p->top_k && expert_map_count,
         [X_TYPE] = p->x,
+        [X_SCALES] = x_is_codes ? p->x : MXJIT_F32,
         [Y_TYPE] = p->y,
         [BIAS_TYPE] = p->bias,
         [CODES] = p->weights,
@@ -104,7 +107,7 @@ static facts facts_of(const mxjit_problem *p, int64_t m, int64_t expert_map_coun
         [EXPERTS] = op->has_experts ? p->groups : NO_AXIS,
         [ROWS] = mx_weight_rows(p),
         [X_ROW] = x_is_codes ? p->k * mxjit_type_bits(p->x) / 8 : p->k,
-        [X_BLOCKS] = x_is_codes ? p->k / p->acts_block : 0,
+        [X_BLOCKS] = p->acts_block ? p->k / p->acts_block : 1,
         [Y_ROW] = mx_y_columns(p),
         [CODE_BYTES] = p->k * mxjit_type_bits(p->weights) / 8,
         [BLOCKS] = p->k / p->block,
@@ -121,7 +124,11 @@ static void describe(const struct row *row, const facts *known, mx_operand *oper
     *operand = (mx_operand){row->inputs, row->index, (mxjit_type)known->of[row->type],
                             .dense = {.name = row->inputs->name, .role = row->role, .shape = {1}}};
     mxjit_operand *dense = &operand->dense;
-    dense->dtype = !format ? "i32" : format->scale ? "u8" : format->name;
+    dense->dtype = !format ? "i32" : bytes == 1 ? "u8" : format->name;
+    const mx_encoding *held = bytes > 1                ? NULL
+                              : row->inputs->is_scales ? format->scale
+                                                       : format->element;
+    operand->other_dtype = held && mx_encoding_bits(held) == 8 ? held->name : dense->dtype;
     for (int i = 0; i < MXJIT_MAX_RANK; i++)
         if (known->of[row->axes[i]] != NO_AXIS)
             dense->shape[dense->rank++] = known->of[row->axes[i]];
@@ -168,9 +175,15 @@ mxjit_status mxjit_problem_operands(const mxjit_problem *given, int64_t m,
 
 mxjit_status mx_take_argument(const mx_part_inputs *which, mx_argument given, mx_extents extents,
                               mx_region *region, int64_t inputs[MX_INPUT_COUNT]) {
-    if (given.layout && extents.element_bytes > 1)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s has a layout, but does not come as codes",
-                       which->name);
+    bool is_column_major = given.column_stride && given.column_stride != 1 && extents.columns > 1;
+    if (is_column_major) {
+        if (extents.element_bytes == 1 || (extents.rows > 1 && given.stride && given.stride != 1))
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                           "%s must have dense rows, or as f32 dense columns", which->name);
+        given.stride = given.column_stride;
+        extents =
+            (mx_extents){extents.matrices, extents.columns, extents.rows, extents.element_bytes};
+    }
     MX_TRY(mx_layout_pad(which->name, given.layout, !which->is_scales, given.stride, &extents.rows,
                          &extents.columns));
     if (given.layout && given.group_stride && given.group_stride < extents.rows * extents.columns)
@@ -178,7 +191,9 @@ mxjit_status mx_take_argument(const mx_part_inputs *which, mx_argument given, mx
     MX_TRY(mx_region_of(which->name, given, extents, region));
     inputs[which->data] = (intptr_t)given.data;
     if (which->stride)
-        inputs[which->stride] = region->stride;
+        inputs[which->stride] = is_column_major ? extents.element_bytes : region->stride;
+    if (which->column_stride)
+        inputs[which->column_stride] = is_column_major ? region->stride : extents.element_bytes;
     if (which->group_stride)
         inputs[which->group_stride] = region->group_stride;
     if (which->layout)
@@ -209,6 +224,9 @@ mxjit_status mx_take_arguments(const mxjit_problem *problem, uint32_t roles,
                                name);
             continue;
         }
+        if (given.layout && !mxjit_type_block(next->type))
+            return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                           "%s has a layout, but is not of a block-scaled format", name);
         if (given.group_stride && next->dense.rank < 3 && row->role != MATRIX)
             return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s has no group stride in %s", name,
                            mx_traits_of(problem->op)->name);
@@ -243,24 +261,26 @@ static mxjit_status read_array(const mx_operand *operand, const mxjit_operand *a
                                mx_argument *argument) {
     const mxjit_operand *dense = &operand->dense;
     int rank = dense->rank;
-    if (!array->dtype || strcmp(array->dtype, dense->dtype) != 0 || array->rank != rank ||
+    const char *dtype = array->dtype ? array->dtype : "untyped";
+    if ((strcmp(dtype, dense->dtype) != 0 && strcmp(dtype, operand->other_dtype) != 0) ||
+        array->rank != rank ||
         memcmp(array->shape, dense->shape, (size_t)rank * sizeof *dense->shape) != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is %s [%s], but must be %s [%s]", dense->name,
-                       array->dtype ? array->dtype : "untyped",
-                       spell(array->shape, array->rank).text, dense->dtype,
+                       dtype, spell(array->shape, array->rank).text, dense->dtype,
                        spell(dense->shape, rank).text);
     const mx_part_inputs *inputs = operand->inputs;
     *argument = (mx_argument){.data = array->data};
+    int64_t *from_last[] = {&argument->column_stride, &argument->stride, &argument->group_stride};
     for (int axis = 0; axis < rank && dense->bytes; axis++) {
         int64_t stride = array->strides[axis];
-        bool is_free = inputs->stride && axis < rank - 1;
+        bool is_free = axis < rank - 1 ? inputs->stride : inputs->column_stride;
         if (dense->shape[axis] > 1 && (is_free ? stride <= 0 : stride != dense->strides[axis]))
             return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s has strides [%s], but must %s", dense->name,
                            spell(array->strides, rank).text,
                            inputs->stride ? "have dense rows at positive strides"
                                           : "be contiguous");
         if (dense->shape[axis] > 1 && is_free)
-            *(axis == rank - 2 ? &argument->stride : &argument->group_stride) = stride;
+            *from_last[rank - 1 - axis] = stride;
     }
     return MXJIT_OK;
 }

@@ -19,7 +19,8 @@ typedef struct {
     mx_input stride; /* in a tiled layout, the padded row */
     mx_input group_stride;
     mx_input layout;
-    bool is_scales; /* which have other layouts than codes */
+    bool is_scales;         /* which have other layouts than codes */
+    mx_input column_stride; /* if as floats they may be column-major */
 } mx_part_inputs;
 
 /* Those of a block-scaled matrix. */
@@ -46,6 +47,7 @@ typedef struct {
     mxjit_type type; /* MXJIT_NONE for integers */
     mx_extents extents;
     mxjit_operand dense;
+    const char *other_dtype; /* that it may be given as */
 } mx_operand;
 
 enum { MX_MAX_OPERANDS = 24 };

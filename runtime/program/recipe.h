@@ -68,6 +68,8 @@ typedef enum {
     MX_IN_SEED = 52,
     MX_IN_HADAMARD_SIGNS = 53,
     MX_IN_TOKEN_FACTORS = 54,
+    MX_IN_X_SCALES_BLOCK_STRIDE = 55,
+    MX_IN_X_SCALES_GROUP_STRIDE = 56,
     MX_INPUT_COUNT,
 } mx_input;
 

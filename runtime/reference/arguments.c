@@ -8,7 +8,7 @@
 #define MEMBERS(EACH)                                                                              \
     EACH(m, m) EACH(expert_map_count, expert_map_count)                                            \
     BATCH(EACH, x, X) BATCH(EACH, y, Y) BATCH(EACH, codes, CODES) BATCH(EACH, scales, SCALES)      \
-    ROWS(EACH, x_scales, X_SCALES)                                                                 \
+    BATCH(EACH, x_scales, X_SCALES) EACH(x_scales_block_stride, of[MX_IN_X_SCALES].column_stride)  \
     DENSE(EACH, counts, COUNTS) DENSE(EACH, topk_ids, TOPK_IDS)                                    \
     DENSE(EACH, topk_weights, TOPK_WEIGHTS) DENSE(EACH, expert_map, EXPERT_MAP)                    \
     DENSE(EACH, y_scale, Y_SCALE) DENSE(EACH, global_scale, GLOBAL_SCALE) DENSE(EACH, bias, BIAS)  \
@@ -16,8 +16,8 @@
     DENSE(EACH, w2_scales, W2_SCALES) DENSE(EACH, w2_global_scale, W2_GLOBAL_SCALE)                \
     DENSE(EACH, w2_bias, W2_BIAS) DENSE(EACH, w2_x_global_scale, W2_X_GLOBAL_SCALE)
 #define DENSE(EACH, name, X) EACH(name, of[MX_IN_##X].data)
-#define ROWS(EACH, name, X) DENSE(EACH, name, X) EACH(name##_stride, of[MX_IN_##X].stride)
-#define BATCH(EACH, name, X) ROWS(EACH, name, X) EACH(name##_group_stride, of[MX_IN_##X].group_stride)
+#define BATCH(EACH, name, X) DENSE(EACH, name, X) EACH(name##_stride, of[MX_IN_##X].stride)        \
+    EACH(name##_group_stride, of[MX_IN_##X].group_stride)
 #define TO_CHECK_ARGS(member, place) .member = arguments->place,
 #define TO_ARGUMENTS(member, place) .place = args->member,
 // clang-format on

@@ -6,6 +6,8 @@
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
+#include "runtime/host/codec.h"
+#include "runtime/problem/acts.h"
 #include "runtime/problem/problem.h"
 #include "runtime/workload/gaussian.h"
 
@@ -61,6 +63,19 @@ static mxjit_status fill_codes(mx_buffer codes, mx_buffer scales, mxjit_type for
     return MXJIT_OK;
 }
 
+/* As a quantizer leaves it: codes in the upper binades, and scales that bring them back near 1. */
+static mxjit_status fill_fp8(mx_buffer codes, mx_buffer scales, uint64_t seed) {
+    enum { DEVIATION = 100 };
+    float *values = mx_gaussian(MXJIT_F32, (int64_t)codes.bytes, DEVIATION, seed);
+    if (!values)
+        return MX_OUT_OF_MEMORY();
+    mx_codec codec = mx_codec_of(mx_format_of(MXJIT_E4M3)->element);
+    for (size_t i = 0; i < codes.bytes; i++)
+        ((uint8_t *)codes.host)[i] = (uint8_t)mx_encode(codec, values[i], codec.largest);
+    free(values);
+    return fill_factors(scales, 1.0 / DEVIATION, ~seed);
+}
+
 /* No token has an expert twice while there are enough of them. */
 static void fill_ids(mx_buffer to, const mxjit_problem *problem, double skew, uint64_t seed) {
     int32_t *ids = to.host;
@@ -100,6 +115,8 @@ static mxjit_status fill(const mxjit_problem *problem, const mx_operand *operand
     double deviation = 1 / sqrt((double)mx_product_of(problem, operand->index).k);
     switch (input) {
     case MX_IN_X:
+        if (mx_x_is_fp8(problem))
+            return fill_fp8(to, all[MX_IN_X_SCALES], seed);
         return all[MX_IN_X_SCALES].host
                    ? fill_codes(to, all[MX_IN_X_SCALES], problem->x, problem->acts_block, 1, seed)
                    : fill_normal(to, operand->type, 1, seed);
@@ -145,7 +162,7 @@ mxjit_status mxjit_host_random(const mxjit_problem *given, const mxjit_operand *
         const mxjit_operand *dense = &operands[i].dense;
         mx_argument to = arguments.of[operands[i].inputs->data];
         if ((dense->bytes && !to.data) || (to.stride && to.stride != operands[i].extents.columns) ||
-            (to.group_stride && to.group_stride != dense->strides[0]))
+            to.column_stride > 1 || (to.group_stride && to.group_stride != dense->strides[0]))
             return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s must be a dense array", dense->name);
         all[operands[i].inputs->data] = (mx_buffer){(void *)to.data, .bytes = dense->bytes};
     }

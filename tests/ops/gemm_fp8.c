@@ -97,7 +97,7 @@ TEST(the_path_is_refused_where_it_does_not_apply) {
     mxjit_problem problem = fp8_spec(MXJIT_NONE, NULL, 1).problem;
     problem.size = sizeof problem;
     const mxjit_device *device = shared_device(0);
-    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "needs activations");
+    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "MX activations");
     problem.acts = MXJIT_MXFP4;
     problem.block = 16;
     ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "blocks of at least 32");
