@@ -18,7 +18,7 @@ typedef enum mxjit_role {
     MXJIT_ROLE_OUTPUT = 1 << 3,
 } mxjit_role;
 
-enum { MXJIT_MAX_RANK = 3, MXJIT_MAX_OPERANDS = 64 };
+enum { MXJIT_OPERAND_RANK = 3, MXJIT_MAX_OPERANDS = 64 };
 
 /* A list of these ends with a NULL name, and may be in any order. This struct never grows. */
 typedef struct mxjit_operand {
@@ -28,9 +28,9 @@ typedef struct mxjit_operand {
     const char *dtype;
     void *data;
     int32_t rank;
-    int64_t shape[MXJIT_MAX_RANK];
-    int64_t strides[MXJIT_MAX_RANK]; /* in elements */
-    mxjit_role role;                 /* the library fills in these two, and never reads them */
+    int64_t shape[MXJIT_OPERAND_RANK];
+    int64_t strides[MXJIT_OPERAND_RANK]; /* in elements */
+    mxjit_role role;                     /* the library fills in these two, and never reads them */
     size_t bytes;
 } mxjit_operand;
 

@@ -52,7 +52,7 @@ static const struct row {
     const mx_part_inputs *inputs;
     uint32_t role;
     int index; /* of the product whose facts these are */
-    fact when, type, axes[MXJIT_MAX_RANK];
+    fact when, type, axes[MXJIT_OPERAND_RANK];
 } table[] = {
     {&mx_x_inputs[MX_CODES],                        INPUT,  0, ALWAYS,            X_TYPE,    {BATCH, M, X_ROW}},
     {&mx_x_inputs[MX_SCALES],                       INPUT,  0, IF_X_SCALES,       X_SCALES,  {BATCH, M, X_BLOCKS}},
@@ -129,7 +129,7 @@ static void describe(const struct row *row, const facts *known, mx_operand *oper
                               : row->inputs->is_scales ? format->scale
                                                        : format->element;
     operand->other_dtype = held && mx_encoding_bits(held) == 8 ? held->name : dense->dtype;
-    for (int i = 0; i < MXJIT_MAX_RANK; i++)
+    for (int i = 0; i < MXJIT_OPERAND_RANK; i++)
         if (known->of[row->axes[i]] != NO_AXIS)
             dense->shape[dense->rank++] = known->of[row->axes[i]];
     int last = dense->rank ? dense->rank - 1 : dense->rank++; /* one number is [1] */
@@ -244,7 +244,7 @@ typedef struct {
 
 static spelt spell(const int64_t *numbers, int rank) {
     spelt s = {""};
-    for (int i = 0, used = 0; i < mx_min(rank, MXJIT_MAX_RANK); i++)
+    for (int i = 0, used = 0; i < mx_min(rank, MXJIT_OPERAND_RANK); i++)
         used += snprintf(s.text + used, sizeof s.text - (size_t)used, "%s%" PRId64 "%s",
                          i ? ", " : "", numbers[i], i == 2 && rank > 3 ? ", ..." : "");
     return s;
