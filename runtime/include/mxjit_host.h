@@ -56,16 +56,15 @@ typedef struct mxjit_check_args {
     const void *y;
     int64_t y_stride; /* in elements */
     /* About how many products to spend; default: all M * N * K. With fewer, whole rows and whole
-     * columns are sampled, the first and last always, and so is every element that is not finite.
-     */
+     * columns are sampled, the first and last always, and so is every row that has an element that
+     * is not finite. MXJIT_MOE samples only rows. */
     int64_t budget;
     const void *x_scales; /* these three as in mxjit_gemm_args; every layout is linear here */
     int64_t x_scales_stride;
     const float *x_global_scale;
     const float *y_before; /* what an accumulating product found in y, with y's stride */
     /* The ops with groups, as in mxjit_repack_args, mxjit_bmm.h and mxjit_moe.h. For MXJIT_MOE the
-     * fields above are those of w13. A report numbers rows through all the matrices of y, and only
-     * whole rows are sampled. */
+     * fields above are those of w13. A report numbers rows through all the matrices of y. */
     int64_t x_group_stride;
     int64_t y_group_stride;
     int64_t codes_group_stride;

@@ -4,7 +4,12 @@
 
 #include "runtime/expression/expression.h"
 #include "runtime/problem/activation.h"
-#include "runtime/reference/expert_reference.h"
+
+/* A number, and how far a kernel's may be from it. */
+typedef struct {
+    double value;
+    double error;
+} mx_bounded;
 
 /* `graph` is from mx_activation_graph, and `rows` are the gate and, if there is one, up.
  *

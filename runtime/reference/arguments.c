@@ -27,10 +27,12 @@ mxjit_check_args mx_check_args_of(const mx_arguments *arguments) {
 }
 
 mxjit_status mx_check_operands(const mxjit_problem *problem, const mxjit_check_args *args,
-                               bool writes_y) {
+                               bool writes_y, int64_t inputs[MX_INPUT_COUNT]) {
     mx_arguments arguments = {MEMBERS(TO_ARGUMENTS)};
     mx_regions regions = {0};
-    int64_t inputs[MX_INPUT_COUNT];
+    if (!args->y_before != !(problem->flags & MXJIT_PROBLEM_ACCUMULATE))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "y_before must be given exactly if the problem accumulates");
     MX_TRY(mx_take_arguments(problem, MX_ALL_ROLES, &arguments, &regions, inputs));
     const mx_region *y = &regions.of[regions.count - 1];
     if (args->y_before && args->y_before != args->y) {

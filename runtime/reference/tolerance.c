@@ -1,37 +1,34 @@
-/* The error that the numeric contract (docs/numerics.md) allows in one element of y. */
 #include "runtime/reference/tolerance.h"
 
 #include <float.h>
 #include <math.h>
 
-#include "runtime/reference/reference.h"
-
-double mx_error_bound(const mx_exact_element *exact) {
-    double k = (double)exact->k;
-    double scale = fabs(exact->global_scale);
+mx_estimate mx_estimate_sum(const mxjit_problem *problem, const mx_row_sums *sums, int column,
+                            double slack, double global_scale, double bias) {
+    double k = (double)problem->k;
+    double sum = sums->sum[column];
+    double magnitude = sums->magnitude[column] + slack;
     /* No order of the runs takes a sum beyond all the positive ones, or all the negative ones. */
-    double reach = (exact->runs + fabs(exact->sum)) / 2;
-    double summing = 0x1p-24 * (k * reach + MX_RUN * exact->magnitude) + k * 0x1p-125;
-    if (exact->in_fp8) {
+    double reach = (sums->runs[column] + fabs(sum)) / 2 + slack;
+    double summing = 0x1p-24 * (k * reach + MX_RUN * magnitude) + k * 0x1p-125;
+    if (problem->flags & MXJIT_PROBLEM_FP8) {
         /* Each instruction cuts its sum short. Its products are cut too, which cancels out as far
          * as their signs do. */
-        double lopsided = exact->magnitude > 0 ? fabs(exact->sum) / exact->magnitude : 0;
-        summing += 0x1p-13 * ((k / 32 + k * lopsided) * reach + 8 * exact->magnitude);
+        double lopsided = magnitude > 0 ? fabs(sum) / magnitude : 0;
+        summing += 0x1p-13 * ((k / 32 + k * lopsided) * reach + 8 * magnitude);
     }
-    double finishing = 0x1p-23 * (scale * fabs(exact->sum) + fabs(exact->bias)) +
-                       (exact->accumulates ? 0x3p-126 : 0x1p-149);
-    return scale * summing + finishing + exact->slack;
-}
-
-/* Whether the terms of one sign could take an f32 past its range, which `got` then reflects. */
-static bool explained_by_overflow(const mx_exact_element *exact, float got) {
-    double limit = FLT_MAX / (1 + 0x1p-24 * (double)(exact->k + MX_RUN));
-    double scale = fmax(fabs(exact->global_scale), 1);
-    bool upward = scale * (exact->magnitude + exact->sum) / 2 > limit;
-    bool downward = scale * (exact->magnitude - exact->sum) / 2 > limit;
-    if (isnan(got))
-        return (upward && downward) || ((upward || downward) && exact->global_scale == 0);
-    return (got > 0) == (exact->global_scale > 0) ? upward : downward;
+    double scale = fabs(global_scale);
+    double finishing = 0x1p-23 * (scale * fabs(sum) + fabs(bias)) +
+                       (problem->flags & MXJIT_PROBLEM_ACCUMULATE ? 0x3p-126 : 0x1p-149);
+    double limit = FLT_MAX / (1 + 0x1p-24 * (k + MX_RUN)) / fmax(scale, 1);
+    bool upward = (magnitude + sum) / 2 > limit;
+    bool downward = (magnitude - sum) / 2 > limit;
+    if (global_scale == 0) /* which turns either infinity into NaN */
+        upward = downward = upward || downward;
+    double value = global_scale * sum + bias;
+    return (mx_estimate){value, isfinite(value) ? scale * (summing + slack) + finishing : 0,
+                         global_scale > 0 ? upward : downward,
+                         global_scale > 0 ? downward : upward};
 }
 
 double mx_half_gap(const mx_encoding *encoding, double magnitude) {
@@ -50,13 +47,18 @@ static double distance(const mx_encoding *encoding, double value, float got) {
     return isinf(got) ? 0 : fmax(beyond - mx_half_gap(encoding, center), 0);
 }
 
-double mx_share_of_bound(const mx_exact_element *exact, const mx_float_type *type, float got) {
-    double value = mx_exact_value(exact);
+double mx_share_of_bound(const mx_estimate *expected, const mx_encoding *encoding, float got) {
+    double value = expected->value;
+    if (isinf(expected->error))
+        return 0;
     if (isnan(value))
         return isnan(got) ? 0 : INFINITY;
     if (isinf(value))
         return got == value ? 0 : INFINITY;
-    if (!isfinite(got) && explained_by_overflow(exact, got))
+    if (isnan(got))
+        return expected->may_be_plus_infinity && expected->may_be_minus_infinity ? 0 : INFINITY;
+    if (isinf(got) && (got > 0 ? expected->may_be_plus_infinity : expected->may_be_minus_infinity))
         return 0;
-    return isnan(got) ? INFINITY : distance(type->encoding, value, got) / mx_error_bound(exact);
+    double excess = distance(encoding, value, got);
+    return excess > 0 ? excess / expected->error : 0;
 }

@@ -159,7 +159,7 @@ LOOP_TEST(gross_faults_fail_even_in_bf16, MX_COUNT(depths)) {
     sample_destroy(&s);
 }
 
-/* As one matrix, and as a batch of one, which other code computes. */
+/* As one matrix, and as a batch of one. */
 LOOP_TEST(the_host_writes_the_rounded_exact_product, 2) {
     sample s = sample_create(70, 37, 96, false);
     mxjit_problem problem = problem_of(&s, MXJIT_F32);

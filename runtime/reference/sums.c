@@ -1,11 +1,12 @@
-/* The fp64 reference of a product, a tile at a time. */
-#include "runtime/reference/reference.h"
+#include "runtime/reference/sums.h"
 
 #include <math.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/problem/acts.h"
+#include "runtime/reference/rounding.h"
 
-enum { COLUMNS = MX_REFERENCE_COLUMNS };
+enum { COLUMNS = MX_TILE_COLUMNS };
 
 /* One run of the weights, with the columns along the vector lanes. */
 typedef struct {
@@ -13,9 +14,12 @@ typedef struct {
     double magnitude[MX_RUN][COLUMNS];
 } panel;
 
-void mx_reference_prepare(mx_operands *operands) {
-    mx_code_values *values = &operands->code_values;
-    mx_tabulate_codes(operands->weights.format, values);
+void mx_multiplier_open(const mxjit_problem *problem, mx_scaled_matrix matrix, mx_multiplier *by) {
+    by->problem = problem;
+    by->matrix = matrix;
+    by->least_normal_x = mx_codec_of(mx_format_of(mx_compute_type(problem))->element).least_normal;
+    mx_code_values *values = &by->code_values;
+    mx_tabulate_codes(matrix.format, values);
     /* The contract makes no difference between an infinite weight and a NaN. */
     for (int code = 0; code < MX_COUNT(values->element); code++)
         if (isinf(values->element[code]))
@@ -53,27 +57,35 @@ MX_INLINE void add_run(mx_row_sums *restrict sums, const float x[MX_RUN], uint32
     }
 }
 
-MX_VECTORIZED static void add_runs(const mx_operands *operands, mx_selection tile,
-                                   mx_row_sums *sums) {
-    float x[MX_RUN] = {0};
+MX_VECTORIZED static void add_runs(const mx_multiplier *by, const float *x, int rows,
+                                   const int32_t *weight_rows, int columns, mx_row_sums *sums) {
+    int64_t depth = by->matrix.columns;
+    bool folds = by->problem->flags & MXJIT_PROBLEM_FP8;
+    mx_grid grids[COLUMNS] = {0};
+    for (int j = 0; folds && j < columns; j++)
+        grids[j] = mx_weight_grid(by->problem, &by->matrix, &by->code_values, weight_rows[j]);
+    float x_run[MX_RUN] = {0};
     panel w = {0};
-    for (int64_t first = 0; first < operands->weights.columns; first += MX_RUN) {
-        int count = (int)mx_min(MX_RUN, operands->weights.columns - first);
-        for (int j = 0; j < tile.column_count; j++)
-            mx_read_scaled(&operands->weights, &operands->code_values, tile.columns[j], first,
-                           count, &w.value[0][j], COLUMNS);
+    for (int64_t first = 0; first < depth; first += MX_RUN) {
+        int count = (int)mx_min(MX_RUN, depth - first);
+        for (int j = 0; j < columns; j++)
+            mx_read_scaled(&by->matrix, &by->code_values, weight_rows[j], first, count,
+                           &w.value[0][j], COLUMNS);
+        for (int k = 0; folds && k < count; k++)
+            for (int j = 0; j < COLUMNS; j++)
+                w.value[k][j] = mx_round_to_grid(w.value[k][j], grids[j]);
         for (int k = 0; k < count; k++)
             for (int j = 0; j < COLUMNS; j++)
                 w.magnitude[k][j] = fabs(w.value[k][j]);
-        for (int i = 0; i < tile.row_count; i++) {
-            mx_read_floats(&operands->x_type, x, operands->x,
-                           tile.rows[i] * operands->x_stride + first, count);
-            add_run(&sums[i], x, operands->x_type.codec.least_normal, &w, count);
+        for (int i = 0; i < rows; i++) {
+            memcpy(x_run, x + i * depth + first, count * sizeof *x);
+            add_run(&sums[i], x_run, by->least_normal_x, &w, count);
         }
     }
 }
 
-void mx_reference_sums(const mx_operands *operands, mx_selection tile, mx_row_sums *sums) {
-    memset(sums, 0, tile.row_count * sizeof *sums);
-    add_runs(operands, tile, sums);
+void mx_tile_sums(const mx_multiplier *by, const float *x, int rows, const int32_t *weight_rows,
+                  int columns, mx_row_sums *sums) {
+    memset(sums, 0, rows * sizeof *sums);
+    add_runs(by, x, rows, weight_rows, columns, sums);
 }

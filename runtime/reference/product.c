@@ -1,0 +1,217 @@
+#include "runtime/reference/product.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
+#include "runtime/problem/groups.h"
+#include "runtime/reference/rounding.h"
+
+static const void *address(const int64_t inputs[], int index, mx_input first, mx_input second) {
+    return (const void *)(intptr_t)inputs[index ? second : first];
+}
+
+mxjit_status mx_host_product_open(const mxjit_problem *whole, int index,
+                                  const int64_t inputs[MX_INPUT_COUNT], mx_host_product *p) {
+    mxjit_problem problem = mx_product_of(whole, index);
+    *p = (mx_host_product){
+        .problem = problem,
+        .weights = {mx_format_of(problem.weights), problem.block, mx_weight_rows(&problem),
+                    problem.k, .codes = address(inputs, index, MX_IN_CODES, MX_IN_W2_CODES),
+                    .codes_stride = index ? 0 : inputs[MX_IN_CODES_STRIDE],
+                    .scales = address(inputs, index, MX_IN_SCALES, MX_IN_W2_SCALES),
+                    .scales_stride = index ? 0 : inputs[MX_IN_SCALES_STRIDE]},
+        .global_scale = address(inputs, index, MX_IN_GLOBAL_SCALE, MX_IN_W2_GLOBAL_SCALE),
+        .bias = address(inputs, index, MX_IN_BIAS, MX_IN_W2_BIAS),
+        .x_global_scale = address(inputs, index, MX_IN_X_GLOBAL_SCALE, MX_IN_W2_X_GLOBAL_SCALE),
+    };
+    mx_activation_graph(&problem, &p->activation);
+    MX_TRY(mx_resolve_scaled_matrix(&p->weights));
+    p->codes_group_stride =
+        index ? p->weights.rows * p->weights.codes_stride : inputs[MX_IN_CODES_GROUP_STRIDE];
+    p->scales_group_stride =
+        index ? p->weights.rows * p->weights.scales_stride : inputs[MX_IN_SCALES_GROUP_STRIDE];
+    return p->bias ? mx_float_type_of(problem.bias, "bias", &p->bias_type) : MXJIT_OK;
+}
+
+typedef struct {
+    const mx_host_product *product;
+    mx_selection which;
+    int terms; /* the group whose bias and global scales apply */
+    const float *x_global_scale;
+    mx_multiplier by;
+    const float *x;
+    int x_rows; /* for each row of y: 1, or 2 if a row of radii follows each row of values */
+    mx_estimate *y;
+} job;
+
+static void open_job(const mx_host_product *product, mx_selection which, mx_estimate *y, job *j) {
+    *j = (job){.product = product, .which = which, .x_rows = 1, .y = y};
+    j->terms = mx_traits_of(product->problem.op)->has_experts ? which.group : 0;
+    j->x_global_scale = product->x_global_scale ? &product->x_global_scale[j->terms] : NULL;
+    mx_scaled_matrix weights = product->weights;
+    weights.codes += which.group * product->codes_group_stride;
+    weights.scales += which.group * product->scales_group_stride;
+    mx_multiplier_open(&product->problem, weights, &j->by);
+}
+
+/* ---- The epilogue ---------------------------------------------------------------------------- */
+
+static int halves(const mxjit_problem *problem) {
+    return mx_is_gated(problem) ? 2 : 1;
+}
+
+/* Half 0 is the gate. */
+static int64_t weight_row(const mxjit_problem *problem, int64_t column, int half) {
+    if (!mx_is_gated(problem))
+        return column;
+    switch (problem->gate) {
+    case MXJIT_GATE_INTERLEAVED: return 2 * column + half;
+    case MXJIT_GATE_SECOND: return half ? column : problem->n + column;
+    default: return half ? problem->n + column : column;
+    }
+}
+
+static double global_scale_of(const job *j, int64_t row, int half) {
+    const mx_host_product *product = j->product;
+    int64_t count = mx_global_scale_count(&product->problem);
+    int64_t index = product->problem.global_scale == MXJIT_GLOBAL_SCALE_COLUMN ? row : half;
+    double of_x = j->x_global_scale ? *j->x_global_scale : 1;
+    return count ? of_x * product->global_scale[j->terms * count + index % count] : of_x;
+}
+
+static double bias_of(const job *j, int64_t row) {
+    const mx_host_product *product = j->product;
+    float bias = 0;
+    if (product->bias)
+        mx_read_floats(&product->bias_type, &bias, product->bias,
+                       j->terms * product->weights.rows + row, 1);
+    return bias;
+}
+
+static mx_bounded bounded(mx_estimate sum) {
+    bool may_overflow = sum.may_be_plus_infinity || sum.may_be_minus_infinity;
+    return (mx_bounded){sum.value, may_overflow && isfinite(sum.value) ? INFINITY : sum.error};
+}
+
+static mx_estimate activate(const mx_expression *graph, mx_estimate gate, mx_estimate up) {
+    mx_bounded result = mx_reference_activate(graph, (mx_bounded[]){bounded(gate), bounded(up)});
+    return (mx_estimate){.value = result.value, .error = result.error};
+}
+
+/* ---- Tiles ----------------------------------------------------------------------------------- */
+
+static int64_t tiles_across(const job *j) {
+    return mx_ceil_div(j->which.column_count * halves(&j->product->problem), MX_TILE_COLUMNS);
+}
+
+static void multiply_tile(void *context, int64_t index) {
+    const job *j = context;
+    const mxjit_problem *problem = &j->product->problem;
+    int parts = halves(problem);
+    int64_t top = index / tiles_across(j) * (MX_TILE_ROWS / j->x_rows);
+    int64_t left = index % tiles_across(j) * (MX_TILE_COLUMNS / parts);
+    int rows = (int)mx_min(MX_TILE_ROWS / j->x_rows, j->which.rows - top);
+    int count = (int)mx_min(MX_TILE_COLUMNS, (j->which.column_count - left) * parts);
+    int32_t weight_rows[MX_TILE_COLUMNS];
+    double global_scales[MX_TILE_COLUMNS];
+    double biases[MX_TILE_COLUMNS];
+    for (int i = 0; i < count; i++) {
+        int64_t column = j->which.columns ? j->which.columns[left + i / parts] : left + i / parts;
+        weight_rows[i] = (int32_t)weight_row(problem, column, i % parts);
+        global_scales[i] = global_scale_of(j, weight_rows[i], i % parts);
+        biases[i] = bias_of(j, weight_rows[i]);
+    }
+    mx_row_sums sums[MX_TILE_ROWS];
+    mx_tile_sums(&j->by, j->x + top * j->x_rows * problem->k, rows * j->x_rows, weight_rows, count,
+                 sums);
+
+    for (int row = 0; row < rows; row++) {
+        const mx_row_sums *own = &sums[row * j->x_rows];
+        mx_estimate results[MX_TILE_COLUMNS];
+        for (int i = 0; i < count; i++)
+            results[i] = mx_estimate_sum(problem, own, i, j->x_rows > 1 ? own[1].magnitude[i] : 0,
+                                         global_scales[i], biases[i]);
+        mx_estimate *y = &j->y[(top + row) * j->which.column_count + left];
+        for (int i = 0; i < count; i += parts)
+            *y++ = problem->activation
+                       ? activate(&j->product->activation, results[i], results[i + parts - 1])
+                       : results[i];
+    }
+}
+
+static void multiply(job *j, const float *x) {
+    j->x = x;
+    int64_t tiles = mx_ceil_div(j->which.rows * j->x_rows, MX_TILE_ROWS) * tiles_across(j);
+    mx_parallel_for(tiles, 64 * j->product->problem.k, multiply_tile, j);
+}
+
+mxjit_status mx_multiply_x(const mx_host_product *product, mx_selection which, float *x,
+                           mx_estimate *y) {
+    job j;
+    open_job(product, which, y, &j);
+    MX_TRY(mx_round_x(&product->problem, j.x_global_scale, x, which.rows));
+    multiply(&j, x);
+    return MXJIT_OK;
+}
+
+/* ---- Rounding h ------------------------------------------------------------------------------ */
+
+/* A row of h as it may be: each element at its least or its most, under each block's least scale or
+ * its greatest. */
+enum { EXPECTED, LOW, HIGH, LOW_LARGE, HIGH_LARGE, VARIANTS };
+
+static void vary_block(const mx_estimate *h, int block, float *variants, int64_t k) {
+    double least = 0, most = 0;
+    int largest = 0;
+    for (int i = 0; i < block; i++) {
+        least = fmax(least, fabs(h[i].value) - h[i].error);
+        if (fabs(h[i].value) + h[i].error > most)
+            most = fabs(h[i].value) + h[i].error, largest = i;
+        variants[i] = (float)h[i].value;
+    }
+    for (int variant = LOW; variant < VARIANTS; variant++) {
+        double reach = variant < LOW_LARGE ? least : most;
+        double side = variant == LOW || variant == LOW_LARGE ? -1 : 1;
+        for (int i = 0; i < block; i++)
+            variants[variant * k + i] =
+                (float)fmin(fmax(h[i].value + side * h[i].error, -reach), reach);
+        variants[variant * k + largest] = (float)copysign(reach, h[largest].value);
+    }
+}
+
+/* Writes the rounded row, and after it how far a kernel's may be from each element. */
+static mxjit_status round_h(const job *j, const mx_estimate *h, float *variants, float *rounded) {
+    const mxjit_problem *problem = &j->product->problem;
+    int64_t k = problem->k;
+    int block = problem->acts ? problem->acts_block : 1;
+    for (int64_t i = 0; i < k; i += block)
+        vary_block(h + i, block, variants + i, k);
+    MX_TRY(mx_round_x(problem, j->x_global_scale, variants, VARIANTS));
+    for (int64_t i = 0; i < k; i++) {
+        rounded[i] = variants[i];
+        for (int variant = LOW; variant < VARIANTS; variant++)
+            rounded[k + i] = fmaxf(rounded[k + i], fabsf(variants[variant * k + i] - variants[i]));
+    }
+    return MXJIT_OK;
+}
+
+mxjit_status mx_multiply_h(const mx_host_product *product, mx_selection which, const mx_estimate *h,
+                           mx_estimate *y) {
+    job j;
+    open_job(product, which, y, &j);
+    j.x_rows = 2;
+    int64_t k = product->problem.k;
+    float *x = calloc((size_t)(2 * which.rows + VARIANTS) * k, sizeof *x);
+    mxjit_status status = x ? MXJIT_OK : MX_OUT_OF_MEMORY();
+    for (int64_t row = 0; status == MXJIT_OK && row < which.rows; row++)
+        status = round_h(&j, h + row * k, x + 2 * k * which.rows, x + 2 * k * row);
+    if (status == MXJIT_OK)
+        multiply(&j, x);
+    for (int64_t i = 0; i < which.rows * k; i++)
+        for (int64_t column = 0; isinf(h[i].error) && column < which.column_count; column++)
+            y[i / k * which.column_count + column].error = INFINITY;
+    free(x);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* What a product does to its operands before it multiplies them: rounding x to its type,
+ * quantizing it to `acts`, and on the FP8 path folding both operands (docs/fp8.md). */
+#ifndef MX_RUNTIME_REFERENCE_ROUNDING_H
+#define MX_RUNTIME_REFERENCE_ROUNDING_H
+
+#include "runtime/host/matrix.h"
+
+/* Rounds dense rows of K numbers in place. The results leave x's global scale out. */
+mxjit_status mx_round_x(const mxjit_problem *problem, const float *global_scale, float *x,
+                        int64_t rows);
+
+/* The numbers of a narrow float type times a power of two, with no upper limit. */
+typedef struct {
+    double precision; /* 2^-mantissa bits */
+    double least_normal;
+} mx_grid;
+
+/* To nearest even. */
+MX_INLINE double mx_round_to_grid(double value, mx_grid grid) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= UINT64_C(0x7FF) << 52;
+    double binade;
+    memcpy(&binade, &bits, sizeof binade);
+    /* The last place of this is worth one step of the grid, so the addition rounds. */
+    double aligner =
+        (binade > grid.least_normal ? binade : grid.least_normal) * grid.precision * 0x1.8p52;
+    return value + aligner - aligner;
+}
+
+/* What the FP8 path rounds one row of the weights to. */
+mx_grid mx_weight_grid(const mxjit_problem *problem, const mx_scaled_matrix *weights,
+                       const mx_code_values *values, int64_t row);
+
+#endif
