@@ -23,7 +23,7 @@ static const cli_choice kinds[] = {
 
 static const cli_option options[] = {
     {"--target", NULL, cli_parse_choice_name, FIELD(device.target), .help = "default: sm_90a",
-     .choices = cli_targets},
+     .choices_of = "target"},
     {"--emit", NULL, cli_parse_choice, FIELD(emit),
      .help = "LLVM IR, PTX or GCN (the default), or a cubin or code object", .choices = kinds},
     {"--output", "FILE", cli_parse_text, FIELD(output), .alias = "-o",

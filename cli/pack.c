@@ -38,13 +38,10 @@ static void parse_targets(const cli_option *option, const char *text, void *fiel
         snprintf(name, sizeof name, "%.*s", length, text);
         const char *checked;
         cli_parse_choice_name(option, name, (void *)&checked);
-        const cli_choice *choice = cli_targets;
-        while (strcmp(choice->name, name) != 0)
-            choice++;
         int slot = 0;
-        while (slot < MOST_TARGETS - 1 && list[slot] && list[slot] != choice->name)
+        while (slot < MOST_TARGETS - 1 && list[slot] && list[slot] != checked)
             slot++;
-        list[slot] = choice->name;
+        list[slot] = checked;
         text += length;
     } while (*text++ == ',');
 }
@@ -53,7 +50,7 @@ static void parse_targets(const cli_option *option, const char *text, void *fiel
 
 static const cli_option kernel_options[] = {
     {"--target", "T[,T...]", parse_targets, FIELD(targets), .help = "default: sm_90a",
-     .choices = cli_targets},
+     .choices_of = "target"},
     {"--with-ir", NULL, cli_parse_flag, FIELD(with_ir), .help = "let the simulator run it too"},
     {"--max-m", "M", cli_parse_positive, FIELD(max_m),
      .help = "the largest M of a model or a problem; default: every M"},

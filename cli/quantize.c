@@ -25,11 +25,6 @@ typedef struct {
     bool json;
 } quantize_settings;
 
-static const cli_choice roundings[] = {{"even", MXJIT_ROUND_TIES_EVEN},
-                                       {"away", MXJIT_ROUND_TIES_AWAY},
-                                       {"zero", MXJIT_ROUND_TIES_TO_ZERO},
-                                       {"stochastic", MXJIT_ROUND_STOCHASTIC},
-                                       {0}};
 static const cli_choice scale_layouts[] = {{"linear", MXJIT_LAYOUT_LINEAR},
                                            {"128x4", MXJIT_LAYOUT_128X4},
                                            {"8x4", MXJIT_LAYOUT_8X4},
@@ -47,9 +42,9 @@ static const cli_option options[] = {
     {"--block", NULL, cli_parse_choice, FIELD(args.block),
      .help = "elements that share a scale; default: the format's own", .choices = cli_blocks},
     {"--scale-rule", NULL, cli_parse_choice, FIELD(args.scale_rule), .help = "default: even",
-     .choices = cli_scale_rules},
+     .choices_of = "scale_rule"},
     {"--rounding", NULL, cli_parse_choice, FIELD(args.rounding),
-     .help = "where ties go, or stochastic; default: even", .choices = roundings},
+     .help = "where ties go, or stochastic; default: even", .choices_of = "rounding"},
     {"--seed", "S", cli_parse_count, FIELD(seed), .help = "of stochastic rounding; default: 0"},
     {"--plain-zeros", NULL, cli_parse_flag, FIELD(plain_zeros),
      .help = "take -0 for +0, and give a block of zeros the scale 1"},

@@ -9,17 +9,13 @@ static const cli_choice backends[] = {{"auto", MXJIT_BACKEND_AUTO},
                                       {"sim", MXJIT_BACKEND_SIM},
                                       {0}};
 
-const cli_choice cli_targets[] = {{"sm_80", 0},   {"sm_90a", 0},  {"sm_100a", 0},
-                                  {"sm_103a", 0}, {"sm_120a", 0}, {"sm_121a", 0},
-                                  {"gfx942", 0},  {"gfx950", 0},  {0}};
-
 #define FIELD(name) offsetof(cli_device_settings, name)
 
 const cli_option cli_device_options[] = {
     {"--device", NULL, cli_parse_choice, FIELD(backend),
      .help = "auto (the default) takes a GPU, or else the simulator", .choices = backends},
     {"--target", NULL, cli_parse_choice_name, FIELD(target),
-     .help = "whose kernels run; default: the GPU's own, or else sm_90a", .choices = cli_targets},
+     .help = "whose kernels run; default: the GPU's own, or else sm_90a", .choices_of = "target"},
     {"--cache-dir", "DIR", cli_parse_text, FIELD(cache_dir),
      .help = "default: $MXJIT_CACHE_DIR, or else ~/.cache/mxjit"},
     {"--no-cache", NULL, cli_parse_flag, FIELD(no_cache),

@@ -19,7 +19,6 @@ typedef struct {
 } cli_device_settings;
 
 extern const cli_option cli_device_options[];
-extern const cli_choice cli_targets[];
 
 /* Where "auto" finds no GPU, says so and takes the simulator. */
 mxjit_device *cli_open_device(const cli_device_settings *settings);

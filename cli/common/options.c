@@ -25,9 +25,22 @@ mxjit_type cli_next_format(mxjit_type previous) {
     return MXJIT_NONE;
 }
 
+/* Steps `index` past the next choice, which it returns. The last has a NULL name. */
+static cli_choice next_choice(const cli_option *option, int *index) {
+    if (option->choices)
+        return option->choices[(*index)++];
+    cli_choice choice = {0};
+    while (!choice.name && *index < MXJIT_MAX_CHOICES) {
+        choice.value = (*index)++;
+        choice.name = mxjit_choice_name(option->choices_of, choice.value);
+    }
+    return choice;
+}
+
 static void list_choices(const cli_option *option, const char *separator, char list[LIST_BYTES]) {
-    for (const cli_choice *choice = option->choices; choice->name; choice++)
-        append(list, separator, choice->name);
+    cli_choice choice;
+    for (int i = 0; (choice = next_choice(option, &i)).name;)
+        append(list, separator, choice.name);
 }
 
 /* ---- Values ---- */
@@ -60,42 +73,34 @@ void cli_parse_positive(const cli_option *option, const char *text, void *field)
         cli_bad_usage("%s takes a positive whole number, not '%s'", option->name, text);
 }
 
-static int find_choice(const cli_option *option, const char *text) {
-    for (const cli_choice *choice = option->choices; choice->name; choice++)
-        if (strcmp(choice->name, text) == 0)
-            return choice->value;
+static cli_choice find_choice(const cli_option *option, const char *text) {
+    cli_choice choice;
+    for (int i = 0; (choice = next_choice(option, &i)).name;)
+        if (strcmp(choice.name, text) == 0)
+            return choice;
     char list[LIST_BYTES] = "";
     list_choices(option, ", ", list);
     cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
 }
 
 void cli_parse_choice(const cli_option *option, const char *text, void *field) {
-    int value = find_choice(option, text);
+    int value = find_choice(option, text).value;
     memcpy(field, &value, sizeof value);
 }
 
 void cli_parse_choice_name(const cli_option *option, const char *text, void *field) {
-    find_choice(option, text);
-    *(const char **)field = text;
+    *(const char **)field = find_choice(option, text).name;
 }
 
 void cli_parse_format(const cli_option *option, const char *text, void *field) {
-    char list[LIST_BYTES] = "";
-    for (mxjit_type type = cli_next_format(MXJIT_NONE); type; type = cli_next_format(type)) {
-        if (strcmp(mxjit_type_name(type), text) == 0) {
-            *(mxjit_type *)field = type;
-            return;
-        }
-        append(list, ", ", mxjit_type_name(type));
-    }
-    cli_bad_usage("%s takes one of %s, not '%s'", option->name, list, text);
+    cli_parse_choice(&(cli_option){.name = option->name, .choices_of = "weights"}, text, field);
 }
 
 /* ---- Help ---- */
 
 static void describe_option(const cli_option *option) {
     char choices[LIST_BYTES] = "";
-    if (!option->value && option->choices)
+    if (!option->value)
         list_choices(option, "|", choices);
     int width = printf("  %s%s%s %s", option->alias ? option->alias : "", option->alias ? ", " : "",
                        option->name, option->value ? option->value : choices);
@@ -129,7 +134,7 @@ static bool is_called(const char *name, const char *argument) {
 /* Takes "--flag", "--name value" or "--name=value", and returns how many arguments that was. */
 static int take(const cli_option *option, void *settings, char **arguments) {
     const char *equals = strchr(arguments[0], '=');
-    bool has_value = option->value || option->choices;
+    bool has_value = option->value || option->choices || option->choices_of;
     if (equals && !has_value)
         cli_bad_usage("%s takes no value", option->name);
     bool separate = has_value && !equals;

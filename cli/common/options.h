@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "mxjit.h"
+#include "mxjit_operands.h"
 
 typedef struct cli_option cli_option;
 
@@ -26,6 +26,7 @@ struct cli_option {
     const char *help;          /* NULL hides the option */
     const cli_choice *choices; /* ends with a NULL name */
     const char *alias;
+    const char *choices_of; /* in place of `choices`: what mxjit_choice_name lists for this field */
 };
 
 cli_parser cli_parse_flag;        /* bool */

@@ -11,23 +11,10 @@
 
 enum { MAX_SCRIPT_MEBIBYTES = 1 };
 
-const cli_choice cli_scale_rules[] = {
-    {"floor", MXJIT_SCALE_FLOOR}, {"even", MXJIT_SCALE_EVEN},        {"ceil", MXJIT_SCALE_CEIL},
-    {"rceil", MXJIT_SCALE_RCEIL}, {"even175", MXJIT_SCALE_EVEN_175}, {0}};
 const cli_choice cli_ops[] = {{"gemm", MXJIT_GEMM}, {"bmm", MXJIT_BMM}, {"moe", MXJIT_MOE}, {0}};
-static const cli_choice gates[] = {{"first", MXJIT_GATE_FIRST},
-                                   {"second", MXJIT_GATE_SECOND},
-                                   {"interleaved", MXJIT_GATE_INTERLEAVED},
-                                   {"none", MXJIT_GATE_NONE},
-                                   {0}};
 static const cli_choice outs[] = {
     {"bf16", MXJIT_BF16}, {"f16", MXJIT_F16}, {"f32", MXJIT_F32}, {0}};
 const cli_choice cli_blocks[] = {{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {0}};
-static const cli_choice global_scales[] = {{"none", MXJIT_GLOBAL_SCALE_NONE},
-                                           {"tensor", MXJIT_GLOBAL_SCALE_TENSOR},
-                                           {"column", MXJIT_GLOBAL_SCALE_COLUMN},
-                                           {"half", MXJIT_GLOBAL_SCALE_HALF},
-                                           {0}};
 
 static void parse_acts(const cli_option *option, const char *text, void *field) {
     mxjit_type type = mxjit_type_from_name(text);
@@ -53,7 +40,7 @@ const cli_option cli_problem_options[] = {
     {"--acts", "FORMAT", parse_acts, FIELD(acts),
      .help = "round x to this format first; bf16 (default) or f16: weight-only"},
     {"--scale-rule", NULL, cli_parse_choice, FIELD(scale_rule),
-     .help = "of that rounding; default: even", .choices = cli_scale_rules},
+     .help = "of that rounding; default: even", .choices_of = "scale_rule"},
     {"--out", NULL, cli_parse_choice, FIELD(out), .help = "the type of y; default: that of x",
      .choices = outs},
     {"--block", NULL, cli_parse_choice, FIELD(block),
@@ -69,12 +56,13 @@ const cli_option cli_problem_options[] = {
     {"--activation", "NAME|'EXPRESSION'", parse_activation, FIELD(activation),
      .help = "such as gelu, or 'silu(min(gate, 10)) * up'; default for moe: silu"},
     {"--gate", NULL, cli_parse_choice, FIELD(gate),
-     .help = "its rows in w13; default: interleaved for swigluoai, else first", .choices = gates},
+     .help = "its rows in w13; default: interleaved for swigluoai, else first",
+     .choices_of = "gate"},
     {"--weight-on-input", NULL, cli_parse_flag, FIELD(weight_on_input),
      .help = "router weights scale the tokens, not the experts' results"},
     {"--bias", NULL, cli_parse_flag, FIELD(bias), .help = "add a bias, of the type of y"},
     {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
-     .help = "default: tensor for nvfp4, and otherwise none", .choices = global_scales},
+     .help = "default: tensor for nvfp4, and otherwise none", .choices_of = "global_scale"},
     {"--fp8", NULL, cli_parse_flag, FIELD(fp8),
      .help = "with mxfp4 weights and --acts: multiply in FP8, faster but not exactly"},
     {"--batch-invariant", NULL, cli_parse_flag, FIELD(batch_invariant),
@@ -101,10 +89,7 @@ void cli_serve_only(mxjit_problem *problem, int64_t m) {
 }
 
 const char *cli_op_name(mxjit_op op) {
-    const cli_choice *choice = cli_ops;
-    while (choice->name && choice->value != (int)op)
-        choice++;
-    return choice->name;
+    return mxjit_choice_name("op", (int)op);
 }
 
 static int32_t count_or(int64_t stated, int32_t otherwise) {

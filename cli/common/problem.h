@@ -36,8 +36,7 @@ typedef struct {
      .gate = CLI_UNSET}
 
 extern const cli_option cli_problem_options[];
-extern const cli_choice cli_blocks[], cli_scale_rules[];
-extern const cli_choice cli_ops[];
+extern const cli_choice cli_blocks[], cli_ops[];
 
 const char *cli_op_name(mxjit_op op);
 

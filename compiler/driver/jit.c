@@ -129,6 +129,7 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
 }
 
 static const mx_jit jit = {
+    .target_name = mx_target_name,
     .describe_target = describe_target,
     .least_shared_bytes = least_shared_bytes,
     .supported = supported,

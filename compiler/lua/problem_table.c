@@ -9,10 +9,10 @@
 #include "compiler/lua/vocabulary.h"
 #include "runtime/problem/fields.h"
 
-static const mx_problem_field *find_field(lua_State *L, const char *name) {
+static const mxjit_field *find_field(lua_State *L, const char *name) {
     mx_vocabulary known = {0};
     mx_vocabulary_add(&known, "schedule");
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++) {
         if (strcmp(field->name, name) == 0)
             return field;
         mx_vocabulary_add(&known, field->name);
@@ -27,11 +27,11 @@ static void expect_type(lua_State *L, const char *name, int type) {
                         luaL_typename(L, -1));
 }
 
-static int read_choice(lua_State *L, const mx_problem_field *field) {
+static int read_choice(lua_State *L, const mxjit_field *field) {
     expect_type(L, field->name, LUA_TSTRING);
     const char *given = lua_tostring(L, -1);
     mx_vocabulary known = {0};
-    for (int value = 0; value < MX_MOST_CHOICES; value++) {
+    for (int value = 0; value < MXJIT_MAX_CHOICES; value++) {
         const char *name = field->choice(value);
         if (name && strcmp(name, given) == 0)
             return value;
@@ -43,14 +43,14 @@ static int read_choice(lua_State *L, const mx_problem_field *field) {
 }
 
 /* Of the value on top of the stack. */
-static double read_value(lua_State *L, const mx_problem_field *field) {
-    if (field->kind == MX_FIELD_CHOICE)
+static double read_value(lua_State *L, const mxjit_field *field) {
+    if (field->kind == MXJIT_FIELD_CHOICE)
         return read_choice(L, field);
-    expect_type(L, field->name, field->kind == MX_FIELD_FLAG ? LUA_TBOOLEAN : LUA_TNUMBER);
-    if (field->kind == MX_FIELD_FLAG)
+    expect_type(L, field->name, field->kind == MXJIT_FIELD_FLAG ? LUA_TBOOLEAN : LUA_TNUMBER);
+    if (field->kind == MXJIT_FIELD_FLAG)
         return lua_toboolean(L, -1);
     double number = lua_tonumber(L, -1);
-    if (field->kind == MX_FIELD_FLOAT)
+    if (field->kind == MXJIT_FIELD_FLOAT)
         return fabs(number) > FLT_MAX ? number * INFINITY : number;
     if (!(number >= 0 && number <= INT32_MAX && number == floor(number)))
         mx_sandbox_fail(L, NULL, "%s takes a whole number from 0 to %d, not %g", field->name,
@@ -58,8 +58,8 @@ static double read_value(lua_State *L, const mx_problem_field *field) {
     return number;
 }
 
-static void read_field(lua_State *L, const mx_problem_field *field, mxjit_problem *problem) {
-    if (field->kind != MX_FIELD_ACTIVATION) {
+static void read_field(lua_State *L, const mxjit_field *field, mxjit_problem *problem) {
+    if (field->kind != MXJIT_FIELD_ACTIVATION) {
         mx_field_set(field, problem, read_value(L, field));
         return;
     }

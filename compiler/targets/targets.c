@@ -73,6 +73,10 @@ static const mx_target targets[] = {
     },
 };
 
+const char *mx_target_name(int index) {
+    return index >= 0 && index < MX_COUNT(targets) ? targets[index].name : NULL;
+}
+
 mxjit_status mx_target_find(const char *name, const mx_target **target) {
     char known[128] = "";
     for (int i = 0; i < MX_COUNT(targets); i++) {

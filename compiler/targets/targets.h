@@ -102,5 +102,6 @@ typedef struct mx_target {
 
 /* MXJIT_UNSUPPORTED, with the known names, for any other name. */
 mxjit_status mx_target_find(const char *name, const mx_target **target);
+const char *mx_target_name(int index); /* NULL past the last */
 
 #endif

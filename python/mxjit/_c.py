@@ -1,10 +1,13 @@
 """The C library: its structs, its functions, and its statuses as exceptions."""
 
 import ctypes
+import functools
+import itertools
 import operator
 import os
+import struct
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from ctypes import c_uint32 as c_flags
 from ctypes import c_uint64 as c_long_flags
@@ -33,7 +36,7 @@ def text(value: "str | os.PathLike[str]") -> bytes:
     return encoded
 
 
-# ---- Structs. Nested ones are spelt out, so that an operand has one name in all of them. ----
+# ---- Structs ----
 
 
 class Struct(ctypes.Structure):
@@ -58,14 +61,10 @@ def _struct(name: str, *runs: tuple[Any, str]) -> type[Struct]:
     return type(name, (Struct,), {"_fields_": [("size", c_size_t), *fields]})
 
 
-def _strided(name: str, *strides: str) -> list[tuple[Any, str]]:
-    return [(c_void_p, name), (c_int64, " ".join(f"{name}_{s}" for s in ("stride", *strides)))]
+def _strided(name: str) -> list[tuple[Any, str]]:
+    return [(c_void_p, name), (c_int64, f"{name}_stride")]
 
 
-_OPENING = [(c_void_p, "stream"), (c_int64, "m")]
-_WEIGHTS = [(c_void_p, "packed"), (c_long_flags, "layout")]
-_TERMS = (c_void_p, "global_scale bias x_global_scale")
-_CLOSING = [(c_void_p, "workspace"), (c_size_t, "workspace_bytes"), (c_long_flags, "flags")]
 _CODES = [*_strided("codes"), *_strided("scales")]
 
 Observer = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
@@ -85,31 +84,6 @@ Problem = _struct(
     (c_float, "swiglu_limit"), (c_int, "rounding"), (c_flags, "quantize_flags"),
     (ctypes.c_char * 512, "expression"))
 PlanOptions = _struct("mxjit_plan_options", (c_char_p, "schedule schedule_name"))
-RepackArgs = _struct(
-    "mxjit_repack_args", (c_void_p, "stream"), *_CODES, (c_void_p, "packed"),
-    (c_size_t, "packed_bytes"), (c_int64, "codes_group_stride scales_group_stride"),
-    (c_void_p, "w2_codes w2_scales"), (c_int, "codes_layout scales_layout"))
-GemmArgs = _struct(
-    "mxjit_gemm_args", *_OPENING, *_strided("x"), *_WEIGHTS, (c_void_p, "global_scale bias"),
-    *_strided("y"), *_CLOSING, *_strided("x_scales"), (c_void_p, "x_global_scale"),
-    (c_int, "x_layout x_scales_layout"))
-BmmArgs = _struct(
-    "mxjit_bmm_args", *_OPENING, *_strided("x", "group_stride"), (c_void_p, "x_global_scale"),
-    *_WEIGHTS, (c_void_p, "global_scale bias y_scale"), *_strided("y", "group_stride"), *_CLOSING)
-GroupedArgs = _struct(
-    "mxjit_grouped_args", *_OPENING, (c_void_p, "counts"), *_strided("x", "group_stride"),
-    *_WEIGHTS, _TERMS, *_strided("y", "group_stride"), *_CLOSING)
-MoeArgs = _struct(
-    "mxjit_moe_args", *_OPENING, *_strided("x"), (c_void_p, "topk_ids topk_weights expert_map"),
-    (c_int64, "expert_map_count"), *_WEIGHTS, _TERMS,
-    (c_void_p, "w2_global_scale w2_bias w2_x_global_scale"), *_strided("y"), *_CLOSING)
-CheckArgs = _struct(
-    "mxjit_check_args", (c_int64, "m"), *_strided("x"), *_CODES, (c_void_p, "global_scale bias"),
-    *_strided("y"), (c_int64, "budget"), *_strided("x_scales"),
-    (c_void_p, "x_global_scale y_before"),
-    (c_int64, "x_group_stride y_group_stride codes_group_stride scales_group_stride"),
-    (c_void_p, "y_scale counts topk_ids topk_weights expert_map"), (c_int64, "expert_map_count"),
-    (c_void_p, "w2_codes w2_scales w2_global_scale w2_bias w2_x_global_scale"))
 QuantizeArgs = _struct(
     "mxjit_quantize_args", (c_int, "format block scale_rule values_type"),
     (c_int64, "rows columns"), *_strided("values"), (c_void_p, "global_scale"), *_CODES,
@@ -143,6 +117,29 @@ StoredMatrix = _struct(
 # fmt: on
 
 
+class Operand(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("data", c_void_p),
+        ("rank", c_int32),
+        ("shape", c_int64 * 3),
+        ("strides", c_int64 * 3),
+        ("role", c_int),
+        ("bytes", c_size_t),
+    )
+
+
+# Launches pack their structs as bytes, which is several times faster than setting fields.
+LAUNCH_ARGS = struct.Struct("NPPQPNQ")
+OPERAND = [struct.Struct("PPPi4x" + 2 * f"{rank}q{24 - 8 * rank}x" + "16x") for rank in range(4)]
+"""For each rank: the name, the dtype, the data, the rank, the shape and the strides."""
+NO_MORE_OPERANDS = bytes(ctypes.sizeof(Operand))
+FIELD = struct.Struct("PiNPI0P")
+MAX_OPERANDS = 64
+MATRIX, TERM, INPUT, OUTPUT = 1, 2, 4, 8
+
+
 # ---- Functions ----
 
 
@@ -153,8 +150,9 @@ def _declare(name: str, result: object, *parameters: object) -> None:
 
 _declare("mxjit_last_error", c_char_p)
 _declare("mxjit_version", c_char_p)
-_declare("mxjit_type_name", c_char_p, c_int)
 _declare("mxjit_problem_activation", c_char_p, c_void_p)
+_declare("mxjit_choice_name", c_char_p, c_char_p, c_int)
+_declare("mxjit_problem_fields", c_void_p)
 _declare("mxjit_packed_bytes", c_size_t, c_void_p)
 _declare("mxjit_workspace_bytes", c_size_t, c_void_p, c_int64)
 _declare("mxjit_checkpoint_layer", c_char_p, c_void_p, c_size_t)
@@ -189,7 +187,44 @@ class Handle:
 
 # ---- Names ----
 
-TYPES = {name.decode(): i for i in range(256) if (name := library.mxjit_type_name(i))}
+
+@functools.cache
+def choices(field: str) -> dict[str, int]:
+    """The values of a problem's field by name. Empty if it is no choice."""
+    names = (library.mxjit_choice_name(field.encode(), value) for value in range(256))
+    return {name.decode(): value for value, name in enumerate(names) if name}
+
+
+TYPES = choices("x")
+
+
+def fields() -> Iterator[tuple[str, int, int]]:
+    """The name, the offset and the flag of each field of a problem."""
+    for address in itertools.count(library.mxjit_problem_fields(), FIELD.size):
+        name, _, offset, _, flag = FIELD.unpack(ctypes.string_at(address, FIELD.size))
+        if not name:
+            return
+        yield ctypes.string_at(name).decode(), offset, flag
+
+
+@functools.cache
+def address_of(name: str) -> int:
+    """Of a C string that is never freed."""
+    _kept_strings.append(kept := ctypes.create_string_buffer(text(name)))
+    return ctypes.addressof(kept)
+
+
+_kept_strings: list[object] = []
+
+
+def operand(
+    name: str, dtype: str, address: int, shape: Sequence[int], strides: Sequence[int]
+) -> bytes:
+    """No operand has a fourth axis, so C refuses it without looking."""
+    rank = len(shape)
+    return OPERAND[min(rank, 3)].pack(
+        address_of(name), address_of(dtype), address, rank, *shape[:3], *strides[:3]
+    )
 
 
 def enum(names: str) -> dict[str, int]:

@@ -19,12 +19,15 @@ Place = tuple[str, int]
 
 CPU: Place = ("cpu", 0)
 
+FLOAT8 = {"e4m3": 10, "e5m2": 12, "e8m0": 14}
+"""With DLPack's codes."""
+
 
 class View(NamedTuple):
     """An array by its address. Every call takes one in place of an array, which spares DLPack."""
 
     address: int
-    dtype: str  # "bf16", "f16", "f32", "u8", "i32"; any 8-bit float is "u8"
+    dtype: str  # "bf16", "f16", "f32", "u8", "i32", "e4m3"; "u8" does for any 8-bit float
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
     place: Place
@@ -38,13 +41,12 @@ class View(NamedTuple):
         self, name: str, place: Place, dtype: str | None, shape: tuple[int, ...], free: int = 0
     ) -> int:
         """The address, if the array is as described, and dense but for its first `free` axes."""
-        if self.place != place:
-            raise InvalidArgumentError(f"{name} is on {_spell(self.place)}, not {_spell(place)}")
-        if (self.dtype, self.shape) != (dtype, shape):
+        check_place(name, self.place, place)
+        if ("u8" if self.dtype in FLOAT8 else self.dtype, self.shape) != (dtype, shape):
             raise InvalidArgumentError(
                 f"{name} is {self.dtype} {list(self.shape)}, but must be {dtype} {list(shape)}"
             )
-        dense = _dense_strides(shape)
+        dense = dense_strides(shape)
         for axis, (extent, stride) in enumerate(zip(shape, self.strides, strict=True)):
             if (
                 extent > 1
@@ -56,11 +58,16 @@ class View(NamedTuple):
         return self.address
 
 
+def check_place(name: str, place: Place, wanted: Place) -> None:
+    if place != wanted:
+        raise InvalidArgumentError(f"{name} is on {_spell(place)}, not {_spell(wanted)}")
+
+
 def _spell(place: Place) -> str:
     return "the CPU" if place == CPU else f"{place[0]}:{place[1]}"
 
 
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -84,7 +91,8 @@ class _DLVersioned(ctypes.Structure):
 
 
 _READ_ONLY = 1
-_KINDS = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex", 6: "bool"}
+_KINDS = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex", 6: "bool", 17: "u"}  # FP4 pairs are bytes
+_FLOAT8_NAMES = {code: name for name, code in FLOAT8.items()}
 _BACKENDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu", 13: "cuda"}
 
 _capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(
@@ -130,8 +138,11 @@ def view(array: Array | View, stream: int = 0, *, writable: bool = False) -> Vie
     else:
         tensor = _DLTensor.from_address(_capsule_pointer(capsule, name))
     shape = tuple(tensor.shape[: tensor.rank])
-    strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else _dense_strides(shape)
-    dtype = f"{_KINDS.get(tensor.code, 'u')}{tensor.bits * tensor.lanes}"
+    strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
+    dtype = (
+        _FLOAT8_NAMES.get(tensor.code)
+        or f"{_KINDS.get(tensor.code, 'other_f')}{tensor.bits * tensor.lanes}"
+    )
     return View((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, place, capsule)
 
 

@@ -181,7 +181,7 @@ def _run(
         raise InvalidArgumentError("to accumulate, pass your own y to a plan's layer")
     matrices = {name: operands.pop(name, None) for name in MATRICES}
     weights = plan.repack(view(new_array(x, "u8", (plan.packed_bytes,))), stream=0, **matrices)
-    y: A = new_array(x, str(p.y), (*seen.shape[:-1], p.k if p.op == "moe" else p.n))
+    y: A = new_array(x, str(p.y), (*seen.shape[:-1], p.y_columns()))
     rows, out = (seen, view(y)) if p.op == "bmm" else (_as_matrix("x", x), _as_matrix("y", y))
     workspace = new_array(x, "u8", (plan.workspace_bytes(math.prod(rows.shape[-2:-1])),))
     terms: dict[str, Any] = operands

@@ -8,12 +8,11 @@ import ctypes
 import dataclasses
 import functools
 import math
-import struct
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from . import _c
-from .arrays import CPU, Array, Place, View, view
+from .arrays import CPU, Array, Place, View, check_place, dense_strides, view
 from .errors import InvalidArgumentError
 from .problem import MATRICES, Problem, code_bytes
 
@@ -22,13 +21,8 @@ Operand = Array | View
 RawGemm = Callable[[int, int, int, int, int, int, int, int], None]
 """(stream, m, x, x's stride, y, y's stride, workspace, its bytes), with arrays as addresses."""
 
-_LAUNCHES = {
-    "gemm": ("gemm", _c.GemmArgs),
-    "bmm": ("bmm", _c.BmmArgs),
-    "grouped": ("grouped", _c.GroupedArgs),
-    "masked": ("grouped", _c.GroupedArgs),
-    "moe": ("moe", _c.MoeArgs),
-}
+Launch = Callable[[bytes, int, int, int], None]
+"""(a call's own operands, each from `_c.operand`; stream, workspace, its bytes)"""
 
 
 class Weights(NamedTuple):
@@ -43,8 +37,9 @@ class Layer:
     """Weights and their terms, checked against a plan once. It keeps their arrays alive."""
 
     plan: "Plan"
-    fields: Mapping[str, int]
+    layout: int
     views: Mapping[str, View]
+    launch: Launch
 
     def __call__(
         self,
@@ -57,20 +52,35 @@ class Layer:
     ) -> None:
         """Launches the plan's op. `inputs` are what else it reads, by their names in C:
 
-        gemm: x_scales, if x comes as codes. bmm: y_scale. grouped and masked: counts.
-        moe: topk_ids, topk_weights, and optionally expert_map.
+        bmm: y_scale. grouped and masked: counts. moe: topk_ids, topk_weights, and optionally
+        expert_map. Any op: x_scales, if x comes as codes or as FP8.
         """
-        take = _Taker(self.plan.place, stream)
-        _take_call(take, self.plan.problem, x, y, inputs)
-        if workspace is not None:
-            take.fields["workspace_bytes"] = take.buffer("workspace", workspace)
-        self.plan.launch({**self.fields, **take.fields}, stream)
+        seen = _see(self.plan.place, stream, {"x": x, "y": y, **inputs}, written=("y",))
+        work = (
+            _buffer("workspace", workspace, self.plan.place, stream)
+            if workspace is not None
+            else None
+        )
+        self.launch(
+            _listed(seen), stream, work.address if work else 0, work.shape[0] if work else 0
+        )
 
     def raw_gemm(self) -> RawGemm:
-        """The dense product with the least host time. It cannot check types or shapes."""
-        if self.plan.problem.op != "gemm":
-            raise InvalidArgumentError(f"the plan is for {self.plan.problem.op}, not for gemm")
-        return self.plan.prepare_gemm(self)
+        """The dense product on addresses, whose types and shapes it cannot check."""
+        p = self.plan.problem
+        if p.op != "gemm":
+            raise InvalidArgumentError(f"the plan is for {p.op}, not for gemm")
+        pack = _c.OPERAND[2].pack
+        x_name, x_type, y_name, y_type = map(_c.address_of, ("x", p.x, "y", p.y))
+
+        def gemm(
+            stream: int, m: int, x: int, x_stride: int, y: int, y_stride: int, work: int, room: int
+        ) -> None:
+            operands = pack(x_name, x_type, x, 2, m, p.k, x_stride or p.k, 1)
+            operands += pack(y_name, y_type, y, 2, m, p.n, y_stride or p.n, 1)
+            self.launch(operands, stream, work, room)
+
+        return gemm
 
 
 class Plan:
@@ -89,16 +99,12 @@ class Plan:
     def packed_bytes(self) -> int:
         return int(_c.library.mxjit_packed_bytes(self._handle))
 
-    @functools.cached_property
-    def _operands(self) -> dict[str, tuple[str, tuple[int, ...]]]:
-        return self.problem.operands()
-
     def repack(self, packed: Operand, *, stream: int = 0, **matrices: Operand | None) -> Weights:
         """Fills `packed` from `codes` and `scales`, and for moe `w2_codes` and `w2_scales`."""
-        take = _Taker(self.place, stream)
-        take.all({n: v for n, v in self._operands.items() if n in MATRICES}, matrices)
-        take.fields["packed_bytes"] = take.buffer("packed", packed, self.packed_bytes)
-        return Weights(packed, self._repack(take.fields, stream))
+        seen = _see(self.place, stream, matrices)
+        check_operands(self.problem, _c.MATRIX, _listed(seen))
+        to = _buffer("packed", packed, self.place, stream, self.packed_bytes)
+        return Weights(packed, self._repack(seen, to, stream))
 
     def bind(
         self,
@@ -113,12 +119,12 @@ class Plan:
 
         Pass `constant_weights` only if no launch will follow unfinished work that writes them.
         """
-        take = _Taker(self.place, stream)
-        take.all({n: v for n, v in self._operands.items() if n not in MATRICES}, terms)
-        take.buffer("packed", weights.packed, self.packed_bytes)
-        take.fields["layout"] = weights.layout % 2**64
-        take.fields["flags"] = _c.flags(constant_weights, not overlap)
-        return Layer(self, take.fields, take.views)
+        seen = _see(self.place, stream, terms)
+        check_operands(self.problem, _c.TERM, held := _listed(seen))
+        packed = _buffer("packed", weights.packed, self.place, stream, self.packed_bytes)
+        layout, flags = weights.layout % 2**64, _c.flags(constant_weights, not overlap)
+        launch = self._launcher(packed.address, layout, flags, held + _c.NO_MORE_OPERANDS)
+        return Layer(self, layout, {**seen, "packed": packed}, launch)
 
     def quantize(
         self,
@@ -132,17 +138,11 @@ class Plan:
     ) -> None:
         """`rest` may hold global_scale, seed (an i64), column_codes and column_scales."""
         p = self._expect("quantize")
-        take = _Taker(self.place, stream, written=("codes", "scales", *_COLUMNWISE))
-        rows, columns = take.matrix("values", values, p.x)
-        take.scaled("", codes, scales, p.acts, p.acts_block, rows, columns)
-        if p.columnwise:
-            padded = -(-rows // p.acts_block) * p.acts_block
-            given = [rest.pop(name, None) for name in _COLUMNWISE]
-            take.scaled("column_", given[0], given[1], p.acts, p.acts_block, columns, padded)
-        take.all(_given(rest, global_scale="f32", seed="i64"), rest)
+        given = {"values": values, "codes": codes, "scales": scales, **rest}
+        seen = _see(self.place, stream, given, ("codes", "scales", "column_codes", "column_scales"))
         c = p.to_c()
         args = _c.QuantizeArgs(
-            **take.fields,
+            **_cast_fields(p, seen),
             format=c.acts,
             block=c.acts_block,
             scale_rule=c.scale_rule,
@@ -164,14 +164,11 @@ class Plan:
         global_scale: Operand | None = None,
     ) -> None:
         p = self._expect("dequantize")
-        take = _Taker(self.place, stream, written=("values",))
-        rows, columns = take.matrix("values", values, p.y)
-        take.scaled("", codes, scales, p.x, p.acts_block, rows, columns)
-        if global_scale is not None:
-            take.one("global_scale", global_scale, "f32", (1,))
+        given = {"values": values, "codes": codes, "scales": scales, "global_scale": global_scale}
+        seen = _see(self.place, stream, given, written=("values",))
         c = p.to_c()
         args = _c.DequantizeArgs(
-            **take.fields, format=c.x, block=c.acts_block, values_type=c.y, stream=stream
+            **_cast_fields(p, seen), format=c.x, block=c.acts_block, values_type=c.y, stream=stream
         )
         self._cast("dequantize", args)
 
@@ -185,37 +182,25 @@ class Plan:
     def _cast(self, name: str, args: _c.Struct) -> None:
         _c.call(name, self._handle, args)
 
-    def _repack(self, fields: Mapping[str, int], stream: int) -> int:
-        weights = (ctypes.c_uint64 * 2)()
-        _c.call("repack", self._handle, _c.RepackArgs(**fields, stream=stream), weights)
+    def _repack(self, matrices: Mapping[str, View], to: View, stream: int) -> int:
+        weights, operands = (ctypes.c_uint64 * 2)(), _listed(matrices) + _c.NO_MORE_OPERANDS
+        buffer = ctypes.c_void_p(to.address), ctypes.c_size_t(to.shape[0])
+        _c.call(
+            "repack_operands", self._handle, operands, ctypes.c_void_p(stream), *buffer, weights
+        )
         return int(weights[1])
 
-    def launch(self, fields: Mapping[str, int], stream: int) -> None:
-        """Takes the fields of the op's struct in C, unchecked."""
-        name, args = _LAUNCHES[self.problem.op]
-        _c.call(name, self._handle, args(**fields, stream=stream))
-
-    def prepare_gemm(self, layer: Layer) -> RawGemm:
-        # Packing the struct as bytes is several times faster than setting its fields.
-        fixed, at = bytes(_c.GemmArgs(**layer.fields)), _c.GemmArgs
-        size, middle, end = (
-            len(fixed),
-            fixed[at.packed.offset : at.y.offset],
-            fixed[at.flags.offset :],
-        )
-        pack = struct.Struct(f"NPqPq{len(middle)}sPqPN{len(end)}s").pack
+    def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
         assert self._handle
-        launch, handle = _c.library.mxjit_gemm, self._handle._as_parameter_
+        call, handle = _c.library.mxjit_launch, self._handle._as_parameter_
+        pack, size = _c.LAUNCH_ARGS.pack, _c.LAUNCH_ARGS.size
 
-        def gemm(
-            stream: int, m: int, x: int, x_stride: int, y: int, y_stride: int, work: int, room: int
-        ) -> None:
-            args = pack(size, stream, m, x, x_stride, middle, y, y_stride, work, room, end)
-            if status := launch(handle, args):
+        def launch(operands: bytes, stream: int, workspace: int, room: int) -> None:
+            args = pack(size, stream, packed, layout, workspace, room, flags)
+            if status := call(handle, operands + held, args):
                 raise _c.error(status)
 
-        vars(gemm)["layer"] = layer  # keeps its plan and its arrays alive
-        return gemm
+        return launch
 
 
 class HostPlan(Plan):
@@ -224,52 +209,52 @@ class HostPlan(Plan):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, CPU, None)
 
-    @functools.cached_property
-    def extents(self) -> dict[str, slice]:
-        """Where each matrix lies in the packed weights."""
-        extents, end = {}, 0
-        for name in filter(self._operands.__contains__, MATRICES):
-            extents[name] = slice(end, end := end + math.prod(self._operands[name][1]))
-        return extents
+    def matrices(self, packed: int) -> dict[str, View]:
+        """Where each lies in the packed weights."""
+        found = {}
+        for name, (dtype, shape) in self.problem.operands().items():
+            if name in MATRICES:
+                found[name] = View(packed, dtype, shape, dense_strides(shape), CPU)
+                packed += math.prod(shape)
+        return found
 
     @functools.cached_property
     def packed_bytes(self) -> int:
-        return max(extent.stop for extent in self.extents.values())  # type: ignore[no-any-return]
+        return sum(math.prod(matrix.shape) for matrix in self.matrices(0).values())
 
     @functools.cached_property
     def layout(self) -> int:
-        shapes = [self._operands[name][1] for name in self.extents]
-        return hash((self.problem.to_c().weights, *shapes)) % 2**63
+        return (
+            hash(
+                (_c.TYPES[str(self.problem.weights)], *(m.shape for m in self.matrices(0).values()))
+            )
+            % 2**63
+        )
 
     def _cast(self, name: str, args: _c.Struct) -> None:
         _c.call(f"host_{name}", args)
 
-    def _repack(self, fields: Mapping[str, int], stream: int) -> int:
-        for name, at in self.extents.items():
-            ctypes.memmove(fields["packed"] + at.start, fields[name], at.stop - at.start)
+    def _repack(self, matrices: Mapping[str, View], to: View, stream: int) -> int:
+        for name, seen in matrices.items():
+            start = seen.expect(name, CPU, "u8", seen.shape)
+            if -math.prod(seen.shape) < start - to.address < self.packed_bytes:
+                raise InvalidArgumentError(f"packed overlaps {name}")
+        for name, at in self.matrices(to.address).items():
+            ctypes.memmove(at.address, matrices[name].address, math.prod(at.shape))
         return self.layout
 
     def check_layout(self, layout: int) -> None:
         if layout != self.layout:
             raise InvalidArgumentError("the weights were repacked for another device or problem")
 
-    def launch(self, fields: Mapping[str, int], stream: int) -> None:
-        self.check_layout(fields["layout"])
-        args = _c.CheckArgs(
-            **{name: value for name, value in fields.items() if hasattr(_c.CheckArgs, name)},
-            **{name: fields["packed"] + at.start for name, at in self.extents.items()},
-            y_before=fields["y"] if self.problem.accumulate else 0,
-        )
-        _c.call("host_product", self.problem.to_c(), args, ctypes.c_void_p(fields["y"]))
+    def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
+        problem, rest = self.problem.to_c(), _listed(self.matrices(packed)) + held
 
-    def prepare_gemm(self, layer: Layer) -> RawGemm:
-        def gemm(
-            stream: int, m: int, x: int, x_stride: int, y: int, y_stride: int, work: int, room: int
-        ) -> None:
-            call = {"m": m, "x": x, "x_stride": x_stride, "y": y, "y_stride": y_stride}
-            self.launch({**layer.fields, **call}, stream)
+        def launch(operands: bytes, stream: int, workspace: int, room: int) -> None:
+            self.check_layout(layout)
+            _c.call("host_launch", problem, operands + rest)
 
-        return gemm
+        return launch
 
 
 def check(problem: Problem, x: Operand, y: Operand, **operands: Operand | None) -> None:
@@ -278,127 +263,65 @@ def check(problem: Problem, x: Operand, y: Operand, **operands: Operand | None) 
     It takes host copies of all that `Plan.repack`, `Plan.bind` and the launch were given, and for
     an accumulating product `y_before`, with y's strides.
     """
-    p, take = problem.resolved(), _Taker(CPU, 0, written=())
-    held = p.operands()
-    take.all(held, {name: operands.pop(name, None) for name in held})
-    before = operands.pop("y_before", None)
-    _take_call(take, p, x, y, operands)
-    if before is not None:
-        if view(before).strides != view(y).strides:
-            raise InvalidArgumentError("y_before must have the strides of y")
-        take.one("y_before", before, "f32", view(y).shape, free=1)
-    _c.call("host_check", p.to_c(), _c.CheckArgs(**take.fields), None)
+    seen = _see(CPU, 0, {"x": x, "y": y, **operands})
+    before = seen.pop("y_before", None)
+    if before and before.strides != seen["y"].strides:
+        raise InvalidArgumentError("y_before must have the strides of y")
+    address = before and before.expect("y_before", CPU, "f32", seen["y"].shape, free=1)
+    listed = _listed(seen) + _c.NO_MORE_OPERANDS
+    _c.call("host_check_operands", problem.to_c(), listed, ctypes.c_void_p(address), None)
 
 
-# ---- From arrays to the fields of a struct ----
-
-_COLUMNWISE = ("column_codes", "column_scales")
+# ---- From arrays to what C takes. It checks their types and shapes, but cannot tell their place. ----
 
 
-class _Taker:
-    """C sees only addresses, so the types and shapes of arrays are checked here."""
-
-    def __init__(
-        self, place: Place, stream: int, written: tuple[str, ...] = ("y", "workspace", "packed")
-    ) -> None:
-        self.place, self.stream, self.written = place, stream, written
-        self.fields: dict[str, int] = {}
-        self.views: dict[str, View] = {}
-
-    def see(self, name: str, array: Operand | None, rank: int) -> View:
-        if array is None:
-            raise InvalidArgumentError(f"the problem needs {name}")
-        seen = view(array, self.stream, writable=name in self.written)
-        if len(seen.shape) != rank:
-            raise InvalidArgumentError(f"{name} is {list(seen.shape)}, but must have {rank} axes")
-        return seen
-
-    def one(
-        self,
-        name: str,
-        array: Operand | None,
-        dtype: str | None,
-        shape: tuple[int, ...],
-        free: int = 0,
-    ) -> View:
-        seen = self.see(name, array, len(shape))
-        self.fields[name] = seen.expect(name, self.place, dtype, shape, free)
-        self.views[name] = seen
-        return seen
-
-    def all(
-        self,
-        wanted: Mapping[str, tuple[str, tuple[int, ...]]],
-        given: Mapping[str, Operand | None],
-    ) -> None:
-        for name, array in given.items():
-            if array is not None and name not in wanted:
-                raise InvalidArgumentError(f"this call of the problem takes no {name}")
-        for name, (dtype, shape) in wanted.items():
-            self.one(name, given.get(name), dtype, shape)
-
-    def rows(
-        self, name: str, array: Operand | None, dtype: str | None, shape: tuple[int, ...]
-    ) -> None:
-        seen = self.one(name, array, dtype, shape, free=len(shape) - 1)
-        self.fields[f"{name}_stride"] = seen.stride(-2)
-        if len(shape) == 3:
-            self.fields[f"{name}_group_stride"] = seen.stride(0)
-
-    def buffer(self, name: str, array: Operand, least: int = 0) -> int:
-        seen = self.see(name, array, 1)
-        if self.one(name, seen, "u8", seen.shape).shape[0] < least:
-            raise InvalidArgumentError(f"{name} has {seen.shape[0]} bytes, and needs {least}")
-        return seen.shape[0]
-
-    def matrix(self, name: str, array: Operand, dtype: str | None) -> tuple[int, int]:
-        seen = self.see(name, array, 2)
-        self.rows(name, seen, dtype, seen.shape)
-        self.fields["rows"], self.fields["columns"] = rows, columns = seen.shape
-        return rows, columns
-
-    def scaled(
-        self,
-        prefix: str,
-        codes: Operand | None,
-        scales: Operand | None,
-        format: str | None,
-        block: int,
-        rows: int,
-        columns: int,
-    ) -> None:
-        assert format
-        self.rows(prefix + "codes", codes, "u8", (rows, code_bytes(format, columns)))
-        self.rows(prefix + "scales", scales, "u8", (rows, columns // block))
+def _see(
+    place: Place, stream: int, arrays: Mapping[str, Operand | None], written: Collection[str] = ()
+) -> dict[str, View]:
+    seen = {}
+    for name, array in arrays.items():
+        if array is not None:
+            seen[name] = view(array, stream, writable=name in written)
+            check_place(name, seen[name].place, place)
+    return seen
 
 
-def _given(given: Mapping[str, Any], **types: str) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Those of some optional single numbers that are there."""
-    return {name: (dtype, (1,)) for name, dtype in types.items() if given.get(name) is not None}
+def _listed(seen: Mapping[str, View]) -> bytes:
+    return b"".join(_c.operand(n, v.dtype, v.address, v.shape, v.strides) for n, v in seen.items())
 
 
-def _take_call(
-    take: _Taker, p: Problem, x: Operand, y: Operand, inputs: dict[str, Operand | None]
-) -> None:
-    stack = (p.groups,) if p.op in ("bmm", "masked") else ()
-    x = take.see("x", x, len(stack) + 2)
-    take.fields["m"] = m = x.shape[-2]
-    if p.acts and p.x == p.acts:
-        take.rows("x", x, "u8", (m, code_bytes(p.acts, p.k)))
-        take.rows("x_scales", inputs.pop("x_scales", None), "u8", (m, p.k // p.acts_block))
-    else:
-        take.rows("x", x, p.x, (*stack, m, p.k))
-    take.rows("y", y, p.y, (*stack, m, p.k if p.op == "moe" else p.n))
+def check_operands(problem: Problem, roles: int, listed: bytes) -> None:
+    _c.call("operands_check", problem.to_c(), roles, listed + _c.NO_MORE_OPERANDS)
 
-    wanted: dict[str, tuple[str, tuple[int, ...]]] = {}
-    if p.y_scale:
-        wanted["y_scale"] = "f32", (1,)
-    if p.op in ("grouped", "masked"):
-        wanted["counts"] = "i32", (p.groups,)
-    if p.op == "moe":
-        wanted.update(topk_ids=("i32", (m, p.top_k)), topk_weights=("f32", (m, p.top_k)))
-        if inputs.get("expert_map") is not None:
-            inputs["expert_map"] = seen = take.see("expert_map", inputs["expert_map"], 1)
-            wanted["expert_map"] = "i32", seen.shape
-            take.fields["expert_map_count"] = seen.shape[0]
-    take.all(wanted, inputs)
+
+def _buffer(name: str, array: Operand, place: Place, stream: int, least: int = 0) -> View:
+    seen = view(array, stream, writable=True)
+    seen.expect(name, place, "u8", (size := math.prod(seen.shape),))
+    if size < least:
+        raise InvalidArgumentError(f"{name} has {size} bytes, and needs {least}")
+    return seen
+
+
+def _cast_fields(p: Problem, seen: Mapping[str, View]) -> dict[str, int]:
+    """Casts have no rows in the library's table of operands, so they are checked here."""
+    if len(seen["values"].shape) != 2:
+        raise InvalidArgumentError(f"values is {list(seen['values'].shape)}, but must have 2 axes")
+    rows, columns = seen["values"].shape
+    wanted: dict[str, tuple[str | None, tuple[int, ...]]]
+    wanted = {"values": (p.x if p.op == "quantize" else p.y, (rows, columns))}
+    sides = {"": (rows, columns), "column_": (columns, -(-rows // p.acts_block) * p.acts_block)}
+    for prefix, (height, width) in [*sides.items()][: 1 + p.columnwise]:
+        wanted[prefix + "codes"] = "u8", (height, code_bytes(str(p.acts), width))
+        wanted[prefix + "scales"] = "u8", (height, width // p.acts_block)
+    if missing := wanted.keys() - seen.keys():
+        raise InvalidArgumentError(f"the problem needs {min(missing)}")
+    wanted.update(global_scale=("f32", (1,)), seed=("i64", (1,)))
+    fields = {"rows": rows, "columns": columns}
+    for name, array in seen.items():
+        if name not in wanted:
+            raise InvalidArgumentError(f"this call of the problem takes no {name}")
+        dtype, shape = wanted[name]
+        fields[name] = array.expect(name, array.place, dtype, shape, free=len(shape) - 1)
+        if len(shape) == 2:
+            fields[f"{name}_stride"] = array.stride(0)
+    return fields

@@ -11,33 +11,14 @@ from .errors import InvalidArgumentError
 
 Op = Literal["gemm", "bmm", "grouped", "masked", "moe", "quantize", "dequantize"]
 
-FORMATS = tuple(name for name, i in _c.TYPES.items() if _c.library.mxjit_type_block(i))
-_FORMATS = {name: _c.TYPES[name] for name in FORMATS}
+_FORMATS = _c.choices("weights")
+FORMATS = tuple(_FORMATS)
 
 MATRICES = ("codes", "scales", "w2_codes", "w2_scales")
 """The operands that a repack takes. A layer's others are its terms."""
 
-_CHOICES = {
-    "op": _c.enum("gemm bmm grouped masked moe quantize dequantize"),
-    "global_scale": {"tensor": 1, "column": 2, "half": 3},
-    "scale_rule": _c.enum("even floor ceil rceil even175"),
-    "gate": _c.enum("first second interleaved none"),
-    "rounding": _c.enum("even away zero stochastic"),
-    **dict.fromkeys(("weights", "acts"), _FORMATS),
-    **dict.fromkeys(("x", "y", "bias"), _c.TYPES),
-}
-_FLAGS = {
-    "unaligned": ("flags", 0),
-    "batch_invariant": ("flags", 1),
-    "fp8": ("flags", 2),
-    "accumulate": ("flags", 7),
-    "y_scale": ("flags", 8),
-    "weight_on_input": ("flags", 9),
-    "columnwise": ("quantize_flags", 0),
-    "hadamard": ("quantize_flags", 1),
-    "plain_zeros": ("quantize_flags", 2),
-    "as_acts": ("quantize_flags", 3),
-}
+_WORDS = {getattr(_c.Problem, word).offset: word for word in ("flags", "quantize_flags")}
+_FLAGS = {name: (_WORDS[offset], flag) for name, offset, flag in _c.fields() if flag}
 
 
 def code_bytes(format: str, elements: int) -> int:
@@ -105,13 +86,14 @@ class Problem:
         return Problem(**json.loads(text))
 
     def to_c(self) -> _c.Struct:
-        values: dict[str, Any] = {"flags": 0, "quantize_flags": 0}
+        values: dict[str, Any] = dict.fromkeys(_WORDS.values(), 0)
         for name, value in vars(self).items():
             if name in _FLAGS:
-                word, bit = _FLAGS[name]
-                values[word] |= bool(value) << bit
+                word, flag = _FLAGS[name]
+                values[word] |= flag if value else 0
             elif name != "activation":
-                values[name] = _c.choose(name, value, _CHOICES[name]) if name in _CHOICES else value
+                choices = _c.choices(name)
+                values[name] = _c.choose(name, value, choices) if choices else value
         struct = _c.Problem(**values)
         if self.activation is not None:
             _c.call("problem_set_activation", struct, _c.text(self.activation))
@@ -120,46 +102,34 @@ class Problem:
     @staticmethod
     def from_c(struct: _c.Struct) -> "Problem":
         values: dict[str, Any] = {}
-        for name in (field.name for field in dataclasses.fields(Problem)):
-            if name in _FLAGS:
-                word, bit = _FLAGS[name]
-                values[name] = bool(getattr(struct, word) >> bit & 1)
-            else:
-                value = getattr(struct, name)
-                values[name] = _c.name_of(value, _CHOICES[name]) if name in _CHOICES else value
+        for field in dataclasses.fields(Problem):
+            word, flag = _FLAGS.get(field.name, (field.name, 0))
+            if value := getattr(struct, word):
+                choice = _c.name_of(value, _c.choices(word))
+                values[field.name] = bool(value & flag) if flag else choice or value
         activation = _c.library.mxjit_problem_activation(ctypes.byref(struct)).decode()
         return Problem(**{**values, "activation": None if activation == "none" else activation})
 
     def operands(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The type and shape of everything that a layer holds, by the names that plans take."""
-        p = self.resolved()
-        if not p.n:
-            raise InvalidArgumentError(f"{p.op} has no weights")
-        assert p.weights
-        stack = () if p.op == "gemm" else (p.groups,)
-        experts = () if p.op == "bmm" else stack  # a batch shares its terms
-        rows = 2 * p.n if p.activation and p.gate != "none" else p.n
-        products = [("", rows, p.k), ("w2_", p.k, p.n)] if p.op == "moe" else [("", rows, p.k)]
-        found: dict[str, tuple[str, tuple[int, ...]]] = {}
-        for prefix, n, k in products:
-            found[prefix + "codes"] = "u8", (*stack, n, code_bytes(p.weights, k))
-            found[prefix + "scales"] = "u8", (*stack, n, k // p.block)
-            if p.global_scale:
-                each = {"column": (n,), "half": () if prefix else (2,)}.get(p.global_scale, ())
-                found[prefix + "global_scale"] = "f32", (*experts, *each) or (1,)
-            if p.bias:
-                found[prefix + "bias"] = p.bias, (*experts, n)
-            if has_global_scale(p.acts):
-                found[prefix + "x_global_scale"] = "f32", experts or (1,)
-        return found
+        return dict(_operands(self, _c.MATRIX | _c.TERM))
 
     def terms(self) -> tuple[str, ...]:
-        return _terms(self)
+        return tuple(_operands(self, _c.TERM))
+
+    def y_columns(self) -> int:
+        return self.k if self.op == "moe" else self.n
 
 
 @functools.cache
-def _terms(problem: Problem) -> tuple[str, ...]:
-    return tuple(name for name in problem.operands() if name not in MATRICES)
+def _operands(problem: Problem, roles: int) -> dict[str, tuple[str, tuple[int, ...]]]:
+    listed = (_c.Operand * _c.MAX_OPERANDS)()
+    _c.call("problem_operands", problem.to_c(), ctypes.c_int64(0), listed)
+    return {
+        one.name.decode(): (one.dtype.decode(), tuple(one.shape[: one.rank]))
+        for one in listed
+        if one.role & roles
+    }
 
 
 @functools.cache

@@ -9,6 +9,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/device/jit.h"
+#include "runtime/problem/fields.h"
+#include "runtime/problem/groups.h"
 #include "runtime/store/cache.h"
 #include "runtime/store/manifest_file.h"
 
@@ -19,6 +21,17 @@ enum {
 };
 
 static const char default_target[] = "sm_90a";
+
+const char *mxjit_choice_name(const char *name, int value) {
+    if (name && strcmp(name, "target") == 0)
+        return mx_linked_jit ? mx_linked_jit->target_name(value) : NULL;
+    if (name && strcmp(name, "op") == 0)
+        return mx_traits_of((mxjit_op)value) ? mx_traits_of((mxjit_op)value)->name : NULL;
+    for (const mxjit_field *field = mx_problem_fields; name && field->name; field++)
+        if (field->choice && strcmp(field->name, name) == 0)
+            return field->choice(value);
+    return NULL;
+}
 
 static mxjit_status check_options(const mxjit_device_options *options) {
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)

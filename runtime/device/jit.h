@@ -26,6 +26,9 @@ typedef struct {
 } mx_progress;
 
 typedef struct {
+    /* NULL past the last. */
+    const char *(*target_name)(int index);
+
     /* The facts of a target's usual device, for the simulator and for offline work. */
     mxjit_status (*describe_target)(const char *target, mx_device_facts *facts);
 

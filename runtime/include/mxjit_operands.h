@@ -1,7 +1,6 @@
-/* Any product through one interface, for bindings and tools: operands by name, type and shape.
- *
- * The other headers take bare pointers. The calls here also know what each pointer leads to, and
- * refuse an array of the wrong type or shape. docs/api.md has an example. */
+/* For bindings and tools: a problem's fields by name, and any product's operands by name, type and
+ * shape. The other headers take bare pointers. The calls here also know what each pointer leads to,
+ * and refuse an array of the wrong type or shape. docs/api.md has an example. */
 #ifndef MXJIT_OPERANDS_H
 #define MXJIT_OPERANDS_H
 
@@ -10,6 +9,37 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* ---- Fields --------------------------------------------------------------------------------- */
+
+typedef enum mxjit_field_kind {
+    MXJIT_FIELD_INT32 = 0,
+    MXJIT_FIELD_INT64 = 1,
+    MXJIT_FIELD_FLOAT = 2,
+    MXJIT_FIELD_CHOICE = 3,     /* an enum */
+    MXJIT_FIELD_FLAG = 4,       /* one bit of a uint32_t */
+    MXJIT_FIELD_ACTIVATION = 5, /* a text, which mxjit_problem_set_activation takes */
+} mxjit_field_kind;
+
+enum { MXJIT_MAX_CHOICES = 256 };
+
+/* This struct never grows. */
+typedef struct mxjit_field {
+    const char *name; /* as manifests and Python spell it */
+    mxjit_field_kind kind;
+    size_t offset;                    /* in mxjit_problem */
+    const char *(*choice)(int value); /* the name of a choice's value, or NULL */
+    uint32_t flag;
+} mxjit_field;
+
+/* Every field but `size` and `op`, and every flag. The list ends with a NULL name. */
+MXJIT_API const mxjit_field *mxjit_problem_fields(void);
+
+/* The name of a value of a field, of "op", or of "target" (which libmxjit_rt does not list). NULL
+ * if there is no such value. Values lie below MXJIT_MAX_CHOICES, and may have gaps. */
+MXJIT_API const char *mxjit_choice_name(const char *field, int value);
+
+/* ---- Operands ------------------------------------------------------------------------------- */
 
 typedef enum mxjit_role {
     MXJIT_ROLE_MATRIX = 1 << 0, /* codes or scales of weights, which the repack reads */

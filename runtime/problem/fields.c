@@ -30,7 +30,7 @@ const char *const mx_rounding_names[] = {
 
 #define NAMED_BY(function, names)                                                                  \
     static const char *function(int value) {                                                       \
-        return value < MX_COUNT(names) ? (names)[value] : NULL;                                    \
+        return value >= 0 && value < MX_COUNT(names) ? (names)[value] : NULL;                      \
     }
 
 NAMED_BY(global_scale_name, mx_global_scale_names)
@@ -42,30 +42,34 @@ static const char *type_name(int value) {
     return mxjit_type_name((mxjit_type)value);
 }
 
+static const char *format_name(int value) {
+    return mxjit_type_block((mxjit_type)value) ? type_name(value) : NULL;
+}
+
 #define AT(field, kind_) .name = #field, .kind = (kind_), .offset = offsetof(mxjit_problem, field)
-#define CHOICE(field, names) {AT(field, MX_FIELD_CHOICE), .choice = (names)}
-#define FLAG(name, bit) {name, MX_FIELD_FLAG, offsetof(mxjit_problem, flags), .flag = (bit)}
+#define CHOICE(field, names) {AT(field, MXJIT_FIELD_CHOICE), .choice = (names)}
+#define FLAG(name, bit) {name, MXJIT_FIELD_FLAG, offsetof(mxjit_problem, flags), .flag = (bit)}
 #define QUANTIZE_FLAG(name, bit)                                                                   \
-    {name, MX_FIELD_FLAG, offsetof(mxjit_problem, quantize_flags), .flag = (bit)}
+    {name, MXJIT_FIELD_FLAG, offsetof(mxjit_problem, quantize_flags), .flag = (bit)}
 
 /* A row may be added anywhere, but none may be renamed or moved. */
-const mx_problem_field mx_problem_fields[] = {
-    CHOICE(weights, type_name),
-    {AT(block, MX_FIELD_INT32)},
+const mxjit_field mx_problem_fields[] = {
+    CHOICE(weights, format_name),
+    {AT(block, MXJIT_FIELD_INT32)},
     CHOICE(x, type_name),
     CHOICE(y, type_name),
     CHOICE(bias, type_name),
     CHOICE(global_scale, global_scale_name),
-    {AT(n, MX_FIELD_INT64)},
-    {AT(k, MX_FIELD_INT64)},
-    CHOICE(acts, type_name),
-    {AT(acts_block, MX_FIELD_INT32)},
+    {AT(n, MXJIT_FIELD_INT64)},
+    {AT(k, MXJIT_FIELD_INT64)},
+    CHOICE(acts, format_name),
+    {AT(acts_block, MXJIT_FIELD_INT32)},
     CHOICE(scale_rule, scale_rule_name),
-    {AT(groups, MX_FIELD_INT32)},
-    {AT(top_k, MX_FIELD_INT32)},
-    {AT(activation, MX_FIELD_ACTIVATION)},
+    {AT(groups, MXJIT_FIELD_INT32)},
+    {AT(top_k, MXJIT_FIELD_INT32)},
+    {AT(activation, MXJIT_FIELD_ACTIVATION)},
     CHOICE(gate, gate_name),
-    {AT(swiglu_limit, MX_FIELD_FLOAT)},
+    {AT(swiglu_limit, MXJIT_FIELD_FLOAT)},
     FLAG("unaligned", MXJIT_PROBLEM_UNALIGNED),
     FLAG("batch_invariant", MXJIT_PROBLEM_BATCH_INVARIANT),
     FLAG("fp8", MXJIT_PROBLEM_FP8),
@@ -77,37 +81,43 @@ const mx_problem_field mx_problem_fields[] = {
     QUANTIZE_FLAG("hadamard", MXJIT_QUANTIZE_HADAMARD),
     QUANTIZE_FLAG("plain_zeros", MXJIT_QUANTIZE_PLAIN_ZEROS),
     QUANTIZE_FLAG("as_acts", MXJIT_QUANTIZE_AS_ACTS),
-    {AT(min_m, MX_FIELD_INT64)},
-    {AT(max_m, MX_FIELD_INT64)},
+    {AT(min_m, MXJIT_FIELD_INT64)},
+    {AT(max_m, MXJIT_FIELD_INT64)},
     {0},
 };
 
-double mx_field_get(const mx_problem_field *field, const mxjit_problem *problem) {
+const mxjit_field *mxjit_problem_fields(void) {
+    return mx_problem_fields;
+}
+
+double mx_field_get(const mxjit_field *field, const mxjit_problem *problem) {
     const void *at = (const char *)problem + field->offset;
     switch (field->kind) {
-    case MX_FIELD_INT64: return (double)*(const int64_t *)at;
-    case MX_FIELD_FLOAT: return *(const float *)at;
-    case MX_FIELD_FLAG: return (*(const uint32_t *)at & field->flag) != 0;
+    case MXJIT_FIELD_INT64: return (double)*(const int64_t *)at;
+    case MXJIT_FIELD_FLOAT: return *(const float *)at;
+    case MXJIT_FIELD_FLAG: return (*(const uint32_t *)at & field->flag) != 0;
     default: return *(const int32_t *)at;
     }
 }
 
-void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double value) {
+void mx_field_set(const mxjit_field *field, mxjit_problem *problem, double value) {
     void *at = (char *)problem + field->offset;
     uint32_t *flags = at;
     switch (field->kind) {
-    case MX_FIELD_INT64: *(int64_t *)at = (int64_t)value; break;
-    case MX_FIELD_FLOAT: *(float *)at = (float)value; break;
-    case MX_FIELD_FLAG: *flags = value != 0 ? *flags | field->flag : *flags & ~field->flag; break;
+    case MXJIT_FIELD_INT64: *(int64_t *)at = (int64_t)value; break;
+    case MXJIT_FIELD_FLOAT: *(float *)at = (float)value; break;
+    case MXJIT_FIELD_FLAG:
+        *flags = value != 0 ? *flags | field->flag : *flags & ~field->flag;
+        break;
     default: *(int32_t *)at = (int32_t)value;
     }
-    if (field->kind == MX_FIELD_ACTIVATION && value != MXJIT_ACTIVATION_EXPRESSION)
+    if (field->kind == MXJIT_FIELD_ACTIVATION && value != MXJIT_ACTIVATION_EXPRESSION)
         memset(problem->expression, 0, sizeof problem->expression);
 }
 
 uint32_t mx_known_flags(size_t offset) {
     uint32_t known = 0;
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++)
         known |= field->offset == offset ? field->flag : 0;
     return known;
 }

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "mxjit_quantize.h"
+#include "mxjit_operands.h"
 
 /* Within these, row, column and tile numbers fit in 32 bits. Addresses always take 64. */
 #define MX_MAX_M (INT64_C(1) << 24)
@@ -17,31 +17,12 @@ extern const char *const mx_global_scale_names[MXJIT_GLOBAL_SCALE_HALF + 1];
 extern const char *const mx_gate_names[MXJIT_GATE_NONE + 1];
 extern const char *const mx_rounding_names[MXJIT_ROUND_STOCHASTIC + 1];
 
-enum { MX_MOST_CHOICES = 256 };
-
-typedef enum {
-    MX_FIELD_INT32,
-    MX_FIELD_INT64,
-    MX_FIELD_FLOAT,
-    MX_FIELD_CHOICE,
-    MX_FIELD_FLAG,
-    MX_FIELD_ACTIVATION, /* with `expression`: a text, which mxjit_problem_set_activation takes */
-} mx_field_kind;
-
-typedef struct {
-    const char *name;
-    mx_field_kind kind;
-    size_t offset;
-    const char *(*choice)(int value); /* NULL for a value that is none */
-    uint32_t flag;
-} mx_problem_field;
-
-/* Every field but `size` and `op`, and every flag. Ends with a NULL name. */
-extern const mx_problem_field mx_problem_fields[];
+/* As mxjit_problem_fields gives them. */
+extern const mxjit_field mx_problem_fields[];
 
 /* A double holds every value that resolves. Setting takes one that the field can hold. */
-double mx_field_get(const mx_problem_field *field, const mxjit_problem *problem);
-void mx_field_set(const mx_problem_field *field, mxjit_problem *problem, double value);
+double mx_field_get(const mxjit_field *field, const mxjit_problem *problem);
+void mx_field_set(const mxjit_field *field, mxjit_problem *problem, double value);
 
 /* The bits that have a row, in the word of flags at this offset. */
 uint32_t mx_known_flags(size_t offset);

@@ -27,11 +27,11 @@ static bool resolves_to(const mxjit_problem *given, const mxjit_problem *wanted)
 static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_problem *least) {
     *least = (mxjit_problem){.size = sizeof *least, .op = problem->op};
     memcpy(least->expression, problem->expression, sizeof least->expression);
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++)
         mx_field_set(field, least, mx_field_get(field, problem));
     if (!resolves_to(least, problem))
         return MX_FAIL(MXJIT_UNSUPPORTED, "the problem has a field that packs cannot name");
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++) {
         mxjit_problem without = *least;
         mx_field_set(field, &without, 0);
         if (mx_field_get(field, least) != 0 && resolves_to(&without, problem))
@@ -42,16 +42,16 @@ static mxjit_status leave_out_defaults(const mxjit_problem *problem, mxjit_probl
 
 enum { NUMBER_BYTES = 32 };
 
-static const char *spell_value(const mx_problem_field *field, const mxjit_problem *problem,
+static const char *spell_value(const mxjit_field *field, const mxjit_problem *problem,
                                char number[NUMBER_BYTES]) {
     double value = mx_field_get(field, problem);
-    if (field->kind == MX_FIELD_ACTIVATION)
+    if (field->kind == MXJIT_FIELD_ACTIVATION)
         return mx_activation_text(problem);
-    if (field->kind == MX_FIELD_CHOICE)
+    if (field->kind == MXJIT_FIELD_CHOICE)
         return field->choice((int)value);
-    if (field->kind == MX_FIELD_FLAG || isinf(value))
+    if (field->kind == MXJIT_FIELD_FLAG || isinf(value))
         return isinf(value) ? "math.huge" : "true";
-    (void)snprintf(number, NUMBER_BYTES, field->kind == MX_FIELD_FLOAT ? "%.9g" : "%.0f", value);
+    (void)snprintf(number, NUMBER_BYTES, field->kind == MXJIT_FIELD_FLOAT ? "%.9g" : "%.0f", value);
     char *comma = strchr(number, ','); /* the host's locale must not show */
     if (comma)
         *comma = '.';
@@ -68,11 +68,11 @@ static const punctuation as_lua = {" { ", ", ", " = ", "\"", " }"};
 static void spell(const mxjit_problem *problem, const punctuation *marks, char *text, int bytes) {
     int used = snprintf(text, (size_t)bytes, "%s", mx_traits_of(problem->op)->name);
     const char *before = marks->opening;
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++) {
         if (mx_field_get(field, problem) == 0)
             continue;
         char number[NUMBER_BYTES];
-        bool is_text = field->kind == MX_FIELD_CHOICE || field->kind == MX_FIELD_ACTIVATION;
+        bool is_text = field->kind == MXJIT_FIELD_CHOICE || field->kind == MXJIT_FIELD_ACTIVATION;
         const char *quote = is_text ? marks->quote : "";
         used += snprintf(text + used, (size_t)(bytes - used), "%s%s%s%s%s%s", before, field->name,
                          marks->equals, quote, spell_value(field, problem, number), quote);

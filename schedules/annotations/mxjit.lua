@@ -34,7 +34,7 @@
 ---@field weight_bits integer
 ---@field operand_bits integer 8 on the FP8 path, and otherwise 16.
 ---@field block integer
----@field x mxjit.Float | mxjit.Format
+---@field x mxjit.Float | mxjit.Format | "e4m3"
 ---@field y mxjit.Float
 ---@field m integer The bucket's upper end.
 ---@field min_m integer Its lower end.
@@ -86,7 +86,7 @@ function mxjit.check(config) end
 ---@field n integer
 ---@field k integer
 ---@field block? mxjit.Block
----@field x? mxjit.Float | mxjit.Format
+---@field x? mxjit.Float | mxjit.Format | "e4m3"
 ---@field y? mxjit.Float
 ---@field bias? mxjit.Float
 ---@field global_scale? "none" | "tensor" | "column" | "half"

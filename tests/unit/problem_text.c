@@ -92,8 +92,8 @@ static bool is_in_range_of_m(size_t byte) {
 TEST(every_byte_of_a_problem_has_a_row) {
     mxjit_problem covered = {0};
     memset(covered.expression, 1, sizeof covered.expression); /* part of the activation's row */
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++)
-        memset((char *)&covered + field->offset, 1, field->kind == MX_FIELD_INT64 ? 8 : 4);
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++)
+        memset((char *)&covered + field->offset, 1, field->kind == MXJIT_FIELD_INT64 ? 8 : 4);
     for (size_t byte = offsetof(mxjit_problem, weights); byte < sizeof covered; byte++)
         ck_assert_msg(((char *)&covered)[byte], "no row has byte %zu", byte);
 }
@@ -101,9 +101,9 @@ TEST(every_byte_of_a_problem_has_a_row) {
 TEST(every_field_and_flag_changes_the_description) {
     mxjit_problem problem = {.op = MXJIT_DEQUANTIZE};
     char before[MX_PROBLEM_TEXT_BYTES], after[MX_PROBLEM_TEXT_BYTES];
-    for (const mx_problem_field *field = mx_problem_fields; field->name; field++) {
+    for (const mxjit_field *field = mx_problem_fields; field->name; field++) {
         mx_problem_describe(&problem, before);
-        bool is_named = field->kind == MX_FIELD_CHOICE || field->kind == MX_FIELD_ACTIVATION;
+        bool is_named = field->kind == MXJIT_FIELD_CHOICE || field->kind == MXJIT_FIELD_ACTIVATION;
         mx_field_set(field, &problem, is_named ? 1 : MX_MAX_M);
         mx_problem_describe(&problem, after);
         ck_assert_msg((strcmp(before, after) == 0) == is_in_range_of_m(field->offset), "%s: %s",

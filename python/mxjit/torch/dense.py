@@ -82,10 +82,10 @@ def _multiply_on_host(layer: Layer, x: Tensor) -> Tensor:
     """The reference's operands, summed in fp32 by BLAS: its own sums are too slow for a model."""
     plan, p = layer.plan, layer.plan.problem
     assert isinstance(plan, HostPlan)
-    plan.check_layout(layer.fields["layout"])
-    held = {name: in_host_memory(seen) for name, seen in layer.views.items()}
-    codes, scales = (held["packed"][extent].view(p.n, -1) for extent in plan.extents.values())
-    w = _decode(str(p.weights), p.block, codes, scales)
+    plan.check_layout(layer.layout)
+    seen = {**layer.views, **plan.matrices(layer.views["packed"].address)}
+    held = {name: in_host_memory(one) for name, one in seen.items()}
+    w = _decode(str(p.weights), p.block, held["codes"], held["scales"])
     with torch.autocast("cpu", enabled=False):
         y = _round(p, x.detach(), held.get("x_global_scale")) @ w.T
     for name in ("global_scale", "x_global_scale"):
