@@ -74,7 +74,7 @@ endif()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
-add_library(cli_parts STATIC ${cli_sources} runtime/base/files.c runtime/base/parallel.c runtime/workload/burst.c
+add_library(cli_parts STATIC ${cli_sources} runtime/base/files.c runtime/base/parallel.c
                runtime/workload/gaussian.c)
 target_link_libraries(cli_parts PUBLIC mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 add_executable(cli cli/main.c)

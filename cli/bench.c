@@ -2,17 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/bench/cell.h"
+#include "cli/bench/point.h"
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/output.h"
 #include "cli/common/problem.h"
-#include "runtime/workload/burst.h"
+#include "mxjit_workload.h"
 
 enum { MAX_ITEMS = 64, ITEM_BYTES = 64 };
-
-const cli_choice bench_variants[] = {
-    {"mxjit", BENCH_MXJIT}, {"mxjit_no_pdl", BENCH_NO_PDL}, {"cublas", BENCH_CUBLAS}, {0}};
 
 typedef struct {
     char items[MAX_ITEMS][ITEM_BYTES];
@@ -91,17 +88,17 @@ static list split(const char *option, const char *text) {
     return result;
 }
 
-static bench_cell parse_cell(bench_cell cell, const char *format, const char *shape,
-                             const char *m) {
-    cli_parse_format(&(cli_option){.name = "--weights"}, format, &cell.format);
-    cli_parse_positive(&(cli_option){.name = "--m"}, m, &cell.m);
+static bench_point parse_point(bench_point point, const char *format, const char *shape,
+                               const char *m) {
+    cli_parse_format(&(cli_option){.name = "--weights"}, format, &point.format);
+    cli_parse_positive(&(cli_option){.name = "--m"}, m, &point.m);
     char n[ITEM_BYTES] = "";
     size_t length = strcspn(shape, "x");
     memcpy(n, shape, length);
-    if (!shape[length] || !cli_read_count(n, &cell.n) ||
-        !cli_read_count(shape + length + 1, &cell.k))
+    if (!shape[length] || !cli_read_count(n, &point.n) ||
+        !cli_read_count(shape + length + 1, &point.k))
         cli_bad_usage("--shapes takes shapes such as 6144x4096, not '%s'", shape);
-    return cell;
+    return point;
 }
 
 static void make_grid(bench_flags *flags) {
@@ -120,16 +117,16 @@ static void make_grid(bench_flags *flags) {
     list shapes = split("--shapes", flags->shapes ? flags->shapes : grids[op].shapes);
     list ms = split("--m", flags->ms ? flags->ms : grids[op].ms);
     int count = formats.count * shapes.count * ms.count;
-    bench->cells = cli_allocate((size_t)count, sizeof(bench_cell));
+    bench->points = cli_allocate((size_t)count, sizeof(bench_point));
     for (int format = 0; format < formats.count; format++)
         for (int shape = 0; shape < shapes.count; shape++)
             for (int m = 0; m < ms.count; m++)
-                bench->cells[bench->cell_count++] = parse_cell(bench->kind, formats.items[format],
-                                                               shapes.items[shape], ms.items[m]);
+                bench->points[bench->point_count++] = parse_point(
+                    bench->kind, formats.items[format], shapes.items[shape], ms.items[m]);
 }
 
-static void complete_kind(bench_cell *kind) {
-    bench_cell usual = bench_usual_cell(kind->op);
+static void complete_kind(bench_point *kind) {
+    bench_point usual = bench_usual_point(kind->op);
     if (kind->skew && !usual.top_k)
         cli_bad_usage("--skew is for --op moe");
     kind->groups = kind->groups ? kind->groups : usual.groups;
@@ -148,8 +145,8 @@ static void choose_variants(bench_flags *flags) {
 
 static void refuse_conflicts(const bench_flags *flags) {
     const bench_settings *bench = &flags->bench;
-    if (bench->replays > MX_MAX_REPLAYS)
-        cli_bad_usage("--replays is at most %d", MX_MAX_REPLAYS);
+    if (bench->replays > MXJIT_MAX_REPLAYS)
+        cli_bad_usage("--replays is at most %d", MXJIT_MAX_REPLAYS);
     if (flags->overheads && (bench->output_path || bench->peers_path || bench->kind.op))
         cli_bad_usage("--overheads takes neither --output nor --peers, and only gemm");
     if (flags->quantize && (flags->ms || flags->overheads || bench->sweep_path ||
@@ -192,7 +189,7 @@ static int bench(char **arguments) {
     int status = flags.quantize    ? bench_casts(&flags.bench)
                  : flags.overheads ? bench_overheads(&flags.bench)
                                    : bench_grid(&flags.bench);
-    free(flags.bench.cells);
+    free(flags.bench.points);
     return status;
 }
 
@@ -200,11 +197,12 @@ const cli_command cli_bench = {
     .name = "bench",
     .summary = "time kernels beside cuBLAS, or sweep their configurations",
     .usage = "mxjit bench [OPTIONS]",
-    .details = "Each kernel is checked, and then timed in a graph that calls it back to back over\n"
-               "300 MB of weights. The results are CSV, in microseconds a call.\n\n"
-               "Examples:\n"
-               "  mxjit bench -o h100.csv\n"
-               "  mxjit bench --weights nvfp4 --shapes 4096x4096 --m 1,16 --peers peers.csv\n"
-               "  mxjit bench --sweep candidates.txt --replays 3 -o sweep.csv\n",
+    .details =
+        "Each kernel is timed in a graph that calls it back to back over 300 MB of weights,\n"
+        "and that graph is checked. The results are CSV, in microseconds a call.\n\n"
+        "Examples:\n"
+        "  mxjit bench -o h100.csv\n"
+        "  mxjit bench --weights nvfp4 --shapes 4096x4096 --m 1,16 --peers peers.csv\n"
+        "  mxjit bench --sweep candidates.txt --replays 3 -o sweep.csv\n",
     .main = bench,
 };

@@ -4,14 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/bench/casts.h"
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
-#include "mxjit_workload.h"
 #include "runtime/base/arithmetic.h"
-#include "runtime/base/status.h"
-#include "runtime/problem/casts.h"
-#include "runtime/workload/burst.h"
 
 typedef struct {
     cli_device_settings device;
@@ -38,8 +35,7 @@ typedef struct {
 #define SCALED .global_scale = MXJIT_GLOBAL_SCALE_TENSOR
 #define TRAINING .quantize_flags = (MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD)
 
-/* A cast is timed on a matrix that no GPU's caches hold. */
-enum { CAST_ROWS = 32768, CAST_COLUMNS = 8192 };
+enum { CAST_SIDE = 8192 };
 
 static const test tests[] = {
     {"gemm mxfp4", 1, {LAYER(MXJIT_MXFP4)}},
@@ -63,13 +59,13 @@ static const test tests[] = {
     {"moe mxfp4 by mxfp8_e4m3",
      512,
      {EXPERTS(MXJIT_MOE, MXJIT_MXFP4), .top_k = 2, .acts = MXJIT_MXFP8_E4M3}},
-    {"quantize nvfp4", CAST_ROWS, {.op = MXJIT_QUANTIZE, .x = MXJIT_BF16, .acts = MXJIT_NVFP4}},
+    {"quantize nvfp4", CAST_SIDE, {.op = MXJIT_QUANTIZE, .x = MXJIT_BF16, .acts = MXJIT_NVFP4}},
     {"quantize mxfp4 for training",
-     CAST_ROWS,
+     CAST_SIDE,
      {.op = MXJIT_QUANTIZE, .x = MXJIT_BF16, .acts = MXJIT_MXFP4, TRAINING}},
     {"dequantize mxfp6_e2m3",
-     CAST_ROWS,
-     {.op = MXJIT_DEQUANTIZE, .x = MXJIT_MXFP6_E2M3, .y = MXJIT_F16}},
+     CAST_SIDE,
+     {.op = MXJIT_DEQUANTIZE, .x = MXJIT_MXFP6_E2M3, .y = MXJIT_BF16}},
 };
 
 /* The simulator gets as much as it can do in a second or so. */
@@ -97,76 +93,28 @@ static mxjit_status check_and_time(const mxjit_plan *plan, int64_t m, double *mi
     return status;
 }
 
-#define DRIVER(device, entry, ...) (device)->driver->entry((device)->self, __VA_ARGS__)
-
-/* Each part has room for a byte of every element, and the 16-bit values take two. */
-enum { VALUES, CODES = 2, SCALES, COLUMN_CODES, COLUMN_SCALES, PARTS };
-static const size_t part_bytes = (size_t)CAST_ROWS * CAST_COLUMNS;
-
-static mxjit_status launch_cast(const mxjit_plan *plan, const mxjit_problem *problem, char *memory,
-                                void *stream) {
-#define OPERANDS                                                                                   \
-    .size = sizeof args, .stream = stream, .rows = CAST_ROWS, .columns = CAST_COLUMNS,             \
-    .values = memory + VALUES * part_bytes, .codes = memory + CODES * part_bytes,                  \
-    .scales = memory + SCALES * part_bytes
-    if (problem->op == MXJIT_DEQUANTIZE) {
-        mxjit_dequantize_args args = {OPERANDS, .format = problem->x, .values_type = problem->y};
-        return mxjit_dequantize(plan, &args);
-    }
-    mxjit_quantize_args args = {OPERANDS, .format = problem->acts, .values_type = problem->x,
-                                .flags = problem->quantize_flags};
-    if (args.flags & MXJIT_QUANTIZE_COLUMNWISE) {
-        args.column_codes = memory + COLUMN_CODES * part_bytes;
-        args.column_scales = memory + COLUMN_SCALES * part_bytes;
-    }
-    return mxjit_quantize(plan, &args);
-}
-
-static mxjit_status capture_cast(const mxjit_plan *plan, const mxjit_problem *problem, char *memory,
-                                 mx_burst *burst) {
-    enum { ANY_FINITE_BYTE = 0x3A };
-    MX_TRY(DRIVER(burst->device, create_stream, &burst->stream));
-    MX_TRY(DRIVER(burst->device, fill, burst->stream, memory, ANY_FINITE_BYTE, PARTS * part_bytes));
-    MX_TRY(DRIVER(burst->device, begin_capture, burst->stream));
-    mxjit_status status = launch_cast(plan, problem, memory, burst->stream);
-    mxjit_status ended = DRIVER(burst->device, end_capture, burst->stream, &burst->graph);
-    return status == MXJIT_OK ? ended : status;
-}
-
-static mxjit_status time_cast(mxjit_device *device, const mxjit_plan *plan,
-                              const mxjit_problem *problem, double *microseconds) {
-    enum { REPLAYS = 9 };
-    void *memory;
-    MX_TRY(mxjit_alloc(device, PARTS * part_bytes, &memory));
-    mx_burst burst = {device, .calls = 1};
-    mxjit_status status = capture_cast(plan, problem, memory, &burst);
-    if (status == MXJIT_OK)
-        status = mx_burst_time(&burst, REPLAYS, 0, microseconds);
-    if (burst.graph)
-        DRIVER(device, destroy_graph, burst.graph);
-    if (burst.stream)
-        DRIVER(device, destroy_stream, burst.stream);
-    mxjit_free(device, memory);
-    return status;
-}
-
-/* Planning checks on a small input, which is all the check that a cast gets. */
+/* Planning checks on a small input, which is all that a cast gets on the simulator. */
 static bool run_test(mxjit_device *device, const test *t, bool simulated, json_t *results) {
     mxjit_plan *plan;
-    double microseconds = NAN;
+    bool is_cast = !t->problem.weights;
+    bench_result result = {.microseconds = NAN};
     mxjit_status status = mxjit_plan_create(device, &t->problem, NULL, &plan);
-    if (status == MXJIT_OK && !mx_is_cast(&t->problem))
-        status = check_and_time(plan, t->m, simulated ? NULL : &microseconds);
+    if (status == MXJIT_OK && !is_cast)
+        status = check_and_time(plan, t->m, simulated ? NULL : &result.microseconds);
     else if (status == MXJIT_OK && !simulated)
-        status = time_cast(device, plan, &t->problem, &microseconds);
-    int64_t k = mx_is_cast(&t->problem) && !simulated ? CAST_COLUMNS : t->problem.k;
-    const char *verdict = status == MXJIT_OK ? "passed" : "FAILED";
-    const char *reason = status == MXJIT_OK ? "" : mxjit_last_error();
+        result = bench_measure_cast(
+            &(bench_session){.settings = &(bench_settings){.check_only = false}, .device = device},
+            &t->problem, CAST_SIDE);
+    bool passed = status == MXJIT_OK && result.verdict == BENCH_RIGHT;
+    double microseconds = result.microseconds;
+    int64_t k = is_cast && !simulated ? CAST_SIDE : t->problem.k;
+    const char *verdict = passed ? "passed" : "FAILED";
+    const char *reason = status == MXJIT_OK ? result.note : mxjit_last_error();
     if (results) {
         json_array_append_new(results,
                               json_pack("{s:s, s:I, s:I, s:I, s:b, s:o, s:s}", "name", t->name, "m",
                                         (json_int_t)t->m, "n", (json_int_t)t->problem.n, "k",
-                                        (json_int_t)k, "passed", status == MXJIT_OK, "us",
+                                        (json_int_t)k, "passed", passed, "us",
                                         isnan(microseconds) ? json_null() : json_real(microseconds),
                                         "error", reason));
     } else {
@@ -178,7 +126,7 @@ static bool run_test(mxjit_device *device, const test *t, bool simulated, json_t
         fflush(stdout);
     }
     mxjit_plan_destroy(plan);
-    return status == MXJIT_OK;
+    return passed;
 }
 
 static int selftest(char **arguments) {

@@ -11,7 +11,7 @@
 #include "cli/common/progress.h"
 #include "mxjit_tune.h"
 #include "runtime/base/arithmetic.h"
-#include "runtime/workload/burst.h"
+#include "runtime/base/clock.h"
 
 typedef struct {
     int32_t index; /* from 0 */

@@ -82,7 +82,10 @@ if(cuda_INCLUDE_DIR)
 endif()
 
 # The op tests run the command and the examples, and spoil launches to see their checks fail.
-add_library(sabotage MODULE sabotage/sabotage.c sabotage/posing.c)
-set_target_properties(sabotage PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
-add_dependencies(op_tests sabotage cli checkpoint_layer from_pack linear_layer minimal)
+add_library(sabotage MODULE sabotage/sabotage.c)
+add_library(mock_cublas SHARED sabotage/cublas.c)
+set_target_properties(mock_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 13)
+set_target_properties(sabotage mock_cublas PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
+add_dependencies(op_tests sabotage mock_cublas cli checkpoint_layer from_pack linear_layer minimal)
 configure_file(stored/version_1.pack ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/version_1.pack COPYONLY)

@@ -1,4 +1,4 @@
-"""Timing and checking one cell of one peer, by the method of runtime/workload/burst.c."""
+"""Timing and checking one cell of one peer, by the method of runtime/workload/graph.c."""
 
 import copy
 import functools

@@ -11,6 +11,7 @@ typedef enum { BENCH_MXJIT, BENCH_NO_PDL, BENCH_CUBLAS, BENCH_VARIANTS } bench_v
 /* As the CSV's peer column has them. Ends with a NULL name. */
 extern const cli_choice bench_variants[];
 
+/* One problem at one M. */
 typedef struct {
     mxjit_type format;
     int64_t m, n, k;
@@ -18,13 +19,13 @@ typedef struct {
     bool fp8;
     mxjit_op op;
     int64_t groups, top_k, skew; /* 0 where the op has none */
-} bench_cell;
+} bench_point;
 
 typedef struct {
     cli_device_settings device;
-    bench_cell kind;   /* the op and what follows it, for every cell */
-    bench_cell *cells; /* of the grid: by format, then by shape, then by M */
-    int cell_count;
+    bench_point kind;    /* the op and what follows it, for every point */
+    bench_point *points; /* of the grid: by format, then by shape, then by M */
+    int point_count;
     bool variants[BENCH_VARIANTS];
     int64_t replays;
     bool check_only;

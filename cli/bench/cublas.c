@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "cli/common/console.h"
+#include "cli/common/data.h"
 #include "runtime/base/arithmetic.h"
 
 /* From cublas_api.h and library_types.h. Enums and statuses are ints, and 0 is success. */
@@ -27,10 +28,16 @@ struct bench_cublas {
 #define MEMBER(name, ...) int (*(name))(__VA_ARGS__);
     ENTRIES(MEMBER)
 #undef MEMBER
-    bench_rig *rig;
+    const bench_session *session;
     void *handle;
     void *workspace;
-    const bench_cell *cell;
+    /* Values are independent, so the start of these is a dense x or w of any shape. */
+    uint16_t *host_x, *host_w;
+    uint16_t *x, *w, *y;
+
+    const bench_point *point;
+    void *stream; /* the one that the handle has */
+    char note[BENCH_NOTE_BYTES];
 };
 
 static bool load(bench_cublas *cublas) {
@@ -46,57 +53,78 @@ static bool load(bench_cublas *cublas) {
     return whole;
 }
 
-/* cuBLAS takes the first GPU's primary context, as the rig's device does. */
-static int start(bench_cublas *cublas) {
-    cli_must(mxjit_alloc(cublas->rig->device, WORKSPACE_BYTES, &cublas->workspace));
-    int status = cublas->cublasCreate_v2(&cublas->handle);
-    if (status != 0) {
-        cublas->handle = NULL;
-        return status;
+static void make_operands(bench_cublas *cublas) {
+    const bench_settings *settings = cublas->session->settings;
+    mxjit_device *device = cublas->session->device;
+    int64_t x = 0, w = 0, y = 0;
+    for (const bench_point *p = settings->points; p < settings->points + settings->point_count;
+         p++) {
+        mxjit_problem problem = bench_problem(p);
+        if (mxjit_supported(device, &problem) != MXJIT_OK)
+            continue;
+        x = mx_max(x, p->m * p->k);
+        w = mx_max(w, p->n * p->k);
+        y = mx_max(y, p->m * p->n);
     }
-    /* In this order, since setting the stream forgets the workspace. */
-    status = cublas->cublasSetStream_v2(cublas->handle, cublas->rig->stream);
-    if (status != 0)
-        return status;
-    return cublas->cublasSetWorkspace_v2(cublas->handle, cublas->workspace, WORKSPACE_BYTES);
+    cublas->host_x = cli_gaussian(MXJIT_BF16, x, 1, CLI_X);
+    cublas->host_w = cli_gaussian(MXJIT_BF16, w, 1, CLI_WEIGHTS);
+    cublas->x = cli_upload(device, cublas->host_x, cli_bytes(MXJIT_BF16, x));
+    cublas->w = cli_upload(device, cublas->host_w, cli_bytes(MXJIT_BF16, w));
+    cli_must(mxjit_alloc(device, cli_bytes(MXJIT_BF16, y), (void **)&cublas->y));
+    cli_must(mxjit_alloc(device, WORKSPACE_BYTES, &cublas->workspace));
 }
 
-bench_cublas *bench_open_cublas(bench_rig *rig) {
+/* cuBLAS takes the first GPU's primary context, as our device does. */
+bench_cublas *bench_open_cublas(const bench_session *session) {
     bench_cublas *cublas = cli_allocate(1, sizeof *cublas);
-    cublas->rig = rig;
-    if (cli_describe_device(rig->device).backend != MXJIT_BACKEND_CUDA) {
+    cublas->session = session;
+    if (cli_describe_device(session->device).backend != MXJIT_BACKEND_CUDA) {
         cli_note("going on without cuBLAS, which needs an NVIDIA GPU");
     } else if (!load(cublas)) {
         cli_note("going on without cuBLAS, since neither version 13 nor 12 loads: %s", dlerror());
     } else {
-        int status = start(cublas);
-        if (status == 0)
+        int status = cublas->cublasCreate_v2(&cublas->handle);
+        if (status == 0) {
+            make_operands(cublas);
             return cublas;
+        }
         cli_note("going on without cuBLAS, which fails to start with status %d", status);
     }
-    bench_close_cublas(cublas);
+    free(cublas);
     return NULL;
 }
 
 void bench_close_cublas(bench_cublas *cublas) {
-    if (cublas->handle)
-        cublas->cublasDestroy_v2(cublas->handle);
-    mxjit_free(cublas->rig->device, cublas->workspace);
+    cublas->cublasDestroy_v2(cublas->handle);
+    void *memory[] = {cublas->workspace, cublas->x, cublas->w, cublas->y};
+    for (int i = 0; i < MX_COUNT(memory); i++)
+        mxjit_free(cublas->session->device, memory[i]);
+    free(cublas->host_x);
+    free(cublas->host_w);
     free(cublas);
 }
 
+/* In this order, since setting the stream forgets the workspace. */
+static int use_stream(bench_cublas *cublas, void *stream) {
+    cublas->stream = stream;
+    return cublas->cublasSetStream_v2(cublas->handle, stream)
+               ?: cublas->cublasSetWorkspace_v2(cublas->handle, cublas->workspace, WORKSPACE_BYTES);
+}
+
 /* cuBLAS is column-major, so it is asked for y^T[N,M] = (w^T[K,N])^T . x^T[K,M]. */
-static bool launch(void *self, int call, char note[BENCH_NOTE_BYTES]) {
-    const bench_cublas *cublas = self;
-    const bench_rig *rig = cublas->rig;
-    int m = (int)cublas->cell->m, n = (int)cublas->cell->n, k = (int)cublas->cell->k;
+static mxjit_status launch(void *self, void *stream, void *w) {
+    bench_cublas *cublas = self;
+    int m = (int)cublas->point->m, n = (int)cublas->point->n, k = (int)cublas->point->k;
     const float one = 1, zero = 0;
-    int status = cublas->cublasGemmEx(cublas->handle, OP_T, OP_N, n, m, k, &one,
-                                      bench_weights(rig, call), R_16BF, k, rig->x, R_16BF, k, &zero,
-                                      rig->y.data, R_16BF, n, COMPUTE_32F, GEMM_DEFAULT);
-    if (status != 0)
-        snprintf(note, BENCH_NOTE_BYTES, "cublasGemmEx gave status %d", status);
-    return status == 0;
+    int status = stream == cublas->stream ? 0 : use_stream(cublas, stream);
+    if (status == 0)
+        status =
+            cublas->cublasGemmEx(cublas->handle, OP_T, OP_N, n, m, k, &one, w, R_16BF, k, cublas->x,
+                                 R_16BF, k, &zero, cublas->y, R_16BF, n, COMPUTE_32F, GEMM_DEFAULT);
+    if (status == 0)
+        return MXJIT_OK;
+    snprintf(cublas->note, BENCH_NOTE_BYTES, "cuBLAS gave status %d", status);
+    return MXJIT_UNSUPPORTED;
 }
 
 static double from_bf16(uint16_t bits) {
@@ -108,30 +136,42 @@ static double from_bf16(uint16_t bits) {
 
 /* Samples the diagonal from corner to corner. Our numeric contract does not bind cuBLAS, which may
  * round partial sums to bf16, so the bound is a few such roundings of a typical sum, sqrt(K). */
-static bool verify(void *self, char note[BENCH_NOTE_BYTES]) {
-    const bench_rig *rig = ((const bench_cublas *)self)->rig;
-    const bench_cell *cell = ((const bench_cublas *)self)->cell;
-    const uint16_t *y = (const void *)rig->y.data;
+static mxjit_status check(void *self, void *w) {
+    (void)w;
+    bench_cublas *cublas = self;
+    const bench_point *point = cublas->point;
     for (int sample = 0; sample < SAMPLES; sample++) {
-        int64_t i = sample * (cell->m - 1) / (SAMPLES - 1);
-        int64_t j = sample * (cell->n - 1) / (SAMPLES - 1);
+        int64_t i = sample * (point->m - 1) / (SAMPLES - 1);
+        int64_t j = sample * (point->n - 1) / (SAMPLES - 1);
         double expected = 0;
-        for (int64_t k = 0; k < cell->k; k++)
-            expected +=
-                from_bf16(rig->x_pool[i * cell->k + k]) * from_bf16(rig->w_pool[j * cell->k + k]);
+        for (int64_t k = 0; k < point->k; k++)
+            expected += from_bf16(cublas->host_x[i * point->k + k]) *
+                        from_bf16(cublas->host_w[j * point->k + k]);
         uint16_t got;
-        cli_must(mxjit_download(rig->device, &got, y + i * cell->n + j, sizeof got));
-        if (!(fabs(from_bf16(got) - expected) <= (fabs(expected) + sqrt((double)cell->k)) / 32)) {
-            snprintf(note, BENCH_NOTE_BYTES, "y[%" PRId64 "][%" PRId64 "] is %g and should be %g",
-                     i, j, from_bf16(got), expected);
-            return false;
+        cli_must(mxjit_download(cublas->session->device, &got, cublas->y + i * point->n + j,
+                                sizeof got));
+        if (!(fabs(from_bf16(got) - expected) <= (fabs(expected) + sqrt((double)point->k)) / 32)) {
+            snprintf(cublas->note, BENCH_NOTE_BYTES,
+                     "y[%" PRId64 "][%" PRId64 "] is %g and should be %g", i, j, from_bf16(got),
+                     expected);
+            return MXJIT_WRONG_RESULT;
         }
     }
-    return true;
+    return MXJIT_OK;
 }
 
-bench_result bench_measure_cublas(bench_cublas *cublas, const bench_cell *cell) {
-    cublas->cell = cell;
-    bench_prepare(cublas->rig, cell, NULL);
-    return bench_measure(cublas->rig, &(bench_subject){cell, cublas, launch, verify, 0});
+bench_result bench_measure_cublas(bench_cublas *cublas, const bench_point *point) {
+    cublas->point = point;
+    cublas->note[0] = '\0';
+    mxjit_subject subject = {.context = cublas,
+                             .launch = launch,
+                             .check = check,
+                             .operands = cublas->w,
+                             .bytes = cli_bytes(MXJIT_BF16, point->n * point->k),
+                             .output = cublas->y,
+                             .output_bytes = cli_bytes(MXJIT_BF16, point->m * point->n),
+                             .flops = 2 * (double)point->m * (double)point->n * (double)point->k};
+    bench_result result = bench_measure_subject(cublas->session, subject, cublas->note);
+    use_stream(cublas, NULL); /* the library's is gone */
+    return result;
 }

@@ -7,10 +7,10 @@
 typedef struct bench_cublas bench_cublas;
 
 /* NULL, after saying why, if it cannot be used. */
-bench_cublas *bench_open_cublas(bench_rig *rig);
+bench_cublas *bench_open_cublas(const bench_session *session);
 void bench_close_cublas(bench_cublas *cublas);
 
-/* The cell's format is bf16. Prepares the rig too. */
-bench_result bench_measure_cublas(bench_cublas *cublas, const bench_cell *cell);
+/* The point's format is bf16. */
+bench_result bench_measure_cublas(bench_cublas *cublas, const bench_point *point);
 
 #endif

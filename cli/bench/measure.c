@@ -1,68 +1,76 @@
-/* The method: how any product is checked and timed. */
 #include "cli/bench/measure.h"
 
 #include <math.h>
 
 #include "cli/common/console.h"
 
-static int burst_calls(const bench_rig *rig, const bench_cell *cell) {
-    double flops = 2.0 * (double)cell->m * (double)cell->n * (double)cell->k;
-    return rig->settings->check_only ? rig->copies : mx_burst_calls(flops, rig->copies);
+enum { SWEEP_CHECK_PRODUCTS = 100000000 };
+
+bench_session bench_open(const bench_settings *settings) {
+    cli_device_settings device = settings->device;
+    if (!device.records)
+        device.records = "/dev/null"; /* the default kernels, whatever has been tuned here */
+    bench_session session = {.settings = settings, .device = cli_open_device(&device)};
+    if (cli_describe_device(session.device).backend == MXJIT_BACKEND_SIM && !settings->check_only)
+        cli_fail("the simulator cannot time kernels; --check-only does all the rest");
+    return session;
 }
 
-/* All ones is a NaN. */
-static void poison(bench_rig *rig, const bench_cell *cell) {
-    size_t y_bytes = cli_bytes(MXJIT_BF16, cell->m * cell->n);
-    cli_must(BENCH_DRIVER(rig, fill, rig->stream, rig->y.data, 0xFF, y_bytes));
-    if (rig->workspace.bytes > 0)
-        cli_must(
-            BENCH_DRIVER(rig, fill, rig->stream, rig->workspace.data, 0xFF, rig->workspace.bytes));
+void bench_close(bench_session *session) {
+    mxjit_workload_destroy(session->workload);
+    mxjit_device_close(session->device);
 }
 
-static bench_verdict judge(bench_rig *rig, const bench_subject *subject, char *note) {
-    cli_must(mxjit_synchronize(rig->device, rig->stream));
-    return subject->verify(subject->self, note) ? BENCH_RIGHT : BENCH_WRONG;
+void bench_load(bench_session *session, const bench_point *point, int64_t max_m,
+                const mxjit_plan *plan) {
+    if (session->workload && bench_same_weights(point, &session->loaded) &&
+        point->m <= session->loaded.m)
+        return;
+    mxjit_workload_destroy(session->workload);
+    cli_must(mxjit_workload_create(plan, max_m, &session->workload));
+    session->loaded = *point;
+    session->loaded.m = max_m;
+    if (!session->settings->check_only && mxjit_packed_bytes(plan) < MXJIT_LEAST_COLD_BYTES)
+        cli_note(BENCH_POINT_FORMAT ": weights this small may stay in L2",
+                 BENCH_POINT_FIELDS(point));
 }
 
-static bool capture(bench_rig *rig, const bench_subject *subject, int calls, void **graph,
-                    char *note) {
-    cli_must(BENCH_DRIVER(rig, begin_capture, rig->stream));
-    bool launched = true;
-    for (int call = 0; launched && call < calls; call++)
-        launched = subject->launch(subject->self, call, note);
-    mxjit_status status = BENCH_DRIVER(rig, end_capture, rig->stream, graph);
-    if (launched && status != MXJIT_OK)
-        snprintf(note, BENCH_NOTE_BYTES, "%s", mxjit_last_error());
-    if (!launched && status == MXJIT_OK)
-        BENCH_DRIVER(rig, destroy_graph, *graph);
-    return launched && status == MXJIT_OK;
+static mxjit_workload_method method_of(const bench_settings *settings) {
+    return (mxjit_workload_method){.size = sizeof(mxjit_workload_method),
+                                   .replays = (int32_t)settings->replays,
+                                   .budget = settings->sweep_path ? SWEEP_CHECK_PRODUCTS : 0,
+                                   .skew = (double)settings->kind.skew};
 }
 
-bench_result bench_measure(bench_rig *rig, const bench_subject *subject) {
-    bench_result result = {.verdict = BENCH_REFUSED, .microseconds = NAN};
-    poison(rig, subject->cell);
-    if (!subject->launch(subject->self, 0, result.note))
-        return result;
-    result.verdict = judge(rig, subject, result.note);
-    if (result.verdict != BENCH_RIGHT)
-        return result;
-
-    int calls = burst_calls(rig, subject->cell);
-    void *graph;
-    if (!capture(rig, subject, calls, &graph, result.note)) {
-        result.verdict = BENCH_REFUSED;
-        return result;
+static bench_result result_of(mxjit_status status, double microseconds, const char *note) {
+    bench_result result = {.microseconds = microseconds};
+    if (status == MXJIT_DEVICE_FAILED)
+        cli_must(status);
+    if (status != MXJIT_OK) {
+        result.verdict = status == MXJIT_WRONG_RESULT ? BENCH_WRONG : BENCH_REFUSED;
+        snprintf(result.note, sizeof result.note, "%s", *note ? note : mxjit_last_error());
     }
-    poison(rig, subject->cell);
-    double microseconds = NAN;
-    if (rig->settings->check_only)
-        cli_must(BENCH_DRIVER(rig, replay, rig->stream, graph, NULL));
-    else
-        cli_must(mx_burst_time(&(mx_burst){rig->device, rig->stream, graph, calls},
-                               (int)rig->settings->replays, subject->hopeless, &microseconds));
-    result.verdict = judge(rig, subject, result.note);
-    BENCH_DRIVER(rig, destroy_graph, graph);
-    if (result.verdict == BENCH_RIGHT)
-        result.microseconds = microseconds;
     return result;
+}
+
+bench_result bench_measure(const bench_session *session, const bench_point *point,
+                           const mxjit_plan *plan, bench_variant variant, double cutoff) {
+    mxjit_workload_method method = method_of(session->settings);
+    method.no_overlap = variant == BENCH_NO_PDL;
+    method.hopeless = cutoff;
+    cli_must(mxjit_workload_configure(session->workload, &method));
+    double microseconds = NAN;
+    mxjit_status status = mxjit_workload_time(session->workload, plan, point->m,
+                                              session->settings->check_only ? NULL : &microseconds);
+    return result_of(status, microseconds, "");
+}
+
+bench_result bench_measure_subject(const bench_session *session, mxjit_subject subject,
+                                   const char *note) {
+    mxjit_workload_method method = method_of(session->settings);
+    subject.size = sizeof subject;
+    double microseconds = NAN;
+    mxjit_status status = mxjit_subject_time(session->device, &subject, &method,
+                                             session->settings->check_only ? NULL : &microseconds);
+    return result_of(status, microseconds, note);
 }

@@ -1,20 +1,11 @@
-/* The method: how any product is checked and timed. */
+/* Checking and timing the points of a benchmark, through the library's workloads. */
 #ifndef MX_CLI_BENCH_MEASURE_H
 #define MX_CLI_BENCH_MEASURE_H
 
-#include "cli/bench/rig.h"
+#include "cli/bench/point.h"
+#include "mxjit_workload.h"
 
 enum { BENCH_NOTE_BYTES = 512 };
-
-/* Something that computes a cell into the rig's y. Where a function fails, it explains in `note`.
- */
-typedef struct {
-    const bench_cell *cell;
-    void *self;
-    bool (*launch)(void *self, int call, char note[BENCH_NOTE_BYTES]);
-    bool (*verify)(void *self, char note[BENCH_NOTE_BYTES]);
-    double hopeless; /* if not 0, a replay that is slower than this is the last */
-} bench_subject;
 
 typedef enum { BENCH_RIGHT, BENCH_WRONG, BENCH_REFUSED } bench_verdict;
 
@@ -24,7 +15,29 @@ typedef struct {
     char note[BENCH_NOTE_BYTES];
 } bench_result;
 
-/* The rig is prepared for the cell. A failure of the device itself ends the program. */
-bench_result bench_measure(bench_rig *rig, const bench_subject *subject);
+typedef struct {
+    const bench_settings *settings;
+    mxjit_device *device;
+    mxjit_workload *workload;
+    bench_point loaded; /* the workload's weights, and the largest M that it serves */
+} bench_session;
+
+/* Refuses a device that cannot time, unless the settings ask only for checks. */
+bench_session bench_open(const bench_settings *settings);
+void bench_close(bench_session *session);
+
+/* Makes the workload that serves the point's weights for every M up to `max_m`, unless the session
+ * has it. */
+void bench_load(bench_session *session, const bench_point *point, int64_t max_m,
+                const mxjit_plan *plan);
+
+/* The workload is loaded. A `cutoff` that is not 0 ends the timing after a replay slower than that.
+ * Here and below, a failure of the device itself ends the program. */
+bench_result bench_measure(const bench_session *session, const bench_point *point,
+                           const mxjit_plan *plan, bench_variant variant, double cutoff);
+
+/* A subject that fails outside the library explains itself in `note`, which is otherwise empty. */
+bench_result bench_measure_subject(const bench_session *session, mxjit_subject subject,
+                                   const char *note);
 
 #endif

@@ -5,9 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/bench/bare_launch.h"
-#include "cli/bench/gemm.h"
+#include "cli/bench/measure.h"
 #include "cli/common/console.h"
+#include "cli/common/data.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/clock.h"
 
 /* Few enough launches for the driver's queue, so that none waits for the GPU. */
 enum { LAUNCHES = 100, PATH_BYTES = 4096 };
@@ -23,18 +25,18 @@ typedef struct {
 
 enum { COLD_PLAN, LLVM, WARM_PLAN, LAUNCH, BARE_LAUNCH, LAUNCH_EXCESS, OVERHEAD_COUNT };
 
-/* Times the plans that compile if `cold`, and else those that do not. Cells may share kernels. */
-static void time_plans(const bench_rig *rig, bool cold, overhead *times) {
-    const bench_settings *settings = rig->settings;
-    times->samples = cli_allocate((size_t)settings->cell_count, sizeof(double));
-    for (int i = 0; i < settings->cell_count; i++) {
-        int64_t compiled = cli_describe_device(rig->device).compiled;
-        mxjit_problem problem = bench_problem(&settings->cells[i]);
+/* Times the plans that compile if `cold`, and else those that do not. Points may share kernels. */
+static void time_plans(const bench_session *session, bool cold, overhead *times) {
+    const bench_settings *settings = session->settings;
+    times->samples = cli_allocate((size_t)settings->point_count, sizeof(double));
+    for (int i = 0; i < settings->point_count; i++) {
+        int64_t compiled = cli_describe_device(session->device).compiled;
+        mxjit_problem problem = bench_problem(&settings->points[i]);
         mxjit_plan *plan;
         double start = mx_seconds();
-        cli_must(mxjit_plan_create(rig->device, &problem, NULL, &plan));
+        cli_must(mxjit_plan_create(session->device, &problem, NULL, &plan));
         double seconds = mx_seconds() - start;
-        if ((cli_describe_device(rig->device).compiled > compiled) == cold)
+        if ((cli_describe_device(session->device).compiled > compiled) == cold)
             times->samples[times->count++] = seconds;
         mxjit_plan_destroy(plan);
     }
@@ -43,64 +45,89 @@ static void time_plans(const bench_rig *rig, bool cold, overhead *times) {
 }
 
 /* All that comes before the assembler: the schedule, the template, and LLVM. */
-static void time_llvm(const bench_rig *rig, overhead *times) {
-    const bench_settings *settings = rig->settings;
-    times->samples = cli_allocate((size_t)settings->cell_count, sizeof(double));
-    for (int i = 0; i < settings->cell_count; i++) {
-        mxjit_problem problem = bench_problem(&settings->cells[i]);
+static void time_llvm(const bench_session *session, overhead *times) {
+    const bench_settings *settings = session->settings;
+    times->samples = cli_allocate((size_t)settings->point_count, sizeof(double));
+    for (int i = 0; i < settings->point_count; i++) {
+        mxjit_problem problem = bench_problem(&settings->points[i]);
         void *code;
         size_t bytes;
         double start = mx_seconds();
-        cli_must(mxjit_emit(rig->device, &problem, NULL, settings->cells[i].m, MXJIT_CODE_ASSEMBLY,
-                            &code, &bytes));
+        cli_must(mxjit_emit(session->device, &problem, NULL, settings->points[i].m,
+                            MXJIT_CODE_ASSEMBLY, &code, &bytes));
         times->samples[times->count++] = mx_seconds() - start;
         free(code);
     }
 }
 
-static void add_sample(overhead *times, double seconds) {
-    if (!isnan(seconds))
-        times->samples[times->count++] = seconds;
+static void add_sample(overhead *times, double microseconds) {
+    if (!isnan(microseconds))
+        times->samples[times->count++] = microseconds / 1e6;
 }
 
-/* Ours and the bare call take turns, so that both meet the same state of the machine. */
-static void time_batch(const bench_rig *rig, const mxjit_plan *plan, const mxjit_gemm_args *args,
-                       overhead all[]) {
-    int launches = rig->settings->check_only ? 1 : LAUNCHES;
-    double start = mx_seconds();
-    for (int call = 0; call < launches; call++)
-        cli_must(mxjit_gemm(plan, args));
-    double ours = (mx_seconds() - start) / launches;
-    cli_must(mxjit_synchronize(rig->device, rig->stream));
-    double bare = bench_bare_launch(plan, args, launches);
-    cli_must(mxjit_synchronize(rig->device, rig->stream));
-    add_sample(&all[LAUNCH], ours);
-    add_sample(&all[BARE_LAUNCH], bare);
-    add_sample(&all[LAUNCH_EXCESS], ours - bare);
+typedef struct {
+    mxjit_plan *plan;
+    mxjit_gemm_args args;
+} product;
+
+static mxjit_status launch(void *context, void *stream, void *operands) {
+    (void)operands;
+    product *p = context;
+    p->args.stream = stream;
+    return mxjit_gemm(p->plan, &p->args);
 }
 
-/* Batches for every M of the first shape, since kernels differ in what a launch must encode. */
-static void time_launches(bench_rig *rig, overhead all[]) {
-    const bench_settings *settings = rig->settings;
-    const bench_cell *cells = settings->cells;
-    int count = 0;
-    while (count < settings->cell_count && cells[count].format == cells->format &&
-           cells[count].n == cells->n && cells[count].k == cells->k)
-        bench_announce(rig, &cells[count++]);
-    bench_generate(rig);
-    for (int i = LAUNCH; i <= LAUNCH_EXCESS; i++)
-        all[i].samples = cli_allocate((size_t)(count * settings->replays), sizeof(double));
-    bench_enter_context(rig->device);
-    for (int i = 0; i < count; i++) {
-        mxjit_plan *plan;
-        cli_must(bench_plan(rig->device, &cells[i], NULL, &plan));
-        bench_prepare(rig, &cells[i], plan);
-        mxjit_gemm_args args = bench_gemm_args(&(bench_gemm){.rig = rig, .cell = &cells[i]}, 0);
-        for (int batch = 0; batch < settings->replays; batch++)
-            time_batch(rig, plan, &args, all);
-        mxjit_plan_destroy(plan);
+static void *zeros(mxjit_device *device, size_t bytes) {
+    void *host = cli_allocate(bytes, 1), *memory = cli_upload(device, host, bytes);
+    free(host);
+    return memory;
+}
+
+/* The host's time does not depend on the data, so one array of zeros is every input. */
+static void time_batches(const bench_session *session, const bench_point *point, overhead all[]) {
+    mxjit_device *device = session->device;
+    product p = {
+        .args = {.size = sizeof p.args, .m = point->m, .flags = MXJIT_LAUNCH_CONSTANT_WEIGHTS}};
+    cli_must(bench_plan(device, point, NULL, &p.plan));
+    void *input = zeros(device, cli_bytes(MXJIT_BF16, mx_max(point->m, point->n) * point->k));
+    mxjit_repack_args repack = {.size = sizeof repack,
+                                .codes = input,
+                                .scales = input,
+                                .packed_bytes = mxjit_packed_bytes(p.plan)};
+    cli_must(mxjit_alloc(device, repack.packed_bytes, &repack.packed));
+    cli_must(mxjit_repack(p.plan, &repack, &p.args.weights));
+    p.args.x = input;
+    p.args.global_scale = bench_problem(point).global_scale ? input : NULL;
+    p.args.workspace_bytes = mxjit_workspace_bytes(p.plan, point->m);
+    cli_must(mxjit_alloc(device, p.args.workspace_bytes, &p.args.workspace));
+    cli_must(mxjit_alloc(device, cli_bytes(MXJIT_BF16, point->m * point->n), &p.args.y));
+    cli_must(mxjit_synchronize(device, NULL));
+
+    mxjit_subject subject = {.size = sizeof subject, .context = &p, .launch = launch};
+    for (int batch = 0; batch < session->settings->replays; batch++) {
+        double ours, bare;
+        cli_must(mxjit_subject_host_time(
+            device, &subject, session->settings->check_only ? 1 : LAUNCHES, &ours, &bare));
+        add_sample(&all[LAUNCH], ours);
+        add_sample(&all[BARE_LAUNCH], bare);
+        add_sample(&all[LAUNCH_EXCESS], ours - bare);
     }
-    bench_leave_context(rig->device);
+    void *memory[] = {input, repack.packed, p.args.workspace, p.args.y};
+    for (int i = 0; i < MX_COUNT(memory); i++)
+        mxjit_free(device, memory[i]);
+    mxjit_plan_destroy(p.plan);
+}
+
+/* For every M of the first shape, since kernels differ in what a launch must encode. */
+static void time_launches(const bench_session *session, overhead all[]) {
+    const bench_settings *settings = session->settings;
+    for (int i = LAUNCH; i <= LAUNCH_EXCESS; i++)
+        all[i].samples =
+            cli_allocate((size_t)(settings->point_count * settings->replays), sizeof(double));
+    for (int i = 0;
+         i < settings->point_count && bench_same_weights(&settings->points[i], settings->points);
+         i++)
+        time_batches(session, &settings->points[i], all);
 }
 
 static void report(const bench_settings *settings, overhead *all, int count) {
@@ -153,12 +180,12 @@ int bench_overheads(const bench_settings *settings) {
         [BARE_LAUNCH] = {"bare_launch_us", "  the bare driver call", "us", .per_second = 1e6},
         [LAUNCH_EXCESS] = {"launch_excess_us", "  the difference", "us", .per_second = 1e6},
     };
-    bench_rig rig = bench_open_rig(&fresh);
-    time_plans(&rig, true, &times[COLD_PLAN]);
-    time_llvm(&rig, &times[LLVM]);
-    time_plans(&rig, false, &times[WARM_PLAN]);
-    time_launches(&rig, times);
-    bench_close_rig(&rig);
+    bench_session session = bench_open(&fresh);
+    time_plans(&session, true, &times[COLD_PLAN]);
+    time_llvm(&session, &times[LLVM]);
+    time_plans(&session, false, &times[WARM_PLAN]);
+    time_launches(&session, times);
+    bench_close(&session);
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     report(&fresh, times, OVERHEAD_COUNT);
     return CLI_DONE;

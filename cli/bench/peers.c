@@ -13,14 +13,14 @@
 
 enum { OP, PEER, FORMAT, M, N, K, US, COLUMNS, MAX_MEBIBYTES = 64 };
 
-void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
+void bench_add_row(bench_table *table, const char *peer, const bench_point *point,
                    double microseconds) {
     if (table->count == 0 || mx_is_power_of_two(table->count))
         table->rows = reallocarray(table->rows, 2 * (size_t)table->count + 1, sizeof(bench_row));
     if (!table->rows)
         cli_fail("the host is out of memory");
     bench_row *row = &table->rows[table->count++];
-    *row = (bench_row){.cell = *cell, .microseconds = microseconds};
+    *row = (bench_row){.point = *point, .microseconds = microseconds};
     snprintf(row->peer, sizeof row->peer, "%s", peer);
 }
 
@@ -29,12 +29,12 @@ static bool starts_with(const char *text, const char *start) {
 }
 
 /* A name without its element type, such as mxfp8, stands for each of its kinds. */
-static void add_kinds(bench_table *table, const char *peer, const char *family, bench_cell cell,
+static void add_kinds(bench_table *table, const char *peer, const char *family, bench_point point,
                       double microseconds) {
-    while ((cell.format = cli_next_format(cell.format))) {
-        const char *name = mxjit_type_name(cell.format);
+    while ((point.format = cli_next_format(point.format))) {
+        const char *name = mxjit_type_name(point.format);
         if (starts_with(name, family) && name[strlen(family)] == '_')
-            bench_add_row(table, peer, &cell, microseconds);
+            bench_add_row(table, peer, &point, microseconds);
     }
 }
 
@@ -92,20 +92,21 @@ static bool read_row(bench_table *table, const csv_layout *layout, char *line) {
     const cli_choice *op = cli_ops;
     while (op->name && strcasecmp(op->name, fields[OP]) != 0)
         op++;
-    bench_cell cell = bench_usual_cell((mxjit_op)op->value);
-    bench_read_label(lowered(fields[FORMAT]), &cell);
+    bench_point point = bench_usual_point((mxjit_op)op->value);
+    bench_read_label(lowered(fields[FORMAT]), &point);
     if ((!op->name && *fields[OP]) || starts_with(fields[PEER], "mxjit") ||
-        (starts_with(fields[PEER], "cublas") && cell.op != MXJIT_BMM))
+        (starts_with(fields[PEER], "cublas") && point.op != MXJIT_BMM))
         return true;
     double microseconds;
-    if (!*fields[OP] || !*fields[PEER] || !*fields[FORMAT] || !cli_read_count(fields[M], &cell.m) ||
-        !cli_read_count(fields[N], &cell.n) || !cli_read_count(fields[K], &cell.k) ||
+    if (!*fields[OP] || !*fields[PEER] || !*fields[FORMAT] ||
+        !cli_read_count(fields[M], &point.m) || !cli_read_count(fields[N], &point.n) ||
+        !cli_read_count(fields[K], &point.k) ||
         !read_time(fields[US], layout->separator, &microseconds))
         return false;
-    if (cell.format)
-        bench_add_row(table, fields[PEER], &cell, microseconds);
+    if (point.format)
+        bench_add_row(table, fields[PEER], &point, microseconds);
     else
-        add_kinds(table, fields[PEER], fields[FORMAT], cell, microseconds);
+        add_kinds(table, fields[PEER], fields[FORMAT], point, microseconds);
     return true;
 }
 
@@ -133,14 +134,14 @@ bench_table bench_read_peers(const char *path) {
     return table;
 }
 
-const bench_row *bench_fastest(const bench_table *table, const bench_cell *cell) {
+const bench_row *bench_fastest(const bench_table *table, const bench_point *point) {
     const bench_row *best = NULL;
     for (int i = 0; i < table->count; i++) {
         const bench_row *row = &table->rows[i];
-        bench_cell rival = row->cell;
+        bench_point rival = row->point;
         if (rival.op == MXJIT_BMM && rival.format == MXJIT_BF16)
-            rival.format = cell->format;
-        if (bench_compare_cells(&rival, cell) == 0 &&
+            rival.format = point->format;
+        if (bench_compare_points(&rival, point) == 0 &&
             (!best || row->microseconds < best->microseconds))
             best = row;
     }
@@ -148,28 +149,28 @@ const bench_row *bench_fastest(const bench_table *table, const bench_cell *cell)
 }
 
 typedef struct {
-    bench_cell cell;
+    bench_point point;
     double ratio;
 } speedup;
 
 /* Over one format, and over one M unless `m` is 0. Prints it when `at` is the first of them. */
 static void print_mean(FILE *to, const speedup *all, int count, int at, int64_t m) {
     double logs = 0;
-    int cells = 0;
+    int points = 0;
     for (int i = 0; i < count; i++) {
-        if (all[i].cell.format != all[at].cell.format || all[i].cell.acts != all[at].cell.acts ||
-            (m && all[i].cell.m != m))
+        if (all[i].point.format != all[at].point.format ||
+            all[i].point.acts != all[at].point.acts || (m && all[i].point.m != m))
             continue;
         if (i < at)
             return;
         logs += log(all[i].ratio);
-        cells++;
+        points++;
     }
     char label[32] = "all";
     if (m)
         snprintf(label, sizeof label, "M=%" PRId64, m);
-    fprintf(to, "  geometric mean  %-11s %-8s %.3fx over %d cells\n",
-            bench_label_of(&all[at].cell).text, label, exp(logs / cells), cells);
+    fprintf(to, "  geometric mean  %-11s %-8s %.3fx over %d points\n",
+            bench_label_of(&all[at].point).text, label, exp(logs / points), points);
 }
 
 void bench_compare(FILE *to, const bench_table *ours, const char *variant,
@@ -179,19 +180,19 @@ void bench_compare(FILE *to, const bench_table *ours, const char *variant,
     fprintf(to, "\n%s against the best peer:\n  %-11s %6s %6s %6s %9s %9s %8s  peer\n", variant,
             "format", "M", "N", "K", "us", "peer us", "speedup");
     for (int i = 0; i < ours->count; i++) {
-        const bench_row *row = &ours->rows[i], *best = bench_fastest(peers, &row->cell);
+        const bench_row *row = &ours->rows[i], *best = bench_fastest(peers, &row->point);
         if (strcmp(row->peer, variant) != 0)
             continue;
         fprintf(to, "  %-11s %6" PRId64 " %6" PRId64 " %6" PRId64 " %9.2f",
-                BENCH_CELL_FIELDS(&row->cell), row->microseconds);
+                BENCH_POINT_FIELDS(&row->point), row->microseconds);
         if (best) {
-            all[count] = (speedup){row->cell, best->microseconds / row->microseconds};
+            all[count] = (speedup){row->point, best->microseconds / row->microseconds};
             fprintf(to, " %9.2f %7.3fx  %s", best->microseconds, all[count++].ratio, best->peer);
         }
         fputc('\n', to);
     }
     for (int i = 0; i < count; i++)
-        print_mean(to, all, count, i, all[i].cell.m);
+        print_mean(to, all, count, i, all[i].point.m);
     for (int i = 0; i < count; i++)
         print_mean(to, all, count, i, 0);
     free(all);

@@ -2,13 +2,13 @@
 #ifndef MX_CLI_BENCH_PEERS_H
 #define MX_CLI_BENCH_PEERS_H
 
-#include "cli/bench/cell.h"
+#include "cli/bench/point.h"
 
 #define BENCH_COLUMNS "op,peer,format,m,n,k,us"
 
 typedef struct {
     char peer[64];
-    bench_cell cell;
+    bench_point point;
     double microseconds;
 } bench_row;
 
@@ -17,15 +17,15 @@ typedef struct {
     int count;
 } bench_table;
 
-void bench_add_row(bench_table *table, const char *peer, const bench_cell *cell,
+void bench_add_row(bench_table *table, const char *peer, const bench_point *point,
                    double microseconds);
 
 /* The rows of real peers: we are not our own, and cuBLAS is one only for BMM, in every format. A
  * NULL path gives an empty table. */
 bench_table bench_read_peers(const char *path);
 
-/* The fastest row of the cell, or NULL. */
-const bench_row *bench_fastest(const bench_table *table, const bench_cell *cell);
+/* The fastest row of the point, or NULL. */
+const bench_row *bench_fastest(const bench_table *table, const bench_point *point);
 
 /* Prints the speedup of each row of `variant` over its best peer, and the geometric means. */
 void bench_compare(FILE *to, const bench_table *ours, const char *variant,

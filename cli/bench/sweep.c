@@ -11,23 +11,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/bench/gemm.h"
+#include "cli/bench/measure.h"
 #include "cli/bench/sweep_lines.h"
-#include "cli/bench/workload.h"
 #include "cli/common/console.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/parallel.h"
 
-/* A line that is this much slower than the best of its cell so far gets only one timed replay. */
-static const double hopeless_factor = 1.5;
+/* A line that is this much slower than the best of its point so far gets only one timed replay. */
+static const double cutoff_factor = 1.5;
 
 typedef struct {
     const bench_lines *sweep;
-    bench_rig rig;
-    bench_verifier verifier;
+    bench_session session;
     mxjit_plan **plans; /* for each line */
-    bench_cell cell;
-    double fastest[BENCH_NO_PDL + 1]; /* in that cell, or 0 */
+    bench_point point;
+    double fastest[BENCH_NO_PDL + 1]; /* in that point, or 0 */
 } worker;
 
 static void plan_line(void *context, int64_t index) {
@@ -37,7 +36,8 @@ static void plan_line(void *context, int64_t index) {
         return;
     line->state = BENCH_LINE_PLANNING;
     const char *table = strcmp(line->table, "default") == 0 ? NULL : line->table;
-    mxjit_status status = bench_plan(self->rig.device, &line->cell, table, &self->plans[index]);
+    mxjit_status status =
+        bench_plan(self->session.device, &line->point, table, &self->plans[index]);
     bool illegal = status == MXJIT_BAD_SCHEDULE || status == MXJIT_UNSUPPORTED ||
                    status == MXJIT_INVALID_ARGUMENT;
     if (status == MXJIT_OK)
@@ -56,38 +56,44 @@ static void plan_lines(worker *self) {
     mx_parallel_for(sweep->count, MX_COMPILE_NANOSECONDS, plan_line, self);
     int planned = 0;
     for (int i = 0; i < sweep->count; i++)
-        if (self->plans[i]) {
-            bench_announce(&self->rig, &sweep->lines[i].cell);
-            planned++;
-        }
-    mxjit_device_info device = cli_describe_device(self->rig.device);
+        planned += self->plans[i] != NULL;
+    mxjit_device_info device = cli_describe_device(self->session.device);
     cli_note("planned %d lines for %s in %.1f s, compiling %" PRId64 " kernels", planned,
              device.name, mx_seconds() - start, device.compiled);
 }
 
-static void run_line(worker *self, bench_line *line, const mxjit_plan *plan) {
-    const bench_settings *settings = self->rig.settings;
-    if (bench_compare_cells(&self->cell, &line->cell) != 0)
+/* Among the planned lines from this one on that share its weights. They are sorted by M. */
+static int64_t largest_m(const worker *self, int first) {
+    const bench_line *lines = self->sweep->lines;
+    int64_t m = 0;
+    for (int i = first;
+         i < self->sweep->count && bench_same_weights(&lines[i].point, &lines[first].point); i++)
+        m = self->plans[i] ? lines[i].point.m : m;
+    return m;
+}
+
+static void run_line(worker *self, int index) {
+    bench_line *line = &self->sweep->lines[index];
+    const mxjit_plan *plan = self->plans[index];
+    const bench_settings *settings = self->session.settings;
+    if (bench_compare_points(&self->point, &line->point) != 0)
         memset(self->fastest, 0, sizeof self->fastest);
-    self->cell = line->cell;
+    self->point = line->point;
     line->state = BENCH_LINE_RUNNING;
-    if (line->cell.op == MXJIT_GEMM)
-        bench_prepare(&self->rig, &line->cell, plan);
-    else
-        bench_load_workload(&self->rig, &line->cell, plan);
+    if (!bench_same_weights(&self->session.loaded, &line->point))
+        bench_load(&self->session, &line->point, largest_m(self, index), plan);
     alarm((unsigned)mx_min(settings->timeout, INT32_MAX));
     bench_result result = {.verdict = BENCH_RIGHT};
     for (bench_variant variant = BENCH_MXJIT; variant <= BENCH_NO_PDL; variant++) {
         if (!settings->variants[variant] || result.verdict != BENCH_RIGHT)
             continue;
         double *fastest = &self->fastest[variant];
-        bench_gemm gemm = {&self->rig, &self->verifier, &line->cell, plan, variant};
-        result = bench_measure_gemm(&gemm, hopeless_factor * *fastest);
+        result =
+            bench_measure(&self->session, &line->point, plan, variant, cutoff_factor * *fastest);
         line->microseconds[variant] = result.microseconds;
         if (result.microseconds > 0 && (*fastest == 0 || result.microseconds < *fastest))
             *fastest = result.microseconds;
     }
-    cli_must(mxjit_synchronize(self->rig.device, self->rig.stream));
     alarm(0);
     static const bench_line_state states[] = {[BENCH_RIGHT] = BENCH_LINE_OK,
                                               [BENCH_WRONG] = BENCH_LINE_WRONG,
@@ -100,15 +106,13 @@ static _Noreturn void work(const bench_settings *settings, const bench_lines *sw
     signal(SIGALRM, SIG_DFL);
     setenv("CUDA_CACHE_DISABLE", "1", 0); /* ours is enough, and a sweep would flood the driver's */
     worker self = {.sweep = sweep,
-                   .rig = bench_open_rig(settings),
-                   .verifier.few_rows = true,
+                   .session = bench_open(settings),
                    .plans = cli_allocate((size_t)sweep->count, sizeof(mxjit_plan *))};
     plan_lines(&self);
     double start = mx_seconds();
-    bench_generate(&self.rig);
     for (int i = 0; i < sweep->count; i++)
         if (self.plans[i])
-            run_line(&self, &sweep->lines[i], self.plans[i]);
+            run_line(&self, i);
     cli_note("ran them in %.1f s", mx_seconds() - start);
     _exit(CLI_DONE); /* far quicker than unloading every kernel */
 }

@@ -19,25 +19,25 @@ static const char *const state_names[] = {
 #undef NAME
 };
 
-static void parse(char *text, bench_cell cell, bench_line *line) {
+static void parse(char *text, bench_point point, bench_line *line) {
     snprintf(line->table, sizeof line->table, "%s", text); /* so that a bad line shows in full */
     char *rest;
     const char *format = strtok_r(text, " \t", &rest);
-    bench_read_label(format, &cell);
-    int64_t *sizes[] = {&cell.m, &cell.n, &cell.k};
+    bench_read_label(format, &point);
+    int64_t *sizes[] = {&point.m, &point.n, &point.k};
     for (int i = 0; i < 3; i++) {
         const char *word = strtok_r(NULL, " \t", &rest);
         if (!word || !cli_read_count(word, sizes[i]) || *sizes[i] == 0)
             return;
     }
     rest += strspn(rest, " \t");
-    if (mxjit_type_block(cell.format) == 0 || *rest == '\0')
+    if (mxjit_type_block(point.format) == 0 || *rest == '\0')
         return;
-    line->cell = cell;
+    line->point = point;
     snprintf(line->table, sizeof line->table, "%s", rest);
 }
 
-static void read_all(const char *path, bench_cell kind, bench_lines *sweep) {
+static void read_all(const char *path, bench_point kind, bench_lines *sweep) {
     char *text = cli_read_text(path, MAX_MEBIBYTES), *rest = cli_skip_byte_order_mark(text), *start;
     for (int number = 1; (start = cli_take_line(&rest)); number++) {
         if (*start == '\0' || *start == '#')
@@ -56,24 +56,24 @@ static void read_all(const char *path, bench_cell kind, bench_lines *sweep) {
     free(text);
 }
 
-static int by_cell(const void *left, const void *right) {
+static int by_point(const void *left, const void *right) {
     const bench_line *a = left, *b = right;
-    int order = bench_compare_cells(&a->cell, &b->cell);
+    int order = bench_compare_points(&a->point, &b->point);
     return order ? order : a->number - b->number;
 }
 
-bench_lines bench_read_lines(const char *path, bench_cell kind, cli_output *csv) {
+bench_lines bench_read_lines(const char *path, bench_point kind, cli_output *csv) {
     bench_lines sweep = {.csv = csv,
                          .lines = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE,
                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (sweep.lines == MAP_FAILED)
         cli_fail("the host is out of memory");
     read_all(path, kind, &sweep);
-    qsort(sweep.lines, (size_t)sweep.count, sizeof(bench_line), by_cell);
+    qsort(sweep.lines, (size_t)sweep.count, sizeof(bench_line), by_point);
 
     fputs("line,format,m,n,k,status,us,us_no_pdl,table,note\n", csv->file);
     for (int i = 0; i < sweep.count; i++)
-        if (sweep.lines[i].cell.format == MXJIT_NONE)
+        if (sweep.lines[i].point.format == MXJIT_NONE)
             bench_settle(&sweep, &sweep.lines[i], BENCH_LINE_ILLEGAL,
                          "expected FORMAT M N K {table}, with positive sizes");
     cli_output_flush(csv);
@@ -97,10 +97,10 @@ void bench_settle(const bench_lines *sweep, bench_line *line, bench_line_state s
     FILE *csv = sweep->csv->file;
     flockfile(csv);
     fprintf(csv, "%d,", line->number);
-    if (line->cell.format == MXJIT_NONE)
+    if (line->point.format == MXJIT_NONE)
         fputs(",,,", csv);
     else
-        fprintf(csv, "%s,%" PRId64 ",%" PRId64 ",%" PRId64, BENCH_CELL_FIELDS(&line->cell));
+        fprintf(csv, "%s,%" PRId64 ",%" PRId64 ",%" PRId64, BENCH_POINT_FIELDS(&line->point));
     fprintf(csv, ",%s", state_names[state]);
     for (bench_variant variant = BENCH_MXJIT; variant <= BENCH_NO_PDL; variant++) {
         fputc(',', csv);
@@ -126,8 +126,8 @@ static double time_of(const bench_line *line) {
 }
 
 static void print_winner(FILE *to, const bench_line *line, const bench_table *peers) {
-    fprintf(to, BENCH_CELL_FORMAT ": %.2f us", BENCH_CELL_FIELDS(&line->cell), time_of(line));
-    const bench_row *peer = bench_fastest(peers, &line->cell);
+    fprintf(to, BENCH_POINT_FORMAT ": %.2f us", BENCH_POINT_FIELDS(&line->point), time_of(line));
+    const bench_row *peer = bench_fastest(peers, &line->point);
     if (peer)
         fprintf(to, " (%.3fx)", peer->microseconds / time_of(line));
     fprintf(to, " %s\n", line->table);
@@ -141,7 +141,7 @@ void bench_summarize(FILE *to, const bench_lines *sweep, const bench_table *peer
         counts[line->state < BENCH_LINE_OK ? BENCH_LINE_WAITING : line->state]++;
         if (!isnan(time_of(line)) && (!best || time_of(line) < time_of(best)))
             best = line;
-        if (best && (i + 1 == sweep->count || bench_compare_cells(&line[1].cell, &line->cell))) {
+        if (best && (i + 1 == sweep->count || bench_compare_points(&line[1].point, &line->point))) {
             print_winner(to, best, peers);
             best = NULL;
         }

@@ -27,27 +27,27 @@ typedef enum {
 
 typedef struct {
     int number;
-    bench_cell cell; /* its format is MXJIT_NONE if the line is malformed */
+    bench_point point; /* its format is MXJIT_NONE if the line is malformed */
     char table[BENCH_LINE_BYTES];
     bench_line_state state;
     double microseconds[BENCH_NO_PDL + 1]; /* by variant; NaN where not timed */
 } bench_line;
 
 typedef struct {
-    bench_line *lines; /* by cell and then by number, in memory that child processes share */
+    bench_line *lines; /* by point and then by number, in memory that child processes share */
     int count;
     cli_output *csv;
 } bench_lines;
 
 /* Starts the CSV too, with a row for each malformed line. */
-bench_lines bench_read_lines(const char *path, bench_cell kind, cli_output *csv);
+bench_lines bench_read_lines(const char *path, bench_point kind, cli_output *csv);
 void bench_free_lines(bench_lines *sweep);
 
 /* Sets the line's last state, and writes and flushes its row. Threads may call it at once. */
 void bench_settle(const bench_lines *sweep, bench_line *line, bench_line_state state,
                   const char *note);
 
-/* Prints the fastest line of each cell, and how many lines ended in each way. */
+/* Prints the fastest line of each point, and how many lines ended in each way. */
 void bench_summarize(FILE *to, const bench_lines *sweep, const bench_table *peers);
 
 #endif

@@ -99,14 +99,15 @@ static void compile(void *context, int64_t index) {
 static mxjit_status measure(session *s, mxjit_workload *workload, mx_trial *trial) {
     const mxjit_plan *plan = trial->builder->candidate.plan;
     report(s, trial, "running");
-    mxjit_status status = mxjit_workload_check(workload, plan, trial->m, NULL);
+    bool can_time = mx_device_is_gpu(s->device);
+    mxjit_status status = can_time
+                              ? mxjit_workload_time(workload, plan, trial->m, &trial->microseconds)
+                              : mxjit_workload_check(workload, plan, trial->m, NULL);
     if (status == MXJIT_WRONG_RESULT) {
         settle(trial, MX_TRIAL_WRONG, mxjit_last_error());
         return MXJIT_OK;
     }
-    trial->status = mx_device_is_gpu(s->device) ? MX_TRIAL_TIMED : MX_TRIAL_CHECKED;
-    if (status == MXJIT_OK && trial->status == MX_TRIAL_TIMED)
-        status = mxjit_workload_time(workload, plan, trial->m, &trial->microseconds);
+    trial->status = can_time ? MX_TRIAL_TIMED : MX_TRIAL_CHECKED;
     if (status == MXJIT_OK)
         return MXJIT_OK;
     char text[MX_CANDIDATE_TEXT_BYTES];

@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/parallel.h"
-#include "runtime/workload/burst.h"
 
 /* ---- Gathering ------------------------------------------------------------------------------ */
 

@@ -4,9 +4,9 @@
 
 #include "compiler/tuning/contest.h"
 #include "mxjit_cache.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/sized.h"
 #include "runtime/problem/problem.h"
-#include "runtime/workload/burst.h"
 
 enum { USUAL_CANDIDATES = 12 };
 

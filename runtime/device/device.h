@@ -35,6 +35,9 @@ struct mxjit_device {
     _Atomic int64_t compiled;
 };
 
+/* Calls an entry of the driver's table. */
+#define MX_DRIVER(device, entry, ...) (device)->driver->entry((device)->self, __VA_ARGS__)
+
 static inline mx_binary_kind mx_device_loads(const mxjit_device *device) {
     return device->driver ? device->driver->loads : device->offline_kind;
 }

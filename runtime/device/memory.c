@@ -33,6 +33,12 @@ mxjit_status mxjit_download(mxjit_device *device, void *to, const void *from, si
     return bytes == 0 ? MXJIT_OK : device->driver->download(device->self, to, from, bytes);
 }
 
+mxjit_status mxjit_copy(mxjit_device *device, void *stream, void *to, const void *from,
+                        size_t bytes) {
+    MX_TRY(check_copy(device, to, from, bytes));
+    return bytes == 0 ? MXJIT_OK : device->driver->copy(device->self, stream, to, from, bytes);
+}
+
 mxjit_status mxjit_synchronize(mxjit_device *device, void *stream) {
     MX_TRY(mx_device_check_online(device));
     return device->driver->synchronize(device->self, stream);

@@ -146,7 +146,8 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
     .allocate = allocate, .release = release, .upload = upload, .download = download,              \
     .copy = copy, .fill = fill, .synchronize = synchronize, .create_stream = create_stream,        \
     .destroy_stream = destroy_stream, .begin_capture = begin_capture, .end_capture = end_capture,  \
-    .is_capturing = is_capturing, .destroy_graph = destroy_graph, .replay = replay
+    .is_capturing = is_capturing, .destroy_graph = destroy_graph, .replay = replay,                \
+    .watch = mx_cuda_watch
 
 /* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's cubins.
  */

@@ -45,5 +45,7 @@ mxjit_status mx_cuda_assemble(void *self, const char *assembly, mx_bytes *binary
 mxjit_status mx_cuda_load(void *self, const mx_kernel *kernel, void **function);
 void mx_cuda_unload(void *self, void *function);
 mxjit_status mx_cuda_launch(void *self, const mx_launch *launch);
+mxjit_status mx_cuda_watch(void *self, mxjit_status (*action)(void *context), void *context,
+                           int repeats, double *seconds);
 
 #endif

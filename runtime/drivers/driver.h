@@ -84,6 +84,11 @@ struct mx_driver {
     void (*destroy_graph)(void *self, void *graph);
     /* If `microseconds` is given, waits for the replay and times it on the device. */
     mxjit_status (*replay)(void *self, void *stream, void *graph, double *microseconds);
+    /* Optional, and not for a device that another thread is using. Runs the action with the GPU's
+     * context current, as it is in a framework. Unless `repeats` is 0, each kernel that it launches
+     * goes to the vendor's entry that many times, and `seconds` gets the time spent in there. */
+    mxjit_status (*watch)(void *self, mxjit_status (*action)(void *context), void *context,
+                          int repeats, double *seconds);
 };
 
 extern const mx_driver mx_cuda_driver;

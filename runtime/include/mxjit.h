@@ -161,6 +161,9 @@ MXJIT_API void mxjit_free(mxjit_device *device, void *memory);
 MXJIT_API mxjit_status mxjit_upload(mxjit_device *device, void *to, const void *from, size_t bytes);
 MXJIT_API mxjit_status mxjit_download(mxjit_device *device, void *to, const void *from,
                                       size_t bytes);
+/* Within the device. Unlike those two it only enqueues the copy, so a graph can capture it. */
+MXJIT_API mxjit_status mxjit_copy(mxjit_device *device, void *stream, void *to, const void *from,
+                                  size_t bytes);
 MXJIT_API mxjit_status mxjit_synchronize(mxjit_device *device, void *stream);
 
 /* ---- Problems and plans --------------------------------------------------------------------- */

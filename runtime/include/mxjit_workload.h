@@ -13,6 +13,11 @@ extern "C" {
 
 typedef struct mxjit_workload mxjit_workload;
 
+enum {
+    MXJIT_MAX_REPLAYS = 1000,
+    MXJIT_LEAST_COLD_BYTES = 300000, /* of weights; smaller ones may stay in the device's caches */
+};
+
 /* Draws operands for every M up to `max_m`, and repacks the weights. From then on it takes any plan
  * of that device and problem, whatever its schedule and its range of M. */
 MXJIT_API mxjit_status mxjit_workload_create(const mxjit_plan *plan, int64_t max_m,
@@ -38,9 +43,39 @@ MXJIT_API mxjit_status mxjit_workload_check(mxjit_workload *workload, const mxji
                                             int64_t m, mxjit_check_report *report);
 
 /* The median time of one call among many in a graph, with constant weights that miss the device's
- * caches. The simulator gives MXJIT_UNSUPPORTED. */
+ * caches. The graph is then replayed once more, and its last call is judged as above. With NULL for
+ * `microseconds` a graph of two calls is only checked, which is all that the simulator can do. */
 MXJIT_API mxjit_status mxjit_workload_time(mxjit_workload *workload, const mxjit_plan *plan,
                                            int64_t m, double *microseconds);
+
+/* Anything else to time by the same method, such as another library's product. A status that one of
+ * its functions gives ends the timing, and is passed on. */
+typedef struct mxjit_subject {
+    size_t size;
+    void *context;
+    /* Enqueues one call, which works on this copy of the operands. */
+    mxjit_status (*launch)(void *context, void *stream, void *operands);
+    /* Judges the graph's last call, which had a fresh copy. The stream is idle. */
+    mxjit_status (*check)(void *context, void *operands);
+    void *operands; /* on the device: what a call should not find in the caches */
+    size_t bytes;
+    size_t touched_bytes; /* those that one call reads or writes; default: all */
+    void *output;         /* optional: what all calls write, to be poisoned before the check */
+    size_t output_bytes;
+    double flops; /* of one call; a graph has fewer calls if they are heavy */
+} mxjit_subject;
+
+/* As mxjit_workload_time. Of the method, which may be NULL, only `replays` and `hopeless` count. */
+MXJIT_API mxjit_status mxjit_subject_time(mxjit_device *device, const mxjit_subject *subject,
+                                          const mxjit_workload_method *method,
+                                          double *microseconds);
+
+/* The host's mean time for one of so many calls of `launch` in a row, and what the CUDA driver
+ * alone takes for the same launches of mxjit's kernels; NaN without CUDA. Nothing is copied or
+ * checked. No other thread may use the device meanwhile. */
+MXJIT_API mxjit_status mxjit_subject_host_time(mxjit_device *device, const mxjit_subject *subject,
+                                               int32_t calls, double *microseconds,
+                                               double *driver_microseconds);
 
 #ifdef __cplusplus
 }

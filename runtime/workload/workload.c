@@ -4,18 +4,18 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "runtime/base/arithmetic.h"
-#include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/launch/launch.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
 #include "runtime/reference/arguments.h"
-#include "runtime/workload/burst.h"
+#include "runtime/workload/graph.h"
 #include "runtime/workload/operands.h"
 
-enum { CHECK_BUDGET = 2000000000, POISON = 0xFF /* all ones is a NaN */ };
+enum { CHECK_BUDGET = 2000000000 };
 
 struct mxjit_workload {
     mxjit_device *device;
@@ -26,12 +26,24 @@ struct mxjit_workload {
     void *stream;
     void *workspace;
     size_t workspace_bytes;
-    mxjit_weights weights; /* the first of the copies */
+    mxjit_weights weights; /* the original, or else the first of the copies */
     size_t packed_bytes;
-    int copies;
+    mx_copies copies;
+    void *spare_y; /* for all of a graph's calls but the last */
+    struct {
+        int64_t m;
+        uint64_t digest;
+    } accepted; /* the last y that the reference accepted */
 };
 
-#define DRIVER(w, entry, ...) (w)->device->driver->entry((w)->device->self, __VA_ARGS__)
+/* Launches of one plan with one M. */
+typedef struct {
+    mxjit_workload *workload;
+    const mxjit_plan *plan;
+    int64_t m;
+    mxjit_launch_args args;
+    int calls;
+} launches;
 
 mxjit_status mx_workload_serves(const mxjit_problem *problem) {
     const mx_op_traits *op = mx_traits_of(problem->op);
@@ -43,7 +55,6 @@ mxjit_status mx_workload_serves(const mxjit_problem *problem) {
 
 static mxjit_status repack(mxjit_workload *w, const mxjit_plan *plan) {
     w->packed_bytes = mxjit_packed_bytes(plan);
-    w->copies = 1;
     MX_TRY(mxjit_alloc(w->device, w->packed_bytes, &w->weights.data));
     mx_arguments there = mx_operands_at(&w->operands, true, 0, 0);
     MX_TRY(
@@ -63,7 +74,7 @@ static mxjit_status fill(mxjit_workload *w, const mxjit_plan *plan) {
     MX_TRY(mx_problem_resolve(&sized, &sized));
     MX_TRY(mx_workload_serves(&sized));
     mx_problem_describe(&sized, w->problem);
-    MX_TRY(DRIVER(w, create_stream, &w->stream));
+    MX_TRY(MX_DRIVER(w->device, create_stream, &w->stream));
     MX_TRY(mx_operands_create(w->device, &sized, w->max_m, &w->operands));
     return repack(w, plan);
 }
@@ -94,26 +105,27 @@ void mxjit_workload_destroy(mxjit_workload *w) {
         return;
     mx_operands_free(&w->operands);
     mxjit_free(w->device, w->workspace);
+    mxjit_free(w->device, w->spare_y);
     mxjit_free(w->device, w->weights.data);
     if (w->stream)
-        DRIVER(w, destroy_stream, w->stream);
+        MX_DRIVER(w->device, destroy_stream, w->stream);
     free(w);
 }
 
 mxjit_status mxjit_workload_configure(mxjit_workload *w, const mxjit_workload_method *method) {
     MX_TRY(mx_check_given("the workload", w));
+    MX_TRY(mx_check_given("the method", method));
     mxjit_workload_method ours;
-    MX_TRY(MX_SIZED_READ(mxjit_workload_method, method, &ours));
-    if (ours.replays < 0 || ours.budget < 0 || !(ours.hopeless >= 0 && ours.skew >= 0))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "no number of the method may be negative");
+    MX_TRY(mx_method_read(method, &ours));
+    if (ours.skew != w->method.skew || ours.budget != w->method.budget)
+        w->accepted.m = 0;
     if (ours.skew != w->method.skew)
         MX_TRY(mx_operands_route(&w->operands, ours.skew));
     w->method = ours;
     return MXJIT_OK;
 }
 
-static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
-                            mxjit_launch_args *call) {
+static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m, launches *run) {
     MX_TRY(mx_check_given("the workload", w));
     MX_TRY(mx_check_given("the plan", plan));
     char problem[MX_PROBLEM_TEXT_BYTES];
@@ -133,36 +145,78 @@ static mxjit_status prepare(mxjit_workload *w, const mxjit_plan *plan, int64_t m
         w->workspace = larger;
         w->workspace_bytes = bytes;
     }
-    *call = (mxjit_launch_args){
-        sizeof *call,
-        w->stream,
-        w->weights,
-        w->workspace,
-        bytes,
-        w->method.no_overlap ? MXJIT_LAUNCH_NO_OVERLAP : MXJIT_LAUNCH_CONSTANT_WEIGHTS};
+    uint64_t flags = w->method.no_overlap ? MXJIT_LAUNCH_NO_OVERLAP : MXJIT_LAUNCH_CONSTANT_WEIGHTS;
+    *run = (launches){w,
+                      plan,
+                      m,
+                      {sizeof run->args, w->stream, w->weights, w->workspace, bytes, flags},
+                      .calls = 1};
+    if (bytes > 0)
+        MX_TRY(MX_DRIVER(w->device, fill, w->stream, w->workspace, MX_POISON, bytes));
     return mx_operands_count_rows(&w->operands, m);
+}
+
+/* The last call is the one that is checked, so it alone has the real y and the first routing. */
+static mxjit_status launch(void *context, int call) {
+    const launches *run = context;
+    const mxjit_workload *w = run->workload;
+    int later = run->calls - 1 - call;
+    mx_arguments there = mx_operands_at(&w->operands, true, run->m,
+                                        later * mx_round_up(run->m, 4) % MX_SPARE_TOKENS);
+    if (later > 0)
+        there.of[MX_IN_Y].data = w->spare_y;
+    mxjit_launch_args args = run->args;
+    args.weights.data = run->calls > 1 ? mx_copy_for(&w->copies, call) : w->weights.data;
+    return mx_launch_product(run->plan, &there, &args);
+}
+
+/* ---- Checking ------------------------------------------------------------------------------- */
+
+static size_t y_bytes(const launches *run) {
+    return mx_operand_bytes(&run->plan->problem, MX_IN_Y, run->m);
+}
+
+static mxjit_status reset(const mxjit_workload *w, void *y, size_t bytes) {
+    const void *before = w->operands.y_before.device;
+    return before ? mxjit_copy(w->device, w->stream, y, before, bytes)
+                  : MX_DRIVER(w->device, fill, w->stream, y, MX_POISON, bytes);
+}
+
+static mxjit_status poison(void *context) {
+    const launches *run = context;
+    return reset(run->workload, run->workload->operands.of[MX_IN_Y].device, y_bytes(run));
+}
+
+/* Most kernels of a problem give the same bits, and what was right once is right again. */
+static mxjit_status judge(const launches *run, mxjit_check_report *report) {
+    mxjit_workload *w = run->workload;
+    const mx_buffer *y = &w->operands.of[MX_IN_Y];
+    MX_TRY(mxjit_download(w->device, y->host, y->device, y_bytes(run)));
+    uint64_t digest = XXH3_64bits(y->host, y_bytes(run));
+    if (!report && w->accepted.m == run->m && w->accepted.digest == digest)
+        return MXJIT_OK;
+    mx_arguments here = mx_operands_at(&w->operands, false, run->m, 0);
+    mxjit_check_args args = mx_check_args_of(&here);
+    args.y_before = w->operands.y_before.host;
+    args.budget = w->method.budget ? w->method.budget : CHECK_BUDGET;
+    MX_TRY(mxjit_host_check(&run->plan->problem, &args, report));
+    w->accepted.m = run->m;
+    w->accepted.digest = digest;
+    return MXJIT_OK;
+}
+
+static mxjit_status check(void *context) {
+    return judge(context, NULL);
 }
 
 mxjit_status mxjit_workload_check(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
                                   mxjit_check_report *report) {
-    mxjit_launch_args call;
-    MX_TRY(prepare(w, plan, m, &call));
-    const mx_buffer *y = &w->operands.of[MX_IN_Y];
-    size_t bytes = mx_operand_bytes(&plan->problem, MX_IN_Y, m);
-    const mx_buffer *before = &w->operands.y_before;
-    MX_TRY(before->host ? DRIVER(w, copy, w->stream, y->device, before->device, bytes)
-                        : DRIVER(w, fill, w->stream, y->device, POISON, bytes));
-    if (call.workspace_bytes > 0)
-        MX_TRY(DRIVER(w, fill, w->stream, call.workspace, POISON, call.workspace_bytes));
-    mx_arguments there = mx_operands_at(&w->operands, true, m, 0);
-    MX_TRY(mx_launch_product(plan, &there, &call));
+    launches run;
+    MX_TRY(prepare(w, plan, m, &run));
+    MX_TRY(poison(&run));
+    MX_TRY(launch(&run, 0));
     MX_TRY(mxjit_synchronize(w->device, w->stream));
-    MX_TRY(mxjit_download(w->device, y->host, y->device, bytes));
-    mx_arguments here = mx_operands_at(&w->operands, false, m, 0);
-    mxjit_check_args args = mx_check_args_of(&here);
-    args.y_before = before->host;
-    args.budget = w->method.budget ? w->method.budget : CHECK_BUDGET;
-    return mxjit_host_check(&plan->problem, &args, report);
+    return judge(&run, report);
 }
 
 /* ---- Timing --------------------------------------------------------------------------------- */
@@ -187,62 +241,42 @@ mx_work mx_work_of(const mxjit_problem *problem, int64_t m) {
     return work;
 }
 
-static size_t copy_stride(const mxjit_workload *w) {
-    return (size_t)mx_round_up((int64_t)w->packed_bytes, MX_COPY_ALIGNMENT);
-}
-
-static mxjit_status copy_weights(mxjit_workload *w) {
-    int copies = mx_burst_copies(w->packed_bytes);
-    void *memory;
-    MX_TRY(mxjit_alloc(w->device, (size_t)copies * copy_stride(w), &memory));
-    mxjit_status status = MXJIT_OK;
-    for (int i = 0; status == MXJIT_OK && i < copies; i++)
-        status = DRIVER(w, copy, w->stream, (char *)memory + (size_t)i * copy_stride(w),
-                        w->weights.data, w->packed_bytes);
-    if (status == MXJIT_OK)
-        status = mxjit_synchronize(w->device, w->stream);
-    mxjit_free(w->device, status == MXJIT_OK ? w->weights.data : memory);
+static mxjit_status copy_weights(mxjit_workload *w, int count) {
+    mx_copies made;
+    mxjit_status status =
+        mx_copies_make(w->device, w->stream, w->weights.data, w->packed_bytes, count, &made);
+    mxjit_free(w->device, status == MXJIT_OK ? w->weights.data : made.data);
     MX_TRY(status);
-    w->weights.data = memory;
-    w->copies = copies;
+    w->copies = made;
+    w->weights.data = made.data;
     return MXJIT_OK;
 }
 
-static mxjit_status capture(const mxjit_workload *w, const mxjit_plan *plan, int64_t m,
-                            mxjit_launch_args call, mx_burst *burst) {
-    MX_TRY(DRIVER(w, begin_capture, w->stream));
-    mxjit_status status = MXJIT_OK;
-    for (int i = 0; status == MXJIT_OK && i < burst->calls; i++) {
-        call.weights.data = (char *)w->weights.data + (size_t)(i % w->copies) * copy_stride(w);
-        mx_arguments there =
-            mx_operands_at(&w->operands, true, m, i * mx_round_up(m, 4) % MX_SPARE_TOKENS);
-        status = mx_launch_product(plan, &there, &call);
-    }
-    mxjit_status ended = DRIVER(w, end_capture, w->stream, &burst->graph);
-    return status == MXJIT_OK ? ended : status;
+static mxjit_status run_graph(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
+                              const mxjit_workload_method *method, bool is_checked,
+                              double *microseconds) {
+    launches run;
+    MX_TRY(prepare(w, plan, m, &run));
+    int copies = mx_cold_copies(w->packed_bytes, microseconds);
+    if (w->copies.count < copies)
+        MX_TRY(copy_weights(w, copies));
+    if (!w->spare_y)
+        MX_TRY(mxjit_alloc(w->device, w->operands.of[MX_IN_Y].bytes, &w->spare_y));
+    MX_TRY(reset(w, w->spare_y, y_bytes(&run)));
+    run.calls = mx_graph_calls(mx_work_of(&plan->problem, m).flops, copies, microseconds);
+    mx_graph graph = {
+        w->device, w->stream, run.calls, &run, launch, poison, is_checked ? check : NULL};
+    return mx_graph_run(&graph, method, microseconds);
 }
 
 mxjit_status mx_workload_time(mxjit_workload *w, const mxjit_plan *plan, int64_t m, int replays,
-                              double hopeless, double *microseconds) {
-    mxjit_launch_args call;
-    MX_TRY(prepare(w, plan, m, &call));
-    if (w->copies == 1)
-        MX_TRY(copy_weights(w));
-    mx_burst burst = {w->device, w->stream,
-                      .calls = mx_burst_calls(mx_work_of(&plan->problem, m).flops, w->copies)};
-    mxjit_status status = capture(w, plan, m, call, &burst);
-    if (status == MXJIT_OK)
-        status = mx_burst_time(&burst, replays, hopeless, microseconds);
-    if (burst.graph)
-        DRIVER(w, destroy_graph, burst.graph);
-    return status;
+                              double cutoff, double *microseconds) {
+    mxjit_workload_method method = {.replays = replays, .hopeless = cutoff};
+    return run_graph(w, plan, m, &method, false, microseconds);
 }
 
-mxjit_status mxjit_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
+mxjit_status mxjit_workload_time(mxjit_workload *w, const mxjit_plan *plan, int64_t m,
                                  double *microseconds) {
-    MX_TRY(mx_check_given("the place for the time", microseconds));
-    MX_TRY(mx_check_given("the workload", workload));
-    const mxjit_workload_method *method = &workload->method;
-    return mx_workload_time(workload, plan, m, method->replays ? method->replays : MX_USUAL_REPLAYS,
-                            method->hopeless, microseconds);
+    MX_TRY(mx_check_given("the workload", w));
+    return run_graph(w, plan, m, &w->method, true, microseconds);
 }

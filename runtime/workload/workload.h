@@ -4,14 +4,12 @@
 
 #include "mxjit_workload.h"
 
-enum { MX_USUAL_REPLAYS = 9 };
-
 /* Refuses an op that is no product. */
 mxjit_status mx_workload_serves(const mxjit_problem *problem);
 
-/* As mxjit_workload_time; `replays` and `hopeless` are those of mx_burst_time. */
+/* As mxjit_workload_time with these `replays` and this `hopeless`, but without the check. */
 mxjit_status mx_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
-                              int replays, double hopeless, double *microseconds);
+                              int replays, double cutoff, double *microseconds);
 
 /* The least that a call must do: floating-point operations, and bytes to and from memory. */
 typedef struct {

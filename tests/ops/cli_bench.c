@@ -1,4 +1,6 @@
 /* mxjit bench, all but the stopwatch. */
+#include <string.h>
+
 #include "runtime/base/arithmetic.h"
 #include "tests/ops/cli_shell.h"
 
@@ -15,8 +17,8 @@ TEST(the_grid_has_a_row_for_each_cell_and_variant) {
     ck_assert_int_eq(occurrences(csv, "\ngemm,"), 8);
 }
 
-/* The first call is the eager one, and the second is in the graph. */
-static const char *const faults[] = {"skip 3 1", "skip 3 2", "swap 3 1", "swap 3 2"};
+/* The graph has two calls, and the second is the one that is checked. */
+static const char *const faults[] = {"skip 3 1", "skip 3 2", "flip 3 2"};
 
 LOOP_TEST(a_wrong_cell_gets_no_row, MX_COUNT(faults)) {
     outcome result = sabotaged(faults[_i], GRID "--weights mxfp4 --m 3,4");
@@ -24,6 +26,57 @@ LOOP_TEST(a_wrong_cell_gets_no_row, MX_COUNT(faults)) {
     ASSERT_CONTAINS(result.err, "mxjit, mxfp4 M=3 N=64 K=128: WRONG");
     ck_assert_int_eq(occurrences(result.out, "mxfp4,3,"), 0);
     ck_assert_int_eq(occurrences(result.out, "mxfp4,4,"), 2);
+}
+
+#define HEADS "--op bmm --batch 2 "
+#define EXPERTS "--op moe --experts 2 --top-k 1 "
+
+static const char *const ops[] = {"", HEADS, EXPERTS};
+
+LOOP_TEST(the_graph_of_every_op_is_checked, MX_COUNT(ops)) {
+    const char *command = test_format(GRID "%s --weights mxfp4 --m 3", ops[_i]);
+    outcome result = on_device(command);
+    ASSERT_EXIT(result, 0);
+    ck_assert_int_eq(occurrences(result.out, "mxfp4,3,"), 2);
+    result = sabotaged("flip 3 2", command);
+    ASSERT_EXIT(result, 1);
+    ck_assert_int_eq(occurrences(result.err, "WRONG"), 2);
+}
+
+/* On the simulator, the 1024 calls of a timed graph are affordable only for the smallest product.
+ */
+TEST(a_graph_that_works_only_once_gets_no_time) {
+    const char *command =
+        "bench --op bmm --batch 1 --shapes 8x32 --m 1 --variants mxjit --replays 2";
+    outcome result = sabotaged("pose", command);
+    ASSERT_EXIT(result, 0);
+    ck_assert_int_eq(occurrences(result.out, "mxfp4,1,8,32,"), 1);
+    result = sabotaged("stale", command);
+    ASSERT_EXIT(result, 1);
+    ASSERT_CONTAINS(result.err, "WRONG");
+}
+
+TEST(cublas_is_timed_once_for_each_size_and_its_graph_is_checked) {
+    const char *command = "bench --shapes 64x128,32x64 --m 1,9 --variants cublas --check-only";
+    bool is_real = test_options.backend == MXJIT_BACKEND_CUDA;
+    const char *mock = is_real ? ""
+                               : test_format("ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
+                                             "SABOTAGE=pose LD_PRELOAD='%s %s'",
+                                             test_program_path("../mock/libsabotage.so"),
+                                             test_program_path("../mock/libcublas.so.13"));
+    command = test_format("mxjit %s --device %s", command, test_options.device);
+    outcome result = shell_in(mock, command);
+    ASSERT_EXIT(result, 0);
+    if (strstr(result.err, "without cuBLAS") && test_options.backend != MXJIT_BACKEND_SIM)
+        test_skip("needs cuBLAS");
+    ASSERT_CONTAINS(result.out, "gemm,cublas,bf16,9,32,64,");
+    ck_assert_int_eq(occurrences(result.out, "gemm,cublas"), 4);
+    if (is_real)
+        return;
+    result =
+        shell_in(test_format("CUBLAS_IDLE=1 %s", mock), test_format("%s --weights mxfp4", command));
+    ASSERT_EXIT(result, 1);
+    ck_assert_int_eq(occurrences(result.err, "WRONG"), 4);
 }
 
 TEST(a_bad_file_of_peers_is_refused_by_line) {
@@ -49,10 +102,10 @@ TEST(a_sweep_reports_every_line_and_skips_the_illegal) {
     ASSERT_CONTAINS(result.err, "4 lines, 2 ok, 2 illegal\n");
 }
 
-/* A line makes 6 calls, so the 7th spoils the second line, after the first has been accepted. */
+/* A line makes 4 calls, so the 5th spoils the second line, after the first has been accepted. */
 static const struct {
     const char *how, *status;
-} mishaps[] = {{"skip 3 7", "wrong"}, {"swap 3 7", "wrong"}, {"die 3 7", "crashed"}};
+} mishaps[] = {{"skip 3 5", "wrong"}, {"flip 3 5", "wrong"}, {"die 3 5", "crashed"}};
 
 LOOP_TEST(a_sweep_outlives_a_bad_kernel, MX_COUNT(mishaps)) {
     write_text("lines", "mxfp4 3 64 128 default\nmxfp4 3 64 128 default\nmxfp4 4 64 128 default\n");

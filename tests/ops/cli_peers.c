@@ -18,13 +18,13 @@ TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {
                                           "gemm,fast,mxfp8,1,64,128,70\n"
                                           "gemm,fast,nvfp4,1,64,128,30\n");
     bench_table peers = bench_read_peers(test_scratch_path("peers.csv")), ours = {0};
-    const bench_cell cells[] = {
+    const bench_point points[] = {
         {MXJIT_MXFP4, 1, 64, .k = 128},      {MXJIT_MXFP4, 1, 128, .k = 64},
         {MXJIT_MXFP4, 16, 64, .k = 128},     {MXJIT_NVFP4, 1, 64, .k = 128},
         {MXJIT_MXFP8_E5M2, 1, 64, .k = 128}, {MXJIT_NVFP4, 7, 64, .k = 128}};
     for (int i = 0; i < 6; i++) {
-        bench_add_row(&ours, "mxjit", &cells[i], 10);
-        bench_add_row(&ours, "mxjit_no_pdl", &cells[i], 20);
+        bench_add_row(&ours, "mxjit", &points[i], 10);
+        bench_add_row(&ours, "mxjit_no_pdl", &points[i], 20);
     }
     FILE *report = fopen(test_scratch_path("report"), "w");
     ck_assert_ptr_nonnull(report);
@@ -33,11 +33,11 @@ TEST(speedups_are_over_the_best_real_peer_of_the_same_op_and_format) {
 
     const char *text = read_text("report");
     ASSERT_CONTAINS(text, "40.00   4.000x  fast\n");
-    ASSERT_CONTAINS(text, "mxfp4       M=1      2.000x over 2 cells\n");
-    ASSERT_CONTAINS(text, "mxfp4       M=16     0.250x over 1 cells\n");
-    ASSERT_CONTAINS(text, "mxfp4       all      1.000x over 3 cells\n");
-    ASSERT_CONTAINS(text, "nvfp4       all      3.000x over 1 cells\n");
-    ASSERT_CONTAINS(text, "mxfp8_e5m2  all      7.000x over 1 cells\n");
+    ASSERT_CONTAINS(text, "mxfp4       M=1      2.000x over 2 points\n");
+    ASSERT_CONTAINS(text, "mxfp4       M=16     0.250x over 1 points\n");
+    ASSERT_CONTAINS(text, "mxfp4       all      1.000x over 3 points\n");
+    ASSERT_CONTAINS(text, "nvfp4       all      3.000x over 1 points\n");
+    ASSERT_CONTAINS(text, "mxfp8_e5m2  all      7.000x over 1 points\n");
     ck_assert_int_eq(occurrences(text, "geometric mean"), 7);
     free(ours.rows);
     free(peers.rows);
@@ -87,7 +87,7 @@ static const char *const saved_peers[] = {
 LOOP_TEST(peers_are_read_as_a_spreadsheet_saves_them, MX_COUNT(saved_peers)) {
     write_text("peers.csv", saved_peers[_i]);
     bench_table peers = bench_read_peers(test_scratch_path("peers.csv"));
-    const bench_row *row = bench_fastest(&peers, &(bench_cell){MXJIT_MXFP4, 1, 4096, .k = 4096});
+    const bench_row *row = bench_fastest(&peers, &(bench_point){MXJIT_MXFP4, 1, 4096, .k = 4096});
     ck_assert(peers.count == 1 && row && row->microseconds == 12.5);
     ck_assert_str_eq(row->peer, "a, b");
     free(peers.rows);

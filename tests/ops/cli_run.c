@@ -35,7 +35,7 @@ LOOP_TEST(a_checked_run_compiles_once_and_reports_json, MX_COUNT(problems)) {
 }
 
 TEST(a_failed_check_exits_with_1_and_writes_no_output) {
-    outcome result = sabotaged("skip 3 1", SMALL "--weights mxfp4 --check --output out");
+    outcome result = sabotaged("skip 0 2", SMALL "--weights mxfp4 --check --output out");
     ASSERT_EXIT(result, 1);
     ASSERT_CONTAINS(result.out, "FAILED; 120 of 120");
     ck_assert_int_ne(access(test_scratch_path("out"), F_OK), 0);

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "mxjit_workload.h"
 #include "runtime/device/device.h"
 #include "runtime/plan/request.h"
 #include "tests/unit/runtime_fixture.h"
@@ -203,4 +204,35 @@ TEST(a_replay_is_timed_by_events) {
     driver->destroy_graph(self, graph);
     driver->destroy_stream(self, args.stream);
     sample_close(sample);
+}
+
+typedef struct {
+    sample_plan sample;
+    bool was_in_context;
+} launcher;
+
+static mxjit_status launch_sample(void *context, void *stream, void *operands) {
+    (void)operands;
+    launcher *l = context;
+    CUcontext current;
+    l->sample.mock->current(&current);
+    l->was_in_context = current == &l->sample.mock->primaries[0];
+    mxjit_gemm_args args = sample_gemm_args(1);
+    args.stream = stream;
+    return mxjit_gemm(l->sample.plan, &args);
+}
+
+TEST(the_hosts_time_is_taken_in_the_gpus_context_beside_the_drivers) {
+    launcher l = {.sample = sample_open(sample_problem())};
+    mxjit_subject subject = {.size = sizeof subject, .context = &l, .launch = launch_sample};
+    double ours, bare;
+    ASSERT_OK(mxjit_subject_host_time(l.sample.device, &subject, 5, &ours, &bare));
+    ck_assert(ours > 0 && bare > 0 && l.was_in_context);
+    ck_assert_int_eq(l.sample.mock->launch_count, 1 + 5 + 5); /* to warm up, bare, and ours */
+    ASSERT_OK(launch_sample(&l, NULL, NULL));
+    ck_assert_int_eq(l.sample.mock->launch_count, 12);
+    ck_assert(!l.was_in_context);
+    ASSERT_REFUSED(mxjit_subject_time(l.sample.device, &subject, NULL, &ours),
+                   MXJIT_INVALID_ARGUMENT, "a check");
+    sample_close(l.sample);
 }
