@@ -34,13 +34,14 @@ static const cli_option grid_options[] = {
     {"--experts", "G", cli_parse_positive, FIELD(bench.kind.groups), .alias = "--batch",
      .help = "default: 128 for bmm, 32 for moe"},
     {"--top-k", "COUNT", cli_parse_positive, FIELD(bench.kind.top_k), .help = "default: 4"},
+    {"--activation", "NAME|'EXPRESSION'", cli_parse_text, FIELD(bench.kind.activation),
+     .help = "for moe; default: swigluoai"},
     {"--skew", "S", cli_parse_count, FIELD(bench.kind.skew),
      .help = "route to expert e in proportion to (e + 1)^-S; default: 0"},
     {"--weights", "FORMAT,...", cli_parse_text, FIELD(formats), .help = "default: mxfp4,nvfp4"},
     {"--acts", "FORMAT", cli_parse_format, FIELD(bench.kind.acts),
      .help = "round x to this format, within the time; default: weight-only"},
-    {"--fp8", NULL, cli_parse_flag, FIELD(bench.kind.fp8),
-     .help = "with --acts: take the FP8 path"},
+    {"--fp8", NULL, cli_parse_flag, FIELD(bench.kind.fp8), .help = "take the FP8 path"},
     {"--shapes", "NxK,...", cli_parse_text, FIELD(shapes),
      .help = "default: layers of Llama 3, DeepSeek's MLA or gpt-oss"},
     {"--m", "M,...", cli_parse_text, FIELD(ms), .help = "default for gemm: 1,16,64,256,1024,4096"},
@@ -127,8 +128,12 @@ static void make_grid(bench_flags *flags) {
 
 static void complete_kind(bench_point *kind) {
     bench_point usual = bench_usual_point(kind->op);
-    if (kind->skew && !usual.top_k)
-        cli_bad_usage("--skew is for --op moe");
+    if ((kind->skew || kind->activation) && !usual.top_k)
+        cli_bad_usage("--skew and --activation are for --op moe");
+    kind->activation = kind->activation ?: usual.activation;
+    mxjit_problem probe = {.size = sizeof probe};
+    if (kind->activation && mxjit_problem_set_activation(&probe, kind->activation) != MXJIT_OK)
+        cli_bad_usage("--activation: %s", mxjit_last_error());
     kind->groups = kind->groups ? kind->groups : usual.groups;
     kind->top_k = kind->top_k ? kind->top_k : usual.top_k;
 }

@@ -19,6 +19,7 @@ typedef struct {
     bool fp8;
     mxjit_op op;
     int64_t groups, top_k, skew; /* 0 where the op has none */
+    const char *activation;      /* of a MoE layer; the same for all points, and in no row */
 } bench_point;
 
 typedef struct {

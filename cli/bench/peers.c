@@ -78,14 +78,24 @@ static char *lowered(char *text) {
     return text;
 }
 
-/* False if the line is malformed. */
-static bool read_row(bench_table *table, const csv_layout *layout, char *line) {
+/* A name ends with what differs from the usual point, as in "humming_g128_top4_skew1". */
+static void read_suffix(const char *peer, const char *mark, int64_t *value) {
+    for (const char *at = peer; (at = strstr(at, mark)); at++) {
+        const char *digits = at + strlen(mark), *end = digits + strspn(digits, "0123456789");
+        if (end > digits && strchr("_", *end))
+            *value = strtoll(digits, NULL, 10);
+    }
+}
+
+typedef enum { ROW_READ, ROW_UNKNOWN, ROW_MALFORMED } row_outcome;
+
+static row_outcome read_row(bench_table *table, const csv_layout *layout, char *line) {
     char none[] = "", *fields[COLUMNS], *field;
     for (int i = 0; i < COLUMNS; i++)
         fields[i] = none;
     for (int place = 0; (field = cli_take_field(&line, layout->separator)); place++) {
         if (place >= layout->columns && *field)
-            return false;
+            return ROW_MALFORMED;
         for (int i = 0; i < COLUMNS; i++)
             fields[i] = layout->places[i] == place ? field : fields[i];
     }
@@ -94,20 +104,28 @@ static bool read_row(bench_table *table, const csv_layout *layout, char *line) {
         op++;
     bench_point point = bench_usual_point((mxjit_op)op->value);
     bench_read_label(lowered(fields[FORMAT]), &point);
-    if ((!op->name && *fields[OP]) || starts_with(fields[PEER], "mxjit") ||
+    if (!op->name)
+        return *fields[OP] ? ROW_UNKNOWN : ROW_MALFORMED;
+    if (starts_with(fields[PEER], "mxjit") ||
         (starts_with(fields[PEER], "cublas") && point.op != MXJIT_BMM))
-        return true;
+        return ROW_READ;
+    if (point.groups)
+        read_suffix(fields[PEER], "_g", &point.groups);
+    if (point.top_k) {
+        read_suffix(fields[PEER], "_top", &point.top_k);
+        read_suffix(fields[PEER], "_skew", &point.skew);
+    }
     double microseconds;
-    if (!*fields[OP] || !*fields[PEER] || !*fields[FORMAT] ||
-        !cli_read_count(fields[M], &point.m) || !cli_read_count(fields[N], &point.n) ||
-        !cli_read_count(fields[K], &point.k) ||
+    if (!*fields[PEER] || !*fields[FORMAT] || !cli_read_count(fields[M], &point.m) ||
+        !cli_read_count(fields[N], &point.n) || !cli_read_count(fields[K], &point.k) ||
         !read_time(fields[US], layout->separator, &microseconds))
-        return false;
+        return ROW_MALFORMED;
+    int before = table->count;
     if (point.format)
         bench_add_row(table, fields[PEER], &point, microseconds);
     else
         add_kinds(table, fields[PEER], fields[FORMAT], point, microseconds);
-    return true;
+    return table->count > before ? ROW_READ : ROW_UNKNOWN;
 }
 
 bench_table bench_read_peers(const char *path) {
@@ -116,18 +134,26 @@ bench_table bench_read_peers(const char *path) {
         return table;
     char *text = cli_read_text(path, MAX_MEBIBYTES), *rest = cli_skip_byte_order_mark(text), *line;
     csv_layout layout = {0};
+    int unknown = 0, first_unknown = 0;
     for (int number = 1; (line = cli_take_line(&rest)); number++) {
         csv_layout header;
         char *copy = memcpy(cli_allocate(strlen(line) + 1, 1), line, strlen(line));
+        row_outcome outcome = ROW_READ;
         if (read_header(copy, &header))
             layout = header;
-        else if (layout.columns && line[strspn(line, ",;\t \"")] &&
-                 !read_row(&table, &layout, line))
+        else if (layout.columns && line[strspn(line, ",;\t \"")])
+            outcome = read_row(&table, &layout, line);
+        free(copy);
+        if (outcome == ROW_MALFORMED)
             cli_fail("%s:%d: expected " BENCH_COLUMNS ", with whole sizes and a positive time that "
                      "has no mark between thousands",
                      path, number);
-        free(copy);
+        if (outcome == ROW_UNKNOWN && unknown++ == 0)
+            first_unknown = number;
     }
+    if (unknown)
+        cli_note("%s:%d: passing over %d rows of an unknown op or format, from this one on", path,
+                 first_unknown, unknown);
     if (!layout.columns)
         cli_fail("%s:1: expected the header " BENCH_COLUMNS, path);
     free(text);
@@ -159,7 +185,8 @@ static void print_mean(FILE *to, const speedup *all, int count, int at, int64_t 
     int points = 0;
     for (int i = 0; i < count; i++) {
         if (all[i].point.format != all[at].point.format ||
-            all[i].point.acts != all[at].point.acts || (m && all[i].point.m != m))
+            all[i].point.acts != all[at].point.acts || all[i].point.fp8 != all[at].point.fp8 ||
+            (m && all[i].point.m != m))
             continue;
         if (i < at)
             return;

@@ -26,17 +26,16 @@ bench_label bench_label_of(const bench_point *point) {
 }
 
 void bench_read_label(const char *text, bench_point *point) {
-    bench_point pair = {0};
     point->format = mxjit_type_from_name(text);
-    while ((pair.format = cli_next_format(pair.format))) {
-        while ((pair.acts = cli_next_format(pair.acts))) {
-            pair.fp8 = strstr(text, "_fp8") != NULL;
+    bench_point pair = {.fp8 = strstr(text, "_fp8") != NULL};
+    while (!point->format && (pair.format = cli_next_format(pair.format))) {
+        do {
             if (strcmp(bench_label_of(&pair).text, text) == 0) {
                 point->format = pair.format;
                 point->acts = pair.acts;
                 point->fp8 = pair.fp8;
             }
-        }
+        } while ((pair.acts = cli_next_format(pair.acts)));
     }
 }
 
@@ -51,13 +50,14 @@ mxjit_problem bench_problem(const bench_point *point) {
                                                .k = point->k,
                                                .groups = point->groups,
                                                .top_k = point->top_k,
-                                               .activation = point->top_k ? "swigluoai" : NULL,
+                                               .activation = point->activation,
                                                .gate = CLI_UNSET});
 }
 
 bench_point bench_usual_point(mxjit_op op) {
-    static const bench_point points[] = {[MXJIT_BMM] = {.op = MXJIT_BMM, .groups = 128},
-                                         [MXJIT_MOE] = {.op = MXJIT_MOE, .groups = 32, .top_k = 4}};
+    static const bench_point points[] = {
+        [MXJIT_BMM] = {.op = MXJIT_BMM, .groups = 128},
+        [MXJIT_MOE] = {.op = MXJIT_MOE, .groups = 32, .top_k = 4, .activation = "swigluoai"}};
     return points[op];
 }
 

@@ -101,3 +101,22 @@ TEST(a_mark_that_may_set_off_thousands_is_refused) {
     ASSERT_CONTAINS(on_device("bench --peers peers.csv").err, "peers.csv:2");
     ASSERT_CONTAINS(script("chart.py peers.csv"), "peers.csv:2");
 }
+
+TEST(a_peers_name_says_which_layer_it_timed) {
+    write_text("peers.csv", BENCH_COLUMNS "\nmoe,a_grouped_g128_top8_skew1,mxfp4_fp8,1,64,64,5\n"
+                                          "moe,a_grouped,mxfp4_fp8,1,64,64,7\n"
+                                          "moe,a,mxpf4,1,64,64,1\n");
+    bench_table peers = bench_read_peers(test_scratch_path("peers.csv"));
+    bench_point usual = {MXJIT_MXFP4,  1,         64, 64, .fp8 = true, .op = MXJIT_MOE,
+                         .groups = 32, .top_k = 4};
+    bench_point large = {MXJIT_MXFP4,   1,          64,       64, .fp8 = true, .op = MXJIT_MOE,
+                         .groups = 128, .top_k = 8, .skew = 1};
+    ck_assert(bench_fastest(&peers, &usual)->microseconds == 7);
+    ck_assert(bench_fastest(&peers, &large)->microseconds == 5);
+    free(peers.rows);
+    outcome result = on_device("bench --op moe --experts 2 --top-k 1 --activation silu --weights "
+                               "mxfp4 --shapes 32x32 --m 1 --check-only --peers peers.csv --log");
+    ASSERT_EXIT(result, 0);
+    ASSERT_CONTAINS(result.err, "peers.csv:4: passing over 1 rows");
+    ASSERT_CONTAINS(result.err, "activation=silu");
+}
