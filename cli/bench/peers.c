@@ -152,7 +152,7 @@ bench_table bench_read_peers(const char *path) {
             first_unknown = number;
     }
     if (unknown)
-        cli_note("%s:%d: passing over %d rows of an unknown op or format, from this one on", path,
+        cli_note("%s:%d: its op or format is unknown; rows that are passed over for this: %d", path,
                  first_unknown, unknown);
     if (!layout.columns)
         cli_fail("%s:1: expected the header " BENCH_COLUMNS, path);

@@ -114,9 +114,9 @@ TEST(a_peers_name_says_which_layer_it_timed) {
     ck_assert(bench_fastest(&peers, &usual)->microseconds == 7);
     ck_assert(bench_fastest(&peers, &large)->microseconds == 5);
     free(peers.rows);
-    outcome result = on_device("bench --op moe --experts 2 --top-k 1 --activation silu --weights "
+    outcome result = on_device("bench --op moe --experts 2 --top-k 1 --activation gelu --weights "
                                "mxfp4 --shapes 32x32 --m 1 --check-only --peers peers.csv --log");
     ASSERT_EXIT(result, 0);
-    ASSERT_CONTAINS(result.err, "peers.csv:4: passing over 1 rows");
-    ASSERT_CONTAINS(result.err, "activation=silu");
+    ASSERT_CONTAINS(result.err, "peers.csv:4: its op or format is unknown");
+    ASSERT_CONTAINS(result.err, "activation = \"gelu\"");
 }
