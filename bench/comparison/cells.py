@@ -1,11 +1,20 @@
-"""What is timed, and how fast an H100 could do it."""
+"""A cell is one problem at one M. Its floor is the least time in which a GPU could do it."""
 
-from dataclasses import dataclass
-from itertools import product
 from typing import NamedTuple
 
-HEADS, EXPERTS, TOP_K = 128, 32, 4
-BYTES_PER_US, BF16_FLOPS_PER_US, FP8_FLOPS_PER_US = 3.2e6, 801e6, 1465e6  # all three measured
+# The groups and the top k that `mxjit bench` takes by default, and leaves out of a peer's name.
+USUAL_GROUPS = {"gemm": (1, 0), "bmm": (128, 0), "moe": (32, 4)}
+GPT_OSS = (2880, 2880)
+
+
+class Card(NamedTuple):
+    bytes_per_us: float
+    bf16_flops_per_us: float = 801e6
+    fp8_flops_per_us: float = 1465e6
+
+
+# Measured on an H100. The H200 is the same chip, with memory rated at 4.8 TB/s instead of 3.35.
+CARDS = {"H100": Card(3.2e6), "H200": Card(3.2e6 * 4.8 / 3.35)}
 
 
 class Format(NamedTuple):
@@ -29,7 +38,14 @@ FORMATS = {
     "mxfp8_e5m2": Format(5, 2, 57344),
 }
 PLAIN_BITS = {"bf16": 16, "fp8": 8}
-FP8_PATHS = {"mxfp4_a4_fp8": ("mxfp4", "mxfp4"), "mxfp4_a_mxfp8_e4m3_fp8": ("mxfp4", "mxfp8_e4m3")}
+
+# Each label of the FP8 path, with its weights and the format that x is rounded to first, if any.
+FP8_PATHS = {
+    "mxfp4_fp8": ("mxfp4", None),
+    "nvfp4_fp8": ("nvfp4", None),
+    "mxfp4_a4_fp8": ("mxfp4", "mxfp4"),
+    "mxfp4_a_mxfp8_e4m3_fp8": ("mxfp4", "mxfp8_e4m3"),
+}
 
 
 class Cell(NamedTuple):
@@ -38,17 +54,32 @@ class Cell(NamedTuple):
     m: int
     n: int
     k: int
+    groups: int = 1
+    top_k: int = 0
+    skew: int = 0  # expert e is drawn in proportion to (e + 1) ** -skew
 
     def __str__(self) -> str:
-        return f"{self.op} {self.format} M={self.m} {self.n}x{self.k}"
+        experts = f", top {self.top_k} of {self.groups}" if self.top_k else ""
+        skew = ", skewed" if self.skew else ""
+        return f"{self.op} {self.format} M={self.m} {self.n}x{self.k}{experts}{skew}"
+
+    @property
+    def layer(self) -> "Cell":
+        """What the cells that share weights have in common."""
+        return self._replace(m=0, skew=0)
 
     @property
     def weights(self) -> str:
         return FP8_PATHS[self.format][0] if self.format in FP8_PATHS else self.format
 
     @property
-    def groups(self) -> int:
-        return {"gemm": 1, "bmm": HEADS, "moe": EXPERTS}[self.op]
+    def activation(self) -> str:
+        return "swigluoai" if (self.n, self.k) == GPT_OSS else "silu"
+
+    @property
+    def rows(self) -> int:
+        """Of each product, over all its groups."""
+        return self.m * (self.top_k or self.groups)
 
     @property
     def matrices(self) -> list[tuple[int, int]]:
@@ -65,42 +96,22 @@ class Cell(NamedTuple):
 
     @property
     def flops(self) -> int:
-        rows = self.m * (TOP_K if self.op == "moe" else self.groups)
-        return 2 * rows * sum(n * k for n, k in self.matrices)
+        return 2 * self.rows * sum(n * k for n, k in self.matrices)
 
     @property
-    def floor(self) -> float:
+    def share_of_experts_met(self) -> float:
+        """On average. With a skew, each of a token's choices counts as an independent draw."""
+        if not self.skew:
+            return 1 - (1 - self.top_k / self.groups) ** self.m
+        chances: list[float] = [(e + 1) ** -self.skew for e in range(self.groups)]
+        total = sum(chances)
+        return 1 - sum((1 - chance / total) ** self.rows for chance in chances) / self.groups
+
+    def floor(self, card: Card) -> float:
         """Microseconds at the full rate of memory or of the tensor cores, whichever is longer."""
         if self.op == "moe":
-            experts_met = 1 - (1 - TOP_K / EXPERTS) ** self.m
-            moved = experts_met * self.weight_bytes + 2 * self.m * 2 * self.k
+            moved = self.share_of_experts_met * self.weight_bytes + 2 * self.m * 2 * self.k
         else:
-            moved = self.weight_bytes + 2 * self.groups * self.m * (self.n + self.k)
-        rate = FP8_FLOPS_PER_US if self.format in FP8_PATHS else BF16_FLOPS_PER_US
-        return max(moved / BYTES_PER_US, self.flops / rate)
-
-
-@dataclass(frozen=True)
-class Grid:
-    op: str
-    format: str
-    shapes: tuple[tuple[int, int], ...]
-    ms: tuple[int, ...]
-
-    @property
-    def cells(self) -> list[Cell]:
-        return [Cell(self.op, self.format, m, *shape) for shape, m in product(self.shapes, self.ms)]
-
-
-LLAMA = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (57344, 8192), (8192, 28672))
-MS = (1, 16, 64, 256, 1024, 4096)
-FP4 = ("mxfp4", "nvfp4")
-
-# The most telling come first, for a run that is cut short.
-GRIDS = [
-    *(Grid("gemm", name, LLAMA, MS) for name in (*FP4, *PLAIN_BITS)),
-    *(Grid("gemm", name, LLAMA, (1024, 4096)) for name in FP8_PATHS),
-    *(Grid("moe", name, ((2880, 2880),), (1, 16, 256, 4096)) for name in FP4),
-    *(Grid("bmm", name, ((512, 128), (128, 512)), (1, 16, 128)) for name in ("mxfp4", "bf16")),
-    *(Grid("gemm", name, LLAMA, MS) for name in FORMATS if name not in FP4),
-]
+            moved = self.weight_bytes + 2 * self.rows * (self.n + self.k)
+        rate = card.fp8_flops_per_us if self.format in FP8_PATHS else card.bf16_flops_per_us
+        return max(moved / card.bytes_per_us, self.flops / rate)

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from comparison import operands
-from comparison.cells import Cell
+from comparison.cells import FP8_PATHS, Cell
 from comparison.operands import Call, Matrix, Variant
+from comparison.peers import Task
+from comparison.rows import Row
 
 COLD_BYTES, LONG_BURST, SHORT_BURST, HEAVY_FLOPS = 300e6, 24, 4, 1e11
-REPLAYS, TIRING_SECONDS, HOPELESS = 9, 1e-3, 1.15
+REPLAYS, TIRING_SECONDS, HOPELESS = 9, 1e-3, 1.05
 
 
 class WrongResultError(Exception):
@@ -24,16 +26,18 @@ class WrongResultError(Exception):
 
 
 @functools.cache
-def start() -> None:
+def start() -> torch.cuda.CUDAGraph:
+    """Returns a graph whose pool of memory all others share, and which keeps that pool alive."""
     torch.manual_seed(0)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     torch.set_default_device("cuda")
-
-
-@functools.cache
-def reserve_memory() -> None:
-    """PyTorch keeps the block and cuts it up, which is quicker than asking the driver each time."""
-    torch.empty(torch.cuda.mem_get_info()[0] // 2, dtype=torch.uint8)
+    # PyTorch keeps this block and cuts it up, which is quicker than asking the driver each time.
+    torch.empty(torch.cuda.mem_get_info()[0] // 3, dtype=torch.uint8)
+    first, flag = torch.cuda.CUDAGraph(), torch.zeros(1)
+    first.capture_begin()
+    flag.zero_()
+    first.capture_end()
+    return first
 
 
 def device_works() -> bool:
@@ -44,38 +48,19 @@ def device_works() -> bool:
     return True
 
 
-def load(peer: str, layer: Cell, matrices: list[Matrix]) -> list[Variant]:
-    module = importlib.import_module(f"comparison.peer_{peer}")
-    return list(module.load(layer, matrices))
-
-
 def copies_of(layer: Cell) -> int:
     return max(math.ceil(COLD_BYTES / layer.weight_bytes), 2)
 
 
 @functools.lru_cache(maxsize=1)
-def drawn(layer: Cell) -> list[Matrix]:
-    return [operands.draw_matrix(layer.format, layer.groups, *shape) for shape in layer.matrices]
-
-
-@functools.lru_cache(maxsize=1)
-def loaded(peer: str, layer: Cell) -> list[tuple[Variant, list[Any]]]:
-    return [
-        (variant, [copy.deepcopy(variant.weights) for _ in range(copies_of(layer))])
-        for variant in load(peer, layer, drawn(layer))
-    ]
-
-
-def capture(variant: Variant, copies: list[Any], calls: list[Call]) -> torch.cuda.CUDAGraph:
-    variant.launch(copies[0], calls[0])  # loads the kernels
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    try:
-        for i, call in enumerate(calls):
-            variant.launch(copies[i % len(copies)], call)
-    finally:
-        graph.capture_end()
-    return graph
+def loaded(peer: str, layer: Cell) -> tuple[list[Matrix], list[tuple[Variant, list[Any]]]]:
+    """The weights, and each variant with its copies of them."""
+    matrices = [operands.draw_matrix(layer.weights, layer.groups, *s) for s in layer.matrices]
+    variants = list(importlib.import_module(f"comparison.peer_{peer}").load(layer, matrices))
+    distinct = {id(variant.weights): variant.weights for variant in variants}
+    count = copies_of(layer)
+    copies = {key: [copy.deepcopy(w) for _ in range(count)] for key, w in distinct.items()}
+    return matrices, [(variant, copies[id(variant.weights)]) for variant in variants]
 
 
 def rest(worked: float) -> None:
@@ -95,52 +80,67 @@ def replay(graph: torch.cuda.CUDAGraph) -> float:
     return seconds
 
 
-def burst_seconds(graph: torch.cuda.CUDAGraph, hopeless: float) -> float:
-    replay(graph)  # the first replay also uploads the graph
-    times = [replay(graph)]
-    while len(times) < REPLAYS and min(times) <= hopeless:
-        times.append(replay(graph))
-    return statistics.median(times)
+class Burst:
+    """One variant's calls in a graph, and the times of its replays so far."""
+
+    def __init__(self, variant: Variant, copies: list[Any], calls: list[Call]) -> None:
+        self.name, self.y = variant.name, calls[-1].y
+        self.prepared = [variant.prepare(call) for call in calls]  # the graph points into these
+        variant.launch(copies[0], self.prepared[0])  # loads the kernels
+        self.graph = torch.cuda.CUDAGraph()
+        self.graph.capture_begin(start().pool())
+        try:
+            for i, call in enumerate(self.prepared):
+                variant.launch(copies[i % len(copies)], call)
+        finally:
+            self.graph.capture_end()
+        replay(self.graph)  # the first replay also uploads the graph
+        self.times = [replay(self.graph)]
+
+    def finish(self) -> float:
+        """The median of all the replays, which leave their result in y."""
+        self.y.fill_(math.nan)
+        self.times += [replay(self.graph) for _ in range(REPLAYS - 1)]
+        return statistics.median(self.times)
 
 
-def check(y: Tensor, expected: Tensor) -> None:
-    """Peers may round partial sums to bf16, so allow a few such roundings of a typical sum."""
-    typical = expected.norm() / math.sqrt(expected.numel())
-    right = (y - expected).abs_() <= expected.abs().add_(typical).div_(32)
+def check(cell: Cell, y: Tensor, expected: Tensor) -> None:
+    """Peers may round partial sums to bf16. In FP8 they round x and h to three mantissa bits."""
+    of_element, of_norm = (1 / 2, 1 / 12) if cell.format in FP8_PATHS else (1 / 16, 1 / 64)
+    typical = expected.norm(dim=-1, keepdim=True) / math.sqrt(expected.shape[-1])
+    errors = (y - expected).abs_()
+    right = errors <= expected.abs().add_(typical).mul_(of_element)
     if not right.all():
         at = torch.unravel_index(right.flatten().byte().argmin(), y.shape)
         raise WrongResultError(
             f"{(~right).sum()} of {y.numel()} elements, and y{[int(i) for i in at]} is "
             f"{y[at].item():g} and should be {expected[at].item():g}"
         )
+    if (distance := errors.norm() / expected.norm()) > of_norm:
+        raise WrongResultError(f"y is off by {distance:.1%} of its norm")
 
 
-def measure(peer: str, cell: Cell) -> float:
-    """Microseconds for one call of the peer's fastest variant."""
+def measure(task: Task) -> Row | None:
+    """The peer's fastest variant. One that fails is reported, and leaves the field to the rest."""
     start()
-    reserve_memory()
-    layer, copies = cell._replace(m=0), copies_of(cell)
+    cell, copies = task.cell, copies_of(task.cell)
     count = SHORT_BURST if cell.flops > HEAVY_FLOPS else math.ceil(LONG_BURST / copies) * copies
+    matrices, variants = loaded(task.peer, cell.layer)
     calls = operands.draw_calls(cell, count)
-    best, results = math.inf, []
-    for variant, weights in loaded(peer, layer):
-        graph = capture(variant, weights, calls)
-        calls[-1].y.fill_(math.nan)
-        best = min(best, burst_seconds(graph, HOPELESS * best))
-        results.append(calls[-1].y.clone())
-    began = time.monotonic()
-    expected = operands.expected_result(drawn(layer), calls[-1])
-    for y in results:
-        check(y, expected)
-    rest(time.monotonic() - began)
-    return best / count * 1e6
-
-
-def rehearse(peer: str, cell: Cell) -> None:
-    """Leaves the peer's kernels in its cache on disk."""
-    start()
-    matrices = [operands.sketch_matrix(cell.format, cell.groups, *shape) for shape in cell.matrices]
-    for variant in load(peer, cell._replace(m=0), matrices):
-        variant.launch(variant.weights, *operands.draw_calls(cell, 1))
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()  # other processes share the GPU
+    expected = operands.expected_result(cell, matrices, calls[-1])
+    bursts, rows = [], list[Row]()
+    for variant, weights in variants:
+        try:
+            bursts.append(Burst(variant, weights, calls))
+        except Exception as error:
+            task.report(error, variant.name)
+    for burst in sorted(bursts, key=lambda burst: burst.times[0]):
+        if any(burst.times[0] / count * 1e6 > HOPELESS * row.us for row in rows):
+            break
+        row = Row(task.name(burst.name), cell, burst.finish() / count * 1e6)
+        try:
+            check(cell, burst.y, expected)
+            rows.append(row)
+        except WrongResultError as error:
+            task.report(error, burst.name)
+    return min(rows, key=lambda row: row.us, default=None)

@@ -1,53 +1,17 @@
-"""What an engine does around a library's two grouped products, in one Triton kernel a step."""
+"""What an engine does after each of a library's two grouped products, as one Triton kernel each.
+
+Under PDL each kernel lets the next one start at once.
+"""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from comparison.cells import EXPERTS, TOP_K
 from comparison.operands import SWIGLU_ALPHA, SWIGLU_LIMIT
 
-COLUMNS = 512
-
-
-@triton.jit
-def sort_kernel(
-    ids: tl.tensor,
-    sorted_ids: tl.tensor,
-    expert_ids: tl.tensor,
-    total: tl.tensor,
-    tile: tl.tensor,
-    pairs: tl.constexpr,
-    experts: tl.constexpr,
-) -> None:
-    expert, everyone, pair = tl.program_id(0), tl.arange(0, experts), tl.arange(0, pairs)
-    chosen = tl.load(ids + pair)
-    counts = tl.histogram(chosen, experts)
-    padded = (counts + tile - 1) // tile * tile
-    first = tl.sum(tl.where(everyone < expert, padded, 0))
-    count = tl.sum(tl.where(everyone == expert, counts, 0))
-    tiles = (count + tile - 1) // tile
-    mine = chosen == expert
-    tl.store(sorted_ids + first + tl.cumsum(mine.to(tl.int32), 0) - 1, pair, mask=mine)
-    tl.store(expert_ids + first // tile + pair, expert, mask=pair < tiles)
-    spare = count + tl.arange(0, 256)
-    tl.store(sorted_ids + first + spare, pairs, mask=spare < tiles * tile)
-    tl.store(total, tl.sum(padded), mask=expert == 0)
-
-
-def sort(ids: Tensor, tile: int) -> dict[str, Tensor]:
-    """Lists the pairs of token and choice by expert, padded to whole tiles of up to 256 rows."""
-    pairs = ids.numel()
-    most_tiles = pairs // tile + EXPERTS
-    lists = {
-        "sorted_ids": ids.new_empty(most_tiles * tile),
-        "expert_ids": ids.new_empty(most_tiles),
-        "num_tokens_padded": ids.new_empty(1),
-    }
-    warps = min(max(pairs // 256, 1), 32)
-    sort_kernel[(EXPERTS,)](ids, *lists.values(), tile, pairs, EXPERTS, num_warps=warps)
-    return lists
+COLUMNS, FEW_TOKENS = 1024, 32
 
 
 @triton.jit
@@ -55,42 +19,61 @@ def activate_kernel(
     both: tl.tensor,
     h: tl.tensor,
     count: tl.tensor,
+    is_silu: tl.constexpr,
     alpha: tl.constexpr,
     limit: tl.constexpr,
     columns: tl.constexpr,
 ) -> None:
+    gdc_wait()
+    gdc_launch_dependents()
     source = tl.program_id(0) * 2 * columns + tl.arange(0, 2 * columns)
     values = tl.load(both + source, mask=source < 2 * count).to(tl.float32)
     gate, up = tl.split(tl.reshape(values, (columns, 2)))
-    gate, up = tl.minimum(gate, limit), tl.clamp(up, -limit, limit)
+    if is_silu:
+        result = gate * tl.sigmoid(gate) * up
+    else:
+        gate = tl.minimum(gate, limit)
+        result = gate * tl.sigmoid(alpha * gate) * (tl.clamp(up, -limit, limit) + 1)
     at = tl.program_id(0) * columns + tl.arange(0, columns)
-    tl.store(h + at, gate * tl.sigmoid(alpha * gate) * (up + 1), mask=at < count)
+    tl.store(h + at, result, mask=at < count)
 
 
-def activate(both: Tensor) -> Tensor:
+def activate(name: str, both: Tensor, pdl: bool) -> Tensor:
     h = torch.empty(len(both), both.shape[1] // 2, dtype=both.dtype)
-    programs = (triton.cdiv(h.numel(), COLUMNS),)
-    activate_kernel[programs](both, h, h.numel(), SWIGLU_ALPHA, SWIGLU_LIMIT, COLUMNS)
+    activate_kernel[(triton.cdiv(h.numel(), COLUMNS),)](
+        both, h, h.numel(), name == "silu", SWIGLU_ALPHA, SWIGLU_LIMIT, COLUMNS, launch_pdl=pdl
+    )
     return h
 
 
 @triton.jit
 def combine_kernel(
     results: tl.tensor,
+    places: tl.tensor,
     weights: tl.tensor,
     y: tl.tensor,
-    k: tl.constexpr,
+    k: tl.tensor,
     top_k: tl.constexpr,
     columns: tl.constexpr,
 ) -> None:
-    token, column = tl.program_id(0), tl.program_id(1) * columns + tl.arange(0, columns)
+    blocks = tl.cdiv(k, columns)
+    token = tl.program_id(0) // blocks
+    column = tl.program_id(0) % blocks * columns + tl.arange(0, columns)
     total = tl.zeros((columns,), tl.float32)
+    gdc_wait()
+    gdc_launch_dependents()
     for choice in tl.static_range(top_k):
         pair = token * top_k + choice
-        total += tl.load(weights + pair) * tl.load(results + pair * k + column, mask=column < k)
+        row = pair if places is None else tl.load(places + pair)
+        total += tl.load(weights + pair) * tl.load(results + row * k + column, mask=column < k)
     tl.store(y + token * k + column, total, mask=column < k)
 
 
-def combine(results: Tensor, weights: Tensor, y: Tensor) -> None:
+def combine(results: Tensor, places: Tensor | None, weights: Tensor, y: Tensor, pdl: bool) -> None:
+    """`places` has each pair's row of the results, unless they are in the order of the pairs."""
     tokens, k = y.shape
-    combine_kernel[(tokens, triton.cdiv(k, COLUMNS))](results, weights, y, k, TOP_K, COLUMNS)
+    # Few tokens wait on latency, and ptxas issues all of a thread's loads at once only if narrow.
+    columns = COLUMNS if tokens > FEW_TOKENS else COLUMNS // 4
+    combine_kernel[(tokens * triton.cdiv(k, columns),)](
+        results, places, weights, y, k, weights.shape[1], columns, launch_pdl=pdl
+    )

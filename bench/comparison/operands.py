@@ -1,4 +1,8 @@
-"""Gaussian operands, really quantized, and the fp64 results that they should give."""
+"""Gaussian operands, really quantized, and the fp64 results that they should give.
+
+A layer has up to billions of weights, so its rows are drawn from a small pool. That changes nothing
+for a kernel, and lets the reference multiply by the pool and look up every element of the result.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,17 +11,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from comparison.cells import EXPERTS, FORMATS, TOP_K, Cell, Format
+from comparison.cells import FORMATS, Cell, Format
 
 PLAIN_TYPES = {"bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}
-LARGEST_E4M3 = 448
+LARGEST_E4M3, POOL_ROWS = 448, 1021
 SWIGLU_ALPHA, SWIGLU_LIMIT = 1.702, 7.0
 
 
 class Matrix(NamedTuple):
     """[groups, N, K], the first element in the lowest bits. Plain types have no scales."""
 
-    values: Tensor
+    pool: Tensor  # [POOL_ROWS, K], the values in fp64
+    picks: Tensor  # [groups, N], the row of the pool that each row is
     codes: Tensor
     scales: Tensor | None = None
     global_scale: float = 1
@@ -36,10 +41,15 @@ class Call(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """One way for a peer to do the work. `launch` is given some deep copy of `weights`."""
+    """One way for a peer to do the work.
 
+    `launch` is timed. It is given some deep copy of `weights`, and what `prepare` made of a call.
+    """
+
+    name: str
     weights: Any
-    launch: Callable[[Any, Call], object]
+    launch: Callable[[Any, Any], object]
+    prepare: Callable[[Call], object] = lambda call: call
 
 
 def magnitudes(form: Format) -> Tensor:
@@ -58,7 +68,8 @@ def pack(codes: Tensor, bits: int) -> Tensor:
     return words[..., None].view(torch.uint8)[..., : count * bits // 8].flatten(-2).contiguous()
 
 
-def quantize(w: Tensor, form: Format) -> Matrix:
+def quantize(w: Tensor, form: Format) -> tuple[Tensor, Tensor, Tensor, float]:
+    """The values, codes, scales and global scale."""
     blocks = w.unflatten(-1, (-1, form.block))
     needed = blocks.abs().amax(-1) / form.largest
     if form.has_global_scale:
@@ -73,50 +84,56 @@ def quantize(w: Tensor, form: Format) -> Matrix:
     codes = torch.bucketize(blocks.abs() / factors, (table[1:] + table[:-1]) / 2, out_int32=True)
     values = table[codes].mul_(factors).copysign_(blocks)
     codes |= blocks.signbit().int() << form.bits - 1
-    return Matrix(values.flatten(-2), pack(codes.flatten(-2), form.bits), scales, global_scale)
+    return values.flatten(-2), pack(codes.flatten(-2), form.bits), scales, global_scale
+
+
+def picked(rows: Tensor, picks: Tensor) -> Tensor:
+    return rows.view(torch.uint8)[picks].view(rows.dtype)
 
 
 def draw_matrix(name: str, groups: int, n: int, k: int) -> Matrix:
-    w = torch.empty(groups, n, k).normal_(std=1 / 32)
-    if name in FORMATS:
-        return quantize(w, FORMATS[name])
-    rounded = w.to(PLAIN_TYPES[name])
-    return Matrix(rounded, rounded)
+    w, picks = torch.empty(POOL_ROWS, k).normal_(std=1 / 32), torch.randint(POOL_ROWS, (groups, n))
+    if name in PLAIN_TYPES:
+        rounded = w.to(PLAIN_TYPES[name])
+        return Matrix(rounded.double(), picks, picked(rounded, picks))
+    values, codes, scales, global_scale = quantize(w, FORMATS[name])
+    return Matrix(values.double(), picks, picked(codes, picks), picked(scales, picks), global_scale)
 
 
-def sketch_matrix(name: str, groups: int, n: int, k: int) -> Matrix:
-    """One row over and over, which is enough to have a peer compile and takes little memory."""
-    values, codes, scales, global_scale = draw_matrix(name, 1, 1, k)
-
-    def repeated(row: Tensor) -> Tensor:
-        return row.view(torch.uint8).repeat(groups, n, 1).view(row.dtype)
-
-    return Matrix(
-        values, repeated(codes), None if scales is None else repeated(scales), global_scale
-    )
+def draw_routing(cell: Cell) -> Routing:
+    """The top k of log chances plus Gumbel noise are draws without replacement."""
+    noise = torch.empty(cell.m, cell.groups).exponential_().log_().neg_()
+    logits = noise - cell.skew * torch.arange(1, cell.groups + 1).log()
+    chosen, ids = logits.topk(cell.top_k)
+    return Routing(logits, ids, chosen.softmax(-1))
 
 
 def draw_calls(cell: Cell, count: int) -> list[Call]:
-    """They share x and y, and each has its own uniform routing."""
+    """They share x and y, and each call of an MoE layer has its own routing."""
     rows = (cell.groups, cell.m) if cell.op == "bmm" else (cell.m,)
     x = torch.randn(*rows, cell.k).to(PLAIN_TYPES.get(cell.format, torch.bfloat16))
     y = torch.empty(*rows, cell.matrices[-1][0], dtype=torch.bfloat16)
-    logits = torch.randn(count, cell.m, EXPERTS)
-    chosen, ids = logits.topk(TOP_K)
-    routings = zip(logits, ids.int(), chosen.softmax(-1), strict=True)
-    return [Call(x, y, Routing(*routing)) for routing in routings]
+    unrouted = Routing(*torch.empty(3, 0))
+    return [Call(x, y, draw_routing(cell) if cell.top_k else unrouted) for _ in range(count)]
 
 
-def expected_result(matrices: list[Matrix], call: Call) -> Tensor:
-    x = call.x.double()
-    if len(matrices) == 1:
-        return (x @ matrices[0].values.double().mT).view(call.y.shape)
-    y = torch.zeros_like(x)
-    for expert, (w13, w2) in enumerate(zip(*(matrix.values for matrix in matrices), strict=True)):
-        tokens, choices = torch.where(call.routing.ids == expert)
-        both = x[tokens] @ w13.double().T
-        gate = both[:, ::2].clamp(max=SWIGLU_LIMIT)
-        up = both[:, 1::2].clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)
-        h = gate * torch.sigmoid(SWIGLU_ALPHA * gate) * (up + 1)
-        y[tokens] += call.routing.weights[tokens, choices, None] * (h @ w2.double().T)
-    return y
+def activate(name: str, gate: Tensor, up: Tensor) -> Tensor:
+    if name == "silu":
+        return gate * torch.sigmoid(gate) * up
+    gate, up = gate.clamp(max=SWIGLU_LIMIT), up.clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)
+    return gate * torch.sigmoid(SWIGLU_ALPHA * gate) * (up + 1)
+
+
+def expected_result(cell: Cell, matrices: list[Matrix], call: Call) -> Tensor:
+    """In f32, which halves what the check moves. Gate and up alternate in the rows of w13."""
+    first, last = matrices[0], matrices[-1]
+    products = call.x.double() @ first.pool.T
+    if cell.op != "moe":
+        picks = first.picks[:, None].expand(-1, cell.m, -1)
+        return products.float().view(cell.groups, cell.m, -1).gather(2, picks).view(call.y.shape)
+    y = torch.zeros_like(call.y, dtype=torch.float64)
+    for experts, weights in zip(call.routing.ids.T, call.routing.weights.T, strict=True):
+        both = products.gather(1, first.picks[experts])
+        h = activate(cell.activation, both[:, ::2], both[:, 1::2])
+        y += (weights[:, None] * h @ last.pool.T).gather(1, last.picks[experts])
+    return y.float()

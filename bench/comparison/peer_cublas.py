@@ -18,4 +18,4 @@ def load(layer: Cell, matrices: list[Matrix]) -> Iterator[Variant]:
         else:
             torch.matmul(call.x, w.mT, out=call.y)
 
-    yield Variant(matrices[0].codes.squeeze(0), launch)
+    yield Variant("", matrices[0].codes.squeeze(0), launch)

@@ -1,94 +1,110 @@
-"""humming-kernels, with its own heuristics, and padded and called as vLLM does it."""
+"""humming-kernels, in every form that it offers for a cell, with PDL and without."""
 
-import functools
 from collections.abc import Iterator
-from typing import Any
+from itertools import product
+from typing import NamedTuple
 
 import torch
-from humming.forward import humming_forward
-from humming.ops import get_stream_k_locks_numel
-from humming.schema import HummingWeightSchema
-from humming.transform import prepare_and_transform_humming_tensors
-from humming.tune import get_heuristics_config
 from torch import Tensor
 
 from comparison import moe_steps
-from comparison.cells import FORMATS, TOP_K, Cell
-from comparison.operands import Call, Matrix, Variant
+from comparison.cells import FP8_PATHS, Cell
+from comparison.humming_product import Choice, Product, Quantizer, Weights
+from comparison.operands import SWIGLU_ALPHA, SWIGLU_LIMIT, Call, Matrix, Variant
+from comparison.sorting import Sorted
 
-Weights = dict[str, Tensor]
-GEMM_TYPES = {"gemm": "dense", "bmm": "grouped_masked", "moe": "indexed"}
+GEMM_TYPES = {
+    "gemm": ["dense"],
+    "bmm": ["grouped_masked"],
+    "moe": ["indexed", "grouped_contiguous"],
+}
+
+# In CUDA C, of the gate a and the up value b.
+GATE, UP = f"fminf(a, {SWIGLU_LIMIT}f)", f"fmaxf(fminf(b, {SWIGLU_LIMIT}f), -{SWIGLU_LIMIT}f)"
+ACTIVATIONS = {
+    "silu": "__fdividef(a, 1.0f + __expf(-a)) * b",
+    "swigluoai": f"__fdividef({GATE}, 1.0f + __expf(-{SWIGLU_ALPHA}f * {GATE})) * ({UP} + 1.0f)",
+}
 
 
-class Product:
-    def __init__(self, layer: Cell, matrix: Matrix, n: int, k: int) -> None:
-        form = FORMATS[layer.format]
-        schema = HummingWeightSchema(
-            b_dtype=f"float{form.bits}e{form.exponent_bits}m{form.mantissa_bits}",
-            bs_dtype="float8e4m3" if form.has_global_scale else "float8e8m0",
-            weight_scale_group_size=form.block,
-            weight_scale_2_type="tensor" if form.has_global_scale else None,
-        )
-        experts = layer.groups if layer.groups > 1 else None
-        assert matrix.scales is not None
-        given = {
-            "weight": matrix.codes.view(torch.int32),
-            "weight_scale": matrix.scales,
-            "weight_scale_2": torch.full((layer.groups,), matrix.global_scale),
-        }
-        wanted = schema.get_tensors_attrs(n, k, torch.bfloat16, experts)
-        tensors = {name: torch.reshape(given[name], wanted[name]["shape"]) for name in wanted}
-        self.config, self.weights = prepare_and_transform_humming_tensors(
-            tensors,
-            n,
-            k,
-            schema,
-            num_experts=experts,
-            pad_n_to_multiple=min(n, 256),
-            pad_k_to_multiple=128,
-            torch_dtype=torch.bfloat16,
-        )
-        self.gemm_type = GEMM_TYPES[layer.op]
-        self.locks = torch.zeros(get_stream_k_locks_numel(), dtype=torch.int32)
+class Linear:
+    """A dense or a batched product."""
 
-    def tuning(self, rows: int) -> dict[str, Any]:
-        return dict(get_heuristics_config(self.config, rows, gemm_type=self.gemm_type))
+    def __init__(self, layer: Cell, choice: Choice) -> None:
+        self.products = [Product(layer, layer.n, layer.k, choice)]
+        self.quantizers = [Quantizer(self.products[0])] if layer.format in FP8_PATHS else []
 
-    def __call__(self, x: Tensor, y: Tensor, **operands: object) -> None:
-        humming_forward(
-            self.config,
-            x,
-            outputs=y,
-            locks=self.locks,
-            compute_config={"gemm_type": self.gemm_type},
-            tuning_config=self.tuning(len(y)),
-            **operands,
-        )
+    def prepare(self, call: Call) -> tuple[Tensor, Tensor, Tensor | None]:
+        if call.x.ndim == 2:
+            return call.x, call.y, None
+        counts = torch.full(call.x.shape[:1], call.x.shape[1], dtype=torch.int32)
+        return call.x.flatten(0, 1), call.y.flatten(0, 1), counts
+
+    def launch(self, weights: list[Weights], call: tuple[Tensor, Tensor, Tensor | None]) -> None:
+        x, y, counts = call
+        inputs = self.quantizers[0](x) if self.quantizers else {"inputs": x}
+        self.products[0](weights[0], inputs, y, expert_layout=counts)
+
+
+class SortedCall(NamedTuple):
+    call: Call
+    routings: list[dict[str, Tensor]]  # for each product
+    places: Tensor | None = None  # of the pairs, where the products take their rows by expert
+
+
+class Layer:
+    """An MoE layer. In FP8, quantizing x and h is part of it, and the grouped form scatters x."""
+
+    def __init__(self, layer: Cell, choice: Choice) -> None:
+        self.layer, self.pdl, self.is_indexed = layer, choice.pdl, choice.gemm_type == "indexed"
+        self.products = w13, w2 = [Product(layer, *shape, choice) for shape in layer.matrices]
+        self.quantizers = []
+        if layer.format in FP8_PATHS:
+            of_x = Quantizer(w13, copies=0 if self.is_indexed else layer.top_k)
+            self.quantizers = [of_x, Quantizer(w2, ACTIVATIONS[layer.activation])]
+
+    def prepare(self, call: Call) -> SortedCall:
+        order = Sorted(call.routing.ids, self.layer.groups)
+        if self.is_indexed:
+            tiles = [each.tuning(len(order.pairs))["block_shape"][0] for each in self.products]
+            lists = {tile: order.in_tiles(tile) for tile in set(tiles)}
+            return SortedCall(call, [lists[tile] for tile in tiles])
+        if not self.quantizers:
+            call = call._replace(x=call.x[order.pairs // self.layer.top_k])
+        return SortedCall(call, 2 * [{"expert_layout": order.starts.int()}], order.places)
+
+    def launch(self, weights: list[Weights], prepared: SortedCall) -> None:
+        (x, y, routing), routings, places = prepared
+        (w13, w2), pairs = self.products, routing.ids.numel()
+        both, results = x.new_empty(pairs, w13.n), x.new_empty(pairs, w2.n)
+        inputs = self.quantizers[0](x, places) if self.quantizers else {"inputs": x}
+        top_k = self.layer.top_k if self.is_indexed else 1
+        w13(weights[0], inputs, both, top_k=top_k, **routings[0])
+        if self.quantizers:
+            h = self.quantizers[1](both)
+        else:
+            h = {"inputs": moe_steps.activate(self.layer.activation, both, self.pdl)}
+        w2(weights[1], h, results, **routings[1])
+        moe_steps.combine(results, places, routing.weights, y, self.pdl)
+
+
+def ways(layer: Cell) -> dict[Choice, Linear | Layer]:
+    x_blocks = (0, 128) if layer.format in FP8_PATHS else (0,)
+    choices = map(Choice._make, product(GEMM_TYPES[layer.op], (False, True), x_blocks))
+    return {choice: (Layer if layer.op == "moe" else Linear)(layer, choice) for choice in choices}
+
+
+def compile_kernels(cell: Cell) -> None:
+    for way in ways(cell.layer).values():
+        for each in way.products:
+            each.compile(cell.rows)
+        for quantizer, rows in zip(way.quantizers, (cell.m, cell.rows), strict=False):
+            quantizer.compile(rows)
 
 
 def load(layer: Cell, matrices: list[Matrix]) -> Iterator[Variant]:
-    shaped = zip(matrices, layer.matrices, strict=True)
-    products = [Product(layer, matrix, *shape) for matrix, shape in shaped]
-
-    @functools.cache
-    def counts(m: int) -> Tensor:
-        return torch.full((layer.groups,), m, dtype=torch.int32)
-
-    def gemm(weights: list[Weights], call: Call) -> None:
-        products[0](call.x, call.y, **weights[0])
-
-    def bmm(weights: list[Weights], call: Call) -> None:
-        x, y = call.x.flatten(0, 1), call.y.flatten(0, 1)
-        products[0](x, y, expert_layout=counts(call.x.shape[1]), **weights[0])
-
-    def moe(weights: list[Weights], call: Call) -> None:
-        pairs = call.routing.ids.numel()
-        tiles = [product.tuning(pairs)["block_shape"][0] for product in products]
-        sorts = {tile: moe_steps.sort(call.routing.ids, tile) for tile in set(tiles)}
-        both, results = call.x.new_empty(pairs, 2 * layer.n), call.x.new_empty(pairs, layer.k)
-        products[0](call.x, both, top_k=TOP_K, **sorts[tiles[0]], **weights[0])
-        products[1](moe_steps.activate(both), results, **sorts[tiles[1]], **weights[1])
-        moe_steps.combine(results, call.routing.weights, call.y)
-
-    launch = {"gemm": gemm, "bmm": bmm, "moe": moe}[layer.op]
-    yield Variant([product.weights for product in products], launch)
+    weights = {}  # their layout depends on the blocks of x alone
+    for choice, way in ways(layer).items():
+        if choice.x_block not in weights:
+            weights[choice.x_block] = list(map(Product.transform, way.products, matrices))
+        yield Variant(str(choice), weights[choice.x_block], way.launch, way.prepare)

@@ -70,4 +70,4 @@ def load(_: Cell, matrices: list[Matrix]) -> Iterator[Variant]:
     codes, scales = matrices[0].codes, matrices[0].scales
     assert scales is not None
     for choice in range(3):
-        yield Variant((codes, scales.view(torch.uint8)), functools.partial(launch, choice))
+        yield Variant("", (codes, scales.view(torch.uint8)), functools.partial(launch, choice))

@@ -10,7 +10,7 @@ from triton_kernels.swiglu import swiglu_fn
 from triton_kernels.tensor import FP4, Tensor, convert_layout, wrap_torch_tensor
 from triton_kernels.tensor_details import layout
 
-from comparison.cells import TOP_K, Cell
+from comparison.cells import Cell
 from comparison.operands import SWIGLU_ALPHA, SWIGLU_LIMIT, Call, Matrix, Variant
 
 SWIGLU = ogs.FusedActivation(
@@ -48,7 +48,7 @@ def product(weights: list[Weights], call: Call) -> None:
 
 def moe(weights: list[Weights], call: Call) -> None:
     """The library routes from logits, in the kernel that also starts its sort."""
-    data, gather, scatter = routing(call.routing.logits, TOP_K)
+    data, gather, scatter = routing(call.routing.logits, call.routing.ids.shape[1])
     h = weights[0].times(call.x, routing_data=data, gather_indx=gather, fused_activation=SWIGLU)
     y = call.y[None]
     weights[1].times(h, routing_data=data, scatter_indx=scatter, gammas=data.gate_scal, y=y)
@@ -58,4 +58,4 @@ def load(layer: Cell, matrices: list[Matrix]) -> Iterator[Variant]:
     for warps in (4, 8):
         if layer.n >= 32 * warps:  # a warp's columns must all be there
             weights = [swizzle(matrix, warps) for matrix in matrices]
-            yield Variant(weights, moe if layer.op == "moe" else product)
+            yield Variant("", weights, moe if layer.op == "moe" else product)

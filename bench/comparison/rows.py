@@ -7,19 +7,38 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from comparison.cells import FORMATS, Cell
+from comparison.cells import FORMATS, USUAL_GROUPS, Cell
 
 HEADER = "op,peer,format,m,n,k,us"
+# The columns have no place for groups, top k and skew, so the peer's name ends in them.
+PEER_COLUMN = re.compile(r"(.*?)(?:_g(\d+))?(?:_top(\d+))?(?:_skew(\d+))?")
 
 
 class Row(NamedTuple):
-    peer: str
+    peer: str  # a library, and then perhaps its fastest variant, as in humming_indexed_pdl
     cell: Cell
     us: float
 
+    def is_of(self, library: str) -> bool:
+        return self.peer.startswith(library)
+
     def __str__(self) -> str:
-        op, label, m, n, k = self.cell
-        return f"{op},{self.peer},{label},{m},{n},{k},{self.us:.2f}"
+        op, label, m, n, k, groups, top_k, skew = self.cell
+        peer = self.peer
+        if (groups, top_k) != USUAL_GROUPS[op]:
+            peer += f"_g{groups}_top{top_k}" if top_k else f"_g{groups}"
+        if skew:
+            peer += f"_skew{skew}"
+        return f"{op},{peer},{label},{m},{n},{k},{self.us:.2f}"
+
+
+def row_of(op: str, peer: str, label: str, sizes: Iterable[int], us: float) -> Row:
+    named = PEER_COLUMN.fullmatch(peer)
+    assert named
+    name, *given = named.groups()
+    usual = (*USUAL_GROUPS[op], 0)
+    rest = (int(text or default) for text, default in zip(given, usual, strict=True))
+    return Row(name, Cell(op, label, *sizes, *rest), us)
 
 
 def fields_of(line: str, separator: str) -> list[str]:
@@ -35,7 +54,7 @@ def time_of(text: str, separator: str) -> float:
 
 
 def parse(lines: Iterable[str], source: str) -> Iterator[Row]:
-    """Takes what `mxjit bench --peers` does. A format such as mxfp8 stands for each of its kinds."""
+    """Takes what `mxjit bench --peers` does. The format mxfp8 stands for both of its kinds."""
     separator, header = ",", []
     for number, line in enumerate(lines, start=1):
         first = next((c for c in line if c in ",;\t"), ",")
@@ -57,8 +76,9 @@ def parse(lines: Iterable[str], source: str) -> Iterator[Row]:
                 " that has no mark between thousands"
             )
         kinds = [name for name in FORMATS if name.startswith(f"{label.lower()}_")]
-        for name in kinds or [label.lower()]:
-            yield Row(peer, Cell(op.lower(), name, *sizes), time)
+        if op.lower() in USUAL_GROUPS:
+            for name in kinds or [label.lower()]:
+                yield row_of(op.lower(), peer, name, sizes, time)
 
 
 def read(paths: Iterable[Path]) -> list[Row]:

@@ -1,46 +1,13 @@
-"""How our times compare with the peers', as Markdown."""
+"""How our times compare with the rivals', as Markdown."""
 
-from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from comparison.cells import FP4, FP8_PATHS, GRIDS, Cell
+from comparison.cells import Card
 from comparison.rows import Row, fastest
+from comparison.works import EAGER, EAGER_CELLS, EAGER_LIMIT, GRIDS, Work
 
-PEER, CUBLAS = "best peer", "cuBLAS bf16"
-FP6, FP8 = ("mxfp6_e2m3", "mxfp6_e3m2"), ("mxfp8_e4m3", "mxfp8_e5m2")
-W4A4, W4A8 = FP8_PATHS
-FEW, MANY = range(257), range(1024, 2**24)
-
-
-class Work(NamedTuple):
-    name: str
-    rival: str
-    target: float
-    op: str
-    formats: Sequence[str]
-    ms: range = range(2**24)
-
-    @property
-    def cells(self) -> list[Cell]:
-        grids = [grid for grid in GRIDS if grid.op == self.op and grid.format in self.formats]
-        return [cell for grid in grids for cell in grid.cells if cell.m in self.ms]
-
-
-WORKS = [
-    Work("MXFP4", PEER, 1.3, "gemm", ["mxfp4"]),
-    Work("NVFP4", PEER, 1.3, "gemm", ["nvfp4"]),
-    Work("MXFP4 and NVFP4, M >= 1024", CUBLAS, 1, "gemm", FP4, MANY),
-    Work("MXFP6, M <= 256", PEER, 1.15, "gemm", FP6, FEW),
-    Work("MXFP8, M <= 256", PEER, 1.15, "gemm", FP8, FEW),
-    Work("MXFP6 and MXFP8, M >= 1024", CUBLAS, 0.95, "gemm", FP6 + FP8, MANY),
-    Work("W4A4 on the FP8 path, M >= 1024", CUBLAS, 1.5, "gemm", [W4A4]),
-    Work("W4A8 on the FP8 path, M >= 1024", CUBLAS, 1.5, "gemm", [W4A8]),
-    Work("gpt-oss-20b MoE layer", PEER, 1.35, "moe", FP4),
-    Work("MLA BMM", PEER, 1.3, "bmm", ["mxfp4"]),
-]
-
-CONTESTED = {cell for work in WORKS if work.rival == PEER for cell in work.cells}
+COLUMNS = "work,against,cells,speedup,worst cell,target,met,without PDL,share of the floor"
 
 
 class Match(NamedTuple):
@@ -52,36 +19,57 @@ class Match(NamedTuple):
         return self.theirs.us / self.ours.us
 
 
-def rival_of(cell: Cell, rival: str, others: dict[Cell, Row]) -> Row | None:
-    """cuBLAS is a reference and no peer, except that bf16 counts for a batch."""
-    formats = [cell.format] if rival == PEER else []
-    if rival == CUBLAS or cell.op == "bmm":
-        formats.append("bf16")
-    found = (others.get(cell._replace(format=name)) for name in formats)
-    return min(filter(None, found), key=lambda row: row.us, default=None)
-
-
-def matches(work: Work, rows: list[Row], variant: str) -> list[Match]:
+def matches(work: Work, rows: list[Row], variant: str = "mxjit") -> list[Match]:
     ours = {row.cell: row for row in rows if row.peer == variant}
-    others = fastest(row for row in rows if not row.peer.startswith("mxjit"))
-    pairs = ((ours.get(cell), rival_of(cell, work.rival, others)) for cell in work.cells)
-    return [Match(mine, theirs) for mine, theirs in pairs if mine and theirs]
+    times = {p: fastest(row for row in rows if row.is_of(p)) for p in work.rival.peers}
+    found = []
+    for cell in work.cells:
+        theirs = [
+            times[p][other] for p, other in work.rival.counterparts(cell) if other in times[p]
+        ]
+        if cell in ours and theirs:
+            found.append(Match(ours[cell], min(theirs, key=lambda row: row.us)))
+    return found
 
 
-def mean_speedup(found: list[Match]) -> str:
-    return f"{geometric_mean(match.speedup for match in found):.2f}x" if found else "-"
+def mean_speedup(found: list[Match]) -> float:
+    return geometric_mean(match.speedup for match in found)
 
 
-def table_row(work: Work, rows: list[Row]) -> list[str]:
-    found = matches(work, rows, "mxjit")
-    start = [work.name, work.rival, f"{len(found)} of {len(work.cells)}", f"{work.target:.2f}x"]
-    means = [mean_speedup(found), mean_speedup(matches(work, rows, "mxjit_no_pdl"))]
+def verdict(met: bool, whole: bool) -> str:
+    return "NO" if not met else "yes" if whole else "so far"
+
+
+def work_line(work: Work, rows: list[Row], card: Card) -> list[str]:
+    found, unaided = matches(work, rows), matches(work, rows, "mxjit_no_pdl")
+    goals = [f"{work.mean:.2f}x"] if work.mean else []
+    goals += [f"none below {work.worst:.2f}x"] if work.worst else []
+    start, target = (
+        [work.name, work.rival.name, f"{len(found)} of {len(work.cells)}"],
+        ", ".join(goals),
+    )
     if not found:
-        return [*start, *means, "-", "-", "-"]
-    worst = min(match.speedup for match in found)
-    lost = sum(match.speedup < 1 for match in found)
-    share = geometric_mean(ours.cell.floor / ours.us for ours, _ in found)
-    return [*start, *means, f"{worst:.2f}x", str(lost), f"{share:.0%}"]
+        return [*start, "", "", target, "", "", ""]
+    mean, worst = mean_speedup(found), min(match.speedup for match in found)
+    met = round(mean, 2) >= (work.mean or 0) and round(worst, 2) >= (work.worst or 0)
+    share = geometric_mean(ours.cell.floor(card) / ours.us for ours, _ in found)
+    return [
+        *start,
+        f"{mean:.2f}x",
+        f"{worst:.2f}x",
+        target,
+        verdict(met, len(found) == len(work.cells)) if target else "",
+        f"{mean_speedup(unaided):.2f}x" if len(unaided) == len(found) else "",
+        f"{share:.0%}",
+    ]
+
+
+def eager_line(rows: list[Row]) -> list[str]:
+    times = {row.cell: row.us for row in rows if row.peer == EAGER}.values()
+    count, target = f"{len(times)} of {len(EAGER_CELLS)}", f"under {EAGER_LIMIT} us"
+    worst = f"{max(times):.1f} us" if times else ""
+    met = verdict(max(times) < EAGER_LIMIT, len(times) == len(EAGER_CELLS)) if times else ""
+    return ["eager MoE call, host time", "", count, "", worst, target, met, "", ""]
 
 
 def markdown(columns: str, lines: list[list[str]]) -> str:
@@ -89,17 +77,22 @@ def markdown(columns: str, lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [names, ["---"] * len(names), *lines])
 
 
-def summarize(rows: list[Row]) -> str:
-    table = markdown(
-        "work,against,cells,target,speedup,without PDL,worst cell,cells lost,share of the floor",
-        [table_row(work, rows) for work in WORKS],
-    )
-    found = [
-        match for work in WORKS if work.rival == PEER for match in matches(work, rows, "mxjit")
-    ]
-    lost = [
-        [str(ours.cell), f"{ours.us:.2f}", f"{theirs.us:.2f}", theirs.peer]
-        for ours, theirs in sorted(found, key=lambda match: match.speedup)
-        if theirs.us < ours.us
-    ]
-    return f"{table}\n\n{markdown('lost to a peer,ours,theirs,peer', lost)}" if lost else table
+def losses(works: list[Work], rows: list[Row]) -> list[list[str]]:
+    lost = {
+        match for work in works for match in matches(work, rows) if match.speedup < work.rival.tie
+    }
+    lines = []
+    for match in sorted(lost, key=lambda match: (match.speedup, match)):
+        ours, theirs = match
+        peer = theirs.peer + (f", {theirs.cell.format}" if theirs.cell != ours.cell else "")
+        lines.append(
+            [str(ours.cell), f"{ours.us:.2f}", f"{theirs.us:.2f}", f"{match.speedup:.2f}x", peer]
+        )
+    return lines
+
+
+def summarize(rows: list[Row], card: Card) -> str:
+    works = [work for grid in GRIDS.values() for work in grid]
+    table = markdown(COLUMNS, [*(work_line(work, rows, card) for work in works), eager_line(rows)])
+    lost = losses(works, rows)
+    return f"{table}\n\n{markdown('cell lost,ours,theirs,speedup,to', lost)}" if lost else table

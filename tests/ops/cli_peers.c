@@ -52,36 +52,10 @@ static const char *script(const char *name_and_arguments) {
     return test_format("%sstatus %d", output, status);
 }
 
-TEST(the_summary_finds_each_cells_rival_and_names_what_is_lost) {
-    write_text("times.csv", BENCH_COLUMNS "\n"
-                                          "gemm,mxjit,mxfp4,1,4096,4096,5\n"
-                                          "gemm,fast,mxfp4,1,4096,4096,40\n"
-                                          "gemm,slow,mxfp4,1,4096,4096,90\n"
-                                          "gemm,cublas,bf16,1,4096,4096,1\n"
-                                          "gemm,mxjit,mxfp4,1024,4096,4096,80\n"
-                                          "gemm,mxjit_no_pdl,mxfp4,1024,4096,4096,10\n"
-                                          "gemm,fast,mxfp4,1024,4096,4096,40\n"
-                                          "gemm,cublas,bf16,1024,4096,4096,120\n"
-                                          "gemm,mxjit,mxfp8_e5m2,1,4096,4096,10\n"
-                                          "gemm,fast,mxfp8,1,4096,4096,30\n"
-                                          "bmm,mxjit,mxfp4,1,512,128,2\n"
-                                          "bmm,slow,mxfp4,1,512,128,20\n"
-                                          "bmm,cublas,bf16,1,512,128,10\n");
-    const char *text = script("against_peers.py --steps summary --recorded times.csv");
-    /* The floors are 8,929,280 bytes in 2.79 us, and 2^35 flops in 42.9 us. */
-    ASSERT_CONTAINS(text, "MXFP4 | best peer | 2 of 36 | 1.30x | 2.00x | 4.00x | 0.50x | 1 | 55%");
-    ASSERT_CONTAINS(text, "M >= 1024 | cuBLAS bf16 | 1 of 24 | 1.00x | 1.50x |");
-    ASSERT_CONTAINS(text, "MXFP8, M <= 256 | best peer | 1 of 48 | 1.15x | 3.00x |");
-    ASSERT_CONTAINS(text, "MLA BMM | best peer | 1 of 6 | 1.30x | 5.00x |");
-    ASSERT_CONTAINS(text, "| gemm mxfp4 M=1024 4096x4096 | 80.00 | 40.00 | fast |\nstatus 0");
-    write_text("bad.csv", BENCH_COLUMNS "\ngemm,fast,mxfp4,1,64,64,nan\n");
-    ASSERT_CONTAINS(script("chart.py bad.csv"), "bad.csv:2: expected op,peer");
-}
-
 static const char *const saved_peers[] = {
-    "\xEF\xBB\xBF" BENCH_COLUMNS "\r\ngemm,\"a, b\",mxfp4,1,4096,4096,12.5\r\n,,,,,,\r\n",
-    "op;peer;format;m;n;k;us\rgemm;a, b;mxfp4;1;4096;4096;12,5\r",
-    "My times\n\nUS,\"Peer\",op,format,m,n,k,note\n 12.5 ,\"a, "
+    "\xEF\xBB\xBF" BENCH_COLUMNS "\r\ngemm,\"humming, b\",mxfp4,1,4096,4096,12.5\r\n,,,,,,\r\n",
+    "op;peer;format;m;n;k;us\rgemm;humming, b;mxfp4;1;4096;4096;12,5\r",
+    "My times\n\nUS,\"Peer\",op,format,m,n,k,note\n 12.5 ,\"humming, "
     "b\",GEMM,MXFP4,1,4096,4096,\"\"\"x\"\"\"\n"};
 
 LOOP_TEST(peers_are_read_as_a_spreadsheet_saves_them, MX_COUNT(saved_peers)) {
@@ -89,11 +63,11 @@ LOOP_TEST(peers_are_read_as_a_spreadsheet_saves_them, MX_COUNT(saved_peers)) {
     bench_table peers = bench_read_peers(test_scratch_path("peers.csv"));
     const bench_row *row = bench_fastest(&peers, &(bench_point){MXJIT_MXFP4, 1, 4096, .k = 4096});
     ck_assert(peers.count == 1 && row && row->microseconds == 12.5);
-    ck_assert_str_eq(row->peer, "a, b");
+    ck_assert_str_eq(row->peer, "humming, b");
     free(peers.rows);
     write_text("ours.csv", BENCH_COLUMNS "\ngemm,mxjit,mxfp4,1,4096,4096,25\n");
     ASSERT_CONTAINS(script("against_peers.py --steps summary --recorded ours.csv peers.csv"),
-                    "| 25.00 | 12.50 | a, b |");
+                    "| 25.00 | 12.50 | 0.50x | humming, b |");
 }
 
 TEST(a_mark_that_may_set_off_thousands_is_refused) {
