@@ -96,29 +96,31 @@ static problem_list list_problems(const tune_settings *settings) {
 /* ---- Reporting ---- */
 
 typedef struct {
-    json_t *races; /* NULL unless JSON is wanted */
+    json_t *winners; /* NULL unless JSON is wanted */
     char heading[1024];
     int64_t total;
     int64_t events[MXJIT_TUNE_REJECTED + 1];
     double log_speedups;
 } tally;
 
-static void report_winner(tally *seen, const mxjit_tune_progress *race) {
-    double speedup = race->default_microseconds / race->microseconds;
+static void report_winner(tally *seen, const mxjit_tune_progress *winner) {
+    double speedup = winner->default_microseconds / winner->microseconds;
     seen->log_speedups += log(speedup);
-    if (seen->races) {
-        json_array_append_new(
-            seen->races, json_pack("{s:s, s:I, s:I, s:f, s:f, s:s}", "problem", race->problem,
-                                   "min_m", (json_int_t)race->min_m, "max_m",
-                                   (json_int_t)race->max_m, "us", race->microseconds, "default_us",
-                                   race->default_microseconds, "config", race->note));
+    if (seen->winners) {
+        json_array_append_new(seen->winners,
+                              json_pack("{s:s, s:I, s:I, s:f, s:f, s:s}", "problem",
+                                        winner->problem, "min_m", (json_int_t)winner->min_m,
+                                        "max_m", (json_int_t)winner->max_m, "us",
+                                        winner->microseconds, "default_us",
+                                        winner->default_microseconds, "config", winner->note));
         return;
     }
-    if (strcmp(seen->heading, race->problem) != 0)
-        printf("%s\n%14s %12s %10s %8s\n", race->problem, "M", "default us", "tuned us", "speedup");
-    snprintf(seen->heading, sizeof seen->heading, "%s", race->problem);
-    printf("%6" PRId64 " .. %4" PRId64 " %12.2f %10.2f %7.2fx\n", race->min_m, race->max_m,
-           race->default_microseconds, race->microseconds, speedup);
+    if (strcmp(seen->heading, winner->problem) != 0)
+        printf("%s\n%14s %12s %10s %8s\n", winner->problem, "M", "default us", "tuned us",
+               "speedup");
+    snprintf(seen->heading, sizeof seen->heading, "%s", winner->problem);
+    printf("%6" PRId64 " .. %4" PRId64 " %12.2f %10.2f %7.2fx\n", winner->min_m, winner->max_m,
+           winner->default_microseconds, winner->microseconds, speedup);
     fflush(stdout);
 }
 
@@ -142,7 +144,7 @@ static void summarize(const tally *seen, const mxjit_device_info *device, double
     int64_t timed = decided + seen->events[MXJIT_TUNE_HURRIED];
     int64_t left = seen->total - known - decided;
     double speedup = exp(seen->log_speedups / (double)mx_max(timed, 1));
-    bool as_json = seen->races != NULL;
+    bool as_json = seen->winners != NULL;
     if (as_json)
         cli_print_json(json_pack("{s:s, s:s, s:I, s:s, s:f, s:f, s:I, s:I, s:I, s:o}",      //
                                  "device", cli_backend_name(device->backend),               //
@@ -154,14 +156,14 @@ static void summarize(const tally *seen, const mxjit_device_info *device, double
                                  "known", (json_int_t)known,                                //
                                  "left", (json_int_t)left,                                  //
                                  "rejected", (json_int_t)seen->events[MXJIT_TUNE_REJECTED], //
-                                 "races", seen->races));
+                                 "races", seen->winners));
     else
-        printf("races: %" PRId64 " run in %.1f s, %" PRId64 " known already\nrecords: %s\n", timed,
-               seconds, known, device->records);
+        printf("buckets: %" PRId64 " tuned in %.1f s, %" PRId64 " known already\nrecords: %s\n",
+               timed, seconds, known, device->records);
     if (!as_json && timed > 0)
         printf("speedup over the default: %.2fx (geometric mean)\n", speedup);
     if (left > 0)
-        cli_note("%s with %" PRId64 " of %" PRId64 " races unfinished; the same command goes on",
+        cli_note("%s with %" PRId64 " of %" PRId64 " buckets unfinished; the same command goes on",
                  cli_interrupted() ? "interrupted" : "out of time", left, seen->total);
 }
 
@@ -173,7 +175,7 @@ static int tune_problems(const tune_settings *settings) {
     mxjit_plan_options schedule = cli_plan_options(&settings->problem);
     setenv("CUDA_CACHE_DISABLE", "1", 0); /* ours is enough, and tuning would flood the driver's */
     mxjit_device *device = cli_open_device(&settings->device);
-    tally seen = {.races = settings->json ? json_array() : NULL};
+    tally seen = {.winners = settings->json ? json_array() : NULL};
     mxjit_tune_options how = {.size = sizeof how,
                               .schedule = schedule.schedule,
                               .schedule_name = schedule.schedule_name,

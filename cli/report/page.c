@@ -1,6 +1,4 @@
 /* A report as one HTML page, which has no scripts and loads nothing. */
-#include <string.h>
-
 #include "cli/report/report.h"
 
 static const char head[] =
@@ -24,18 +22,6 @@ static const char head[] =
     "svg { width: 100%; min-width: 32rem; max-width: 48rem } svg text { font-size: 13px }\n"
     ".key { margin-right: 1rem; white-space: nowrap }\n"
     "</style>\n";
-
-void cli_write_html_text(FILE *to, const char *text) {
-    for (; *text; text++)
-        if (strchr("<>&\"'", *text))
-            fprintf(to, "&#%d;", *text);
-        else
-            fputc(*text, to);
-}
-
-void cli_write_html_value(FILE *to, const json_t *value) {
-    cli_write_html_text(to, cli_cell_text(value, (char[CLI_NUMBER_BYTES]){0}));
-}
 
 static void write_element(FILE *to, const char *tag, const json_t *value) {
     fprintf(to, "<%s>", tag);

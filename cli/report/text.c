@@ -1,4 +1,4 @@
-/* A report as a table for the terminal, and as CSV. */
+/* A report's values as text: in a table for the terminal, in CSV, and escaped for HTML. */
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -67,4 +67,16 @@ void cli_write_csv(FILE *to, const json_t *report) {
             write_field(to, cell_at(report, line, i));
             fputc(i + 1 < columns ? ',' : '\n', to);
         }
+}
+
+void cli_write_html_text(FILE *to, const char *text) {
+    for (; *text; text++)
+        if (strchr("<>&\"'", *text))
+            fprintf(to, "&#%d;", *text);
+        else
+            fputc(*text, to);
+}
+
+void cli_write_html_value(FILE *to, const json_t *value) {
+    cli_write_html_text(to, cli_cell_text(value, (char[CLI_NUMBER_BYTES]){0}));
 }

@@ -1,8 +1,8 @@
-/* mxjit_tune: shares the races among shards, and the time among problems. */
+/* mxjit_tune: shares the buckets among shards, and the time among problems. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "compiler/tuning/contest.h"
+#include "compiler/tuning/search.h"
 #include "mxjit_cache.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/sized.h"
@@ -10,20 +10,7 @@
 
 enum { USUAL_CANDIDATES = 12 };
 
-static const double compiling_share = 0.4; /* of a problem's time; the rest is for its races */
-
-void mx_tuner_report(mx_tuner *tuner, mxjit_tune_event event, const mx_race *race,
-                     const char *note) {
-    mxjit_tune_progress *progress = &tuner->progress;
-    progress->event = event;
-    progress->done += event != MXJIT_TUNE_WORKING && event != MXJIT_TUNE_REJECTED;
-    progress->min_m = race ? race->bucket.min_m : 0;
-    progress->max_m = race ? race->max_m : 0;
-    progress->note = note;
-    if (tuner->options.observer && tuner->options.observer(tuner->options.context, progress) != 0)
-        tuner->stopped = true;
-    progress->microseconds = progress->default_microseconds = 0;
-}
+static const double compiling_share = 0.4; /* of a problem's time; the rest is for its buckets */
 
 /* ---- Arguments ------------------------------------------------------------------------------ */
 
@@ -69,7 +56,7 @@ static mxjit_status read_problem(const mxjit_device *device, const mxjit_problem
 
 /* ---- Sharing -------------------------------------------------------------------------------- */
 
-/* Races are dealt out in turn, known or not, so that shards agree without talking. */
+/* Buckets are dealt out in turn, known or not, so that shards agree without talking. */
 static int deal_buckets(const mx_tuner *tuner, const mxjit_problem *problem, int64_t *dealt,
                         mx_m_range buckets[MX_MAX_BUCKETS]) {
     int count = mx_schedule_buckets(problem, buckets), ours = 0;
@@ -79,22 +66,22 @@ static int deal_buckets(const mx_tuner *tuner, const mxjit_problem *problem, int
     return ours;
 }
 
-static mxjit_status hold(mx_contest *contest, const mx_m_range *buckets, int count,
-                         double deadline) {
-    mx_tuner *tuner = contest->tuner;
-    contest->problem.min_m = contest->problem.max_m = 0;
-    MX_TRY(mx_problem_resolve(&contest->problem, &contest->problem));
+static mxjit_status run_search(mx_search *search, const mx_m_range *buckets, int count,
+                               double deadline) {
+    mx_tuner *tuner = search->tuner;
+    search->problem.min_m = search->problem.max_m = 0;
+    MX_TRY(mx_problem_resolve(&search->problem, &search->problem));
     for (int i = 0; i < count; i++)
-        MX_TRY(mx_contest_enter(contest, &buckets[i]));
+        MX_TRY(mx_search_add_bucket(search, &buckets[i]));
     mx_tuner_report(tuner, MXJIT_TUNE_WORKING, NULL, "");
     double now = mx_seconds();
-    if (contest->race_count == 0 || now >= deadline || tuner->stopped)
+    if (search->bucket_count == 0 || now >= deadline || tuner->stopped)
         return MXJIT_OK;
 
-    double share = contest->race_count / (double)(tuner->progress.total - tuner->progress.done);
-    MX_TRY(mx_contest_prepare(contest, now + compiling_share * share * (deadline - now)));
-    for (int i = 0; i < contest->race_count && mx_seconds() < deadline && !tuner->stopped; i++)
-        MX_TRY(mx_race_run(contest, &contest->races[i]));
+    double share = search->bucket_count / (double)(tuner->progress.total - tuner->progress.done);
+    MX_TRY(mx_search_prepare(search, now + compiling_share * share * (deadline - now)));
+    for (int i = 0; i < search->bucket_count && mx_seconds() < deadline && !tuner->stopped; i++)
+        MX_TRY(mx_search_decide(search, &search->buckets[i]));
     return MXJIT_OK;
 }
 
@@ -104,17 +91,17 @@ static mxjit_status tune_problem(mx_tuner *tuner, const mxjit_problem *problem, 
     int count = deal_buckets(tuner, problem, dealt, buckets);
     char text[MX_PROBLEM_LINE_BYTES];
     MX_TRY(mx_record_name(problem, text));
-    mx_contest *contest = calloc(1, sizeof *contest);
-    if (!contest)
+    mx_search *search = calloc(1, sizeof *search);
+    if (!search)
         return MX_OUT_OF_MEMORY();
-    contest->tuner = tuner;
-    contest->problem = *problem;
+    search->tuner = tuner;
+    search->problem = *problem;
     tuner->progress.problem = text;
-    mxjit_status status = hold(contest, buckets, count, deadline);
+    mxjit_status status = run_search(search, buckets, count, deadline);
     tuner->progress.problem = NULL;
     if (status != MXJIT_OK)
         mx_set_error("%s (in tuning %s)", mxjit_last_error(), text);
-    mx_contest_free(contest);
+    mx_search_free(search);
     if (status == MXJIT_OK && tuner->device->cache_dir)
         (void)mxjit_cache_trim(tuner->device->cache_dir, tuner->device->cache_limit);
     return status;

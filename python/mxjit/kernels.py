@@ -44,7 +44,7 @@ def tune(
     schedule: str | None = None,
     observer: Callable[[TuneProgress], object] | None = None,
 ) -> list[TuneProgress]:
-    """Races kernels on a GPU, by default the first, and adds the winners to its records.
+    """Times kernels on a GPU, by default the first, and adds the winners to its records.
 
     Gives the races that it decided. Plans that exist already keep their kernels, so tune first.
     An exception from the observer stops the tuning, and is raised here.

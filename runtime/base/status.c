@@ -18,3 +18,7 @@ void mx_set_error(const char *format, ...) {
 const char *mxjit_last_error(void) {
     return last_error;
 }
+
+const char *mxjit_version(void) {
+    return MXJIT_VERSION;
+}

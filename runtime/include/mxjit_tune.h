@@ -9,10 +9,10 @@
 extern "C" {
 #endif
 
-/* The unit of tuning is a race: one problem, and one bucket of M. */
+/* The unit of tuning is one bucket of M of one problem. */
 typedef enum mxjit_tune_event {
     MXJIT_TUNE_WORKING = 0,  /* nothing new, but a chance to stop */
-    MXJIT_TUNE_KNOWN = 1,    /* the records have this race already */
+    MXJIT_TUNE_KNOWN = 1,    /* the records have this bucket already */
     MXJIT_TUNE_DECIDED = 2,  /* its winner is now in the records */
     MXJIT_TUNE_HURRIED = 3,  /* likewise, but time ran out for some candidates */
     MXJIT_TUNE_REJECTED = 4, /* a candidate did not compile, or gave a wrong result */
@@ -22,7 +22,7 @@ typedef enum mxjit_tune_event {
 typedef struct mxjit_tune_progress {
     size_t size;
     mxjit_tune_event event;
-    int64_t done; /* races of this shard */
+    int64_t done; /* buckets of this shard */
     int64_t total;
     const char *problem; /* as records name it */
     int64_t min_m;
@@ -36,7 +36,7 @@ typedef struct mxjit_tune_progress {
 typedef int mxjit_tune_observer(void *context, const mxjit_tune_progress *progress);
 
 enum {
-    MXJIT_TUNE_AGAIN = 1 << 0, /* also run the races that the records have */
+    MXJIT_TUNE_AGAIN = 1 << 0, /* also tune the buckets that the records have */
 };
 
 typedef struct mxjit_tune_options {
@@ -44,7 +44,7 @@ typedef struct mxjit_tune_options {
     const char *schedule; /* Lua source that ranks the candidates; default: the built-in schedule */
     const char *schedule_name;
     double seconds;     /* the budget; default: none */
-    int32_t candidates; /* the most for each product of a race; default: 12 */
+    int32_t candidates; /* the most for each product of a bucket; default: 12 */
     int32_t shard;      /* run only share `shard`, counted from 0, of `shards` */
     int32_t shards;
     uint32_t flags; /* MXJIT_TUNE_* */
@@ -53,14 +53,14 @@ typedef struct mxjit_tune_options {
     void *stream; /* the caller's; it gets no work, but tuning is refused during its capture */
 } mxjit_tune_options;
 
-/* Races candidates for each bucket of M that meets a problem's range, on buffers of its own, and
+/* Times candidates for each bucket of M that meets a problem's range, on buffers of its own, and
  * adds each winner to the device's records at once. Plans that are made from then on use them.
  * Stopping early is no failure, and another call takes up the rest. `options` may be NULL. */
 MXJIT_API mxjit_status mxjit_tune(mxjit_device *device, const mxjit_problem *problems, size_t count,
                                   const mxjit_tune_options *options);
 
 /* Adds the records of the file `from` to the file `into`, which need not exist. Where both have
- * one race, that of `from` holds. */
+ * one bucket, that of `from` holds. */
 MXJIT_API mxjit_status mxjit_records_merge(const char *into, const char *from);
 
 typedef struct mxjit_experiment_args {

@@ -14,7 +14,7 @@ enum { STANDARD = 8 }; /* the built-in schedule's group_m */
 
 static struct {
     int events[MXJIT_TUNE_REJECTED + 1];
-    int stop_after; /* so many decided races */
+    int stop_after; /* so many decided buckets */
     mxjit_tune_progress last;
     const char *rejection;
 } heard;
@@ -46,7 +46,7 @@ static void tune(mxjit_device *device, int64_t min_m, int64_t max_m, mxjit_tune_
 static const struct {
     timed_script script;
     int winner;
-} races[] = {
+} searches[] = {
     {{.microseconds = {0, 9, 7, 8}}, 2},
     {{.microseconds = {0, 12, 11, 10.1}}, STANDARD},
     {{.microseconds = {0, 9.95, 9.9, 10}}, STANDARD},           /* a gain that could be noise */
@@ -54,13 +54,13 @@ static const struct {
 };
 
 LOOP_TEST(the_fastest_wins_if_it_is_nowhere_slower_than_the_default, 4) {
-    timed = races[_i].script;
+    timed = searches[_i].script;
     mxjit_device *device = timed_open(NULL);
     ck_assert_int_eq(planned_group_m(device, 20), STANDARD); /* which the cache now has */
     tune(device, 20, 20, (mxjit_tune_options){0});
     ck_assert_int_eq(heard.events[MXJIT_TUNE_DECIDED], 1);
-    ck_assert_int_eq(planned_group_m(device, 20), races[_i].winner);
-    ck_assert_int_eq(planned_group_m(device, 32), races[_i].winner);
+    ck_assert_int_eq(planned_group_m(device, 20), searches[_i].winner);
+    ck_assert_int_eq(planned_group_m(device, 32), searches[_i].winner);
     ck_assert_int_eq(planned_group_m(device, 16), STANDARD);
     mxjit_device_close(device);
 }
@@ -118,7 +118,7 @@ TEST(an_interrupted_job_goes_on_where_it_stopped) {
     timed.microseconds[3] = 5;
     tune(device, 1, 1, (mxjit_tune_options){.flags = MXJIT_TUNE_AGAIN});
     ck_assert_int_eq(planned_group_m(device, 1), 3);
-    /* Another search is another race, but the holder defends its record. */
+    /* Another search is run anew, but what the record chose takes part. */
     tune(device, 1, 1, (mxjit_tune_options){.candidates = 1});
     ck_assert_int_eq(heard.events[MXJIT_TUNE_DECIDED], 1);
     ck_assert_int_eq(planned_group_m(device, 1), 3);
@@ -140,7 +140,7 @@ static int dawdle(void *context, const mxjit_tune_progress *progress) {
     return progress->event == MXJIT_TUNE_HURRIED;
 }
 
-/* The first of 1,601 races gets 75 ms of this budget for compiling. */
+/* The first of 1,601 buckets gets 75 ms of this budget for compiling. */
 TEST(a_race_that_ran_short_of_time_is_run_again) {
     timed = (timed_script){.microseconds = {0, 9, 7, 8}};
     mxjit_problem problems[101];
@@ -195,7 +195,7 @@ LOOP_TEST(every_op_can_be_tuned, MX_COUNT(others)) {
     mxjit_device_close(device);
 }
 
-TEST(shards_share_the_races_and_merge) {
+TEST(shards_share_the_searches_and_merge) {
     timed = (timed_script){.microseconds = {0, 9, 7, 8}};
     const char *all = test_scratch_path("all.json");
     for (int shard = 0; shard < 2; shard++) {
