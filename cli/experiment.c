@@ -1,6 +1,8 @@
 /* mxjit experiment: runs a Lua script that tries configurations, and writes its report. */
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/common/console.h"
@@ -36,7 +38,8 @@ static void parse_setting(const cli_option *option, const char *text, void *fiel
 #define FIELD(name) offsetof(experiment_settings, name)
 
 static const cli_option options[] = {
-    {"FILE.lua", .offset = FIELD(script), .help = "the experiment"},
+    {"FILE.lua", .offset = FIELD(script),
+     .help = "the experiment, or an example: tiles, formats or ranking"},
     {"--set", "NAME=VALUE", parse_setting, FIELD(settings), .help = "one of the script's options"},
     {"--offline", NULL, cli_parse_flag, FIELD(offline),
      .help = "only compile, for --target, even if there is a GPU"},
@@ -45,6 +48,16 @@ static const cli_option options[] = {
     {"--json", NULL, cli_parse_flag, FIELD(json), .help = "report as one JSON object"},
     {0},
 };
+
+/* A name that is no file may be that of an example, which is installed beside the command. */
+static const char *find_script(const char *name, char example[PATH_MAX]) {
+    char command[PATH_MAX];
+    if (access(name, F_OK) == 0 || strchr(name, '/') || !realpath("/proc/self/exe", command))
+        return name;
+    int length =
+        snprintf(example, PATH_MAX, "%s/" EXPERIMENTS "/%s.lua", dirname(dirname(command)), name);
+    return length < PATH_MAX && access(example, F_OK) == 0 ? example : name;
+}
 
 /* Simulating layers of real sizes would take hours, so it has to be asked for. */
 static mxjit_device *open_device(const experiment_settings *settings) {
@@ -75,10 +88,12 @@ static int experiment(char **arguments) {
     const cli_group groups[] = {
         {"Experiment", options, &settings}, {"Device", cli_device_options, &settings.device}, {0}};
     cli_parse(&cli_experiment, groups, arguments);
-    cli_claim_output(groups, settings.csv);
-    cli_claim_output(groups, settings.html);
     if (!settings.script)
         cli_bad_usage("the experiment's file is missing");
+    char example[PATH_MAX];
+    settings.script = find_script(settings.script, example);
+    cli_claim_output(groups, settings.csv);
+    cli_claim_output(groups, settings.html);
     char *source = cli_read_script(settings.script), *text;
     mxjit_device *device = open_device(&settings);
     mxjit_device_info before = cli_describe_device(device);
@@ -115,9 +130,10 @@ const cli_command cli_experiment = {
     .summary = "try configurations from a Lua script, and plot the results",
     .usage = "mxjit experiment FILE.lua [--set NAME=VALUE]... [--csv FILE] [--html FILE]",
     .details = "Without a GPU, trials are compiled for their registers, spills and shared memory.\n"
-               "With --device sim they are checked as well, and with a GPU also timed.\n\n"
+               "With --device sim they are checked as well, and with a GPU also timed.\n"
+               "The examples are in " EXPERIMENTS ", beside the command's bin folder.\n\n"
                "Examples:\n"
-               "  mxjit experiment schedules/experiments/tiles.lua --set m=256 --html tiles.html\n"
-               "  mxjit experiment schedules/experiments/formats.lua --offline --target sm_80\n",
+               "  mxjit experiment tiles --set m=256 --html tiles.html\n"
+               "  mxjit experiment formats --offline --target sm_80\n",
     .main = experiment,
 };

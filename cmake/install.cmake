@@ -9,6 +9,8 @@ install(DIRECTORY runtime/include/ TYPE INCLUDE)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS cli)
+cmake_path(SET beside_bin NORMALIZE ${CMAKE_INSTALL_BINDIR}/../${experiments_dir})
+install(FILES ${experiments} DESTINATION ${beside_bin})
 
 # find_package(mxjit) gives the targets mxjit::mxjit and mxjit::rt.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/mxjit)

@@ -17,8 +17,8 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         prefix = Path(self.staging.name)
         subprocess.run(["bash", Path(self.root) / "dev", "install", prefix], check=True)
         # A wheel holds no links, so each file goes in once, under the name that is looked for.
-        licences = [str(path.relative_to(prefix)) for path in prefix.glob("share/doc/*/licences/*")]
-        for path in ("bin/mxjit", "lib/libmxjit.so.0", *licences):
+        shared = [str(p.relative_to(prefix)) for p in prefix.glob("share/**/*") if p.is_file()]
+        for path in ("bin/mxjit", "lib/libmxjit.so.0", *shared):
             build_data["force_include"][str((prefix / path).resolve())] = f"mxjit/prefix/{path}"
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"

@@ -1,4 +1,5 @@
 set(MXJIT_VECTORS "" CACHE PATH "The folder of conformance vectors; tests skip without it")
+set(MXJIT_SAMPLE 0 CACHE STRING "The seed that picks which kernel tests run on the other targets")
 
 mxjit_static_dependency(check check.h . libcheck_pic.a libcheck.a)
 find_library(subunit_LIBRARY libsubunit.a) # Debian's Check is built against it
@@ -37,9 +38,9 @@ target_compile_definitions(test_support PUBLIC LLVM_PROGRAMS="${llvm_program_dir
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
 set(kernel_tests gemm_ groups_ quantize_ training batch_)
-set(sample 0)
+set(sample ${MXJIT_SAMPLE})
 foreach(target sm_80 sm_120a gfx942 gfx950 sm_100a)
-  math(EXPR sample "${sample} + 1")
+  math(EXPR sample "${sample} % 23 + 1")
   add_test(NAME op_tests_${target} COMMAND op_tests --target ${target} --shard ${sample}/23
            ${vectors_option} ${kernel_tests})
 endforeach()

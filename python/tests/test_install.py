@@ -36,6 +36,8 @@ def install_and_use(folder, *source):
     problem = ["--weights", "mxfp4", "--m", "3", "--n", "16", "--k", "64", "--device", "sim"]
     report = run(folder, home / "bin/mxjit", "run", *problem, "--check", "--json")
     assert json.loads(report)["target"] == "sm_90a"
+    installed = {path.name for path in home.glob("lib/*/*/mxjit/prefix/share/mxjit/experiments/*")}
+    assert installed == {path.name for path in (ROOT / "schedules/experiments").iterdir()}
     mapped = re.findall(r" (/.*\.so.*)", run(folder, home / "bin/python", "-c", USE))
     assert not [path for path in mapped if "LLVM" in path]
     return {Path(path).name for path in mapped if path.startswith(str(home))}

@@ -13,6 +13,8 @@ static void use_installed_tree(const char *tree) {
     expect_output(
         test_format("mv %s moved && cp -r '%s/tests/binaries/consumer' .", tree, SOURCE_DIR), "");
     expect_output("moved/bin/mxjit --version", MXJIT_VERSION);
+    expect_output("moved/bin/mxjit experiment tiles --offline --set typo=1 2>&1 || true",
+                  "no option 'typo'");
     if (access("/usr/share/doc/liblua5.4-dev/copyright", R_OK) == 0)
         expect_output("cat moved/share/doc/mxjit/licences/Lua.txt", "PUC-Rio");
 
