@@ -40,7 +40,7 @@ file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 list(FILTER runtime_sources EXCLUDE REGEX "/no_jit\\.c$")
 add_library(runtime_objects OBJECT ${runtime_sources})
 add_dependencies(runtime_objects generator_identity)
-target_link_libraries(runtime_objects PUBLIC deps::jansson deps::pcre2 deps::xxhash
+target_link_libraries(runtime_objects PUBLIC deps::jansson deps::json_c deps::pcre2 deps::xxhash
                       Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB_RECURSE jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)

@@ -105,6 +105,7 @@ static mxjit_manifest *read_manifest(const pack_settings *settings, const char *
         if (stated->m != CLI_UNSET)
             cli_bad_usage("a model takes --max-m, and not --m");
         mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, stated);
+        cli_require_every_layer(checkpoint);
         cli_must(mxjit_checkpoint_problems(checkpoint, collect, &all));
         mxjit_checkpoint_close(checkpoint);
     } else if (stated->weights) {

@@ -11,17 +11,22 @@ endfunction()
 
 mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a)
 mxjit_static_dependency(jansson jansson.h . libjansson.a)
+mxjit_static_dependency(json_c json-c/json_object.h . libjson-c.a)
 mxjit_static_dependency(pcre2 pcre2.h . libpcre2-8.a)
 mxjit_static_dependency(xxhash xxhash.h . libxxhash.a)
 
-# Debian compiles these two for programs, and the way they refer to the standard streams cannot be
+# Debian compiles these three for programs, and the way they refer to the standard streams cannot be
 # linked into a library. We never let them use one, so our copies refer to placeholders.
 add_library(no_streams STATIC cmake/no_streams.c)
-foreach(name lua jansson)
+# json-c and Jansson have two names in common, which we do not call in json-c.
+set(json_c_renames --redefine-sym json_object_get=json_c_object_get
+                   --redefine-sym json_object_iter_next=json_c_object_iter_next)
+foreach(name lua jansson json_c)
   set(copy ${PROJECT_BINARY_DIR}/lib${name}_no_streams.a)
   add_custom_command(OUTPUT ${copy} DEPENDS ${${name}_LIBRARY}
     COMMAND ${CMAKE_OBJCOPY} --redefine-sym stdin=mx_no_stdin --redefine-sym stdout=mx_no_stdout
-            --redefine-sym stderr=mx_no_stderr ${${name}_LIBRARY} ${copy} VERBATIM)
+            --redefine-sym stderr=mx_no_stderr ${${name}_renames} ${${name}_LIBRARY} ${copy}
+    VERBATIM)
   add_custom_target(${name}_no_streams DEPENDS ${copy})
   add_dependencies(deps::${name} ${name}_no_streams)
   set_target_properties(deps::${name} PROPERTIES INTERFACE_LINK_LIBRARIES "${copy};no_streams;m")

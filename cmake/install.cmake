@@ -39,6 +39,7 @@ endfunction()
 
 mxjit_install_licence(Lua liblua5.4-dev/copyright)
 mxjit_install_licence(Jansson libjansson-dev/copyright jansson/LICENSE)
+mxjit_install_licence(json-c libjson-c-dev/copyright json-c/COPYING)
 mxjit_install_licence(PCRE2 libpcre2-dev/copyright pcre2/LICENCE)
 mxjit_install_licence(xxHash libxxhash-dev/copyright xxhash/LICENSE)
 mxjit_install_licence(Zstandard libzstd-dev/copyright zstd/LICENSE) # a wheel carries a copy

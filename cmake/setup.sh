@@ -103,7 +103,7 @@ need_llvm() {
 
 need_build_tools() {
     need_packages g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
-        libjansson-dev libpcre2-dev libxxhash-dev zlib1g-dev libzstd-dev check
+        libjansson-dev libjson-c-dev libpcre2-dev libxxhash-dev zlib1g-dev libzstd-dev check
     need_llvm
 }
 

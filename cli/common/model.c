@@ -18,6 +18,8 @@ const cli_option cli_model_options[] = {
      .help = "the type in which x comes; default: the config's"},
     {"--weight-only", NULL, cli_parse_flag, FIELD(weight_only),
      .help = "leave x at 16 bits, even where the config quantizes it"},
+    {"--family", "MODEL_TYPE", cli_parse_text, FIELD(family),
+     .help = "read a model that mxjit does not know as one that it does"},
     {0},
 };
 
@@ -39,7 +41,8 @@ void cli_require_model(const cli_model_settings *settings, char **arguments) {
 
 void cli_spare_model(const cli_model_settings *settings, const char *output) {
     /* Not every safetensors file: an earlier output may lie in the folder. */
-    static const char pattern[] = "@(*config.json|*.index.json|model?(-*).safetensors)";
+    static const char pattern[] = "@(*config.json|params.json|*.index.json|@(?(diffusion_pytorch_)"
+                                  "model|consolidated)?(-*).safetensors)";
     DIR *folder = settings->folder && output ? opendir(settings->folder) : NULL;
     if (!folder)
         return;
@@ -58,14 +61,18 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
         problem->global_scale != CLI_UNSET)
         cli_bad_usage("a model decides --n, --k, --block, --bias and --global-scale for itself");
     if (problem->scale_rule || problem->groups != CLI_UNSET || problem->top_k != CLI_UNSET ||
-        problem->activation || problem->gate != CLI_UNSET || problem->weight_on_input)
-        cli_bad_usage("a model decides the scale rule, and all about its experts, for itself");
+        problem->gate != CLI_UNSET || problem->weight_on_input)
+        cli_bad_usage(
+            "a model decides the scale rule, and how its experts are laid out, for itself");
     if (settings->tensor_parallel > INT32_MAX || settings->rank > INT32_MAX)
         cli_bad_usage("there cannot be so many ranks");
     bool rounded = mxjit_type_block(problem->acts) > 0;
     if (rounded && !problem->weights)
         cli_bad_usage("the model's config decides how x is quantized, so --acts takes bf16 or f16");
     mxjit_type plain = rounded ? MXJIT_NONE : problem->acts;
+    /* Rotations do not change the kernels, but `run` cannot apply them. */
+    uint32_t flags = MXJIT_CHECKPOINT_BRIEF_MATRICES | MXJIT_CHECKPOINT_SCALES_INPUT |
+                     (settings->layer ? 0 : MXJIT_CHECKPOINT_ROTATES);
     mxjit_checkpoint_options options = {
         .size = sizeof options,
         .x = settings->x ?: plain,
@@ -75,7 +82,9 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
         .weights = problem->weights,
         .problem_flags = cli_problem_flags(problem),
         .acts = rounded ? problem->acts : MXJIT_NONE,
-        .flags = (settings->weight_only || plain ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0) |
+        .family = settings->family,
+        .activation = problem->activation,
+        .flags = flags | (settings->weight_only || plain ? MXJIT_CHECKPOINT_WEIGHT_ONLY : 0) |
                  (settings->share_x_scale ? MXJIT_CHECKPOINT_SHARE_X_SCALE : 0)};
     mxjit_checkpoint *checkpoint;
     cli_must(mxjit_checkpoint_open(settings->folder, &options, &checkpoint));

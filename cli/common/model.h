@@ -11,6 +11,7 @@ typedef struct {
     int64_t tensor_parallel;
     mxjit_type x;
     bool weight_only;
+    const char *family;
     const char *layer; /* from here on, cli_layer_options */
     int64_t rank;
     bool share_x_scale;
@@ -26,13 +27,17 @@ void cli_require_model(const cli_model_settings *settings, char **arguments);
 void cli_spare_model(const cli_model_settings *settings, const char *output);
 
 /* Of the problem's options, --out is the type of y, and a 16-bit --acts means weight-only.
- * --weights, with a block-scaled --acts if any, stands in for the config's scheme. */
+ * --weights, with a block-scaled --acts if any, stands in for the config's scheme, and
+ * --activation for its experts' activation. */
 mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
                                  const cli_problem_settings *problem);
 
 /* Lists the layers and the distinct problems, and gives the exit status. `check` reads every expert
  * and every scale. */
 int cli_report_model(const mxjit_checkpoint *checkpoint, bool check, bool json);
+
+/* Lists the layers that are in other formats, and fails if one in ours cannot run. */
+void cli_require_every_layer(const mxjit_checkpoint *checkpoint);
 
 json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem);
 

@@ -11,15 +11,17 @@ typedef struct {
 } table;
 
 json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem) {
-    bool moe = problem->op == MXJIT_MOE;
-    return json_pack("{s:s, s:s, s:s, s:i, s:s, s:I, s:I, s:b, s:o*, s:o*}",                //
-                     "name", layer, "op", moe ? "moe" : "gemm",                             //
+    bool moe = problem->op == MXJIT_MOE, bmm = problem->op == MXJIT_BMM;
+    return json_pack("{s:s, s:s, s:s, s:i, s:s, s:I, s:I, s:b, s:o*, s:o*, s:s*, s:o*}",    //
+                     "name", layer, "op", cli_op_name(problem->op),                         //
                      "weights", mxjit_type_name(problem->weights), "block", problem->block, //
                      "acts", mxjit_type_name(problem->acts ?: problem->x),                  //
                      "n", (json_int_t)problem->n, "k", (json_int_t)problem->k,              //
                      "bias", problem->bias != MXJIT_NONE,                                   //
                      "experts", moe ? json_integer(problem->groups) : NULL,                 //
-                     "top_k", moe ? json_integer(problem->top_k) : NULL);
+                     "top_k", moe ? json_integer(problem->top_k) : NULL,                    //
+                     "activation", moe ? mxjit_problem_activation(problem) : NULL,          //
+                     "groups", bmm ? json_integer(problem->groups) : NULL);
 }
 
 static void print_layer(const char *layer, int width, const mxjit_problem *problem) {
@@ -29,7 +31,10 @@ static void print_layer(const char *layer, int width, const mxjit_problem *probl
     if (problem->block != mxjit_type_block(problem->weights))
         printf(", blocks of %d", problem->block);
     if (problem->op == MXJIT_MOE)
-        printf(", %d of %d experts", problem->top_k, problem->groups);
+        printf(", %d of %d experts, %s", problem->top_k, problem->groups,
+               mxjit_problem_activation(problem));
+    if (problem->op == MXJIT_BMM)
+        printf(", a batch of %d", problem->groups);
     puts(problem->bias ? ", bias" : "");
 }
 
@@ -42,11 +47,17 @@ static mxjit_status add_row(void *context, const char *layer, const mxjit_proble
     return MXJIT_OK;
 }
 
-static void add_refusal(const table *rows, const char *layer) {
+/* The latest error, without the layer's name if it opens with that. */
+static const char *reason_about(const char *layer) {
     const char *reason = mxjit_last_error();
     size_t length = strlen(layer);
-    if (reason[0] == '\'' && strncmp(reason + 1, layer, length) == 0 && reason[length + 1] == '\'')
-        reason += length + 3;
+    bool opens =
+        reason[0] == '\'' && strncmp(reason + 1, layer, length) == 0 && reason[length + 1] == '\'';
+    return opens ? reason + length + 3 : reason;
+}
+
+static void add_refusal(const table *rows, const char *layer) {
+    const char *reason = reason_about(layer);
     if (rows->list)
         json_array_append_new(
             rows->list, json_pack("{s:s, s:o?}", "name", layer, "reason", json_string(reason)));
@@ -95,4 +106,51 @@ int cli_report_model(const mxjit_checkpoint *checkpoint, bool check, bool json) 
     else if (status != MXJIT_OK)
         cli_note("%s", mxjit_last_error());
     return damaged > 0 || status != MXJIT_OK ? CLI_FAILED : CLI_DONE;
+}
+
+/* ---- What a pack leaves out ---- */
+
+/* Layers that differ only in their numbers share a line, with the first one's reason. */
+static void tally(json_t *lines, const char *layer, const char *reason) {
+    char pattern[256], *end = pattern;
+    for (const char *at = layer; *at && end < pattern + sizeof pattern - 1; at++) {
+        size_t digits = at > layer && at[-1] == '.' ? strspn(at, "0123456789") : 0;
+        *end++ = digits ? '*' : *at;
+        at += digits ? digits - 1 : 0;
+    }
+    *end = 0;
+    if (!json_object_get(lines, pattern))
+        json_object_set_new_nocheck(lines, pattern, json_pack("[o]", json_string_nocheck(reason)));
+    json_array_append_new(json_object_get(lines, pattern), json_null());
+}
+
+static void print_tally(json_t *lines, const char *heading) {
+    const char *pattern;
+    json_t *line;
+    if (json_object_size(lines) > 0)
+        cli_note("%s", heading);
+    json_object_foreach(lines, pattern, line) {
+        cli_note("  %s (%zu): %s", pattern, json_array_size(line) - 1,
+                 json_string_value(json_array_get(line, 0)));
+    }
+    json_decref(lines);
+}
+
+void cli_require_every_layer(const mxjit_checkpoint *checkpoint) {
+    json_t *others = json_object(), *refused = json_object();
+    const char *layer;
+    for (size_t i = 0; (layer = mxjit_checkpoint_layer(checkpoint, i)); i++) {
+        mxjit_layer_kind kind;
+        mxjit_problem problem = {.size = sizeof problem};
+        cli_must(mxjit_checkpoint_kind(checkpoint, layer, &kind));
+        if (kind != MXJIT_LAYER_BLOCK_SCALED)
+            tally(others, layer, kind == MXJIT_LAYER_PLAIN ? "not quantized" : "in another format");
+        else if (mxjit_checkpoint_problem(checkpoint, layer, &problem) != MXJIT_OK)
+            tally(refused, layer, mxjit_last_error());
+    }
+    bool whole = json_object_size(refused) == 0;
+    print_tally(others, "these layers need no kernels of mxjit's:");
+    print_tally(refused, "these layers are block-scaled, but mxjit cannot run them:");
+    if (!whole)
+        cli_fail("no pack can cover this model");
 }

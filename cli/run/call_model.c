@@ -1,11 +1,36 @@
 /* A call of one layer of a checkpoint, on the user's x. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/common/data.h"
 #include "cli/common/tensors.h"
 #include "cli/run/call.h"
+
+static mxjit_status note_matrix(void *context, const mxjit_stored_matrix *matrix) {
+    *(mxjit_stored_matrix *)context = *matrix;
+    return MXJIT_OK;
+}
+
+/* AWQ divides the columns of the weights by a scale, so x must be multiplied by it. */
+static void scale_input(cli_call *call) {
+    mxjit_stored_matrix matrix;
+    cli_must(mxjit_checkpoint_matrices(call->checkpoint, call->layer, note_matrix, &matrix));
+    if (!matrix.input_scale)
+        return;
+    mxjit_type type = call->problem.x;
+    size_t k = (size_t)call->problem.k, count = (size_t)call->m * k;
+    float *values = cli_allocate(count + k, sizeof *values), *scale = values + count;
+    cli_must(mxjit_host_convert(values, MXJIT_F32, call->x, type, count));
+    cli_must(mxjit_host_convert(scale, MXJIT_F32, matrix.input_scale, matrix.input_scale_type, k));
+    for (size_t i = 0; i < count; i++)
+        values[i] *= scale[i % k];
+    void *scaled = cli_call_own(call, cli_allocate(count, (size_t)mxjit_type_bits(type) / 8));
+    cli_must(mxjit_host_convert(scaled, type, values, MXJIT_F32, count));
+    call->x = scaled;
+    free(values);
+}
 
 cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_settings *settings,
                              const char *path) {
@@ -17,7 +42,6 @@ cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_
     if (model->x && model->x != typed.x)
         cli_refuse_tensor(&input, &x, "--dtype says otherwise");
     cli_call call = {.problem.size = sizeof call.problem,
-                     .m = x.shape[0],
                      .x = x.data,
                      .file = input.file,
                      .checkpoint = cli_open_model(&typed, settings),
@@ -25,8 +49,16 @@ cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_
     cli_must(mxjit_checkpoint_problem(call.checkpoint, call.layer, &call.problem));
     if (settings->op && settings->op != call.problem.op)
         cli_bad_usage("--op is %s, and %s is not", cli_op_name(settings->op), call.layer);
-    if (x.rank != 2 || x.shape[1] != call.problem.k)
+    bool batched = call.problem.op == MXJIT_BMM;
+    if (batched &&
+        (x.rank != 3 || x.shape[0] != call.problem.groups || x.shape[2] != call.problem.k))
+        cli_refuse_tensor(&input, &x, "%s takes [%d, M, %" PRId64 "]", call.layer,
+                          call.problem.groups, call.problem.k);
+    if (!batched && (x.rank != 2 || x.shape[1] != call.problem.k))
         cli_refuse_tensor(&input, &x, "%s takes [M, %" PRId64 "]", call.layer, call.problem.k);
+    call.m = x.shape[batched];
+    if (call.problem.op == MXJIT_GEMM)
+        scale_input(&call);
     cli_serve_only(&call.problem, call.m);
     bool routed = call.problem.op == MXJIT_MOE;
     if (routed) {
@@ -57,10 +89,12 @@ static mxjit_status place_matrix(void *context, const mxjit_stored_matrix *matri
               (int64_t)cli_bytes(problem->weights, matrix->columns));
     copy_rows(to->scales, first, matrix->scales, matrix->scales_stride, matrix->rows,
               matrix->columns / problem->block);
+    bool own_terms = problem->op != MXJIT_BMM; /* the matrices of a batch share theirs */
     if (to->global_scale)
-        copy_rows(to->global_scale, first, &matrix->global_scale, 0, matrix->rows, sizeof(float));
+        copy_rows(to->global_scale, own_terms ? first : 0, &matrix->global_scale, 0, matrix->rows,
+                  sizeof(float));
     if (to->x_global_scale) {
-        float *shared = (float *)to->x_global_scale + matrix->expert;
+        float *shared = (float *)to->x_global_scale + (own_terms ? matrix->expert : 0);
         *shared = fmaxf(*shared, matrix->x_global_scale);
     }
     if (!matrix->bias)

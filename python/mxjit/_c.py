@@ -107,13 +107,14 @@ PackOptions = _struct(
     (c_long_flags, "flags"), (c_void_p, "progress context"))
 CheckpointOptions = _struct(
     "mxjit_checkpoint_options", (c_int, "x y tensor_parallel rank weights acts"),
-    (c_flags, "flags problem_flags"))
+    (c_flags, "flags problem_flags"), (c_char_p, "family activation"))
 Tensor = _struct(
     "mxjit_tensor", (c_char_p, "name dtype"), (c_int64, "rank"), (c_int64 * 8, "shape"),
     (c_void_p, "data"), (c_size_t, "bytes"))
 StoredMatrix = _struct(
     "mxjit_stored_matrix", (c_int32, "expert product"), (c_int64, "row rows columns"), *_CODES,
-    (c_float, "global_scale x_global_scale"), (c_void_p, "bias"), (c_int, "bias_type"))
+    (c_float, "global_scale x_global_scale"), (c_void_p, "bias"), (c_int, "bias_type"),
+    (c_void_p, "input_scale"), (c_int, "input_scale_type"))
 # fmt: on
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from . import _c
@@ -11,6 +12,8 @@ from .errors import UnsupportedError
 from .problem import Problem
 
 _Visitor = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_BRIEF_MATRICES = True
+_KINDS = ("plain", "other_format", "block_scaled")
 
 
 class Stored(NamedTuple):
@@ -33,12 +36,18 @@ class Checkpoint:
         rank: int = 0,
         weight_only: bool = False,
         share_x_scale: bool = False,
+        scales_input: bool = False,
+        rotates: bool = False,
+        family: str | None = None,
+        activation: str | None = None,
     ) -> None:
         options = _c.CheckpointOptions(
             x=_c.choose("x", x, _c.TYPES),
             tensor_parallel=tensor_parallel,
             rank=rank,
-            flags=_c.flags(weight_only, share_x_scale),
+            flags=_c.flags(weight_only, share_x_scale, scales_input, rotates, _BRIEF_MATRICES),
+            family=family,
+            activation=activation,
         )
         self._handle = _c.Handle("checkpoint_open", "checkpoint_close", _c.text(folder), options)
         self._shares_x_scale = share_x_scale
@@ -47,6 +56,12 @@ class Checkpoint:
         """The linear and MoE layers, quantized or not."""
         names = (_c.library.mxjit_checkpoint_layer(self._handle, i) for i in itertools.count())
         return [name.decode() for name in itertools.takewhile(bool, names)]
+
+    def kind(self, layer: str) -> str:
+        """Is "plain", "other_format" or "block_scaled". The last may still be refused."""
+        kind = ctypes.c_int()
+        _c.call("checkpoint_kind", self._handle, _c.text(layer), ctypes.byref(kind))
+        return _KINDS[kind.value]
 
     def problem(self, layer: str) -> Problem:
         """Raises UnsupportedError if the layer is not quantized, or not in a way that we know."""
@@ -68,7 +83,8 @@ class Checkpoint:
             name: Stored(dtype, shape, bytearray(math.prod(shape) * (1 if dtype == "u8" else 4)))
             for name, (dtype, shape) in problem.operands().items()
         }
-        for matrix in self._matrices(layer):
+
+        def place(matrix: _c.Struct) -> None:
             prefix = "w2_" if matrix.product else ""
             own = {n: operands[prefix + n] for n in _TERMS if prefix + n in operands}
             rows = operands[prefix + "codes"].shape[-2]
@@ -77,9 +93,7 @@ class Checkpoint:
                 source, stride = getattr(matrix, part), getattr(matrix, f"{part}_stride")
                 _copy_rows(operands[prefix + part], first, source, stride, matrix.rows)
             if matrix.bias:
-                bias = ctypes.byref(_floats(own["bias"]), 4 * first)
-                given = ctypes.c_void_p(matrix.bias), matrix.bias_type, ctypes.c_size_t(matrix.rows)
-                _c.call("host_convert", bias, _c.TYPES["f32"], *given)
+                _convert(own["bias"], first, matrix.bias, matrix.bias_type, matrix.rows)
             if "global_scale" in own:  # they split the rows evenly
                 scales = _floats(own["global_scale"])
                 share = rows * problem.groups // len(scales)
@@ -87,28 +101,49 @@ class Checkpoint:
                     scales[i] = matrix.global_scale
             if "x_global_scale" in own:
                 self._place_x_scale(layer, matrix, _floats(own["x_global_scale"]))
+
+        self._visit(layer, place)
         return operands
 
-    def _matrices(self, layer: str) -> list[_c.Struct]:
-        matrices: list[_c.Struct] = []
+    def input_scale(self, layer: str) -> Stored | None:
+        """What the caller multiplies x by, given `scales_input`: f32 [K], or None."""
+        scales = []
+
+        def convert(matrix: _c.Struct) -> None:
+            if matrix.input_scale:
+                scales.append(Stored("f32", (matrix.columns,), bytearray(4 * matrix.columns)))
+                _convert(scales[-1], 0, matrix.input_scale, matrix.input_scale_type, matrix.columns)
+
+        self._visit(layer, convert)
+        return scales[0] if scales else None
+
+    def _visit(self, layer: str, use: Callable[[_c.Struct], None]) -> None:
+        """A matrix's pointers live only for its visit, and an exception cannot pass through C."""
+        raised: list[BaseException] = []
 
         def visit(_context: int, address: int) -> int:
-            matrices.append(_c.StoredMatrix.from_buffer_copy(_c.StoredMatrix.from_address(address)))
+            try:
+                if not raised:
+                    use(_c.StoredMatrix.from_address(address))
+            except BaseException as error:
+                raised.append(error)
             return 0
 
         _c.call("checkpoint_matrices", self._handle, _c.text(layer), _Visitor(visit), None)
-        return matrices
+        if raised:
+            raise raised[0]
 
     def _place_x_scale(
         self, layer: str, matrix: _c.Struct, scales: "ctypes.Array[ctypes.c_float]"
     ) -> None:
-        before = scales[matrix.expert]
+        index = matrix.expert % len(scales)  # the matrices of a batch share one
+        before = scales[index]
         if matrix.row and before != matrix.x_global_scale and not self._shares_x_scale:
             raise UnsupportedError(
                 f"the matrices of '{layer}' round x with unequal global scales ({before:g} and "
                 f"{matrix.x_global_scale:g}); pass weight_only or share_x_scale"
             )
-        scales[matrix.expert] = max(before, matrix.x_global_scale)
+        scales[index] = max(before, matrix.x_global_scale)
 
 
 _TERMS = ("bias", "global_scale", "x_global_scale")
@@ -116,6 +151,11 @@ _TERMS = ("bias", "global_scale", "x_global_scale")
 
 def _floats(stored: Stored) -> "ctypes.Array[ctypes.c_float]":
     return (ctypes.c_float * math.prod(stored.shape)).from_buffer(stored.data)
+
+
+def _convert(to: Stored, first: int, source: int, source_type: int, count: int) -> None:
+    given = ctypes.c_void_p(source), source_type, ctypes.c_size_t(count)
+    _c.call("host_convert", ctypes.byref(_floats(to), 4 * first), _c.TYPES["f32"], *given)
 
 
 def _copy_rows(to: Stored, first: int, source: int, stride: int, rows: int) -> None:

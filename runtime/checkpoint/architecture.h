@@ -1,16 +1,24 @@
-/* What a config says of a model's structure. */
+/* What a config says of a model's structure, by its family's row. */
 #ifndef MX_RUNTIME_CHECKPOINT_ARCHITECTURE_H
 #define MX_RUNTIME_CHECKPOINT_ARCHITECTURE_H
 
 #include "runtime/checkpoint/checkpoint.h"
 
-/* Adds the modules that a transformer of the config's sizes has. */
+/* NULL if there is no row for this model_type. */
+const mx_family *mx_family_named(const char *type);
+
+/* Refuses a model whose family has no row. `what` is the knowledge that is needed. */
+mxjit_status mx_require_family(const mxjit_checkpoint *checkpoint, const char *what);
+
+/* The sizes of the decoder layer that a module lies in. */
+mx_sizes mx_sizes_at(const mxjit_checkpoint *checkpoint, const char *name);
+
+/* The family's entry for a module of the language model, or NULL. */
+const mx_linear *mx_linear_of(const mxjit_checkpoint *checkpoint, const char *name);
+
+/* For a folder without tensors: adds the modules that the model has, and gives their shapes. */
 mxjit_status mx_architecture_add_modules(mxjit_checkpoint *checkpoint);
-
-/* Fills in the groups, top_k, activation and flags of a MoE problem. */
-mxjit_status mx_architecture_experts(const json_t *sizes, mxjit_problem *problem);
-
-/* Both are 0 if the config does not say. */
-mxjit_status mx_architecture_heads(const json_t *sizes, int64_t *heads, int64_t *kv_heads);
+mxjit_status mx_architecture_shape(const mxjit_checkpoint *checkpoint, const mx_module *module,
+                                   mx_shape *shape);
 
 #endif

@@ -1,4 +1,4 @@
-/* Opening a checkpoint, and its list of modules. */
+/* Opening a checkpoint. */
 #include "runtime/checkpoint/checkpoint.h"
 
 #include <stdlib.h>
@@ -10,53 +10,6 @@
 #include "runtime/checkpoint/stored.h"
 #include "runtime/problem/formats.h"
 
-const mx_expert_layout mx_expert_layouts[MX_EXPERT_LAYOUTS] = {
-    [MX_EXPERTS_NAMED] = {{"gate_proj", "up_proj", "down_proj"}, MXJIT_GATE_FIRST, false},
-    [MX_EXPERTS_NUMBERED] = {{"w1", "w3", "w2"}, MXJIT_GATE_FIRST, false},
-    [MX_EXPERTS_INTERLEAVED] = {{"gate_up_proj", "down_proj"}, MXJIT_GATE_INTERLEAVED, false},
-    [MX_EXPERTS_UNGATED] = {{"up_proj", "down_proj"}, MXJIT_GATE_NONE, false},
-    [MX_EXPERTS_STACKED] = {{"gate_up_proj", "down_proj"}, MXJIT_GATE_INTERLEAVED, true},
-};
-
-mxjit_status mx_module_add(mxjit_checkpoint *checkpoint, const char *stem, const char *leaf,
-                           const mx_expert_layout *layout, mx_shape shape) {
-    if (checkpoint->count == checkpoint->capacity) {
-        size_t capacity = 2 * checkpoint->capacity + 64;
-        mx_module *modules = realloc(checkpoint->modules, capacity * sizeof *modules);
-        if (!modules)
-            return MX_OUT_OF_MEMORY();
-        checkpoint->modules = modules;
-        checkpoint->capacity = capacity;
-    }
-    mx_module *module = &checkpoint->modules[checkpoint->count++];
-    *module = (mx_module){.layout = layout, .shape = shape};
-    (void)snprintf(module->name, MX_LAYER_NAME_BYTES, "%s%s%s", stem, leaf ? "." : "",
-                   leaf ? leaf : "");
-    return MXJIT_OK;
-}
-
-/* A module opens with its name, so a name serves as a key too. */
-static int by_name(const void *left, const void *right) {
-    return strverscmp(left, right);
-}
-
-const mx_module *mx_module_find(const mxjit_checkpoint *checkpoint, const char *name) {
-    if (checkpoint->count == 0)
-        return NULL;
-    return bsearch(name, checkpoint->modules, checkpoint->count, sizeof(mx_module), by_name);
-}
-
-static void sort_modules(mxjit_checkpoint *checkpoint) {
-    mx_module *modules = checkpoint->modules;
-    size_t kept = 0;
-    if (checkpoint->count > 0)
-        qsort(modules, checkpoint->count, sizeof *modules, by_name);
-    for (size_t i = 0; i < checkpoint->count; i++)
-        if (kept == 0 || by_name(&modules[kept - 1], &modules[i]) != 0)
-            modules[kept++] = modules[i];
-    checkpoint->count = kept;
-}
-
 static mxjit_status check_options(mxjit_checkpoint_options *options) {
     if (options->tensor_parallel == 0)
         options->tensor_parallel = 1;
@@ -64,11 +17,16 @@ static mxjit_status check_options(mxjit_checkpoint_options *options) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "there is no rank %d in a tensor-parallel size of %d", options->rank,
                        options->tensor_parallel);
-    if (options->flags & ~(uint32_t)(MXJIT_CHECKPOINT_WEIGHT_ONLY | MXJIT_CHECKPOINT_SHARE_X_SCALE))
+    if (options->flags >= 2 * MXJIT_CHECKPOINT_BRIEF_MATRICES)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the checkpoint's options have unknown flags");
     if (options->acts && !options->weights)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a format for activations needs one for weights");
-    return MXJIT_OK;
+    if (options->family && !mx_family_named(options->family))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "mxjit knows no family '%.100s'; name it as its model_type does",
+                       options->family);
+    mxjit_problem any = {.size = sizeof any};
+    return options->activation ? mxjit_problem_set_activation(&any, options->activation) : MXJIT_OK;
 }
 
 static mxjit_status assume_scheme(mxjit_checkpoint *checkpoint) {
@@ -79,7 +37,7 @@ static mxjit_status assume_scheme(mxjit_checkpoint *checkpoint) {
     if (scheme.acts.format)
         MX_TRY(mx_resolve_block("the activations", mx_format_of(scheme.acts.format),
                                 &scheme.acts.block));
-    return mx_schemes_add(&checkpoint->schemes, "*", false, scheme);
+    return mx_schemes_add(&checkpoint->schemes, "*", scheme);
 }
 
 static mxjit_status in_file(const mxjit_checkpoint *checkpoint, const char *name,
@@ -90,23 +48,32 @@ static mxjit_status in_file(const mxjit_checkpoint *checkpoint, const char *name
 }
 
 static mxjit_status read_schemes(mxjit_checkpoint *checkpoint) {
-    json_t *config = mx_json_get(checkpoint->config, "quantization_config");
-    if (!config)
-        config = mx_json_get(checkpoint->sizes, "quantization_config");
-    if (config)
-        return in_file(checkpoint, "config.json", mx_schemes_read(config, &checkpoint->schemes));
-    const char *name = "hf_quant_config.json";
-    MX_TRY(mx_json_read(checkpoint->folder, name, &checkpoint->side_config));
+    const char *name = checkpoint->config_name;
+    json_object *config = mx_json_get(checkpoint->config, "quantization_config")
+                              ?: mx_json_get(checkpoint->language, "quantization_config");
+    if (!config && strcmp(name, "params.json") == 0)
+        config = mx_json_get(checkpoint->config, "quantization");
+    if (!config) {
+        name = "hf_quant_config.json";
+        MX_TRY(mx_json_read(checkpoint->folder, name, &checkpoint->side_config));
+        config = checkpoint->side_config;
+    }
     return in_file(checkpoint, name,
-                   mx_schemes_read(checkpoint->side_config, &checkpoint->schemes));
+                   mx_schemes_read(checkpoint->language, config, &checkpoint->schemes));
 }
 
+/* Mistral's folders may hold both forms, so the weights decide which config describes them. */
 static mxjit_status read_config(mxjit_checkpoint *checkpoint) {
-    MX_TRY(mx_json_read(checkpoint->folder, "config.json", &checkpoint->config));
-    const json_t *config = checkpoint->config;
+    static const char *const names[] = {"config.json", "params.json"};
+    bool own_form = mx_shards_contain(&checkpoint->shards, "tok_embeddings", ".weight");
+    for (int i = 0; i < 2 && !checkpoint->config; i++) {
+        checkpoint->config_name = names[i != own_form];
+        MX_TRY(mx_json_read(checkpoint->folder, checkpoint->config_name, &checkpoint->config));
+    }
+    const json_object *config = checkpoint->config;
     if (!config)
         return MX_FAIL(MXJIT_BAD_FILE, "there is no %s/config.json", checkpoint->folder);
-    checkpoint->sizes = mx_json_get(config, "text_config") ?: config;
+    checkpoint->language = mx_json_get(config, "text_config") ?: mx_json_get(config, "llm_config") ?: config;
     bool half =
         mx_json_is(config, "dtype", "float16") || mx_json_is(config, "torch_dtype", "float16");
     if (checkpoint->options.x == MXJIT_NONE)
@@ -114,23 +81,37 @@ static mxjit_status read_config(mxjit_checkpoint *checkpoint) {
     return MXJIT_OK;
 }
 
+static const mx_family *find_family(const mxjit_checkpoint *checkpoint) {
+    if (checkpoint->options.family)
+        return mx_family_named(checkpoint->options.family);
+    if (strcmp(checkpoint->config_name, "params.json") == 0 &&
+        mx_json_get(checkpoint->config, "dim"))
+        return mx_family_named("mistral_params");
+    return mx_family_named(mx_json_text(checkpoint->language, "model_type"))
+               ?: mx_family_named(mx_json_text(checkpoint->config, "model_type"));
+}
+
 static mxjit_status fill(mxjit_checkpoint *checkpoint, const char *folder) {
-    MX_TRY(check_options(&checkpoint->options));
+    mxjit_checkpoint_options *options = &checkpoint->options;
+    MX_TRY(check_options(options));
     checkpoint->shards.folder = checkpoint->folder = strdup(folder);
-    if (!checkpoint->folder)
+    checkpoint->activation = options->activation ? strdup(options->activation) : NULL;
+    checkpoint->copies = calloc(1, sizeof *checkpoint->copies);
+    if (!checkpoint->folder || !checkpoint->copies ||
+        (options->activation && !checkpoint->activation))
         return MX_OUT_OF_MEMORY();
-    MX_TRY(read_config(checkpoint));
-    if (checkpoint->options.weights) {
-        MX_TRY(assume_scheme(checkpoint));
-    } else {
-        MX_TRY(read_schemes(checkpoint));
+    if (!options->weights)
         MX_TRY(mx_shards_open(checkpoint->folder, &checkpoint->shards));
-    }
+    MX_TRY(read_config(checkpoint));
+    checkpoint->family = find_family(checkpoint);
+    options->family = options->activation = NULL;
+    MX_TRY(options->weights ? assume_scheme(checkpoint) : read_schemes(checkpoint));
     if (checkpoint->shards.count > 0)
         MX_TRY(mx_stored_add_modules(checkpoint));
     else
-        MX_TRY(in_file(checkpoint, "config.json", mx_architecture_add_modules(checkpoint)));
-    sort_modules(checkpoint);
+        MX_TRY(
+            in_file(checkpoint, checkpoint->config_name, mx_architecture_add_modules(checkpoint)));
+    mx_modules_sort(&checkpoint->modules);
     return MXJIT_OK;
 }
 
@@ -157,17 +138,25 @@ mxjit_status mxjit_checkpoint_open(const char *folder, const mxjit_checkpoint_op
 void mxjit_checkpoint_close(mxjit_checkpoint *checkpoint) {
     if (!checkpoint)
         return;
-    free(checkpoint->modules);
+    for (mx_copy *next, *copy = checkpoint->copies ? *checkpoint->copies : NULL; copy;
+         copy = next) {
+        next = copy->next;
+        free(copy);
+    }
+    free((void *)checkpoint->copies);
+    free(checkpoint->modules.all);
     mx_shards_close(&checkpoint->shards);
     mx_schemes_free(&checkpoint->schemes);
-    json_decref(checkpoint->side_config);
-    json_decref(checkpoint->config);
+    json_object_put(checkpoint->side_config);
+    json_object_put(checkpoint->config);
+    free(checkpoint->activation);
     free(checkpoint->folder);
     free(checkpoint);
 }
 
 const char *mxjit_checkpoint_layer(const mxjit_checkpoint *checkpoint, size_t index) {
-    return checkpoint && index < checkpoint->count ? checkpoint->modules[index].name : NULL;
+    return checkpoint && index < checkpoint->modules.count ? checkpoint->modules.all[index].name
+                                                           : NULL;
 }
 
 mxjit_status mxjit_checkpoint_tensor(const mxjit_checkpoint *checkpoint, const char *name,

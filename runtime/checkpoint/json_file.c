@@ -2,17 +2,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <json-c/json_tokener.h>
 #include <limits.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/lfs.h"
 
-enum { MAX_BYTES = 256 << 20, MAX_COUNT = (1 << 30) - 1 };
+enum { MAX_BYTES = 256 << 20 };
 
 /* A zero byte follows the data. */
 typedef struct {
@@ -32,61 +35,30 @@ static mxjit_status read_all(const char *path, int descriptor, text *file) {
         return MX_OUT_OF_MEMORY();
     if (!mx_read_all(descriptor, file->data, file->bytes))
         return MX_FAIL(MXJIT_BAD_FILE, "cannot read all of %s", path);
-    return MXJIT_OK;
+    return mx_refuse_lfs_pointer(path, file->data, file->bytes);
 }
 
-/* Makes UTF-16 single bytes. Only ASCII means anything to us, so the rest becomes '?'. */
-static void narrow(text *file) {
-    const unsigned char *bytes = (const unsigned char *)file->data;
-    if (file->bytes < 2 || (bytes[0] && bytes[1] && bytes[0] < 0xfe))
-        return;
-    int low = bytes[0] == 0 || bytes[0] == 0xfe;
-    size_t length = 0;
-    for (size_t i = bytes[0] >= 0xfe ? 2 : 0; i + 1 < file->bytes; i += 2)
-        file->data[length++] = bytes[i + !low] || bytes[i + low] > 127 ? '?' : file->data[i + low];
-    file->data[file->bytes = length] = 0;
-}
-
-/* Overwrites what JSON lacks, in place, so that errors keep their columns: a byte order mark, and
- * the words that Python writes for floats that are not finite. */
-static void blank_extras(text *file) {
-    static const char *const words[] = {"NaN", "Infinity"};
-    if (strncmp(file->data, "\xef\xbb\xbf", 3) == 0)
-        memset(file->data, ' ', 3);
-    bool quoted = false;
-    for (size_t place = 0; place < file->bytes; place++) {
-        char *at = file->data + place;
-        quoted ^= *at == '"';
-        place += quoted && *at == '\\';
-        for (int i = 0; !quoted && i < MX_COUNT(words); i++)
-            if (*at == words[i][0] && strncmp(at, words[i], strlen(words[i])) == 0) {
-                memset(at, ' ', strlen(words[i]));
-                memcpy(at, "0.5", 3); /* no size, should anybody take it for one */
-            }
-    }
-}
-
-static mxjit_status parse(const char *path, text *file, json_t **object) {
-    narrow(file);
-    blank_extras(file);
-    json_error_t error;
-    *object = json_loadb(file->data, file->bytes, JSON_DECODE_INT_AS_REAL, &error);
-    if (!*object && json_error_code(&error) == json_error_invalid_utf8) { /* some code page */
-        for (size_t i = 0; i < file->bytes; i++)
-            file->data[i] = (unsigned char)file->data[i] > 127 ? '?' : file->data[i];
-        *object = json_loadb(file->data, file->bytes, JSON_DECODE_INT_AS_REAL, &error);
-    }
-    if (!*object)
-        return MX_FAIL(MXJIT_BAD_FILE, "%s is not JSON: line %d, column %d: %s", path, error.line,
-                       error.column, error.text);
-    if (json_is_object(*object))
+static mxjit_status parse(const char *path, const text *file, json_object **object) {
+    size_t start = strncmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; /* a byte order mark */
+    json_tokener *parser = json_tokener_new();
+    if (!parser)
+        return MX_OUT_OF_MEMORY();
+    *object = json_tokener_parse_ex(parser, file->data + start, (int)(file->bytes - start + 1));
+    enum json_tokener_error error = json_tokener_get_error(parser);
+    size_t end = start + json_tokener_get_parse_end(parser);
+    json_tokener_free(parser);
+    if (json_object_is_type(*object, json_type_object) && end >= file->bytes)
         return MXJIT_OK;
-    json_decref(*object);
+    json_object_put(*object);
     *object = NULL;
-    return MX_FAIL(MXJIT_BAD_FILE, "%s holds an array, not an object", path);
+    int line = 1;
+    for (size_t i = 0; i < end && i < file->bytes; i++)
+        line += file->data[i] == '\n';
+    return MX_FAIL(MXJIT_BAD_FILE, "%s is not JSON in UTF-8: line %d: %s", path, line,
+                   error ? json_tokener_error_desc(error) : "expected one object and no more");
 }
 
-mxjit_status mx_json_read(const char *folder, const char *name, json_t **object) {
+mxjit_status mx_json_read(const char *folder, const char *name, json_object **object) {
     *object = NULL;
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/%s", folder, name) >= PATH_MAX)
@@ -105,28 +77,62 @@ mxjit_status mx_json_read(const char *folder, const char *name, json_t **object)
     return status;
 }
 
-const char *mx_json_text(const json_t *object, const char *key) {
-    const char *value = json_string_value(json_object_get(object, key));
-    return value ? value : "";
+json_object *mx_json_get(const json_object *object, const char *key) {
+    return json_object_object_get(object, key);
 }
 
-bool mx_json_is(const json_t *object, const char *key, const char *expected) {
-    return strcmp(mx_json_text(object, key), expected) == 0;
+size_t mx_json_length(const json_object *list) {
+    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
 }
 
-int mx_json_word(const json_t *object, const char *key, const mx_word *words) {
-    while (words->name && !mx_json_is(object, key, words->name))
-        words++;
-    return words->name ? words->value : -1;
+json_object *mx_json_at(const json_object *list, size_t index) {
+    return index < mx_json_length(list) ? json_object_array_get_idx(list, index) : NULL;
 }
 
-mxjit_status mx_json_count(const json_t *object, const char *key, int64_t *count) {
-    const json_t *member = mx_json_get(object, key);
-    if (!member)
+mxjit_status mx_json_put(json_object *object, const char *key, size_t index) {
+    json_object *value = json_object_new_int64((int64_t)index);
+    if (value && json_object_object_add(object, key, value) == 0)
         return MXJIT_OK;
-    double value = json_is_number(member) ? json_number_value(member) : -1;
-    if (value < 0 || value > MAX_COUNT || value != (double)(int64_t)value)
-        return MX_FAIL(MXJIT_BAD_FILE, "'%s' must be a whole number from 0 to %d", key, MAX_COUNT);
-    *count = (int64_t)value;
-    return MXJIT_OK;
+    json_object_put(value);
+    return MX_OUT_OF_MEMORY();
+}
+
+const struct lh_entry *mx_json_first(const json_object *object) {
+    const struct lh_table *members = json_object_get_object(object);
+    return members ? members->head : NULL;
+}
+
+const char *mx_json_string(json_object *value) {
+    return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : "";
+}
+
+double mx_json_number(const json_object *value) {
+    if (mx_json_is(value, "__float__", "Infinity")) /* as transformers 5 writes it */
+        return INFINITY;
+    json_type type = json_object_get_type(value);
+    return type == json_type_int || type == json_type_double ? json_object_get_double(value) : NAN;
+}
+
+bool mx_json_truth(json_object *value) {
+    if (json_object_is_type(value, json_type_object))
+        return mx_json_first(value) != NULL;
+    if (json_object_is_type(value, json_type_array))
+        return mx_json_length(value) > 0;
+    return json_object_get_boolean(value);
+}
+
+bool mx_json_is(const json_object *object, const char *key, const char *words) {
+    const char *word = mx_json_text(object, key);
+    return mx_is_among(word, strlen(word), words);
+}
+
+bool mx_is_among(const char *word, size_t length, const char *words) {
+    for (const char *at = words;; at++) {
+        size_t own = strcspn(at, " |");
+        if (own == length && memcmp(at, word, length) == 0)
+            return true;
+        at += own;
+        if (!*at)
+            return false;
+    }
 }

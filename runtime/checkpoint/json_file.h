@@ -1,34 +1,46 @@
-/* The JSON files of a model folder, read as Python writes them and as editors save them. */
+/* The JSON files of a model folder. Python writes NaN and Infinity into them, which json-c reads
+ * and Jansson does not. In json-c, null is the null pointer, and these functions take it. */
 #ifndef MX_RUNTIME_CHECKPOINT_JSON_FILE_H
 #define MX_RUNTIME_CHECKPOINT_JSON_FILE_H
 
-#include <jansson.h>
+#include <json-c/json_object.h>
+#include <json-c/linkhash.h>
 #include <stdbool.h>
 
 #include "mxjit.h"
 
-/* Gives NULL if there is no such file. All numbers are reals, so 32 and 32.0 are the same. */
-mxjit_status mx_json_read(const char *folder, const char *name, json_t **object);
+/* Gives NULL if there is no such file. */
+mxjit_status mx_json_read(const char *folder, const char *name, json_object **object);
 
-/* NULL for a member that is absent, null, or of something that is not an object. */
-static inline json_t *mx_json_get(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
+/* NULL for what is absent, or if the container is of another type. */
+json_object *mx_json_get(const json_object *object, const char *key);
+json_object *mx_json_at(const json_object *list, size_t index);
+size_t mx_json_length(const json_object *list);
+
+/* An object also serves as a hash table from names to indices. */
+mxjit_status mx_json_put(json_object *object, const char *key, size_t index);
+
+/* Visits the members of an object, as `member`. Anything else has none. */
+#define MX_JSON_EACH(member, object)                                                               \
+    for (const struct lh_entry *member = mx_json_first(object); member; (member) = (member)->next)
+
+const struct lh_entry *mx_json_first(const json_object *object);
+
+/* "" for anything but a string, and NaN for anything but a number. */
+const char *mx_json_string(json_object *value);
+double mx_json_number(const json_object *value);
+
+static inline const char *mx_json_text(const json_object *object, const char *key) {
+    return mx_json_string(mx_json_get(object, key));
 }
 
-/* "" for anything but a string. */
-const char *mx_json_text(const json_t *object, const char *key);
-bool mx_json_is(const json_t *object, const char *key, const char *expected);
+/* As Python has it: anything but null, false, zero and what is empty. */
+bool mx_json_truth(json_object *value);
 
-typedef struct {
-    const char *name;
-    int value;
-} mx_word;
+/* Whether the member is a string, and among `words`. */
+bool mx_json_is(const json_object *object, const char *key, const char *words);
 
-/* The value of the word that the member is, or -1. `words` ends with a NULL name. */
-int mx_json_word(const json_t *object, const char *key, const mx_word *words);
-
-/* Reads a whole number below 2^30. If the member is absent or null, `count` stays as it is. */
-mxjit_status mx_json_count(const json_t *object, const char *key, int64_t *count);
+/* Whether the first `length` bytes of `word` are among `words`, which spaces or bars separate. */
+bool mx_is_among(const char *word, size_t length, const char *words);
 
 #endif

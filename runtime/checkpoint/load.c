@@ -31,8 +31,7 @@ typedef struct {
 } product;
 
 typedef struct {
-    const mxjit_checkpoint *checkpoint;
-    const char *name;
+    mx_layer layer;
     const mxjit_plan *plan;
     int64_t experts; /* 1 for a linear layer */
     product products[MX_MAX_PRODUCTS];
@@ -42,9 +41,7 @@ typedef struct {
 } loader;
 
 static mxjit_status check_plan(const loader *l) {
-    mx_layer layer;
-    MX_TRY(mx_layer_describe(l->checkpoint, l->name, &layer));
-    mxjit_problem own = layer.problem, planned = l->plan->problem;
+    mxjit_problem own = l->layer.problem, planned = l->plan->problem;
     char wanted[MX_PROBLEM_TEXT_BYTES], given[MX_PROBLEM_TEXT_BYTES];
     own.x = planned.x;
     own.y = planned.y;
@@ -53,8 +50,8 @@ static mxjit_status check_plan(const loader *l) {
     mx_problem_describe(&own, wanted);
     mx_problem_describe(&planned, given);
     if (strcmp(wanted, given) != 0)
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "'%s' needs a plan of (%s), not of (%s)", l->name,
-                       wanted, given);
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "'%s' needs a plan of (%s), not of (%s)",
+                       l->layer.name, wanted, given);
     return MXJIT_OK;
 }
 
@@ -107,12 +104,12 @@ static float *floats_of(const loader *l, term t, int expert) {
 static mxjit_status place_x_scale(const loader *l, const mxjit_stored_matrix *matrix,
                                   float *shared) {
     if (matrix->row > 0 && *shared != matrix->x_global_scale &&
-        !(l->checkpoint->options.flags & MXJIT_CHECKPOINT_SHARE_X_SCALE))
+        !(l->layer.checkpoint->options.flags & MXJIT_CHECKPOINT_SHARE_X_SCALE))
         return MX_FAIL(MXJIT_UNSUPPORTED,
                        "the matrices of '%s' round x with unequal global scales (%g and %g), so "
                        "they cannot be fused exactly: run them apart or weight-only, or ask to "
                        "share the largest x scale",
-                       l->name, *shared, matrix->x_global_scale);
+                       l->layer.name, *shared, matrix->x_global_scale);
     *shared = fmaxf(*shared, matrix->x_global_scale);
     return MXJIT_OK;
 }
@@ -171,7 +168,7 @@ static mxjit_status repack(loader *l, mxjit_layer *loaded) {
 static mxjit_status load(loader *l, mxjit_layer *loaded) {
     MX_TRY(check_plan(l));
     MX_TRY(allocate(l));
-    MX_TRY(mxjit_checkpoint_matrices(l->checkpoint, l->name, place_matrix, l));
+    MX_TRY(mx_layer_visit(&l->layer, place_matrix, l));
     return repack(l, loaded);
 }
 
@@ -179,7 +176,8 @@ mxjit_status mxjit_checkpoint_load(const mxjit_checkpoint *checkpoint, const cha
                                    const mxjit_plan *plan, mxjit_layer *loaded) {
     MX_TRY(mx_check_given("the plan", plan));
     MX_TRY(MX_SIZED_WRITE(mxjit_layer, loaded, &(mxjit_layer){0}));
-    loader l = {.checkpoint = checkpoint, .name = layer, .plan = plan};
+    loader l = {.plan = plan};
+    MX_TRY(mx_layer_describe(checkpoint, layer, &l.layer));
     mxjit_status status = load(&l, loaded);
     for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
         mxjit_free(plan->device, l.products[i].codes);

@@ -13,7 +13,7 @@
 enum { MAX_STEPS = 200000 };
 
 mxjit_status mx_pattern_compile(const char *text, bool children, mx_pattern *pattern) {
-    *pattern = (mx_pattern){.text = text, .children = children};
+    *pattern = (mx_pattern){.text = text, .literal = strcspn(text, "*?[\\"), .children = children};
     if (strncmp(text, "re:", 3) != 0)
         return MXJIT_OK;
     int error;
@@ -58,6 +58,9 @@ static mxjit_status match_expression(const mx_pattern *pattern, const char *name
 mxjit_status mx_pattern_match(const mx_pattern *pattern, const char *name, bool *matches) {
     if (pattern->expression)
         return match_expression(pattern, name, matches);
+    *matches = false;
+    if (strncmp(pattern->text, name, pattern->literal) != 0)
+        return MXJIT_OK;
     char stem[MX_LAYER_NAME_BYTES];
     (void)snprintf(stem, sizeof stem, "%s", name);
     for (char *dot; !(*matches = fnmatch(pattern->text, stem, 0) == 0); *dot = 0)

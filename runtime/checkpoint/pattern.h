@@ -10,6 +10,7 @@ enum { MX_LAYER_NAME_BYTES = 256 }; /* of a layer or a tensor, with its zero */
 
 typedef struct {
     const char *text; /* not owned */
+    size_t literal;   /* how many bytes come before its first wildcard */
     bool children;
     void *expression; /* compiled by PCRE2 */
 } mx_pattern;

@@ -1,4 +1,5 @@
 /* The problem of one layer, and the distinct problems of all of them. */
+#include <stdio.h>
 #include <string.h>
 
 #include "runtime/base/sized.h"
@@ -19,7 +20,7 @@ typedef struct {
     const mxjit_checkpoint *checkpoint;
     mxjit_problem_visitor *visit;
     void *context;
-    json_t *seen;
+    json_object *seen;
     char refusal[MX_MESSAGE_BYTES]; /* the most telling one, should every layer be refused */
 } walk;
 
@@ -34,10 +35,9 @@ static mxjit_status visit_share(walk *w, const char *name, int32_t rank) {
         return status == MXJIT_UNSUPPORTED ? MXJIT_OK : status;
     char key[MX_PROBLEM_TEXT_BYTES];
     mx_problem_describe(&problem, key);
-    if (json_object_get(w->seen, key))
+    if (mx_json_get(w->seen, key))
         return MXJIT_OK;
-    if (json_object_set_new(w->seen, key, json_true()) != 0)
-        return MX_OUT_OF_MEMORY();
+    MX_TRY(mx_json_put(w->seen, key, 0));
     return w->visit(w->context, name, &problem);
 }
 
@@ -51,17 +51,16 @@ static mxjit_status visit_layer(walk *w, const char *name) {
 static mxjit_status visit_layers(walk *w) {
     const mxjit_checkpoint *checkpoint = w->checkpoint;
     if (!checkpoint->schemes.method && !checkpoint->options.weights)
-        return MX_FAIL(
-            MXJIT_UNSUPPORTED,
-            "%s/config.json has no quantization_config, so name a format for the weights",
-            checkpoint->folder);
-    for (size_t i = 0; i < checkpoint->count; i++) {
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "%s/%s has no quantization_config, so name a format for the weights",
+                       checkpoint->folder, checkpoint->config_name);
+    for (size_t i = 0; i < checkpoint->modules.count; i++) {
         char fusion[MX_LAYER_NAME_BYTES];
-        MX_TRY(visit_layer(w, checkpoint->modules[i].name));
-        if (mx_fusion_led_by(checkpoint->modules[i].name, fusion))
+        MX_TRY(visit_layer(w, checkpoint->modules.all[i].name));
+        if (mx_fusion_led_by(checkpoint->modules.all[i].name, fusion))
             MX_TRY(visit_layer(w, fusion));
     }
-    if (json_object_size(w->seen) == 0)
+    if (!mx_json_first(w->seen))
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no layer that mxjit can run%s%s",
                        checkpoint->folder, w->refusal[0] ? ": " : "", w->refusal);
     return MXJIT_OK;
@@ -72,8 +71,11 @@ mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
     MX_TRY(mx_check_given("the checkpoint", checkpoint));
     if (!visit)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the visitor is a null pointer");
-    walk w = {.checkpoint = checkpoint, .visit = visit, .context = context, .seen = json_object()};
+    walk w = {.checkpoint = checkpoint,
+              .visit = visit,
+              .context = context,
+              .seen = json_object_new_object()};
     mxjit_status status = w.seen ? visit_layers(&w) : MX_OUT_OF_MEMORY();
-    json_decref(w.seen);
+    json_object_put(w.seen);
     return status;
 }

@@ -13,6 +13,7 @@
 
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/lfs.h"
 #include "runtime/checkpoint/safetensors.h"
 
 typedef struct {
@@ -155,6 +156,7 @@ static mxjit_status load(mxjit_safetensors *file, const char *path) {
     if (!file->path)
         return MX_OUT_OF_MEMORY();
     MX_TRY(map_file(file));
+    MX_TRY(mx_refuse_lfs_pointer(path, file->map, file->map_bytes));
     MX_TRY(parse_header(file));
     file->entries = calloc(json_object_size(file->header) + 1, sizeof(entry));
     if (!file->entries)

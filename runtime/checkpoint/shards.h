@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *folder; /* not owned */
-    json_t *homes;      /* from each tensor's name to the index of its file */
+    json_object *homes; /* from each tensor's name to the index of its file */
     mxjit_safetensors **files;
     size_t count; /* 0 if the folder holds no weights */
 } mx_shards;

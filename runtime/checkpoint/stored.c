@@ -2,26 +2,43 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
+#include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/formats.h"
 
-/* What follows the name of a matrix in the names of its tensors. */
-typedef struct {
-    const char *codes;
-    const char *scales;
-    const char *bias;
-} suffixes;
-
-static const suffixes plain = {".weight", ".weight_scale", ".bias"};
-static const suffixes packed = {".weight_packed", ".weight_scale", ".bias"};
-static const suffixes stacked = {"_blocks", "_scales", "_bias"};
+/* What follows the name of a matrix in the names of its tensors. Stacks that are parameters of one
+ * module have the endings that open with no dot. */
+static const char *const code_endings[] = {".weight_packed", ".weight", "_blocks", ""};
+static const char *const scale_endings[] = {".weight_scale", ".weight_scale_inv", ".scale",
+                                            "_weight_scale", "_scale_inv",        "_scales"};
 
 /* Tensors that would change the product in ways that we do not follow. */
-static const char *const unheeded[] = {".pre_quant_scale", ".weight_g_idx", ".input_rotation"};
+static const char *const unheeded[] = {".weight_g_idx", ".input_rotation", ".svdquant_lora_a",
+                                       "_pre_quant_scale"};
+
+/* The first of the endings that the folder has, or NULL. */
+#define ENDING_OF(shards, name, endings) ending_of(shards, name, endings, MX_COUNT(endings))
+
+static const char *ending_of(const mx_shards *shards, const char *name, const char *const *endings,
+                             int count) {
+    for (int i = 0; i < count; i++)
+        if (mx_shards_contain(shards, name, endings[i]))
+            return endings[i];
+    return NULL;
+}
+
+/* Of rank 0 and without data if there is none. */
+static mxjit_tensor peek(const mx_shards *shards, const char *name, const char *ending) {
+    mxjit_tensor tensor = {.size = sizeof tensor, .dtype = ""};
+    if (ending)
+        (void)mx_shards_find(shards, name, ending, &tensor);
+    return tensor;
+}
 
 static mxjit_type float_type(const mxjit_tensor *tensor) {
     for (mxjit_type type = MXJIT_F32; type <= MXJIT_F16; type++)
@@ -30,65 +47,114 @@ static mxjit_type float_type(const mxjit_tensor *tensor) {
     return MXJIT_NONE;
 }
 
+static int64_t float_count(const mxjit_tensor *tensor) {
+    return float_type(tensor) ? (int64_t)tensor->bytes * 8 / mxjit_type_bits(float_type(tensor))
+                              : 0;
+}
+
+static float float_at(const mxjit_tensor *tensor, int64_t index) {
+    mxjit_type type = float_type(tensor);
+    float value = NAN;
+    (void)mxjit_host_convert(
+        &value, MXJIT_F32, (const char *)tensor->data + index * mxjit_type_bits(type) / 8, type, 1);
+    return value;
+}
+
+static bool holds_exponents(const mxjit_tensor *tensor) {
+    return mx_is_among(tensor->dtype, strlen(tensor->dtype), "U8 F8_E8M0");
+}
+
+bool mx_stored_exists(const mxjit_checkpoint *checkpoint, const char *name) {
+    return ENDING_OF(&checkpoint->shards, name, code_endings) != NULL;
+}
+
 /* ---- Listing ---- */
 
-static bool cut_suffix(char *name, const char *suffix) {
-    size_t length = strlen(name), tail = strlen(suffix);
-    bool found = length > tail && strcmp(name + length - tail, suffix) == 0;
+static bool cut_ending(char *name, const char *ending) {
+    size_t length = strlen(name), tail = strlen(ending);
+    bool found = length > tail && strcmp(name + length - tail, ending) == 0;
     if (found)
         name[length - tail] = 0;
     return found;
 }
 
-/* The first layout of which some expert has its first projection, so that a layer is not taken for
- * another kind because one tensor is lost. */
-static const mx_expert_layout *layout_of(const mx_shards *shards, const char *name) {
-    for (int i = 0; i < MX_EXPERTS_STACKED; i++) {
-        for (int expert = 0; expert < 2; expert++) {
-            char stem[2 * MX_LAYER_NAME_BYTES];
-            (void)snprintf(stem, sizeof stem, "%s.%d.%s", name, expert,
-                           mx_expert_layouts[i].projections[0]);
-            if (mx_shards_contain(shards, stem, plain.codes) ||
-                mx_shards_contain(shards, stem, packed.codes))
-                return &mx_expert_layouts[i];
+/* Two experts are tried, so that a layer is not taken for another kind because one tensor is lost.
+ * A gate counts as lost if the family has one. */
+static void find_layout(const mxjit_checkpoint *checkpoint, mx_module *module) {
+    const mx_shards *shards = &checkpoint->shards;
+    for (module->place = MX_APART; module->place < MX_LOST; module->place++) {
+        for (int i = 0; i < 2 * MX_EXPERT_LAYOUTS; i++) {
+            char name[MX_MATRIX_NAME_BYTES];
+            module->layout = &mx_expert_layouts[i / 2];
+            mx_name_matrix(module, 0, i % 2, name);
+            int64_t rank = peek(shards, name, ENDING_OF(shards, name, code_endings)).rank;
+            if (rank < (module->place == MX_APART ? 1 : 3))
+                continue;
+            if (i / 2 == MX_UNGATED && checkpoint->family && !checkpoint->activation &&
+                checkpoint->family->experts != MX_UNGATED)
+                module->layout = &mx_expert_layouts[MX_NAMED];
+            return;
         }
     }
-    return &mx_expert_layouts[MX_EXPERTS_STACKED];
 }
 
-static mxjit_status add_module_of(mxjit_checkpoint *checkpoint, const char *tensor_name) {
-    char name[MX_LAYER_NAME_BYTES];
-    if (snprintf(name, sizeof name, "%s", tensor_name) >= MX_LAYER_NAME_BYTES)
+static mxjit_status add_experts(mxjit_checkpoint *checkpoint, mx_module *module) {
+    mx_modules *modules = &checkpoint->modules;
+    mx_module *last = modules->count ? &modules->all[modules->count - 1] : NULL;
+    if (last && strcmp(last->name, module->name) == 0) {
+        last->scaled |= module->scaled;
+        return MXJIT_OK;
+    }
+    find_layout(checkpoint, module);
+    return mx_modules_add(modules, module);
+}
+
+static bool is_projection(const char *leaf) {
+    for (int i = 0; i < MX_EXPERT_LAYOUTS * MX_MAX_PROJECTIONS; i++)
+        if (strcmp(mx_expert_layouts[i / MX_MAX_PROJECTIONS].projections[i % MX_MAX_PROJECTIONS]
+                       ?: "",
+                   leaf) == 0)
+            return true;
+    return false;
+}
+
+static mxjit_status add_module_of(mxjit_checkpoint *checkpoint, const char *tensor) {
+    const mx_shards *shards = &checkpoint->shards;
+    mx_module module = {0};
+    char *name = module.name;
+    if (snprintf(name, MX_LAYER_NAME_BYTES, "%s", tensor) >= MX_LAYER_NAME_BYTES)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s: the name of tensor '%s' is over %d bytes long",
                        checkpoint->folder, name, MX_LAYER_NAME_BYTES - 1);
     char *experts = strstr(name, ".experts.");
     if (experts) {
+        module.scaled = strstr(experts, "scale") != NULL;
         experts[strlen(".experts")] = 0;
-        size_t count = checkpoint->count;
-        if (count > 0 && strcmp(checkpoint->modules[count - 1].name, name) == 0)
-            return MXJIT_OK;
-        return mx_module_add(checkpoint, name, NULL, layout_of(&checkpoint->shards, name),
-                             (mx_shape){0});
+        return add_experts(checkpoint, &module);
     }
-    mxjit_tensor tensor = {.size = sizeof tensor};
-    if (cut_suffix(name, plain.codes)) {
-        MX_TRY(mx_shards_find(&checkpoint->shards, name, plain.codes, &tensor));
-        if (tensor.rank != 2)
-            return MXJIT_OK;
-    } else if (!cut_suffix(name, packed.codes) && !cut_suffix(name, packed.scales)) {
+    if (!cut_ending(name, ".weight") && !cut_ending(name, ".weight_packed") &&
+        !cut_ending(name, ".weight_scale"))
         return MXJIT_OK;
+    int64_t rank = peek(shards, tensor, "").rank;
+    module.scaled = ENDING_OF(shards, name, scale_endings) != NULL;
+    if (rank == 3 && is_projection(mx_leaf_of(name))) {
+        size_t stem = (size_t)(mx_leaf_of(name) - name);
+        (void)snprintf(name + stem, MX_LAYER_NAME_BYTES - stem, "experts");
+        return add_experts(checkpoint, &module);
     }
-    return mx_module_add(checkpoint, name, NULL, NULL, (mx_shape){0});
+    bool scale = strcmp(mx_leaf_of(tensor), "weight_scale") == 0;
+    bool wanted =
+        scale ? !mx_stored_exists(checkpoint, name) : rank == 2 || (rank > 2 && module.scaled);
+    return wanted ? mx_modules_add(&checkpoint->modules, &module) : MXJIT_OK;
 }
 
 mxjit_status mx_stored_add_modules(mxjit_checkpoint *checkpoint) {
-    json_t *homes = checkpoint->shards.homes;
-    for (void *at = json_object_iter(homes); at; at = json_object_iter_next(homes, at))
-        MX_TRY(add_module_of(checkpoint, json_object_iter_key(at)));
+    MX_JSON_EACH(home, checkpoint->shards.homes) {
+        MX_TRY(add_module_of(checkpoint, home->k));
+    }
     return MXJIT_OK;
 }
 
-/* ---- Finding ---- */
+/* ---- Kinds ---- */
 
 enum { SHAPE_TEXT_BYTES = 24 * MXJIT_MAX_RANK };
 
@@ -100,12 +166,47 @@ static const char *spell_shape(const int64_t *shape, int64_t rank, char text[SHA
     return text;
 }
 
-static mxjit_status refuse(const mxjit_checkpoint *checkpoint, const mxjit_tensor *tensor,
-                           const char *reason, const char *detail) {
+mxjit_layer_kind mx_stored_kind(const mxjit_checkpoint *checkpoint, const char *name) {
+    const mx_shards *shards = &checkpoint->shards;
+    mxjit_tensor codes = peek(shards, name, ENDING_OF(shards, name, code_endings));
+    mxjit_tensor scales = peek(shards, name, ENDING_OF(shards, name, scale_endings));
+    if (float_type(&codes) && !mx_shards_contain(shards, name, scale_endings[0])) {
+        char shape[SHAPE_TEXT_BYTES];
+        mx_set_error("'%s' is not quantized: it is %s [%s]", name, codes.dtype,
+                     spell_shape(codes.shape, codes.rank, shape));
+        return MXJIT_LAYER_PLAIN;
+    }
+    return scales.rank < 2 || float_type(&scales) ? MXJIT_LAYER_OTHER_FORMAT
+                                                  : MXJIT_LAYER_BLOCK_SCALED;
+}
+
+int mx_tile_exponent(const mxjit_tensor *scales, int64_t index) {
+    if (holds_exponents(scales))
+        return ((const uint8_t *)scales->data)[index];
+    float scale = float_at(scales, index);
+    int exponent;
+    return frexpf(scale, &exponent) == 0.5F && exponent >= -126 ? exponent + 126 : -1;
+}
+
+bool mx_stored_has_exponents(const mxjit_checkpoint *checkpoint, const char *name) {
+    const mx_shards *shards = &checkpoint->shards;
+    mxjit_tensor scales = peek(shards, name, ENDING_OF(shards, name, scale_endings));
+    for (int64_t i = 0, count = float_count(&scales); i < count; i++) {
+        if (mx_tile_exponent(&scales, i) < 0) {
+            mx_set_error("'%s' is FP8 in blocks whose scales are not powers of two", name);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Finding ---- */
+
+static mxjit_status refuse(const mxjit_checkpoint *checkpoint, mxjit_status status,
+                           const mxjit_tensor *tensor, const char *reason, const char *detail) {
     char shape[SHAPE_TEXT_BYTES];
-    return MX_FAIL(MXJIT_BAD_FILE, "%s: tensor '%s' is %s [%s], but %s%s", checkpoint->folder,
-                   tensor->name, tensor->dtype, spell_shape(tensor->shape, tensor->rank, shape),
-                   reason, detail);
+    return MX_FAIL(status, "%s: tensor '%s' is %s [%s], but %s%s", checkpoint->folder, tensor->name,
+                   tensor->dtype, spell_shape(tensor->shape, tensor->rank, shape), reason, detail);
 }
 
 /* `shape` opens with the stack's extent, which counts only if there is a stack. */
@@ -116,73 +217,105 @@ static mxjit_status check_shape(const mxjit_checkpoint *checkpoint, const mxjit_
     if (tensor->rank == rank && memcmp(tensor->shape, shape, (size_t)rank * sizeof *shape) == 0)
         return MXJIT_OK;
     char text[SHAPE_TEXT_BYTES];
-    return refuse(checkpoint, tensor, "the config and the codes call for the shape ",
-                  spell_shape(shape, rank, text));
+    return refuse(checkpoint, MXJIT_BAD_FILE, tensor,
+                  "the config and the codes call for the shape ", spell_shape(shape, rank, text));
 }
 
 /* Codes are bytes, or else carry the name of their encoding. */
 static mxjit_status check_encoding(const mxjit_checkpoint *checkpoint, const mxjit_tensor *tensor,
                                    const mx_encoding *encoding) {
-    if (strcmp(tensor->dtype, "U8") == 0 || (strncmp(tensor->dtype, "F8_", 3) == 0 &&
-                                             strcasecmp(tensor->dtype + 3, encoding->name) == 0))
+    const char *dtype = tensor->dtype;
+    int bits = mx_encoding_bits(encoding);
+    if (strcmp(dtype, "U8") == 0 || (bits < 8 && strcmp(dtype, "I8") == 0) ||
+        (bits == 4 && strcmp(dtype, "F4") == 0) ||
+        (strncmp(dtype, "F8_", 3) == 0 && strcasecmp(dtype + 3, encoding->name) == 0))
         return MXJIT_OK;
-    return refuse(checkpoint, tensor, "by the config it holds bytes of ", encoding->name);
+    if (float_type(tensor)) /* as the tools save a model that only simulates its format */
+        return refuse(checkpoint, MXJIT_UNSUPPORTED, tensor, "mxjit reads only packed ",
+                      encoding->name);
+    return refuse(checkpoint, MXJIT_BAD_FILE, tensor, "by the config it holds bytes of ",
+                  encoding->name);
 }
 
-bool mx_stored_is_plain(const mxjit_checkpoint *checkpoint, const char *name) {
-    const mx_shards *shards = &checkpoint->shards;
-    mxjit_tensor weight = {.size = sizeof weight};
-    bool bare = mx_shards_contain(shards, name, ""); /* as stacks of experts are */
-    if (mx_shards_contain(shards, name, plain.scales) ||
-        mx_shards_find(shards, name, bare ? "" : plain.codes, &weight) != MXJIT_OK ||
-        !float_type(&weight))
-        return false;
-    char shape[SHAPE_TEXT_BYTES];
-    mx_set_error("'%s' is not quantized: it is %s [%s]", name, weight.dtype,
-                 spell_shape(weight.shape, weight.rank, shape));
-    return true;
+/* The blocks of a stack run along the axis on which its codes and scales differ. */
+static mxjit_status measure(const mxjit_checkpoint *checkpoint, const mx_quantizer *weights,
+                            mx_stored *stored) {
+    const mxjit_tensor *codes = &stored->codes, *scales = &stored->scales;
+    int64_t stack = stored->stack,
+            block_bytes = weights->block * mxjit_type_bits(weights->format) / 8;
+    if (!stack && codes->rank > 2)
+        return refuse(checkpoint, MXJIT_UNSUPPORTED, codes, "mxjit knows no such stack", "");
+    stored->transposed = stack && codes->rank == 3 && !weights->tile_rows &&
+                         codes->shape[1] != scales->shape[1] && codes->shape[2] == scales->shape[2];
+    int64_t rows = codes->shape[(stack > 0) + stored->transposed];
+    int64_t row_bytes =
+        codes->bytes ? (int64_t)codes->bytes / (stack ? codes->shape[0] : 1) / mx_max(rows, 1) : 0;
+    if (codes->rank < 2 + (stack > 0) || row_bytes == 0 || row_bytes % block_bytes != 0)
+        return refuse(checkpoint, weights->tile_rows ? MXJIT_UNSUPPORTED : MXJIT_BAD_FILE, codes,
+                      "its rows must be whole blocks of ", mxjit_type_name(weights->format));
+    if (stack && codes->shape[0] != stack)
+        return refuse(checkpoint, MXJIT_BAD_FILE, codes, "the config counts other experts", "");
+    int64_t blocks = row_bytes / block_bytes;
+    stored->shape = (mx_shape){.rows = rows, .columns = blocks * weights->block};
+    if (weights->tile_rows) {
+        rows = mx_ceil_div(rows, weights->tile_rows);
+        blocks = mx_ceil_div(stored->shape.columns, weights->tile_columns);
+    }
+    return check_shape(checkpoint, scales,
+                       stored->transposed ? (int64_t[]){stack, blocks, rows}
+                                          : (int64_t[]){stack, rows, blocks},
+                       3);
 }
 
-static mxjit_status find_matrix(const mxjit_checkpoint *checkpoint, const char *name,
-                                const suffixes *names, const mx_quantizer *weights, int64_t stack,
-                                mx_stored *stored) {
-    const mx_format *format = mx_format_of(weights->format);
-    const mxjit_tensor *codes = &stored->codes;
-    MX_TRY(mx_shards_find(&checkpoint->shards, name, names->codes, &stored->codes));
-    MX_TRY(mx_shards_find(&checkpoint->shards, name, names->scales, &stored->scales));
-    MX_TRY(check_encoding(checkpoint, codes, format->element));
-    MX_TRY(check_encoding(checkpoint, &stored->scales, format->scale));
-    int64_t block_bytes = weights->block * mx_format_bits(format) / 8;
-    int64_t rows = codes->shape[stack > 0];
-    int64_t blocks = stack ? codes->shape[2] : codes->shape[1] / block_bytes;
-    if (codes->bytes == 0 || (!stack && (codes->rank != 2 || codes->shape[1] % block_bytes != 0)))
-        return refuse(checkpoint, codes, "by the config its rows are whole blocks of ",
-                      format->name);
-    if (stack)
-        MX_TRY(check_shape(checkpoint, codes, (int64_t[]){stack, rows, blocks, block_bytes}, 4));
-    MX_TRY(check_shape(checkpoint, &stored->scales, (int64_t[]){stack, rows, blocks}, 3));
-    stored->shape = (mx_shape){rows, blocks * weights->block,
-                               mx_shards_contain(&checkpoint->shards, name, names->bias)};
-    if (!stored->shape.bias)
+/* A tensor beside the codes, such as "bias". `ending` is that of the codes. */
+typedef struct {
+    char text[64];
+} side_ending;
+
+static side_ending beside(const char *ending, const char *tensor) {
+    side_ending side;
+    (void)snprintf(side.text, sizeof side.text, "%c%s", *ending == '.' ? '.' : '_', tensor);
+    return side;
+}
+
+/* One that may be absent, of plain floats. */
+static mxjit_status find_vector(const mxjit_checkpoint *checkpoint, const char *name,
+                                side_ending side, const int64_t shape[2], mxjit_tensor *tensor,
+                                mxjit_type *type) {
+    if (!mx_shards_contain(&checkpoint->shards, name, side.text))
         return MXJIT_OK;
-    MX_TRY(mx_shards_find(&checkpoint->shards, name, names->bias, &stored->bias));
-    stored->bias_type = float_type(&stored->bias);
-    if (!stored->bias_type)
-        return refuse(checkpoint, &stored->bias, "a bias must be ", "BF16, F16 or F32");
-    return check_shape(checkpoint, &stored->bias, (int64_t[]){stack, rows}, 2);
+    MX_TRY(mx_shards_find(&checkpoint->shards, name, side.text, tensor));
+    *type = float_type(tensor);
+    if (!*type)
+        return refuse(checkpoint, MXJIT_BAD_FILE, tensor, "it must be ", "BF16, F16 or F32");
+    return check_shape(checkpoint, tensor, shape, 2);
 }
 
 static mxjit_status find_global_scale(const mxjit_checkpoint *checkpoint, const char *name,
-                                      const char *suffix, float *multiplier) {
-    mxjit_tensor tensor = {.size = sizeof tensor};
-    MX_TRY(mx_shards_find(&checkpoint->shards, name, suffix, &tensor));
-    if (float_type(&tensor) != MXJIT_F32 || tensor.bytes != sizeof(float))
-        return refuse(checkpoint, &tensor, "a global scale must be ", "one F32");
-    float value = *(const float *)tensor.data;
+                                      side_ending side, int64_t stack, mxjit_tensor *tensor) {
+    MX_TRY(mx_shards_find(&checkpoint->shards, name, side.text, tensor));
+    int64_t count = float_count(tensor);
+    if (count == 1 ||
+        (stack && tensor->shape[0] == stack && (count == stack || count == 2 * stack)))
+        return MXJIT_OK;
+    return refuse(checkpoint, count > 1 ? MXJIT_UNSUPPORTED : MXJIT_BAD_FILE, tensor,
+                  "a global scale must be ", "one float for each matrix");
+}
+
+mxjit_status mx_stored_multiplier(const mxjit_checkpoint *checkpoint, const mx_stored *stored,
+                                  const mxjit_tensor *scale, int expert, int half,
+                                  float *multiplier) {
+    *multiplier = 1;
+    if (!scale->data)
+        return MXJIT_OK;
+    int64_t count = float_count(scale);
+    float value = float_at(scale, count == 1               ? 0
+                                  : count == stored->stack ? expert
+                                                           : 2 * expert + half);
     *multiplier = checkpoint->schemes.method->divisors ? 1 / value : value;
     if (!(*multiplier > 0) || isinf(*multiplier))
         return MX_FAIL(MXJIT_BAD_FILE, "%s: tensor '%s' is %g, but must be positive and finite",
-                       checkpoint->folder, tensor.name, value);
+                       checkpoint->folder, scale->name, value);
     return MXJIT_OK;
 }
 
@@ -190,20 +323,40 @@ mxjit_status mx_stored_find(const mxjit_checkpoint *checkpoint, const char *name
                             const mx_scheme *scheme, int64_t stack, mx_stored *stored) {
     const mx_shards *shards = &checkpoint->shards;
     const mx_method *method = checkpoint->schemes.method;
+    const mx_format *format = mx_format_of(scheme->weights.format);
     const mxjit_tensor blank = {.size = sizeof blank};
-    *stored = (mx_stored){
-        .codes = blank, .scales = blank, .bias = blank, .global_scale = 1, .x_global_scale = 1};
-    for (int i = 0; i < MX_COUNT(unheeded); i++)
-        if (mx_shards_contain(shards, name, unheeded[i]))
-            return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit cannot apply tensor '%s%s'", name,
-                           unheeded[i]);
-    bool narrow = mxjit_type_bits(scheme->weights.format) < 8;
-    const suffixes *names = stack ? &stacked : method->says_packed && narrow ? &packed : &plain;
-    MX_TRY(find_matrix(checkpoint, name, names, &scheme->weights, stack, stored));
-    if (mx_format_has_global_scale(mx_format_of(scheme->weights.format)))
-        MX_TRY(find_global_scale(checkpoint, name, method->global_scale, &stored->global_scale));
-    if (mx_format_has_global_scale(mx_format_of(scheme->acts.format)))
-        MX_TRY(
-            find_global_scale(checkpoint, name, method->x_global_scale, &stored->x_global_scale));
+    *stored = (mx_stored){.stack = stack,
+                          .codes = blank,
+                          .scales = blank,
+                          .bias = blank,
+                          .input_scale = blank,
+                          .global_scale = blank,
+                          .x_global_scale = blank};
+    const char *ending = ENDING_OF(shards, name, unheeded);
+    if (ending)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit cannot apply tensor '%s%s'", name, ending);
+    bool packed = method->says_packed && mx_format_bits(format) < 8;
+    ending = ENDING_OF(shards, name, code_endings) ?: code_endings[!packed];
+    MX_TRY(mx_shards_find(shards, name, ending, &stored->codes));
+    MX_TRY(check_encoding(checkpoint, &stored->codes, format->element));
+    MX_TRY(mx_shards_find(shards, name, ENDING_OF(shards, name, scale_endings) ?: scale_endings[0],
+                          &stored->scales));
+    if (!scheme->weights.tile_rows || !float_type(&stored->scales))
+        MX_TRY(check_encoding(checkpoint, &stored->scales, format->scale));
+    MX_TRY(measure(checkpoint, &scheme->weights, stored));
+    MX_TRY(find_vector(checkpoint, name, beside(ending, "bias"),
+                       (int64_t[]){stack, stored->shape.rows}, &stored->bias, &stored->bias_type));
+    stored->shape.bias = stored->bias_type != MXJIT_NONE;
+    MX_TRY(find_vector(checkpoint, name, beside(ending, "pre_quant_scale"),
+                       (int64_t[]){0, stored->shape.columns}, &stored->input_scale,
+                       &stored->input_scale_type));
+    if (mx_format_has_global_scale(format))
+        MX_TRY(find_global_scale(checkpoint, name, beside(ending, method->global_scale), stack,
+                                 &stored->global_scale));
+    if (!mx_format_has_global_scale(mx_format_of(scheme->acts.format)))
+        return MXJIT_OK;
+    if (find_global_scale(checkpoint, name, beside(ending, method->x_global_scale), stack,
+                          &stored->x_global_scale) != MXJIT_OK)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s; it can still run weight-only", mxjit_last_error());
     return MXJIT_OK;
 }

@@ -47,7 +47,8 @@ MXJIT_API mxjit_status mxjit_safetensors_write(const char *path, const mxjit_ten
 
 /* ---- Checkpoints ---------------------------------------------------------------------------- */
 
-/* A Hugging Face folder. Many threads may use one handle. docs/checkpoints.md has the schemes. */
+/* A Hugging Face folder, or one of Mistral's. Many threads may use one handle. docs/checkpoints.md
+ * has the schemes and the families. */
 typedef struct mxjit_checkpoint mxjit_checkpoint;
 
 enum {
@@ -56,6 +57,14 @@ enum {
     /* Fused matrices share one rounding of x. If their x global scales differ, take the largest
      * rather than refuse; the result is then not that of the separate products. */
     MXJIT_CHECKPOINT_SHARE_X_SCALE = 1 << 1,
+    /* The caller multiplies x by a layer's `input_scale`, as AWQ needs. Otherwise a layer that has
+     * one is refused. */
+    MXJIT_CHECKPOINT_SCALES_INPUT = 1 << 2,
+    /* The caller applies the run-time rotations of compressed-tensors' transform_config. Otherwise
+     * the layers of a model that has any are refused. */
+    MXJIT_CHECKPOINT_ROTATES = 1 << 3,
+    /* The caller uses a stored matrix only during its visit, so no copy of it need be kept. */
+    MXJIT_CHECKPOINT_BRIEF_MATRICES = 1 << 4,
 };
 
 typedef struct mxjit_checkpoint_options {
@@ -70,6 +79,10 @@ typedef struct mxjit_checkpoint_options {
     mxjit_type acts;
     uint32_t flags;         /* MXJIT_CHECKPOINT_* */
     uint32_t problem_flags; /* MXJIT_PROBLEM_*, for every problem */
+    /* For a model_type that mxjit does not know: one that it does, and that is built the same. */
+    const char *family;
+    /* The experts' activation, as mxjit_problem_set_activation takes it; default: the family's. */
+    const char *activation;
 } mxjit_checkpoint_options;
 
 /* Reads config.json and maps the safetensors files. In a folder that has none, the layers follow
@@ -81,8 +94,19 @@ MXJIT_API void mxjit_checkpoint_close(mxjit_checkpoint *checkpoint);
 
 /* The names of the linear layers ("model.layers.0.mlp.up_proj") and the MoE layers
  * ("model.layers.0.mlp.experts"), quantized or not. An index past the last gives NULL.
- * Where a call takes a layer, it also takes a fusion of them: "...qkv_proj", "...gate_up_proj". */
+ * Where a call takes a layer, it also takes a fusion of them ("...qkv_proj", "...gate_up_proj"),
+ * or one expert's matrix as a linear layer ("...experts.7.up_proj"). */
 MXJIT_API const char *mxjit_checkpoint_layer(const mxjit_checkpoint *checkpoint, size_t index);
+
+typedef enum mxjit_layer_kind {
+    MXJIT_LAYER_PLAIN = 0,        /* not quantized */
+    MXJIT_LAYER_OTHER_FORMAT = 1, /* such as int4, or FP8 with a scale for each channel */
+    MXJIT_LAYER_BLOCK_SCALED = 2, /* ours to run, though it may still be refused */
+} mxjit_layer_kind;
+
+/* Tells a layer that is none of our business from one that is refused. */
+MXJIT_API mxjit_status mxjit_checkpoint_kind(const mxjit_checkpoint *checkpoint, const char *layer,
+                                             mxjit_layer_kind *kind);
 
 /* The problem that runs a layer, for every M. It is MXJIT_UNSUPPORTED for a layer that is not
  * quantized, or not in a way that we know. */
@@ -94,7 +118,8 @@ typedef mxjit_status mxjit_problem_visitor(void *context, const char *layer,
                                            const mxjit_problem *problem);
 
 /* Visits each distinct problem of the layers and their fusions, on any rank, once, with the first
- * layer that has it. Unsupported layers are left out, but there must be some other. */
+ * layer that has it. Unsupported layers are left out, but there must be some other. So the
+ * problems cover the model only if no layer of MXJIT_LAYER_BLOCK_SCALED is refused. */
 MXJIT_API mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
                                                  mxjit_problem_visitor *visit, void *context);
 
@@ -113,11 +138,12 @@ typedef struct mxjit_layer {
 MXJIT_API mxjit_status mxjit_checkpoint_load(const mxjit_checkpoint *checkpoint, const char *layer,
                                              const mxjit_plan *plan, mxjit_layer *loaded);
 
-/* This rank's share of one stored matrix. The pointers lead into the mapped files, and live until
- * the checkpoint is closed. Strides count bytes. */
+/* This rank's share of one stored matrix. The pointers live until the checkpoint is closed. They
+ * lead into the mapped files, or to a copy if the file has the matrix in another form: see
+ * MXJIT_CHECKPOINT_BRIEF_MATRICES. Strides count bytes. */
 typedef struct mxjit_stored_matrix {
     size_t size;
-    int32_t expert;  /* 0 in a linear layer */
+    int32_t expert;  /* or the index in the batch of a BMM; 0 in a linear layer */
     int32_t product; /* 1 for w2, and otherwise 0 */
     int64_t row;     /* where it starts among the rows of its fusion, or of its expert's w13 */
     int64_t rows;
@@ -130,6 +156,8 @@ typedef struct mxjit_stored_matrix {
     float x_global_scale;
     const void *bias; /* or NULL; of ranks that share K, only the first has it */
     mxjit_type bias_type;
+    const void *input_scale; /* [columns], or NULL; see MXJIT_CHECKPOINT_SCALES_INPUT */
+    mxjit_type input_scale_type;
 } mxjit_stored_matrix;
 
 typedef mxjit_status mxjit_matrix_visitor(void *context, const mxjit_stored_matrix *matrix);

@@ -6,6 +6,7 @@
 #define AS_STORED ((mxjit_checkpoint_options){0})
 
 #define LLAMA_8B                                                                                   \
+    "'model_type': 'llama', "                                                                      \
     "'hidden_size': 4096, 'intermediate_size': 14336, 'num_hidden_layers': 32, "                   \
     "'num_attention_heads': 32, 'num_key_value_heads': 8, 'vocab_size': 128256"
 
@@ -30,7 +31,7 @@ static const struct {
     {"{" LLAMA_8B "}", 1, "4096x14336;14336x4096;28672x4096;1024x4096;4096x4096;6144x4096;"},
     {"{'text_config': {" LLAMA_8B "}}", 16, /* with more ranks than KV heads */
      "4096x896;896x4096;1792x4096;128x4096;4096x256;256x4096;512x4096;"},
-    {"{'model_type': 'mixtral', 'num_local_experts': 8, 'num_experts_per_tok': 2, " LLAMA_8B "}", 2,
+    {"{" LLAMA_8B ", 'model_type': 'mixtral', 'num_local_experts': 8, 'num_experts_per_tok': 2}", 2,
      "7168x4096;512x4096;4096x2048;2048x4096;3072x4096;"},
     {"{'model_type': 'qwen2', 'hidden_size': 3584, 'intermediate_size': 18944, "
      "'num_hidden_layers': 28, 'num_attention_heads': 28, 'num_key_value_heads': 4}",
@@ -88,7 +89,7 @@ TEST(ranks_share_whole_blocks) {
     ck_assert_str_eq(problems_of((mxjit_checkpoint_options){.tensor_parallel = 4, .rank = 3}),
                      "moe4/32 mxfp4/bf16 736x2880 bias\nmoe4/32 mxfp4/bf16 704x2880 bias\n");
     ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 91}), MXJIT_INVALID_ARGUMENT,
-                   "'model.layers.0.mlp.experts': 91 ranks cannot share gate_up_proj in whole");
+                   "'model.layers.0.mlp.experts': 91 ranks cannot share the intermediate size");
     ASSERT_REFUSED(walk((mxjit_checkpoint_options){.tensor_parallel = 2, .rank = 2}),
                    MXJIT_INVALID_ARGUMENT, "no rank 2");
     ASSERT_STATUS(walk(AS_STORED), MXJIT_WRONG_RESULT);
@@ -199,15 +200,17 @@ static const struct {
     const char *message;
 } refusals[] = {
     {"'a': 1", MXJIT_UNSUPPORTED, "no quantization_config, so name a format"},
-    {"'a': 1,", MXJIT_BAD_FILE, "config.json is not JSON: line 1, column"},
-    {"'hidden_size': '64'", MXJIT_BAD_FILE, "config.json: 'hidden_size' must be a whole number"},
+    {"'a' 1", MXJIT_BAD_FILE, "config.json is not JSON in UTF-8: line 1: "},
+    {"'hidden_size': '64'", MXJIT_BAD_FILE,
+     "config.json: the config's 'hidden_size' must be a whole number"},
     {"'hidden_size': NaN", MXJIT_BAD_FILE, "'hidden_size' must be a whole number"},
-    {"'num_attention_heads': null", MXJIT_BAD_FILE, "'num_attention_heads' is missing"},
+    {"'hidden_size': null", MXJIT_UNSUPPORTED, "'hidden_size' is missing"},
     {"'num_hidden_layers': 1000000", MXJIT_UNSUPPORTED, "limit of 1024"},
     {"'quantization_config': {'quant_method': 'gptq'}", MXJIT_UNSUPPORTED, "'gptq'"},
-    {"'quantization_config': {'quant_method': 'modelopt', 'quant_algo': 'NVFP4_AWQ'}",
-     MXJIT_UNSUPPORTED, "'quant_algo' is \"NVFP4_AWQ\""},
-    {"'quantization_config': {'quant_method': 'compressed-tensors', 'transform_config': "
+    {"'quantization_config': {'quant_method': 'modelopt', 'quant_algo': 'NVFP4_SVD'}",
+     MXJIT_UNSUPPORTED, "'quant_algo' is \"NVFP4_SVD\""},
+    {"'quantization_config': {'quant_method': 'compressed-tensors', 'config_groups': {'g': "
+     "{'targets': ['Linear'], 'weights': " MXFP4_GROUP "}}, 'transform_config': "
      "{'config_groups': {'r': {'apply': [{'location': 'input'}]}}}}",
      MXJIT_UNSUPPORTED, "'transform_config' rotates"},
     {IGNORING("[3]"), MXJIT_BAD_FILE, "'ignore' must be a list of names"},
@@ -224,8 +227,6 @@ LOOP_TEST(a_bad_config_is_refused_by_name, MX_COUNT(refusals)) {
 
 static const char *const resavings[] = {
     "printf '\\357\\273\\277'; sed 's/, /,\\r\\n\\t/g' saved",
-    "iconv -t UTF-16 saved",
-    "iconv -t UTF-16BE saved",
     "sed -E 's/: ([0-9]+)/: \\1.0/g' saved",
     "sed 's/^{/{\"a\": [-Infinity, NaN, 123456789012345678901234, \"NaN\"], /' saved",
     "sed 's/^{/{\"name\": \"caf\\xe9\", /' saved",

@@ -42,12 +42,17 @@ LOOP_TEST(a_nan_scale_is_named_by_tensor_row_and_block, MX_COUNT(nans)) {
 TEST(a_missing_or_misshapen_tensor_is_named) {
     model_folder sound = folder_begin(CT_NVFP4, ""), folder;
     folder_add(&sound, UP, (matrix_spec){.rows = 32, .columns = 64, .bias = true});
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 0; i < 3; i++) {
         folder = sound;
         folder.tensors[i].name = "other";
         assert_damaged(&folder, UP, test_format("has no tensor '%s'", sound.tensors[i].name));
     }
-    ASSERT_OK(inspect(UP, MXJIT_CHECKPOINT_WEIGHT_ONLY)); /* which needs no input scale */
+    folder = sound;
+    folder_tensor(&folder, UP ".input_global_scale")->name = "other";
+    folder_write(&folder, 1);
+    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED,
+                   "input_global_scale'; it can still run weight-only");
+    ASSERT_OK(inspect(UP, MXJIT_CHECKPOINT_WEIGHT_ONLY));
 
     folder = sound;
     memcpy(folder_tensor(&folder, UP ".weight_scale")->shape, (int64_t[]){4, 32}, 16);
@@ -59,7 +64,7 @@ TEST(a_missing_or_misshapen_tensor_is_named) {
     assert_damaged(&folder, UP, "weight_scale' is F8_E5M2 [32, 4], but by the config it holds");
     folder = sound;
     folder_tensor(&folder, UP ".bias")->dtype = "I32";
-    assert_damaged(&folder, UP, "bias' is I32 [32], but a bias must be");
+    assert_damaged(&folder, UP, "bias' is I32 [32], but it must be");
     folder = sound;
     folder_tensor(&folder, UP ".weight_global_scale")->data = &(float){0};
     assert_damaged(&folder, UP, "weight_global_scale' is 0, but must be positive");
@@ -67,10 +72,9 @@ TEST(a_missing_or_misshapen_tensor_is_named) {
     assert_damaged(&folder, UP, "weight_global_scale' is nan");
 
     folder = sound;
-    folder_tensor(&folder, UP ".bias")->name = UP ".pre_quant_scale";
+    folder_tensor(&folder, UP ".bias")->name = UP ".weight_g_idx";
     folder_write(&folder, 1);
-    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED,
-                   "cannot apply tensor '" UP ".pre_quant_scale");
+    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED, "cannot apply tensor '" UP ".weight_g_idx");
     ASSERT_REFUSED(inspect(BLOCK "up", 0), MXJIT_INVALID_ARGUMENT, "no layer '" BLOCK "up'");
 }
 
@@ -162,8 +166,9 @@ static const char *mutate(dice *d, const char *text) {
 LOOP_TEST(no_mutation_of_a_config_or_an_index_does_harm, 2 * DIALECTS) {
     const char *const leaves[] = {"gate_proj", "up_proj", "down_proj"};
     model_folder folder = folder_begin(
-        _i / 2, "'model_type': 'a', 'num_experts': 2, 'num_experts_per_tok': 1, 'head_dim': 16, "
-                "'kv_lora_rank': null, 'n_shared_experts': 1, 'decoder_sparse_step': 1,");
+        _i / 2,
+        "'model_type': 'glm4_moe', 'num_experts': 2, 'num_experts_per_tok': 1, 'head_dim': 16, "
+        "'kv_lora_rank': null, 'n_shared_experts': 1, 'decoder_sparse_step': 1,");
     for (int i = 0; i < 9; i++)
         folder_add(&folder,
                    test_format(BLOCK "mlp.%s%s", i < 6 ? test_format("experts.%d.", i / 3) : "",

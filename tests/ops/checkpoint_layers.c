@@ -216,7 +216,7 @@ static const struct {
     {QUARK_MXFP6, false, 1, "", "w1", "w3", "w2"},
     {QUARK_W4A6, true, 3, "'model_type': 'gpt_oss', 'swiglu_limit': 1.5,", "gate_up_proj", NULL,
      "down_proj"},
-    {MODELOPT_NVFP4, true, 1, "'mlp_hidden_act': 'relu2',", NULL, "up_proj", "down_proj"},
+    {MODELOPT_NVFP4, true, 1, "'model_type': 'nemotron_h',", NULL, "up_proj", "down_proj"},
     {CT_MXFP8, true, 1, "", "gate_proj", "up_proj", "down_proj"},
 };
 

@@ -51,10 +51,10 @@ void write_json(const char *name, const char *json) {
 }
 
 void write_config(const char *members) {
-    write_json("config.json",
-               test_format("{'num_hidden_layers': 1, 'hidden_size': 64, 'intermediate_size': 128, "
-                           "'num_attention_heads': 4, 'num_key_value_heads': 2, %s}",
-                           members));
+    write_json("config.json", test_format("{'model_type': 'llama', 'num_hidden_layers': 1, "
+                                          "'hidden_size': 64, 'intermediate_size': 128, "
+                                          "'num_attention_heads': 4, 'num_key_value_heads': 2, %s}",
+                                          members));
 }
 
 model_folder folder_begin(int dialect_index, const char *more_members) {

@@ -48,7 +48,8 @@ typedef struct {
 /* Memory that lives until the test ends. */
 void *lasting(size_t count, size_t each);
 
-/* Writes config.json into the scratch folder: a small Llama's sizes, and then `members`. */
+/* Writes config.json into the scratch folder: a small Llama's sizes, and then `members`, which
+ * prevail. */
 void write_config(const char *members);
 void write_json(const char *name, const char *json);
 

@@ -1,0 +1,11 @@
+/* What the experts of a layer compute. */
+#ifndef MX_RUNTIME_CHECKPOINT_EXPERTS_H
+#define MX_RUNTIME_CHECKPOINT_EXPERTS_H
+
+#include "runtime/checkpoint/checkpoint.h"
+
+/* Fills in the groups, top_k, gate, activation and flags of a MoE problem. */
+mxjit_status mx_experts_describe(const mxjit_checkpoint *checkpoint, const mx_module *module,
+                                 mxjit_problem *problem);
+
+#endif

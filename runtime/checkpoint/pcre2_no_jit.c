@@ -1,0 +1,16 @@
+/* PCRE2 calls these only for an expression that its JIT compiled, and ours never are. With them
+ * here, the linker leaves that compiler out, which saves the runtime 200 KB. They are weak, in case
+ * another release of PCRE2 pulls it in all the same. */
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
+ * misc-use-internal-linkage) */
+#define NEVER_CALLED(name)                                                                         \
+    __attribute__((weak)) void name(void);                                                         \
+    void name(void) {                                                                              \
+    }
+
+NEVER_CALLED(_pcre2_jit_check_exec_8)
+NEVER_CALLED(_pcre2_jit_free_8)
+NEVER_CALLED(pcre2_jit_match_8)
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, misc-use-internal-linkage)
+ */
