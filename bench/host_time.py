@@ -28,10 +28,14 @@ def main() -> None:
     routing = {
         m: (torch.randint(8, (m, 2)).int().cuda(), torch.rand(m, 2).cuda()) for m in (1, 16, 256)
     }
+    wide = {m: (ids.long(), weights) for m, (ids, weights) in routing.items()}
+    both = experts.operands()
     calls: dict[str, Callable[[Tensor], object]] = {
         "`mxjit.torch.Linear`": layer,
         "`torch.ops.mxjit.gemm`": lambda x: torch.ops.mxjit.gemm(x, *held),
         "`mxjit.torch.MoE`": lambda x: experts(x, *routing[x.shape[0]]),
+        "the same, with int64 ids": lambda x: experts(x, *wide[x.shape[0]]),
+        "`torch.ops.mxjit.moe`": lambda x: torch.ops.mxjit.moe(x, *both, *routing[x.shape[0]]),
         "`nn.Linear`, bf16": plain,
         "`F.linear`, bf16": lambda x: nn.functional.linear(x, weight),
     }

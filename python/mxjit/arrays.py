@@ -68,7 +68,7 @@ def _spell(place: Place) -> str:
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(math.prod(size or 1 for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class _DLTensor(ctypes.Structure):
@@ -114,6 +114,11 @@ def place_of(array: Array | View) -> Place:
     return CPU if _BACKENDS[kind] == "cpu" else (_BACKENDS[kind], ordinal)
 
 
+def detached(array: Any) -> Any:  # noqa: ANN401
+    """torch exports no tensor that wants a gradient, such as an `nn.Parameter`."""
+    return array.detach() if getattr(array, "requires_grad", False) else array
+
+
 def _export(array: Any, place: Place, stream: int) -> object:  # noqa: ANN401
     # DLPack calls CUDA's default stream 1.
     order = {"cpu": None, "cuda": stream or 1, "hip": stream}[place[0]]
@@ -128,7 +133,7 @@ def view(array: Array | View, stream: int = 0, *, writable: bool = False) -> Vie
     if isinstance(array, View):
         return array
     place = place_of(array)
-    capsule = _export(array, place, stream)  # never consumed, so it frees what it holds
+    capsule = _export(detached(array), place, stream)  # never consumed, so it frees what it holds
     name = _capsule_name(capsule)
     if name == b"dltensor_versioned":
         managed = _DLVersioned.from_address(_capsule_pointer(capsule, name))

@@ -7,10 +7,10 @@ import ctypes
 import dataclasses
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from . import _c
-from .arrays import Array, View, new_array, place_of, view
+from .arrays import Array, View, detached, new_array, place_of, view
 from .device import device_at
 from .errors import InvalidArgumentError
 from .problem import MATRICES, Op, Problem, code_bytes, default_block, has_global_scale
@@ -58,6 +58,16 @@ def fit_global_scale(format: str, largest: float) -> float:
     return scale.value
 
 
+def _without_gradient(result: A, *inputs: object) -> A:
+    """A backward pass to tensors that want a gradient must fail, and not pass them over."""
+    wanting: Any = [array for array in inputs if getattr(array, "requires_grad", False)]
+    if not wanting:
+        return result
+    from .torch.ops import without_gradient
+
+    return cast(A, without_gradient(cast(Any, result), *wanting))
+
+
 def _as_matrix(name: str, array: Array) -> View:
     seen = view(array)
     if len(seen.shape) == 2:
@@ -83,8 +93,9 @@ def quantize(
         op="quantize", x=matrix.dtype, acts=format, acts_block=block, scale_rule=scale_rule
     ).resolved()
     if global_scale is None and has_global_scale(format):
-        numbers: Any = values
-        global_scale = fit_global_scale(format, float(abs(numbers).max()) if all(shape) else 0)
+        global_scale = fit_global_scale(
+            format, float(abs(detached(values)).max()) if all(shape) else 0
+        )
     elif global_scale is not None and not 0 < global_scale < math.inf:
         raise InvalidArgumentError(f"global_scale is {global_scale}, but must be positive")
     codes = new_array(values, "u8", (*shape[:-1], code_bytes(format, shape[-1])))
@@ -110,7 +121,7 @@ def dequantize(quantized: Quantized[A], dtype: str = "f32") -> A:
         global_scale=quantized.global_scale,
     )
     device.synchronize()
-    return values
+    return _without_gradient(values, quantized.global_scale)
 
 
 def describe(
@@ -130,7 +141,7 @@ def describe(
             raise InvalidArgumentError(f"w2 is in {weights.format}, and w13 in {w.format}")
         scale: Any = weights.global_scale
         if w2 and scale is not None and view(scale).shape == (1,):  # one for all the experts
-            scale = new_array(scale, "f32", stack, float(scale[0]))
+            scale = new_array(scale, "f32", stack, float(detached(scale)[0]))
         held = {"codes": weights.codes, "scales": weights.scales, "global_scale": scale}
         terms.update({prefix + name: array for name, array in held.items()})
     operands = {name: array for name, array in terms.items() if array is not None}
@@ -189,7 +200,7 @@ def _run(
         plan.bind(weights, **terms)(rows, out, view(workspace), stream=0, **inputs)
     finally:
         device.synchronize()  # before the buffers go
-    return y
+    return _without_gradient(y, x, *terms.values(), *inputs.values())
 
 
 def gemm(

@@ -117,6 +117,9 @@ class Problem:
     def terms(self) -> tuple[str, ...]:
         return tuple(_operands(self, _c.TERM))
 
+    def is_batched(self) -> bool:
+        return self.op in ("bmm", "masked")
+
     def y_columns(self) -> int:
         return self.k if self.op == "moe" else self.n
 

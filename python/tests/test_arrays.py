@@ -87,6 +87,18 @@ def test_an_engine_routes_for_itself(on_cpu):
     assert np.isnan(y[7]).all()
 
 
+def test_y_may_share_a_matrix_with_x_but_no_byte(on_cpu):
+    w = mxjit.quantize(normal(16, 64), "mxfp4")
+    layer, work = engine_layer(on_cpu, dataclasses.replace(DENSE, y="f16", accumulate=False), w)
+    both = normal(8, 80)
+    x, y = both[:4, :64], both[::2, 64:]
+    layer(x, y, work)
+    assert_close(y, x @ values_of(w).T, 2**-11)
+    for y in (both[:4, :16], both[2:6, 48:64], both.ravel()[64:448].reshape(4, 96)[:, :16]):
+        with pytest.raises(mxjit.InvalidArgumentError, match="y overlaps x"):
+            layer(x, y, work)
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

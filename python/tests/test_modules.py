@@ -58,7 +58,7 @@ def test_linear_takes_x_as_nn_linear_does(where):
     with torch.autocast(where):
         assert_close(layer(strided.float()), product(layer, strided))
     for x in (wide, wide[:, :64].half(), wide[0, 0]):
-        with pytest.raises(mxjit.InvalidArgumentError, match=r"must be torch.bfloat16 \[..., 64\]"):
+        with pytest.raises(mxjit.InvalidArgumentError, match=r"must be bf16 \[\d+, 64\]|have rows"):
             layer(x)
 
 
@@ -244,9 +244,9 @@ def test_ops_agree_with_their_fakes(where):
         ops.bmm(heads, *held), reference.f64(heads) @ reference.values_of(w).swapaxes(1, 2)
     )
     calls = {
-        ops.gemm: (x, *linear(where).operands()),
-        ops.bmm: (heads, *held),
-        ops.moe: (x, *experts(where).operands(), ids.int(), weights.float()),
+        ops.gemm.default: (x, *linear(where).operands()),
+        ops.bmm.default: (heads, *held),
+        ops.moe.default: (x, *experts(where).operands(), ids.int(), weights.float()),
         ops.quantize: (x, "mxfp4", 0, True),
         ops.dequantize: (w.codes[0], w.scales[0], "mxfp4", torch.bfloat16),
     }

@@ -331,5 +331,9 @@ mxjit_status mxjit_operands_check(const mxjit_problem *given, uint32_t roles,
     mxjit_problem problem;
     MX_TRY(mx_product_resolve(given, &problem));
     mx_arguments arguments;
-    return mx_read_operands(&problem, roles, 0, operands, &arguments);
+    MX_TRY(mx_read_operands(&problem, roles, 0, operands, &arguments));
+    if (roles & (INPUT | OUTPUT) && arguments.m == 0)
+        return MXJIT_OK;
+    int64_t inputs[MX_INPUT_COUNT];
+    return mx_take_arguments(&problem, roles, &arguments, &(mx_regions){0}, inputs);
 }

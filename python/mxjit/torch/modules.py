@@ -103,7 +103,7 @@ class QuantizedLayer(nn.Module):
         self._json, self._term_names, self._x_dtype = problem.to_json(), problem.terms(), DTYPES[x]
         for name, tensor in zip(("packed", *self._term_names), (packed, *terms), strict=True):
             self.register_buffer(name, tensor, persistent=False)
-        self._layer, self._product = ops.bind(*self.operands(), constant_weights=True)
+        self._product = ops.bind(*self.operands(), constant_weights=True)
         self._bound_addresses = self._addresses()
         self._bound_terms = [term.detach() for term in terms]  # so no other type gets an address
 
@@ -138,7 +138,7 @@ class QuantizedLayer(nn.Module):
         """Without what lives on the device."""
         self._read_terms_back()
         saved: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        saved.update(_layer=None, _product=None, _bound_terms=None, _buffers={"bias": None})
+        saved.update(_product=None, _bound_terms=None, _buffers={"bias": None})
         saved["_on_device"] = self.packed.new_empty(0)  # a tensor, which `map_location` moves
         return saved
 
@@ -200,10 +200,6 @@ def _x_global_scale(scale: float, count: int) -> Tensor:
     if not 0 < scale < math.inf:
         raise InvalidArgumentError(f"x's global scale is {scale}, but must be positive")
     return torch.full((count,), float(scale), dtype=torch.float32)
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    return tensor.flatten(end_dim=-2) if tensor.dim() > 1 else tensor.view(1, -1)
 
 
 def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
@@ -275,12 +271,10 @@ class Linear(QuantizedLayer):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype is not self._x_dtype:
             x = self._cast(x)
-        if is_watched(x):
-            y = ops.gemm(x.detach(), *self.operands(), True)
-        elif self._product and self._addresses() == self._bound_addresses:
-            y = self._product(x)
-        else:  # whatever moved the weights may still be writing them
-            y = ops.gemm(x.detach(), *self.operands(), False)
+        if (watched := is_watched(x)) or self._addresses() != self._bound_addresses:
+            # Whatever moved the weights may still be writing them.
+            return ops.gemm(x, *self.operands(), watched)
+        y = self._product(x)
         return ops.without_gradient(y, x) if x.requires_grad or ops.may_have_tangents() else y
 
 
@@ -317,13 +311,12 @@ class MoE(QuantizedLayer):
         self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None = None
     ) -> Tensor:
         """x is [..., K], and the routing [..., top k]."""
-        if topk_ids.is_floating_point():
-            raise InvalidArgumentError(f"topk_ids is {topk_ids.dtype}, but must hold integers")
-        rows, ids, weights = map(_rows, (self._cast(x), topk_ids.int(), topk_weights.float()))
-        watched = is_watched(x)
-        if watched or self._addresses() != self._bound_addresses:
-            routing = ids, weights.detach(), expert_map
-            y = ops.moe(rows.detach(), *self.operands(), *routing, constant_weights=watched)
-        else:
-            y = ops.launch_moe(self._layer, rows, ids, weights, expert_map)
-        return ops.without_gradient(y.view(x.shape), x, weights)
+        if x.dtype is not self._x_dtype:
+            x = self._cast(x)
+        ids, weights = ops.routing(topk_ids, topk_weights)
+        if (watched := is_watched(x)) or self._addresses() != self._bound_addresses:
+            return ops.moe(x, *self.operands(), ids, weights, expert_map, watched)
+        y = self._product(x, topk_ids=ids, topk_weights=weights, expert_map=expert_map)
+        if x.requires_grad or weights.requires_grad or ops.may_have_tangents():
+            return ops.without_gradient(y, x, weights)
+        return y

@@ -2,6 +2,7 @@
 
 `problem` is `Problem.to_json()`; `packed` and `layout` come from `repack`; and `terms` are the
 tensors of `Problem.terms()`, in that order. Planning happens at an op's first call.
+A product that is given `out` writes y there, and returns None.
 """
 
 import functools
@@ -10,30 +11,80 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..arrays import View
 from ..device import Planner, device_at
 from ..errors import InvalidArgumentError, UnsupportedError
-from ..plan import Layer, Weights
+from ..plan import Weights
 from ..problem import Problem, code_bytes, default_block
-from . import dense
+from .eager import Product, product
 from .tensors import DTYPES, aligned, name_of, place_of, plan_for, stream_of, view, views
 
 F = TypeVar("F", bound=Callable[..., object])
 
 _library = torch.library.Library("mxjit", "FRAGMENT")
+_any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_AFTER_AUTOGRAD = torch._C._after_autograd_keyset
+
+
+def _autograd_kernel(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:  # noqa: ANN401
+    """Left to itself, torch would warn and go on without the op's share of the gradient."""
+    direct: set[int] = set()  # the sets of keys that lead straight to the function
+
+    def below(keys: DispatchKeySet, *args: object, **out: Tensor) -> object:
+        if (keys & _AFTER_AUTOGRAD).highestPriorityTypeId() in (DispatchKey.CPU, DispatchKey.CUDA):
+            direct.add(keys.raw_repr())
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keys & _AFTER_AUTOGRAD, *args, **out)
+
+    def kernel(keys: DispatchKeySet, *args: object, out: Tensor | None = None) -> object:
+        is_tracked = may_have_tangents() or (
+            torch.is_grad_enabled() and _any_requires_grad(*args, out)
+        )
+        if out is not None:
+            if is_tracked:
+                raise UnsupportedError("an op with `out` has no gradients; use torch.no_grad()")
+            torch.autograd.graph.increment_version(out)  # backward may have saved that tensor
+            return (
+                function(*args, out=out)
+                if keys.raw_repr() in direct
+                else below(keys, *args, out=out)
+            )
+        if not is_tracked:  # a second dispatch would take as long as a launch
+            return function(*args) if keys.raw_repr() in direct else below(keys, *args)
+        y = below(keys, *tree_map_only(Tensor, Tensor.detach, args))
+        inputs = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
+        return without_gradient(y, *inputs) if isinstance(y, Tensor) else y  # codes are integers
+
+    return kernel
 
 
 def define(fake: Callable[..., object]) -> Callable[[F], F]:
     """Makes a function an op. `torch.library.custom_op` would add more than a launch's time."""
 
-    def register(function: F) -> F:
-        name = function.__name__
-        _library.define(name + torch.library.infer_schema(function, mutates_args=()))
+    def overload(name: str, schema: str, function: Any, fake: Any) -> None:  # noqa: ANN401
+        _library.define(name + schema)
         _library.impl(name, function, "CompositeExplicitAutograd")
         torch.library.register_fake(f"mxjit::{name}", fake, lib=_library)
-        return cast(F, getattr(torch.ops.mxjit, name).default)
+        packet, _, variant = name.partition(".")
+        op = getattr(getattr(torch.ops.mxjit, packet), variant or "default")
+        _library.impl(name, _autograd_kernel(op, function), "Autograd", with_keyset=True)
+
+    def register(function: F) -> F:
+        name, schema = function.__name__, torch.library.infer_schema(function, mutates_args=())
+        overload(name, schema.replace(", *, Tensor? out=None", ""), function, fake)
+        if "out=None" not in schema:
+            return cast(F, getattr(torch.ops.mxjit, name).default)
+
+        def into(*args: object, out: Tensor) -> None:
+            function(*args, out=out)
+
+        schema = schema.replace("Tensor? out=None) -> Tensor", "Tensor(a!) out) -> ()")
+        overload(f"{name}.out", schema, into, lambda *_, **__: None)
+        return cast(F, getattr(torch.ops.mxjit, name))
 
     return register
 
@@ -53,11 +104,10 @@ def repack(
 
 def bind(
     problem: str, packed: Tensor, layout: int, terms: Sequence[Tensor], constant_weights: bool
-) -> tuple[Layer, dense.Product | None]:
-    """The layer, and its dense product if it is one. Neither keeps the tensors alive."""
+) -> Product:
+    """The product without the dispatcher. It does not keep the tensors alive."""
     facts = [(t.data_ptr(), t.dtype, t.shape, t.stride(), t.device) for t in (packed, *terms)]
-    planner = device_at(place_of(packed.device))
-    return _bind(planner, problem, layout, constant_weights, *facts)
+    return _bind(device_at(place_of(facts[0][-1])), problem, layout, constant_weights, *facts)
 
 
 @functools.lru_cache(8192)
@@ -67,7 +117,7 @@ def _bind(
     layout: int,
     constant_weights: bool,
     *facts: tuple[int, torch.dtype, torch.Size, tuple[int, ...], torch.device],
-) -> tuple[Layer, dense.Product | None]:
+) -> Product:
     packed, *terms = (
         View(address, name_of(dtype), tuple(shape), strides, place_of(device))
         for address, dtype, shape, strides, device in facts
@@ -77,39 +127,27 @@ def _bind(
     if len(terms) != len(names):
         raise InvalidArgumentError(f"there are {len(terms)} terms, but the problem has {names}")
     named: dict[str, Any] = dict(zip(names, terms, strict=True))
-    layer = plan.bind(Weights(packed, layout), constant_weights=constant_weights, **named)
-    is_dense = (
-        plan.problem.op == "gemm" and plan.problem.x in DTYPES and not plan.problem.accumulate
-    )
-    return layer, dense.product(layer, facts[0][-1]) if is_dense else None
-
-
-def new_y(x: Tensor, problem: Problem) -> Tensor:
-    p = problem.resolved()
-    return x.new_empty(*x.shape[:-1], p.k if p.op == "moe" else p.n, dtype=DTYPES[str(p.y)])
+    return product(plan.bind(Weights(packed, layout), constant_weights=constant_weights, **named))
 
 
 def _fake_product(x: Tensor, problem: str, *_: object, **__: object) -> Tensor:
-    return new_y(x, Problem.from_json(problem))
+    p = Problem.from_json(problem).resolved()
+    return x.new_empty(*x.shape[:-1], p.y_columns(), dtype=DTYPES[str(p.y)])
 
 
-def launch(layer: Layer, x: Tensor, **inputs: Tensor | None) -> Tensor:
-    if layer.plan.problem.accumulate:
-        raise InvalidArgumentError("an op makes its own y, so it cannot accumulate")
-    if x.dim() < 2:
-        raise InvalidArgumentError(f"x is {list(x.shape)}, but must have rows")
-    y = new_y(x, layer.plan.problem)
-    workspace = x.new_empty(layer.plan.workspace_bytes(x.shape[-2]), dtype=torch.uint8)
-    with stream_of(x.device) as stream:
-        layer(view(x), view(y), view(workspace), stream=stream, **views(inputs))
-    return y
-
-
-def launch_moe(
-    layer: Layer, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None
-) -> Tensor:
-    routing = {"topk_ids": topk_ids.contiguous(), "topk_weights": topk_weights.contiguous()}
-    return launch(layer, aligned(x), expert_map=expert_map, **routing)
+def routing(topk_ids: Tensor, topk_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """From [..., top k] of any integers and floats to what kernels read."""
+    if topk_ids.dtype is not torch.int32:
+        if topk_ids.is_floating_point():
+            raise InvalidArgumentError(f"topk_ids is {topk_ids.dtype}, but must hold integers")
+        topk_ids = topk_ids.long().clamp(-1, 2**31 - 1).int()  # so that no id wraps into range
+    if topk_weights.dtype is not torch.float32:
+        topk_weights = topk_weights.float()
+    if topk_ids.dim() != 2:
+        topk_ids, topk_weights = (
+            torch.atleast_2d(t).flatten(0, -2) for t in (topk_ids, topk_weights)
+        )
+    return topk_ids.contiguous(), topk_weights.contiguous()
 
 
 @define(_fake_product)
@@ -120,12 +158,12 @@ def gemm(
     layout: int,
     terms: Sequence[Tensor],
     constant_weights: bool = False,
+    x_scales: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """x is [..., K]."""
-    _, product = bind(problem, packed, layout, terms, constant_weights)
-    if not product:
-        raise InvalidArgumentError(f"the op takes a plain dense product, not {problem}")
-    return product(x)
+    return bind(problem, packed, layout, terms, constant_weights)(x, out, x_scales=x_scales)
 
 
 @define(_fake_product)
@@ -137,10 +175,13 @@ def bmm(
     terms: Sequence[Tensor],
     constant_weights: bool = False,
     y_scale: Tensor | None = None,
+    x_scales: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """x is [B, M, K], and may be a token-major view."""
-    layer, _ = bind(problem, packed, layout, terms, constant_weights)
-    return launch(layer, aligned(x), y_scale=y_scale)
+    """x is [B, M, K]. It and `out` may be token-major views."""
+    run = bind(problem, packed, layout, terms, constant_weights)
+    return run(x, out, y_scale=y_scale, x_scales=x_scales)
 
 
 @define(_fake_product)
@@ -154,10 +195,14 @@ def moe(
     topk_weights: Tensor,
     expert_map: Tensor | None = None,
     constant_weights: bool = False,
+    x_scales: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """x is [M, K], and the routing i32 and f32 [M, top k]."""
-    layer, _ = bind(problem, packed, layout, terms, constant_weights)
-    return launch_moe(layer, x, topk_ids, topk_weights, expert_map)
+    """x is [..., K], and the routing [..., top k]."""
+    ids, weights = routing(topk_ids, topk_weights)
+    run = bind(problem, packed, layout, terms, constant_weights)
+    return run(x, out, topk_ids=ids, topk_weights=weights, expert_map=expert_map, x_scales=x_scales)
 
 
 def _new_parts(
@@ -233,7 +278,9 @@ def dequantize(
 
 @define(lambda dy, x: torch.empty_like(x))
 def refuse_gradient(dy: Tensor, x: Tensor) -> Tensor:
-    raise UnsupportedError("layers for inference have no gradients; see mxjit.torch.training")
+    raise UnsupportedError(
+        "mxjit's ops and layers for inference have no gradients; see mxjit.torch.training"
+    )
 
 
 def may_have_tangents() -> bool:

@@ -1,7 +1,7 @@
 """Tensors, devices and streams, as the rest of the package sees them."""
 
 import ctypes
-import math
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +24,9 @@ DTYPES = {
     "u8": torch.uint8,
     "i32": torch.int32,
     "i64": torch.int64,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "e8m0": torch.float8_e8m0fnu,
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -31,6 +34,17 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
 gpu_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
 
+
+def allocator(gpu: int) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
+    """From a shape, strides and a dtype to a new tensor on the current GPU, or for -1 on the CPU.
+
+    These are what compiled code calls, and take a third of the time of `torch.empty`.
+    """
+    guards: Any = torch._C._dynamo.guards
+    return guards._empty_strided_cuda if gpu >= 0 else guards._empty_strided_cpu  # type: ignore[no-any-return]
+
+
+_PLAIN = Tensor, torch.nn.Parameter
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
 
@@ -39,13 +53,14 @@ def is_watched(x: Tensor) -> bool:
 
     The dispatcher takes as long as a launch, so other calls go around it.
     """
-    return is_compiling() or type(x) is not Tensor or _is_tracing() or _dispatch_modes() > 0
+    return is_compiling() or type(x) not in _PLAIN or _is_tracing() or _dispatch_modes() > 0
 
 
 def name_of(dtype: torch.dtype) -> str:
     return _NAMES.get(dtype) or str(dtype)
 
 
+@functools.cache
 def place_of(device: torch.device) -> Place:
     if device.type == "cpu":
         return CPU
@@ -64,10 +79,15 @@ def views(tensors: Mapping[str, Tensor | None]) -> dict[str, Any]:
 
 
 def in_host_memory(seen: View) -> Tensor:
-    """A dense view as a tensor, which does not keep the memory alive."""
+    """A view as a tensor, which does not keep the memory alive."""
     dtype = DTYPES[seen.dtype]
-    memory = (ctypes.c_char * (math.prod(seen.shape) * dtype.itemsize)).from_address(seen.address)
-    return torch.frombuffer(memory, dtype=dtype).view(seen.shape)
+    if not all(seen.shape):
+        return torch.empty(seen.shape, dtype=dtype, device="cpu")
+    span = 1 + sum(
+        (size - 1) * stride for size, stride in zip(seen.shape, seen.strides, strict=True)
+    )
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(seen.address)
+    return torch.frombuffer(memory, dtype=dtype).as_strided(seen.shape, seen.strides)
 
 
 def from_stored(stored: Stored) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..plan import Weights
 from ..problem import Problem, default_block, has_global_scale
-from . import ops
+from . import eager, ops
 from .tensors import gpu_stream, is_watched, name_of, plan_for, view, views
 
 
@@ -71,7 +71,7 @@ def training_gemm(
     packed, layout = (w[0], layout) if layout is not None else _repack(problem, w)
     terms = views({"bias": None if bias is None else bias.float()})
     layer = plan_for(problem, packed.device).bind(Weights(view(packed), layout), **terms)
-    return ops.launch(layer, x[0], x_scales=x[1])
+    return eager.product(layer)(x[0], x_scales=x[1])
 
 
 def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
