@@ -1,6 +1,7 @@
 /* Opening, describing and closing devices. */
 #include "runtime/device/device.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -137,6 +138,16 @@ static mx_check_policy choose_check_policy(const mxjit_device_options *options) 
     return asked || options->backend == MXJIT_BACKEND_SIM ? MX_CHECK_NONE : MX_CHECK_UNPROVEN;
 }
 
+/* While it is empty, one file passes for both. */
+static mxjit_status check_files_differ(const mxjit_device *device) {
+    char records[PATH_MAX];
+    if (device->manifest && device->records.path && realpath(device->records.path, records) &&
+        strcmp(records, device->manifest) == 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "%s cannot be both the manifest and the tuning records", records);
+    return MXJIT_OK;
+}
+
 static mxjit_status set_up(mxjit_device *device, const mxjit_device_options *options) {
     device->first_checks = (mx_first_checks){.policy = choose_check_policy(options),
                                              .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -150,7 +161,8 @@ static mxjit_status set_up(mxjit_device *device, const mxjit_device_options *opt
         MX_TRY(open_packing(device, options));
     MX_TRY(open_cache(device, options));
     device->records = (mx_records){.device = &device->facts, .is_gpu = mx_device_is_gpu(device)};
-    return mx_records_open(&device->records, options->records, device->cache_dir);
+    MX_TRY(mx_records_open(&device->records, options->records, device->cache_dir));
+    return check_files_differ(device);
 }
 
 mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device **device) {

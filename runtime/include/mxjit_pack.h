@@ -42,8 +42,8 @@ enum {
 typedef struct mxjit_pack_options {
     size_t size;
     const char *const *targets; /* ends with NULL */
-    const char *records;        /* tuning records to apply; default: $MXJIT_RECORDS, or none */
-    uint64_t flags;             /* MXJIT_PACK_* */
+    const char *records; /* tuning records, which must exist; default: $MXJIT_RECORDS, or none */
+    uint64_t flags;      /* MXJIT_PACK_* */
     /* Counts kernels. It is called from any thread, but from one at a time. */
     void (*progress)(void *context, int64_t done, int64_t total);
     void *context;

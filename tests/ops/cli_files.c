@@ -164,6 +164,13 @@ TEST(a_manifest_that_is_a_script_can_be_added_to) {
     ASSERT_CONTAINS(shell_in("", "mxjit pack mine -o all.pack").out, "3 entries");
 }
 
+TEST(a_new_file_cannot_be_both_the_manifest_and_the_records) {
+    outcome result =
+        shell_in("MXJIT_MANIFEST=new MXJIT_RECORDS=./new", "mxjit info --device sim " SMALL);
+    ASSERT_EXIT(result, 1);
+    ASSERT_CONTAINS(result.err, "both the manifest and the tuning records");
+}
+
 TEST(mistyped_records_give_no_pack) {
     outcome result = shell_in("MXJIT_RECORDS=tunning.json", "mxjit pack " SMALL " -o my.pack");
     ASSERT_EXIT(result, 1);
