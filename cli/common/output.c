@@ -96,7 +96,8 @@ void cli_output_open(cli_output *output, const char *path) {
         return;
     if (!mx_draft_open(&output->draft, path))
         cannot_write(path);
-    output->file = fdopen(dup(output->draft.descriptor), "w");
+    int descriptor = dup(output->draft.descriptor);
+    output->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!output->file) {
         mx_draft_discard(&output->draft);
         cannot_write(path);

@@ -21,6 +21,7 @@ void mx_tuner_report(mx_tuner *tuner, mxjit_tune_event event, const mx_bucket_se
     progress->note = note;
     if (tuner->options.observer && tuner->options.observer(tuner->options.context, progress) != 0)
         tuner->stopped = true;
+    progress->note = NULL;
     progress->microseconds = progress->default_microseconds = 0;
 }
 

@@ -51,11 +51,11 @@ static mxjit_status check_contents(const char *path, int descriptor, size_t byte
     if (!text)
         return MX_OUT_OF_MEMORY();
     mxjit_status status = MXJIT_OK;
-    if (!mx_read_all(descriptor, text, bytes))
+    if (!mx_read_all(descriptor, text, bytes)) {
         status = MX_FAIL(MXJIT_BAD_FILE, "%s", strerror(errno));
-    else if (strlen(text) != bytes)
+    } else if (strlen(text) != bytes) {
         status = MX_FAIL(MXJIT_BAD_FILE, "it is not text");
-    else if (!is_plain(text)) {
+    } else if (!is_plain(text)) {
         memcpy(text + bytes, statement, sizeof statement);
         status = check_script ? check_script(text, path)
                               : MX_FAIL(MXJIT_BAD_FILE, "libmxjit_rt has no Lua, so it knows only "

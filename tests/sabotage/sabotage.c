@@ -20,12 +20,10 @@ static const char *how = "";
 static int64_t current_m;
 static bool is_spoilt;
 static bool has_replayed;
-
-mxjit_device *sabotage_device(void) __attribute__((visibility("default")));
-
 static mxjit_device *opened;
 
 /* For the mock of cuBLAS. */
+MXJIT_API mxjit_device *sabotage_device(void);
 mxjit_device *sabotage_device(void) {
     return opened;
 }
@@ -64,7 +62,8 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
 
 mxjit_status mxjit_workload_time(mxjit_workload *workload, const mxjit_plan *plan, int64_t m,
                                  double *microseconds) {
-    __typeof__(mxjit_workload_time) *next = dlsym(RTLD_NEXT, "mxjit_workload_time");
+    mxjit_status (*next)(mxjit_workload *, const mxjit_plan *, int64_t, double *) =
+        dlsym(RTLD_NEXT, "mxjit_workload_time");
     current_m = m;
     mxjit_status status = next(workload, plan, m, microseconds);
     current_m = 0;
@@ -73,7 +72,8 @@ mxjit_status mxjit_workload_time(mxjit_workload *workload, const mxjit_plan *pla
 
 mxjit_status mxjit_device_open(const mxjit_device_options *options, mxjit_device **device) {
     static mx_driver spoilt;
-    __typeof__(mxjit_device_open) *next = dlsym(RTLD_NEXT, "mxjit_device_open");
+    mxjit_status (*next)(const mxjit_device_options *, mxjit_device **) =
+        dlsym(RTLD_NEXT, "mxjit_device_open");
     mxjit_status status = next(options, device);
     if (status != MXJIT_OK || !(*device)->driver)
         return status;
