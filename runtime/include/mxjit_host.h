@@ -57,7 +57,8 @@ typedef struct mxjit_check_args {
     int64_t y_stride; /* in elements */
     /* About how many products to spend; default: all M * N * K. With fewer, whole rows and whole
      * columns are sampled, the first and last always, and so is every row that has an element that
-     * is not finite. MXJIT_MOE samples only rows. */
+     * is not finite. MXJIT_MOE samples only rows, and always enough to reach every expert in use.
+     */
     int64_t budget;
     const void *x_scales; /* these three as in mxjit_gemm_args; every layout is linear here */
     int64_t x_scales_stride;
@@ -87,16 +88,18 @@ typedef struct mxjit_check_args {
 typedef struct mxjit_check_report {
     size_t size;
     int64_t checked; /* elements that were compared with the reference */
-    int64_t wrong;
-    double worst; /* the largest error, as a share of its bound: above 1 is wrong */
-    int64_t row;  /* the first wrong element; if there is none, the one with the worst error */
+    int64_t wrong;   /* if only the RMS or the slope fails, all that took part in it */
+    double worst;    /* the largest share of a limit in any of the tests: above 1 is wrong */
+    int64_t row;     /* the first wrong element; if there is none, the one with the worst error */
     int64_t column;
     double got;
     double expected;
+    double rms;   /* the largest RMS of a row's errors, as a share of its limit */
+    double slope; /* how far the slope of y against the reference is from 1, likewise */
 } mxjit_check_report;
 
-/* Compares y with an fp64 reference, element by element, within the bound of the numeric contract.
- * Gives MXJIT_WRONG_RESULT if any is wrong. `report` may be NULL, and is filled in either way. */
+/* Compares y with an fp64 reference: element by element, row by row, and as a whole.
+ * Gives MXJIT_WRONG_RESULT if it is wrong. `report` may be NULL, and is filled in either way. */
 MXJIT_API mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
                                         mxjit_check_report *report);
 

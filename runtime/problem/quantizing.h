@@ -41,4 +41,13 @@ static inline uint32_t mx_scale_rule_carry(mxjit_scale_rule rule, const mx_encod
 #define MX_MIX_FIRST 0x85EBCA6BU
 #define MX_MIX_SECOND 0xC2B2AE35U
 
+/* On the FP8 path, the largest scale of each row of the weights is brought to this exponent. */
+static inline int mx_fp8_top_exponent(const mx_encoding *element) {
+    int fitting = 8 - mx_largest_exponent(element);
+    return fitting < element->bias ? fitting : element->bias;
+}
+
+/* A row whose scales are all below 2^this is treated as if one were that large. */
+enum { MX_FP8_LEAST_TOP = -100 };
+
 #endif

@@ -6,6 +6,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/acts.h"
+#include "runtime/reference/rounding.h"
 
 static int64_t offset_of(const mx_host_call *call, int64_t row, mx_input stride,
                          mx_input group_stride) {
@@ -25,6 +26,10 @@ int mx_expert_of(const mx_host_call *call, int64_t token, int j) {
     return id >= 0 && id < call->problem.groups ? id : -1;
 }
 
+#define ARRAYS(b)                                                                                  \
+    {(b)->rows,    (b)->pairs, (b)->expected, (b)->slope_variances, (b)->x,                        \
+     (b)->factors, (b)->gains, (b)->h,        (b)->results}
+
 mxjit_status mx_batch_open(const mx_host_call *call, const int32_t *columns, int64_t column_count,
                            mx_batch *b) {
     enum { MOST_ROWS = 1024, MOST_ELEMENTS = 1 << 22 };
@@ -39,16 +44,22 @@ mxjit_status mx_batch_open(const mx_host_call *call, const int32_t *columns, int
         .rows = calloc(rows, sizeof *b->rows),
         .pairs = calloc(rows * mx_max(problem->top_k, 1), sizeof *b->pairs),
         .expected = calloc(rows * column_count, sizeof *b->expected),
+        .slope_variances = calloc(rows, sizeof *b->slope_variances),
+        .factors = calloc(rows, sizeof *b->factors),
+        .gains = calloc(rows, sizeof *b->gains),
         .x = calloc(rows * problem->k, sizeof *b->x),
         .h = calloc(problem->top_k ? rows * problem->n : 1, sizeof *b->h),
         .results = calloc(rows * column_count, sizeof *b->results),
     };
-    return b->rows && b->pairs && b->expected && b->x && b->h && b->results ? MXJIT_OK
-                                                                            : MX_OUT_OF_MEMORY();
+    const void *arrays[] = ARRAYS(b);
+    for (int i = 0; i < MX_COUNT(arrays); i++)
+        if (!arrays[i])
+            return MX_OUT_OF_MEMORY();
+    return MXJIT_OK;
 }
 
 void mx_batch_close(mx_batch *b) {
-    void *arrays[] = {b->rows, b->pairs, b->expected, b->x, b->h, b->results};
+    void *arrays[] = ARRAYS(b);
     for (int i = 0; i < MX_COUNT(arrays); i++)
         free(arrays[i]);
 }
@@ -77,65 +88,92 @@ static bool weighs_input(const mx_batch *b) {
     return b->call->problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT;
 }
 
-static mxjit_status read_x(const mx_batch *b, const mx_pair *pair, float *x) {
+static mxjit_status read_x(const mx_batch *b, const mx_pair *pair, float *x, float *factor) {
     const mx_host_call *call = b->call;
     const mxjit_problem *problem = &call->problem;
     int64_t row = b->rows[pair->slot];
-    const char *from = call->args.x;
+    const uint8_t *from = call->args.x;
     from += offset_of(call, row, MX_IN_X_STRIDE, MX_IN_X_GROUP_STRIDE);
+    const char *scales = call->args.x_scales;
+    if (scales)
+        scales += offset_of(call, row, MX_IN_X_SCALES_STRIDE, MX_IN_X_SCALES_GROUP_STRIDE);
+    *factor = 1;
+    if (mx_x_is_fp8(problem)) {
+        *factor =
+            mx_fold_fp8_x(problem, from, scales, call->inputs[MX_IN_X_SCALES_BLOCK_STRIDE], x);
+        return MXJIT_OK;
+    }
     if (mx_x_is_codes(problem))
-        return mxjit_host_dequantize(&(mxjit_dequantize_args){
-            .size = sizeof(mxjit_dequantize_args),
-            .format = problem->x,
-            .block = problem->acts_block,
-            .rows = 1,
-            .columns = problem->k,
-            .codes = from,
-            .scales = (const char *)call->args.x_scales + row * call->inputs[MX_IN_X_SCALES_STRIDE],
-            .values_type = MXJIT_F32,
-            .values = x});
+        return mxjit_host_dequantize(&(mxjit_dequantize_args){.size = sizeof(mxjit_dequantize_args),
+                                                              .format = problem->x,
+                                                              .block = problem->acts_block,
+                                                              .rows = 1,
+                                                              .columns = problem->k,
+                                                              .codes = from,
+                                                              .scales = scales,
+                                                              .values_type = MXJIT_F32,
+                                                              .values = x});
     MX_TRY(mxjit_host_convert(x, MXJIT_F32, from, problem->x, (size_t)problem->k));
     for (int64_t i = 0; weighs_input(b) && i < problem->k; i++)
         x[i] *= (float)weight_of(b, pair);
     return MXJIT_OK;
 }
 
-static void add_result(const mx_batch *b, const mx_pair *pair, const mx_estimate *result) {
+/* A token that names an expert again meets the very same errors again. */
+static int repeats_of(const mx_batch *b, const mx_pair *pair) {
+    int repeats = 0;
+    for (int j = 0; j < b->call->problem.top_k; j++)
+        repeats += mx_expert_of(b->call, b->rows[pair->slot], j) == pair->group;
+    return repeats ? repeats : 1;
+}
+
+static void add_result(const mx_batch *b, const mx_pair *pair, const mx_estimate *result,
+                       double gain_variance) {
     const mx_host_call *call = b->call;
     int top_k = call->problem.top_k;
+    int repeats = repeats_of(b, pair);
     double weight = weighs_input(b) ? 1 : weight_of(b, pair);
     const mx_encoding *held_as = top_k ? mx_format_of(call->products[1].problem.y)->element : NULL;
     /* Each of a sum's roundings in f32 is charged to every term. */
     double rounding = top_k * 0x1p-24 + (call->args.y_scale ? 0x1p-22 : 0);
+    double energy = 0;
     for (int64_t i = 0; i < b->column_count; i++) {
         mx_estimate term = result[i];
-        double size = isfinite(term.value) ? fabs(term.value) + term.error : 0;
-        term.error += rounding * size + (held_as ? mx_half_gap(held_as, size) : 0);
+        double value = isfinite(weight * term.value) ? term.value : 0;
+        double size = fabs(value) + mx_error_limit(&term);
+        if (isfinite(size))
+            term.error += rounding * size + (held_as ? mx_half_gap(held_as, size) : 0);
         mx_estimate *sum = &b->expected[pair->slot * b->column_count + i];
         sum->value += weight * term.value;
-        sum->error += fabs(weight) * term.error;
+        sum->error += isinf(term.error)  ? INFINITY
+                      : isfinite(weight) ? fabs(weight) * term.error
+                                         : 0;
+        sum->variance += repeats * weight * weight * term.variance;
         sum->may_be_plus_infinity |=
             weight > 0 ? term.may_be_plus_infinity : term.may_be_minus_infinity;
         sum->may_be_minus_infinity |=
             weight > 0 ? term.may_be_minus_infinity : term.may_be_plus_infinity;
+        energy += weight * value * weight * value;
     }
+    b->slope_variances[pair->slot] += repeats * gain_variance * energy * energy;
 }
 
 static mxjit_status compute_group(const mx_batch *b, const mx_pair *pairs, int count) {
     const mxjit_problem *problem = &b->call->problem;
     const mx_host_product *products = b->call->products;
     for (int i = 0; i < count; i++)
-        MX_TRY(read_x(b, &pairs[i], b->x + i * problem->k));
-    mx_selection wanted = {pairs->group, count, b->columns, b->column_count};
+        MX_TRY(read_x(b, &pairs[i], b->x + i * problem->k, &b->factors[i]));
+    mx_selection wanted = {pairs->group, count, b->columns, b->column_count, b->factors};
     if (problem->top_k) {
-        mx_selection all_of_h = {pairs->group, count, NULL, problem->n};
+        mx_selection all_of_h = {pairs->group, count, NULL, problem->n, b->factors};
+        wanted.factors = NULL;
         MX_TRY(mx_multiply_x(&products[0], all_of_h, b->x, b->h));
-        MX_TRY(mx_multiply_h(&products[1], wanted, b->h, b->results));
+        MX_TRY(mx_multiply_h(&products[1], wanted, b->h, b->results, b->gains));
     } else {
         MX_TRY(mx_multiply_x(&products[0], wanted, b->x, b->results));
     }
     for (int i = 0; i < count; i++)
-        add_result(b, &pairs[i], &b->results[i * b->column_count]);
+        add_result(b, &pairs[i], &b->results[i * b->column_count], b->gains[i].variance);
     return MXJIT_OK;
 }
 
@@ -151,6 +189,7 @@ static void start_sums(const mx_batch *b, int slot) {
     const char *before = (const char *)b->call->args.y_before;
     const float *row =
         before ? (const float *)(before + mx_y_offset(b->call, b->rows[slot])) : NULL;
+    b->slope_variances[slot] = 0;
     for (int64_t i = 0; i < b->column_count; i++)
         b->expected[slot * b->column_count + i] =
             (mx_estimate){.value = row ? row[b->columns ? b->columns[i] : i] : 0};

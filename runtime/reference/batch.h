@@ -38,8 +38,11 @@ typedef struct {
     int64_t *rows;
     int pair_count;
     mx_pair *pairs;
-    mx_estimate *expected; /* the results: `column_count` for each row */
-    float *x;              /* these three serve one group at a time */
+    mx_estimate *expected;   /* the results: `column_count` for each row */
+    double *slope_variances; /* for each row, of the sum of error * value; see uncertain.h */
+    float *x;                /* the rest serve one group at a time */
+    float *factors;
+    mx_gain *gains;
     mx_estimate *h;
     mx_estimate *results;
 } mx_batch;

@@ -11,15 +11,16 @@
 #include "runtime/problem/casts.h"
 #include "runtime/problem/problem.h"
 #include "runtime/reference/arguments.h"
-#include "runtime/reference/batch.h"
+#include "runtime/reference/verdict.h"
 
 typedef struct {
     mx_host_call call;
     void *result; /* if set, y is written here and not compared */
     mx_batch whole_rows;
-    mx_batch other_rows; /* in the sampled columns only */
-    float *floats;       /* one row of y */
-    mxjit_check_report report;
+    mx_batch other_rows;          /* in the sampled columns only */
+    float *floats;                /* one row of y */
+    bool has_met[MX_MAX_EXPERTS]; /* by a sampled token */
+    mx_verdict verdict;
 } checker;
 
 static void read_y(const checker *job, int64_t row) {
@@ -30,39 +31,9 @@ static void read_y(const checker *job, int64_t row) {
 
 /* ---- Results --------------------------------------------------------------------------------- */
 
-/* The order is total, so the report does not depend on which thread came first. */
-static bool names_better_element(const mxjit_check_report *a, const mxjit_check_report *b) {
-    if (!a->checked || !b->checked)
-        return a->checked;
-    if ((a->wrong > 0) != (b->wrong > 0))
-        return a->wrong > 0;
-    if (!a->wrong && a->worst != b->worst)
-        return a->worst > b->worst;
-    return a->row != b->row ? a->row < b->row : a->column < b->column;
-}
-
-static void merge_reports(mxjit_check_report *total, const mxjit_check_report *part) {
-    mxjit_check_report merged = names_better_element(part, total) ? *part : *total;
-    merged.checked = total->checked + part->checked;
-    merged.wrong = total->wrong + part->wrong;
-    merged.worst = fmax(total->worst, part->worst);
-    *total = merged;
-}
-
 static void compare_row(checker *job, const mx_batch *b, int slot) {
     read_y(job, b->rows[slot]);
-    for (int64_t i = 0; i < b->column_count; i++) {
-        const mx_estimate *expected = &b->expected[slot * b->column_count + i];
-        int64_t column = b->columns ? b->columns[i] : i;
-        double share = mx_share_of_bound(expected, job->call.y_type.encoding, job->floats[column]);
-        merge_reports(&job->report, &(mxjit_check_report){.checked = 1,
-                                                          .wrong = share > 1,
-                                                          .worst = share,
-                                                          .row = b->rows[slot],
-                                                          .column = column,
-                                                          .got = job->floats[column],
-                                                          .expected = expected->value});
-    }
+    mx_judge_row(&job->verdict, b, slot, job->floats);
 }
 
 static void write_row(checker *job, const mx_batch *b, int slot) {
@@ -82,6 +53,8 @@ static mxjit_status finish_batch(checker *job, mx_batch *b) {
 
 /* ---- Sampling -------------------------------------------------------------------------------- */
 
+enum { FEWEST_ROWS = 2, FEWEST_COLUMNS = 8 };
+
 /* The samples are the two ends, and one from each stretch between, at an offset that falls into
  * step with no tile size. */
 static int64_t sample_position(int64_t sample, int64_t samples, int64_t count) {
@@ -93,7 +66,7 @@ static int64_t sample_position(int64_t sample, int64_t samples, int64_t count) {
 
 /* Half of the budget goes to whole rows, and half to whole columns. In a MoE layer a column would
  * cost nearly as much as all of y, so there it all goes to rows. */
-static int64_t sample_count(const checker *job, int64_t all_rows, int64_t count) {
+static int64_t sample_count(const checker *job, int64_t all_rows, int64_t count, int fewest) {
     const mxjit_problem *problem = &job->call.problem;
     double weights = (double)(mx_weight_rows(problem) + (problem->top_k ? problem->n : 0)) *
                      (double)problem->k * (double)mx_max(problem->top_k, 1);
@@ -101,7 +74,8 @@ static int64_t sample_count(const checker *job, int64_t all_rows, int64_t count)
     double share = budget > 0 ? budget / ((double)all_rows * weights) : 1;
     if (share >= 1)
         return count;
-    return mx_min(mx_max((int64_t)(share / (problem->top_k ? 1 : 2) * (double)count), 2), count);
+    return mx_min(mx_max((int64_t)(share / (problem->top_k ? 1 : 2) * (double)count), fewest),
+                  count);
 }
 
 typedef struct {
@@ -137,16 +111,28 @@ static bool is_finite_row(const checker *job, int64_t row) {
     return finite;
 }
 
+/* Whatever the budget, every expert that has a token is checked through one. */
+static bool meets_new_expert(checker *job, int64_t token) {
+    bool is_new = false;
+    for (int j = 0; j < job->call.problem.top_k; j++) {
+        int expert = mx_expert_of(&job->call, token, j);
+        if (expert >= 0 && !job->has_met[expert])
+            is_new = job->has_met[expert] = true;
+    }
+    return is_new;
+}
+
 /* NULL if the row goes unchecked. */
 static mx_batch *batch_for(checker *job, int64_t row, bool is_sample) {
     /* A y that was never written would cost a full check here, but soon fails. */
-    if (is_sample || (!job->report.wrong && !is_finite_row(job, row)))
+    if (meets_new_expert(job, row) || is_sample ||
+        (!job->verdict.report.wrong && !is_finite_row(job, row)))
         return &job->whole_rows;
     return job->call.problem.top_k ? NULL : &job->other_rows;
 }
 
 static mxjit_status check_rows(checker *job, int64_t all_rows) {
-    int64_t samples = sample_count(job, all_rows, all_rows);
+    int64_t samples = sample_count(job, all_rows, all_rows, FEWEST_ROWS);
     int64_t seen = 0;
     int64_t taken = 0;
     span rows = {0};
@@ -169,7 +155,7 @@ static mxjit_status check_rows(checker *job, int64_t all_rows) {
 static mxjit_status check_with(checker *job, int32_t *columns) {
     int64_t all_rows = count_rows(&job->call);
     int64_t width = mx_y_columns(&job->call.problem);
-    int64_t samples = sample_count(job, all_rows, width);
+    int64_t samples = sample_count(job, all_rows, width, FEWEST_COLUMNS);
     for (int64_t i = 0; i < samples; i++)
         columns[i] = (int32_t)sample_position(i, samples, width);
     MX_TRY(mx_batch_open(&job->call, NULL, width, &job->whole_rows));
@@ -225,15 +211,8 @@ mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_ar
     checker job = {0};
     MX_TRY(MX_SIZED_READ(mxjit_check_args, args, &job.call.args));
     MX_TRY(run(&job, problem));
-
-    const mxjit_check_report *found = &job.report;
+    mxjit_status status = mx_verdict_close(&job.verdict);
     if (report)
-        MX_TRY(MX_SIZED_WRITE(mxjit_check_report, report, found));
-    if (found->wrong)
-        return MX_FAIL(MXJIT_WRONG_RESULT,
-                       "%" PRId64 " of %" PRId64 " elements are wrong, by up to %.3g times the "
-                       "bound; the first is y[%" PRId64 "][%" PRId64 "] = %.9g, expected %.9g",
-                       found->wrong, found->checked, found->worst, found->row, found->column,
-                       found->got, found->expected);
-    return MXJIT_OK;
+        MX_TRY(MX_SIZED_WRITE(mxjit_check_report, report, &job.verdict.report));
+    return status;
 }

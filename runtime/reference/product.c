@@ -42,7 +42,8 @@ typedef struct {
     const float *x_global_scale;
     mx_multiplier by;
     const float *x;
-    int x_rows; /* for each row of y: 1, or 2 if a row of radii follows each row of values */
+    int x_rows;           /* for each row of y: 1, or the 2 of mx_round_h */
+    const mx_gain *gains; /* and then this, for each row */
     mx_estimate *y;
 } job;
 
@@ -90,14 +91,40 @@ static double bias_of(const job *j, int64_t row) {
     return bias;
 }
 
-static mx_bounded bounded(mx_estimate sum) {
-    bool may_overflow = sum.may_be_plus_infinity || sum.may_be_minus_infinity;
-    return (mx_bounded){sum.value, may_overflow && isfinite(sum.value) ? INFINITY : sum.error};
+static mx_estimate finish_sum(const job *j, int64_t row, const mx_row_sums *sums, int column,
+                              double global_scale, double bias) {
+    const mxjit_problem *problem = &j->product->problem;
+    mx_estimate sum = mx_estimate_sum(problem, sums, column);
+    if (j->gains && isinf(j->gains[row].error))
+        return (mx_estimate){sum.value * global_scale + bias, .error = INFINITY};
+    if (j->gains)
+        mx_inherit(&sum, sums + 1, column, j->gains[row]);
+    double factor = j->which.factors ? j->which.factors[row] : 1;
+    return mx_estimate_scaled(problem, sum, sums->magnitude[column], factor * global_scale, bias);
 }
 
-static mx_estimate activate(const mx_expression *graph, mx_estimate gate, mx_estimate up) {
-    mx_bounded result = mx_reference_activate(graph, (mx_bounded[]){bounded(gate), bounded(up)});
-    return (mx_estimate){.value = result.value, .error = result.error};
+/* `sums` are the gate and then up, if there is one. The noise of each goes through the activation
+ * by itself, as the most by which it widens the result's interval. */
+static mx_estimate activate(const mx_expression *graph, const mx_estimate *sums, int count) {
+    mx_bounded operands[2] = {0};
+    for (int i = 0; i < count; i++) {
+        bool may_overflow = sums[i].may_be_plus_infinity || sums[i].may_be_minus_infinity;
+        operands[i] = (mx_bounded){sums[i].value, may_overflow ? INFINITY : sums[i].error};
+    }
+    mx_bounded quiet = mx_reference_activate(graph, operands);
+    mx_estimate result = {.value = quiet.value, .error = quiet.error};
+    for (int i = 0; i < count && isfinite(result.error); i++) {
+        if (sums[i].variance == 0)
+            continue;
+        operands[i].error = mx_error_limit(&sums[i]);
+        double wider = mx_reference_activate(graph, operands).error - quiet.error;
+        operands[i].error = sums[i].error;
+        if (isinf(wider))
+            result.error = INFINITY;
+        else
+            result.variance += wider * wider / (MX_DEVIATIONS * MX_DEVIATIONS);
+    }
+    return result;
 }
 
 /* ---- Tiles ----------------------------------------------------------------------------------- */
@@ -128,16 +155,14 @@ static void multiply_tile(void *context, int64_t index) {
                  sums);
 
     for (int row = 0; row < rows; row++) {
-        const mx_row_sums *own = &sums[row * j->x_rows];
         mx_estimate results[MX_TILE_COLUMNS];
         for (int i = 0; i < count; i++)
-            results[i] = mx_estimate_sum(problem, own, i, j->x_rows > 1 ? own[1].magnitude[i] : 0,
-                                         global_scales[i], biases[i]);
+            results[i] =
+                finish_sum(j, top + row, &sums[row * j->x_rows], i, global_scales[i], biases[i]);
         mx_estimate *y = &j->y[(top + row) * j->which.column_count + left];
         for (int i = 0; i < count; i += parts)
-            *y++ = problem->activation
-                       ? activate(&j->product->activation, results[i], results[i + parts - 1])
-                       : results[i];
+            *y++ = problem->activation ? activate(&j->product->activation, &results[i], parts)
+                                       : results[i];
     }
 }
 
@@ -156,62 +181,21 @@ mxjit_status mx_multiply_x(const mx_host_product *product, mx_selection which, f
     return MXJIT_OK;
 }
 
-/* ---- Rounding h ------------------------------------------------------------------------------ */
-
-/* A row of h as it may be: each element at its least or its most, under each block's least scale or
- * its greatest. */
-enum { EXPECTED, LOW, HIGH, LOW_LARGE, HIGH_LARGE, VARIANTS };
-
-static void vary_block(const mx_estimate *h, int block, float *variants, int64_t k) {
-    double least = 0, most = 0;
-    int largest = 0;
-    for (int i = 0; i < block; i++) {
-        least = fmax(least, fabs(h[i].value) - h[i].error);
-        if (fabs(h[i].value) + h[i].error > most)
-            most = fabs(h[i].value) + h[i].error, largest = i;
-        variants[i] = (float)h[i].value;
-    }
-    for (int variant = LOW; variant < VARIANTS; variant++) {
-        double reach = variant < LOW_LARGE ? least : most;
-        double side = variant == LOW || variant == LOW_LARGE ? -1 : 1;
-        for (int i = 0; i < block; i++)
-            variants[variant * k + i] =
-                (float)fmin(fmax(h[i].value + side * h[i].error, -reach), reach);
-        variants[variant * k + largest] = (float)copysign(reach, h[largest].value);
-    }
-}
-
-/* Writes the rounded row, and after it how far a kernel's may be from each element. */
-static mxjit_status round_h(const job *j, const mx_estimate *h, float *variants, float *rounded) {
-    const mxjit_problem *problem = &j->product->problem;
-    int64_t k = problem->k;
-    int block = problem->acts ? problem->acts_block : 1;
-    for (int64_t i = 0; i < k; i += block)
-        vary_block(h + i, block, variants + i, k);
-    MX_TRY(mx_round_x(problem, j->x_global_scale, variants, VARIANTS));
-    for (int64_t i = 0; i < k; i++) {
-        rounded[i] = variants[i];
-        for (int variant = LOW; variant < VARIANTS; variant++)
-            rounded[k + i] = fmaxf(rounded[k + i], fabsf(variants[variant * k + i] - variants[i]));
-    }
-    return MXJIT_OK;
-}
-
 mxjit_status mx_multiply_h(const mx_host_product *product, mx_selection which, const mx_estimate *h,
-                           mx_estimate *y) {
+                           mx_estimate *y, mx_gain *gains) {
     job j;
     open_job(product, which, y, &j);
     j.x_rows = 2;
+    j.gains = gains;
+    j.by.wants_squares = true;
     int64_t k = product->problem.k;
-    float *x = calloc((size_t)(2 * which.rows + VARIANTS) * k, sizeof *x);
+    float *x = calloc((size_t)(which.rows * k), 2 * sizeof *x);
     mxjit_status status = x ? MXJIT_OK : MX_OUT_OF_MEMORY();
     for (int64_t row = 0; status == MXJIT_OK && row < which.rows; row++)
-        status = round_h(&j, h + row * k, x + 2 * k * which.rows, x + 2 * k * row);
+        status = mx_round_h(&product->problem, j.x_global_scale, h + row * k, x + 2 * k * row,
+                            &gains[row]);
     if (status == MXJIT_OK)
         multiply(&j, x);
-    for (int64_t i = 0; i < which.rows * k; i++)
-        for (int64_t column = 0; isinf(h[i].error) && column < which.column_count; column++)
-            y[i / k * which.column_count + column].error = INFINITY;
     free(x);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include "runtime/program/recipe.h"
 #include "runtime/reference/activation.h"
-#include "runtime/reference/tolerance.h"
+#include "runtime/reference/uncertain.h"
 
 /* One product's operands, for all the groups. */
 typedef struct {
@@ -29,14 +29,16 @@ typedef struct {
     int rows;
     const int32_t *columns; /* NULL for all, in order */
     int64_t column_count;
+    const float *factors; /* that multiply the rows of x; NULL for none */
 } mx_selection;
 
 /* x has dense rows, which this rounds in place. y gets a dense row for each. */
 mxjit_status mx_multiply_x(const mx_host_product *product, mx_selection which, float *x,
                            mx_estimate *y);
 
-/* The same for rows that another product computed, and that may therefore round either way. */
+/* The same for rows that another product computed, and that may therefore round either way. It
+ * also writes each row's gain. */
 mxjit_status mx_multiply_h(const mx_host_product *product, mx_selection which, const mx_estimate *h,
-                           mx_estimate *y);
+                           mx_estimate *y, mx_gain *gains);
 
 #endif

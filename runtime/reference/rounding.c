@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "mxjit_host.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/acts.h"
 
@@ -82,11 +83,40 @@ static mxjit_status round_through(void *scratch, const mxjit_problem *problem,
 
 mxjit_status mx_round_x(const mxjit_problem *problem, const float *global_scale, float *x,
                         int64_t rows) {
+    if (mx_x_is_fp8(problem))
+        return MXJIT_OK;
     void *scratch = malloc((size_t)(rows * problem->k) * sizeof(float));
     mxjit_status status =
         scratch ? round_through(scratch, problem, global_scale, x, rows) : MX_OUT_OF_MEMORY();
     free(scratch);
     return status;
+}
+
+static float scale_at(const char *scales, int64_t stride, int64_t block) {
+    float scale;
+    memcpy(&scale, scales + block * stride, sizeof scale);
+    return scale;
+}
+
+float mx_fold_fp8_x(const mxjit_problem *problem, const uint8_t *codes, const char *scales,
+                    int64_t scale_stride, float *x) {
+    int64_t block = problem->acts_block ? problem->acts_block : problem->k;
+    double values[UINT8_MAX + 1];
+    for (uint32_t code = 0; code <= UINT8_MAX; code++)
+        values[code] = mx_decode(mx_format_of(MXJIT_E4M3)->element, code);
+    float factor = 0;
+    bool is_finite = true;
+    for (int64_t i = 0; i < problem->k; i++) {
+        float scale = fabsf(scale_at(scales, scale_stride, i / block));
+        x[i] = (float)values[codes[i]];
+        is_finite &= isfinite(x[i]) && isfinite(scale);
+        factor = x[i] != 0 && scale > factor ? scale : factor;
+    }
+    for (int64_t i = 0; factor > 0 && i < problem->k; i++) {
+        float share = scale_at(scales, scale_stride, i / block) / factor;
+        x[i] = x[i] == 0 ? 0 : (float)mx_round_to_grid(x[i] * share, e4m3_times(0));
+    }
+    return is_finite ? factor : NAN;
 }
 
 /* ---- Weights --------------------------------------------------------------------------------- */
@@ -103,12 +133,14 @@ static bool has_nonzero_code(const mx_scaled_matrix *weights, const mx_code_valu
 
 mx_grid mx_weight_grid(const mxjit_problem *problem, const mx_scaled_matrix *weights,
                        const mx_code_values *values, int64_t row) {
-    (void)problem;
     double highest = 0x1p-127;
     for (int64_t block = 0; block < weights->columns / weights->block; block++) {
         double scale = fabs(values->scale[weights->scales[row * weights->scales_stride + block]]);
         if (scale > highest && has_nonzero_code(weights, values, row, block))
             highest = scale;
     }
-    return (mx_grid){0x1p-1, ldexp(1, ilogb(highest) - TABLE_SPREAD)};
+    if (mx_fp8_by_table(problem)) /* which rounds low blocks to FP4 at its lowest scale */
+        return (mx_grid){0x1p-1, ldexp(1, ilogb(highest) - TABLE_SPREAD)};
+    int top = (int)mx_max(ilogb(highest), MX_FP8_LEAST_TOP);
+    return e4m3_times(top - mx_fp8_top_exponent(weights->format->element));
 }

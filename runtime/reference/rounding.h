@@ -9,6 +9,11 @@
 mxjit_status mx_round_x(const mxjit_problem *problem, const float *global_scale, float *x,
                         int64_t rows);
 
+/* Writes the E4M3 operands for a row of an x that comes in FP8, and returns the token's factor. Its
+ * scales are f32, `scale_stride` bytes apart. */
+float mx_fold_fp8_x(const mxjit_problem *problem, const uint8_t *codes, const char *scales,
+                    int64_t scale_stride, float *x);
+
 /* The numbers of a narrow float type times a power of two, with no upper limit. */
 typedef struct {
     double precision; /* 2^-mantissa bits */

@@ -12,11 +12,14 @@ enum { COLUMNS = MX_TILE_COLUMNS };
 typedef struct {
     _Alignas(64) double value[MX_RUN][COLUMNS];
     double magnitude[MX_RUN][COLUMNS];
+    double square[MX_RUN][COLUMNS];
+    double sign[MX_RUN][COLUMNS];
 } panel;
 
 void mx_multiplier_open(const mxjit_problem *problem, mx_scaled_matrix matrix, mx_multiplier *by) {
     by->problem = problem;
     by->matrix = matrix;
+    by->wants_squares = problem->flags & MXJIT_PROBLEM_FP8;
     by->least_normal_x = mx_codec_of(mx_format_of(mx_compute_type(problem))->element).least_normal;
     mx_code_values *values = &by->code_values;
     mx_tabulate_codes(matrix.format, values);
@@ -37,8 +40,13 @@ MX_VECTORIZED static void multiply(double *restrict result, const double *restri
     memcpy(result, sum, sizeof sum);
 }
 
-MX_INLINE void add_run(mx_row_sums *restrict sums, const float x[MX_RUN], uint32_t least_normal,
+MX_INLINE double sign_of(double value) {
+    return (value > 0 ? 1.0 : 0.0) - (value < 0 ? 1.0 : 0.0);
+}
+
+MX_INLINE void add_run(const mx_multiplier *by, mx_row_sums *restrict sums, const float x[MX_RUN],
                        const panel *w, int count) {
+    uint32_t least_normal = by->least_normal_x;
     double x_value[MX_RUN];
     double x_magnitude[MX_RUN];
     for (int k = 0; k < MX_RUN; k++) {
@@ -53,16 +61,56 @@ MX_INLINE void add_run(mx_row_sums *restrict sums, const float x[MX_RUN], uint32
     for (int j = 0; j < COLUMNS; j++) {
         sums->sum[j] += sum[j];
         sums->magnitude[j] += magnitude[j];
-        sums->runs[j] += fabs(sum[j]);
+        sums->run_magnitudes[j] += fabs(sum[j]);
+        sums->run_squares[j] += sum[j] * sum[j];
+        sums->prefix_squares[j] += sums->sum[j] * sums->sum[j];
+    }
+}
+
+MX_INLINE void add_squares(mx_row_sums *restrict sums, const float x[MX_RUN], const panel *w,
+                           int count) {
+    double x_square[MX_RUN];
+    for (int k = 0; k < MX_RUN; k++)
+        x_square[k] = (double)x[k] * x[k];
+    double squares[COLUMNS];
+    multiply(squares, x_square, w->square, count);
+    for (int j = 0; j < COLUMNS; j++)
+        sums->squares[j] += squares[j];
+}
+
+MX_INLINE void add_signs(mx_row_sums *restrict sums, const float x[MX_RUN], const panel *w,
+                         int count) {
+    double x_sign[MX_RUN];
+    for (int k = 0; k < MX_RUN; k++)
+        x_sign[k] = sign_of(x[k]);
+    double signs[COLUMNS];
+    multiply(signs, x_sign, w->sign, count);
+    for (int j = 0; j < COLUMNS; j++) {
+        sums->signs[j] += signs[j];
+        sums->run_sign_squares[j] += signs[j] * signs[j];
+    }
+}
+
+/* From the values in a panel, all that follows. `grids` are those of the FP8 path, or NULL. */
+MX_INLINE void complete_panel(const mx_multiplier *by, const mx_grid *grids, panel *restrict w) {
+    for (int k = 0; k < MX_RUN; k++) {
+        for (int j = 0; grids && j < COLUMNS; j++)
+            w->value[k][j] = mx_round_to_grid(w->value[k][j], grids[j]);
+        for (int j = 0; grids && j < COLUMNS; j++)
+            w->sign[k][j] = sign_of(w->value[k][j]);
+        for (int j = 0; j < COLUMNS; j++)
+            w->magnitude[k][j] = fabs(w->value[k][j]);
+        for (int j = 0; by->wants_squares && j < COLUMNS; j++)
+            w->square[k][j] = w->value[k][j] * w->value[k][j];
     }
 }
 
 MX_VECTORIZED static void add_runs(const mx_multiplier *by, const float *x, int rows,
                                    const int32_t *weight_rows, int columns, mx_row_sums *sums) {
     int64_t depth = by->matrix.columns;
-    bool folds = by->problem->flags & MXJIT_PROBLEM_FP8;
+    bool in_fp8 = by->problem->flags & MXJIT_PROBLEM_FP8;
     mx_grid grids[COLUMNS] = {0};
-    for (int j = 0; folds && j < columns; j++)
+    for (int j = 0; in_fp8 && j < columns; j++)
         grids[j] = mx_weight_grid(by->problem, &by->matrix, &by->code_values, weight_rows[j]);
     float x_run[MX_RUN] = {0};
     panel w = {0};
@@ -71,15 +119,14 @@ MX_VECTORIZED static void add_runs(const mx_multiplier *by, const float *x, int 
         for (int j = 0; j < columns; j++)
             mx_read_scaled(&by->matrix, &by->code_values, weight_rows[j], first, count,
                            &w.value[0][j], COLUMNS);
-        for (int k = 0; folds && k < count; k++)
-            for (int j = 0; j < COLUMNS; j++)
-                w.value[k][j] = mx_round_to_grid(w.value[k][j], grids[j]);
-        for (int k = 0; k < count; k++)
-            for (int j = 0; j < COLUMNS; j++)
-                w.magnitude[k][j] = fabs(w.value[k][j]);
+        complete_panel(by, in_fp8 ? grids : NULL, &w);
         for (int i = 0; i < rows; i++) {
             memcpy(x_run, x + i * depth + first, count * sizeof *x);
-            add_run(&sums[i], x_run, by->least_normal_x, &w, count);
+            add_run(by, &sums[i], x_run, &w, count);
+            if (by->wants_squares)
+                add_squares(&sums[i], x_run, &w, count);
+            if (in_fp8)
+                add_signs(&sums[i], x_run, &w, count);
         }
     }
 }

@@ -16,16 +16,22 @@ typedef struct {
     mx_scaled_matrix matrix;
     mx_code_values code_values;
     uint32_t least_normal_x; /* as f32 bits */
+    bool wants_squares;      /* as the FP8 path does */
 } mx_multiplier;
 
 void mx_multiplier_open(const mxjit_problem *problem, mx_scaled_matrix matrix, mx_multiplier *by);
 
-/* What one row of x gives with each weight row of a tile. In magnitudes, a subnormal x counts as
- * the least normal number, since tensor cores align terms by their exponents. */
+/* What one row of x gives with each weight row of a tile: sums over K, of the products x * w. */
 typedef struct {
-    double sum[MX_TILE_COLUMNS];       /* of x * w */
-    double magnitude[MX_TILE_COLUMNS]; /* of |x * w| */
-    double runs[MX_TILE_COLUMNS];      /* of the magnitudes of the runs' sums */
+    double sum[MX_TILE_COLUMNS];
+    /* A subnormal x counts as the least normal here, as tensor cores align terms by exponent. */
+    double magnitude[MX_TILE_COLUMNS];
+    double run_magnitudes[MX_TILE_COLUMNS]; /* these two of each run's sum */
+    double run_squares[MX_TILE_COLUMNS];
+    double prefix_squares[MX_TILE_COLUMNS];   /* of the sum so far, at the end of each run */
+    double squares[MX_TILE_COLUMNS];          /* only if `wants_squares` */
+    double signs[MX_TILE_COLUMNS];            /* these two only on the FP8 path */
+    double run_sign_squares[MX_TILE_COLUMNS]; /* of each run's sum of signs */
 } mx_row_sums;
 
 /* Multiplies dense rows of x, a tile's at most, by the chosen rows of the weights. */

@@ -8,6 +8,7 @@
 #include "runtime/base/arithmetic.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
+#include "tests/unit/tensor_core.h"
 
 /* An MXFP8 product with f16 x. Its f32 matrices hold exactly what the checker is given. */
 typedef struct {
@@ -40,30 +41,9 @@ static float *draw(dice *d, int64_t count, bool one_sign) {
     return values;
 }
 
-static float truncated(double value) {
-    float nearest = (float)value;
-    return fabsf(nearest) > fabs(value) ? nextafterf(nearest, 0) : nearest;
-}
-
-/* As a tensor core adds: 16 terms at a time, each cut to 25 bits below the largest's first. */
-static float tensor_core_sum(const float *x, const float *w, int64_t count) {
-    float sum = 0;
-    for (int64_t first = 0; first < count; first += 16) {
-        double largest = fabsf(sum);
-        for (int64_t k = first; k < first + 16; k++)
-            largest = fmax(largest, fabs((double)x[k] * w[k]));
-        double unit = largest > 0 ? ldexp(1, ilogb(largest) - 25) : 1;
-        double total = trunc(sum / unit);
-        for (int64_t k = first; k < first + 16; k++)
-            total += trunc((double)x[k] * w[k] / unit);
-        sum = truncated(total * unit);
-    }
-    return sum;
-}
-
 static void multiply(sample *s, int64_t k) {
     for (int64_t i = 0; i < s->m * s->n; i++)
-        s->y[i] = tensor_core_sum(s->x + i / s->n * s->k, s->w + i % s->n * s->k, k);
+        s->y[i] = tensor_core_sum(s->x + i / s->n * s->k, s->w + i % s->n * s->k, k, false);
 }
 
 static sample sample_create(int64_t m, int64_t n, int64_t k, bool one_sign) {
