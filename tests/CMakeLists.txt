@@ -37,7 +37,7 @@ mxjit_test_program(op_tests ops mxjit cli_parts)
 target_compile_definitions(test_support PUBLIC LLVM_PROGRAMS="${llvm_program_dir}")
 
 # A different sample of the op tests on each other target. `op_tests --target NAME` runs them all.
-set(kernel_tests gemm_ groups_ quantize_ training batch_)
+set(kernel_tests gemm_ groups_ quantize_ training batch_ activations.)
 set(sample ${MXJIT_SAMPLE})
 foreach(target sm_80 sm_120a gfx942 gfx950 sm_100a)
   math(EXPR sample "${sample} % 23 + 1")

@@ -73,9 +73,15 @@ static mxjit_tensor take_matrices(reader *r, const char *name, const char *scale
     return w;
 }
 
+/* The rows of weights that make one column of the result. */
+static int rows_per_column(const reader *r) {
+    mxjit_problem problem = cli_problem(&r->stated);
+    return mx_is_gated(&problem) ? 2 : 1;
+}
+
 /* ---- A product, or a batch of them ---- */
 
-static void take_global_scale(reader *r) {
+static void take_global_scale(reader *r, int64_t rows) {
     cli_problem_settings *stated = &r->stated;
     int given = stated->global_scale;
     stated->global_scale = MXJIT_GLOBAL_SCALE_NONE;
@@ -84,10 +90,14 @@ static void take_global_scale(reader *r) {
         return;
     mxjit_tensor scale = cli_take_tensor(&r->input, "w_global_scale", CLI_LIST("F32"));
     int64_t count = scale.rank == 0 ? 1 : scale.shape[0];
-    if (scale.rank > 1 || (count != 1 && count != stated->n))
-        cli_refuse_tensor(&r->input, &scale, "its shape must be [1] or [%" PRId64 "]", stated->n);
-    stated->global_scale = count == 1 ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_COLUMN;
-    if (given != CLI_UNSET && given != stated->global_scale && !(asked && stated->n == 1))
+    bool is_half =
+        count == 2 && rows_per_column(r) == 2 && (rows > 2 || given == MXJIT_GLOBAL_SCALE_HALF);
+    if (scale.rank > 1 || (count != 1 && count != rows && !is_half))
+        cli_refuse_tensor(&r->input, &scale, "its shape must be [1] or [%" PRId64 "]", rows);
+    stated->global_scale = count == 1 ? MXJIT_GLOBAL_SCALE_TENSOR
+                           : is_half  ? MXJIT_GLOBAL_SCALE_HALF
+                                      : MXJIT_GLOBAL_SCALE_COLUMN;
+    if (given != CLI_UNSET && given != stated->global_scale && !(asked && rows == 1))
         cli_refuse_tensor(&r->input, &scale, "--global-scale says otherwise");
     r->call.products[0].global_scale = scale.data;
 }
@@ -95,13 +105,16 @@ static void take_global_scale(reader *r) {
 static void take_product(reader *r) {
     cli_call *call = &r->call;
     mxjit_tensor w = take_matrices(r, "w", "w_scale", r->stated.k, call->products);
-    learn(r, &w, "--n", &r->stated.n, w.shape[w.rank - 2]);
-    take_global_scale(r);
+    int64_t rows = w.shape[w.rank - 2];
+    if (rows % rows_per_column(r) != 0)
+        cli_refuse_tensor(&r->input, &w, "with a gate it needs an even number of rows");
+    learn(r, &w, "--n", &r->stated.n, rows / rows_per_column(r));
+    take_global_scale(r, rows);
     call->problem = cli_problem(&r->stated);
     if (r->stated.bias || has(r, "bias")) {
         mxjit_tensor bias = cli_take_tensor(&r->input, "bias", FLOATS);
-        if (bias.rank != 1 || bias.shape[0] != r->stated.n)
-            cli_refuse_tensor(&r->input, &bias, "its shape must be [%" PRId64 "]", r->stated.n);
+        if (bias.rank != 1 || bias.shape[0] != rows)
+            cli_refuse_tensor(&r->input, &bias, "its shape must be [%" PRId64 "]", rows);
         call->problem.bias = cli_type_of(&bias);
         call->products[0].bias = bias.data;
     }
@@ -154,7 +167,7 @@ static void take_experts(reader *r) {
     int64_t rows = w13.shape[1];
     if (stated->gate == CLI_UNSET && w2.shape[2] == (int64_t)cli_bytes(stated->weights, rows))
         stated->gate = MXJIT_GATE_NONE;
-    int halves = stated->gate == MXJIT_GATE_NONE ? 1 : 2;
+    int halves = rows_per_column(r);
     if (rows % ((int64_t)halves * stated->block) != 0)
         cli_refuse_tensor(&r->input, &w13, "an expert's rows must be a multiple of %d",
                           halves * stated->block);

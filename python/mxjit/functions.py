@@ -177,7 +177,19 @@ def with_options(
             raise InvalidArgumentError(f"a problem has no field `{name}`")
         if name in _DESCRIBED or name in also_fixed:
             raise InvalidArgumentError(f"`{name}` is no option here: the other arguments decide it")
-    return dataclasses.replace(problem, **options)
+    return _with_gate(dataclasses.replace(problem, **options))
+
+
+def _with_gate(problem: Problem) -> Problem:
+    """Until now each row of the weights counted as a column of y. With a gate, two make one."""
+    if problem.op == "moe" or not problem.activation:
+        return problem
+    resolved = problem.resolved()
+    if not resolved.activation or resolved.gate == "none":
+        return problem
+    if problem.n % 2:
+        raise InvalidArgumentError(f"{problem.n} rows of weights cannot be both a gate's and up's")
+    return dataclasses.replace(problem, n=problem.n // 2)
 
 
 def _run(
@@ -211,7 +223,10 @@ def gemm(
     x_global_scale: A | None = None,
     **options: Any,  # noqa: ANN401
 ) -> A:
-    """x [..., K] times the transpose of w [N, K]. `options` are fields of `Problem`."""
+    """x [..., K] times the transpose of w [N, K], or [2N, K] with a gated `activation`.
+
+    `options` are fields of `Problem`.
+    """
     return _run(x, describe("gemm", w, bias=bias, x_global_scale=x_global_scale), options)
 
 

@@ -184,7 +184,7 @@ typedef enum mxjit_global_scale {
     MXJIT_GLOBAL_SCALE_NONE = 0,
     MXJIT_GLOBAL_SCALE_TENSOR = 1, /* one f32 multiplier; each expert is a tensor of its own */
     MXJIT_GLOBAL_SCALE_COLUMN = 2, /* one for each output column */
-    MXJIT_GLOBAL_SCALE_HALF = 3,   /* for each expert, the gate's and then up's; one for w2 */
+    MXJIT_GLOBAL_SCALE_HALF = 3,   /* for each matrix, the gate's and then up's; one for w2 */
 } mxjit_global_scale;
 
 /* With a gate, a column of the result is act(gate) * up. Without one it is act(sum).
@@ -202,7 +202,8 @@ typedef enum mxjit_activation {
 
 enum { MXJIT_EXPRESSION_BYTES = 512 };
 
-/* Which of the 2N rows of an expert's matrix are the gate's. The others are up's. */
+/* With an activation, the weights and their bias have 2N rows, and this says which of them are the
+ * gate's. The others are up's. */
 typedef enum mxjit_gate {
     MXJIT_GATE_FIRST = 0,       /* the first half */
     MXJIT_GATE_SECOND = 1,      /* the second half */
@@ -258,7 +259,7 @@ typedef struct mxjit_problem {
     mxjit_scale_rule scale_rule; /* of that rounding; NVFP4 takes only the default */
     int32_t groups;              /* the batch, or the experts held here; 0 for MXJIT_GEMM */
     int32_t top_k;               /* MXJIT_MOE: experts for each token */
-    mxjit_activation activation; /* of experts; default: none, or SiLU for MXJIT_MOE */
+    mxjit_activation activation; /* default: none, or SiLU for MXJIT_MOE */
     mxjit_gate gate;             /* if there is an activation */
     float swiglu_limit;          /* default: 7 */
     mxjit_rounding rounding;     /* MXJIT_QUANTIZE only, */
@@ -347,13 +348,14 @@ typedef struct mxjit_weights {
 typedef struct mxjit_repack_args {
     size_t size;
     void *stream;
-    const void *codes; /* [N, K * bits / 8] bytes; element 0 in the lowest bits */
+    const void
+        *codes; /* [N, K * bits / 8] bytes, 2N rows with a gate; element 0 in the lowest bits */
     int64_t codes_stride;
     const void *scales; /* [N, K / block] bytes */
     int64_t scales_stride;
     void *packed; /* aligned to 16 bytes, or for a B200 or B300 to 32; 128 is faster */
     size_t packed_bytes;
-    /* With groups, codes and scales have a matrix for each, of 2N rows if there is a gate. These
+    /* With groups, codes and scales have a matrix for each. These
      * are the bytes from one to the next, which may be fewer than from row to row. */
     int64_t codes_group_stride;
     int64_t scales_group_stride;

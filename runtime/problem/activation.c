@@ -175,6 +175,10 @@ static mxjit_status resolve_expression(mxjit_problem *problem) {
     if (root->reads_up && !mx_is_gated(problem))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the activation reads up, but the problem has no gate, and so no up");
+    /* Half of the weights would go unused, and with one matrix no shape shows the slip. */
+    if (!root->reads_up && mx_is_gated(problem) && problem->op != MXJIT_MOE)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the activation never reads up; multiply by up, or set the gate to none");
     if (problem->swiglu_limit != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "only swigluoai takes swiglu_limit; an expression holds its own numbers");

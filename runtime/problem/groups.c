@@ -26,15 +26,6 @@ const mx_op_traits *mx_traits_of(mxjit_op op) {
     return (unsigned)op < (unsigned)MX_COUNT(ops) ? &ops[op] : NULL;
 }
 
-static mxjit_status resolve_activation(const mx_op_traits *op, mxjit_problem *problem) {
-    MX_TRY(mx_activation_resolve(problem));
-    if (problem->activation && !op->has_experts)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no activation; only experts do", op->name);
-    if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
-        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
-    return MXJIT_OK;
-}
-
 /* N is what the second product sums over. */
 static mxjit_status check_layer(const mxjit_problem *problem) {
     int block = (int)mx_max(problem->block, problem->acts ? problem->acts_block : 0);
@@ -57,7 +48,9 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem) {
     if (op->most_groups > 1 && mx_x_is_codes(problem))
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s takes x as 16-bit floats; set acts to quantize them",
                        op->name);
-    MX_TRY(resolve_activation(op, problem));
+    MX_TRY(mx_activation_resolve(problem));
+    if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
     MX_TRY(mx_check_extent("the count of all weight rows",
                            problem->groups * mx_weight_rows(problem), MX_MAX_WEIGHT_ROWS));
     if (op->products > 1)

@@ -69,7 +69,7 @@ static bool holds_infinity(range r) {
 static range at_corners(mx_operation op, range a, range b) {
     range result = between(INFINITY, -INFINITY);
     bool is_point = a.low == a.high && b.low == b.high;
-    for (int corner = 0; corner < 4; corner++) {
+    for (int corner = 0; corner < 1 << mx_operations[op].operands; corner++) {
         double ends[MX_MAX_ARITY] = {corner & 1 ? a.high : a.low, corner & 2 ? b.high : b.low};
         double v = mx_operate(op, ends);
         if (isnan(v))

@@ -4,7 +4,7 @@
 
 ---@alias mxjit.Float "bf16" | "f16" | "f32"
 ---@alias mxjit.Format "mxfp4" | "nvfp4" | "mxfp6_e2m3" | "mxfp6_e3m2" | "mxfp8_e4m3" | "mxfp8_e5m2"
----@alias mxjit.Activation "none" | "silu" | "gelu" | "gelu_tanh" | "relu2" | "swigluoai"
+---@alias mxjit.Activation string "none", a name such as "silu", or an expression in gate and up
 ---@alias mxjit.Block 16 | 32 | 64 | 128
 ---@alias mxjit.ScaleRule "even" | "floor" | "ceil" | "rceil" | "even175"
 

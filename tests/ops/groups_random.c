@@ -36,8 +36,7 @@ static product_spec draw_spec(dice *d, mxjit_op op) {
     p.bias = DICE_PICK(d, MXJIT_NONE, MXJIT_BF16, MXJIT_F32);
     p.k = 32 * (int64_t)dice_between(d, 2, 9);
     p.n = op == MXJIT_MOE ? 32 * dice_between(d, 2, 5) : dice_between(d, 1, 140);
-    if (op != MXJIT_BMM)
-        draw_activation(d, &p);
+    draw_activation(d, &p);
     p.global_scale = dice_between(d, 0, MXJIT_GLOBAL_SCALE_COLUMN + mx_is_gated(&p));
     p.top_k = op == MXJIT_MOE ? dice_between(d, 1, 3) : 0;
     if (op == MXJIT_MOE && dice_one_in(d, 4))

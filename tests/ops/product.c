@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/problem/groups.h"
 #include "runtime/problem/problem.h"
 
 const mxjit_type weight_formats[6] = {MXJIT_MXFP4,      MXJIT_NVFP4,      MXJIT_MXFP6_E2M3,
@@ -139,10 +140,10 @@ static void allocate(product *p) {
     const mxjit_problem *problem = &spec->problem;
     mxjit_device *device = p->device;
     int64_t after = spec->exact_sizes ? 0 : 4096;
-    int64_t n = problem->n;
+    int64_t n = mx_weight_rows(problem);
     int64_t k = problem->k;
     int64_t code_bytes = k * mxjit_type_bits(problem->weights) / 8;
-    int64_t global_scales = problem->global_scale == MXJIT_GLOBAL_SCALE_COLUMN ? n : 1;
+    int64_t global_scales = (int64_t[]){0, 1, n, 2}[problem->global_scale];
     int64_t packed = (int64_t)mxjit_packed_bytes(p->plan);
     int64_t workspace = (int64_t)mxjit_workspace_bytes(p->plan, spec->m);
 
@@ -150,7 +151,7 @@ static void allocate(product *p) {
         p->x = buffer_create(device, bytes_of(problem->x),
                              (buffer_shape){spec->m, k, spec->x_gap, spec->x_offset, after});
     p->y = buffer_create(device, bytes_of(problem->y),
-                         (buffer_shape){spec->m, n, spec->y_gap, spec->y_offset, after});
+                         (buffer_shape){spec->m, problem->n, spec->y_gap, spec->y_offset, after});
     p->codes = buffer_create(device, 1, (buffer_shape){n, code_bytes, spec->codes_gap, 0, after});
     p->scales =
         buffer_create(device, 1, (buffer_shape){n, k / problem->block, spec->scales_gap, 0, after});

@@ -12,11 +12,12 @@
 
 static mxjit_problem experts(void) {
     return (mxjit_problem){.size = sizeof(mxjit_problem),
-                           .op = MXJIT_GROUPED,
+                           .op = MXJIT_MOE,
                            .weights = MXJIT_MXFP4,
                            .n = 64,
                            .k = 128,
-                           .groups = 2};
+                           .groups = 2,
+                           .top_k = 1};
 }
 
 static mxjit_status resolve(const char *text, mxjit_problem *problem) {
@@ -70,7 +71,7 @@ static const char *line_of(mxjit_problem problem) {
 TEST(a_line_holds_the_expression_and_reads_back) {
     mxjit_problem problem = experts();
     strcpy(problem.expression, "up * relu(gate)");
-    const char *line = "grouped { weights = \"mxfp4\", n = 64, k = 128, groups = 2, "
+    const char *line = "moe { weights = \"mxfp4\", n = 64, k = 128, groups = 2, top_k = 1, "
                        "activation = \"relu(gate)*up\" }";
     ck_assert_str_eq(line_of(problem), line);
     mxjit_manifest *manifest;
@@ -140,6 +141,7 @@ LOOP_TEST(a_mistake_gets_its_position_and_reason, MX_COUNT(mistakes)) {
 
 TEST(fields_that_contradict_the_expression_are_refused) {
     REFUSES("gate * up", p.gate = MXJIT_GATE_NONE, "reads up, but the problem has no gate");
+    REFUSES("gelu(gate)", (p.op = MXJIT_GROUPED, p.top_k = 0), "never reads up");
     REFUSES("situ", p.gate = MXJIT_GATE_NONE, "reads up");
     REFUSES("swiglu_clamp", p.swiglu_limit = 7, "only swigluoai takes swiglu_limit");
     REFUSES("gate * up", p.activation = MXJIT_ACTIVATION_GELU, "both the activation gelu and");

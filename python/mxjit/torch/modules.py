@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import functions
 from ..checkpoint import Checkpoint
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 from ..functions import Quantized
 from ..problem import MATRICES, Problem
 from . import ops, state
@@ -18,6 +18,7 @@ from .tensors import DTYPES, from_stored, is_watched, name_of, stream_of
 from .weights import Weight, as_quantized
 
 Self = TypeVar("Self", bound="QuantizedLayer")
+Dense = TypeVar("Dense", bound="DenseLayer")
 
 
 class QuantizedLayer(nn.Module):
@@ -28,6 +29,7 @@ class QuantizedLayer(nn.Module):
     """
 
     OP: ClassVar[str]
+    ACTIVATES: ClassVar[bool] = False
     packed: Tensor
 
     def __init__(
@@ -40,6 +42,9 @@ class QuantizedLayer(nn.Module):
         super().__init__()
         if problem.op != self.OP or problem.accumulate:
             raise InvalidArgumentError(f"{type(self).__name__} cannot run {problem.to_json()}")
+        if bool(problem.resolved().activation) != self.ACTIVATES:
+            how = "needs an activation" if self.ACTIVATES else "has no activation; FusedLinear does"
+            raise UnsupportedError(f"{type(self).__name__} {how}")
         self.problem = dataclasses.replace(problem, bias=problem.bias and "f32")
         self._stored = {
             name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -188,7 +193,9 @@ class QuantizedLayer(nn.Module):
         p = self.problem
         shown = {"weights": p.weights, "acts": p.acts, "n": p.n, "k": p.k, "bias": bool(p.bias)}
         if p.op == "moe":
-            shown.update(experts=p.groups, top_k=p.top_k, activation=p.resolved().activation)
+            shown.update(experts=p.groups, top_k=p.top_k)
+        if self.ACTIVATES:
+            shown.update(activation=p.resolved().activation)
         return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
@@ -209,14 +216,14 @@ def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
         return functions.quantize(weight.detach().contiguous(), format, block=block)
 
 
-class Linear(QuantizedLayer):
-    """Stands in for `nn.Linear`, for inference."""
+class DenseLayer(QuantizedLayer):
+    """One product, for inference."""
 
     OP = "gemm"
 
     @classmethod
     def from_quantized(
-        cls,
+        cls: type[Dense],
         weight: Quantized[Tensor] | Tensor,
         bias: Tensor | None = None,
         *,
@@ -225,7 +232,7 @@ class Linear(QuantizedLayer):
         x_global_scale: float | None = None,
         dtype: torch.dtype = torch.bfloat16,
         **options: Any,  # noqa: ANN401
-    ) -> "Linear":
+    ) -> Dense:
         """The weight is a `Quantized`, torchao's MXTensor or NVFP4Tensor, or torch's float8 or
         float4 codes with their row-major `scales`.
 
@@ -241,24 +248,17 @@ class Linear(QuantizedLayer):
 
     @classmethod
     def from_float(
-        cls,
+        cls: type[Dense],
         weight: Tensor,
         format: str = "mxfp4",
         *,
         bias: Tensor | None = None,
         block: int = 0,
         **options: Any,  # noqa: ANN401
-    ) -> "Linear":
+    ) -> Dense:
         """Quantizes a weight [N, K]. The layer gets its device and its dtype."""
         quantized = _quantize(weight, format, block)
         return cls.from_quantized(quantized, bias, **{"dtype": weight.dtype, **options})
-
-    @property
-    def weight(self) -> Weight:
-        if not torch.compiler.is_compiling():
-            self._read_terms_back()
-        p = self.problem
-        return Weight(str(p.weights), torch.Size((p.n, p.k)), self.dtype, self.device, self._stored)
 
     @property
     def in_features(self) -> int:
@@ -278,10 +278,22 @@ class Linear(QuantizedLayer):
         return ops.without_gradient(y, x) if x.requires_grad or ops.may_have_tangents() else y
 
 
+class Linear(DenseLayer):
+    """Stands in for `nn.Linear`, and so has no activation."""
+
+    @property
+    def weight(self) -> Weight:
+        if not torch.compiler.is_compiling():
+            self._read_terms_back()
+        p = self.problem
+        return Weight(str(p.weights), torch.Size((p.n, p.k)), self.dtype, self.device, self._stored)
+
+
 class MoE(QuantizedLayer):
     """Stands in for the `experts` of a transformers model. Routing is the caller's."""
 
     OP = "moe"
+    ACTIVATES = True
 
     @classmethod
     def from_float(

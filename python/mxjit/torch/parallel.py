@@ -31,6 +31,8 @@ def shares(extent: int, unit: int, ranks: int) -> list[slice]:
 
 def _block(layer: Linear) -> int:
     problem = layer.problem.resolved()
+    if problem.activation:
+        raise InvalidArgumentError("a fused layer cannot be shared; fuse each rank's own shares")
     return math.lcm(problem.block, problem.acts_block or 1)
 
 
