@@ -22,7 +22,8 @@ static const cli_option checking[] = {
 static json_t *describe_formats(const mxjit_device *device) {
     json_t *formats = json_array();
     for (mxjit_type type = cli_next_format(MXJIT_NONE); type; type = cli_next_format(type)) {
-        mxjit_problem usual = {.size = sizeof usual, .weights = type, .n = 4096, .k = 4096};
+        mxjit_problem usual = {
+            .size = sizeof usual, .weights = type, .n = 4096, .k = 4096, .max_m = 1};
         bool supported = mxjit_supported(device, &usual) == MXJIT_OK;
         json_array_append_new(formats,
                               json_pack("{s:s, s:i, s:i, s:b}", "name", mxjit_type_name(type),

@@ -54,12 +54,17 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_kernel_spec *spec,
     return MXJIT_OK;
 }
 
+static void emit_ir(const mx_job *job, mx_ir *ir) {
+    const mx_target *target = job->blueprint.target;
+    mx_ir_open(ir, &target->isa->back_end, target, &job->bindings);
+    job->emit(ir, &job->blueprint);
+    job->kernel->recipe = ir->recipe;
+}
+
 static mxjit_status generate(const mx_job *job, mx_lowered form, mx_bytes *code) {
     mx_ir ir;
     const mx_target *target = job->blueprint.target;
-    mx_ir_open(&ir, &target->isa->back_end, target, &job->bindings);
-    job->emit(&ir, &job->blueprint);
-    job->kernel->recipe = ir.recipe;
+    emit_ir(job, &ir);
     mxjit_status status = mx_ir_finish(&ir, job->kernel->name);
     if (status == MXJIT_OK)
         status = mx_lower(&ir, target->name, target->features, form, code);
@@ -127,12 +132,24 @@ static mxjit_status make_loadable(const mxjit_device *device, const mx_job *job)
 }
 
 /* A blueprint has checked the main loops. The other templates size their own shared memory. */
-mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
-    MX_TRY(make_loadable(device, job));
-    const mx_kernel *kernel = job->kernel;
+static mxjit_status check_fit(const mxjit_device *device, const mx_kernel *kernel) {
     if (kernel->recipe.shared_bytes > device->facts.shared_bytes)
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s needs %d bytes of shared memory, and %s has %d",
                        kernel->name, kernel->recipe.shared_bytes, device->facts.target,
                        device->facts.shared_bytes);
     return MXJIT_OK;
+}
+
+mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job) {
+    MX_TRY(make_loadable(device, job));
+    return check_fit(device, job->kernel);
+}
+
+mxjit_status mx_job_check(const mxjit_device *device, const mx_job *job) {
+    if (job->kernel->schedule[0])
+        return MXJIT_OK;
+    mx_ir ir;
+    emit_ir(job, &ir);
+    mx_ir_close(&ir);
+    return check_fit(device, job->kernel);
 }

@@ -33,4 +33,7 @@ mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_co
 /* Gives the kernel what the device loads. */
 mxjit_status mx_job_compile(const mxjit_device *device, const mx_job *job);
 
+/* Refuses what mx_job_compile would, without running LLVM's passes or an assembler. */
+mxjit_status mx_job_check(const mxjit_device *device, const mx_job *job);
+
 #endif

@@ -111,6 +111,18 @@ static mxjit_status build(mx_build builds[], int count, const mx_progress *progr
     return status;
 }
 
+static mxjit_status dry_run(const mxjit_device *device, const mx_request *request) {
+    mx_build one = {.device = (mxjit_device *)device, .request = request};
+    mx_task *tasks = NULL;
+    int count = 0;
+    mxjit_status status = add_tasks(&one, &tasks, &count);
+    for (int i = 0; status == MXJIT_OK && i < count; i++)
+        status = mx_job_check(device, &tasks[i].job);
+    free(tasks);
+    mx_program_free(one.program);
+    return status;
+}
+
 static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_t m,
                          mxjit_code kind, mx_bytes *code) {
     mxjit_problem problem = *request->problem;
@@ -133,6 +145,7 @@ static const mx_jit jit = {
     .describe_target = describe_target,
     .least_shared_bytes = least_shared_bytes,
     .supported = supported,
+    .dry_run = dry_run,
     .build = build,
     .emit = emit,
     .read_manifest = mx_manifest_script_read,

@@ -35,7 +35,12 @@ typedef struct {
     /* What the smallest part of a known target has; 0 if all are like the usual device. */
     int (*least_shared_bytes)(const char *target);
 
+    /* Whether any schedule could serve the problem. */
     mxjit_status (*supported)(const mx_device_facts *facts, const mxjit_problem *problem);
+
+    /* All of `build` that can refuse a request. It compiles nothing, and leaves the device alone.
+     */
+    mxjit_status (*dry_run)(const mxjit_device *device, const mx_request *request);
 
     /* Runs the schedules, and takes each kernel from the cache or else compiles and stores it, on
      * all cores. A failure leaves no programs. `progress` may be NULL. */

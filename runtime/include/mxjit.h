@@ -287,7 +287,8 @@ typedef struct mxjit_plan_options {
 /* Checks the problem as far as it can without a device, and fills in its defaults. */
 MXJIT_API mxjit_status mxjit_problem_resolve(const mxjit_problem *problem, mxjit_problem *resolved);
 
-/* MXJIT_OK, or the status with which planning would refuse. Compiles nothing. */
+/* MXJIT_OK, or the status with which planning would refuse. It runs the built-in schedule for
+ * the whole range of M, but compiles nothing. */
 MXJIT_API mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *problem);
 
 /* Finds or compiles every kernel that the problem needs, and loads them. `options` may be NULL.

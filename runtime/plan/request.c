@@ -112,7 +112,10 @@ mxjit_status mxjit_supported(const mxjit_device *device, const mxjit_problem *pr
         MX_TRY(find_stored(device, &request, &program));
     bool stored = program != NULL;
     mx_program_free(program);
-    return stored ? MXJIT_OK : check_compilable(device, &resolved);
+    if (stored)
+        return MXJIT_OK;
+    MX_TRY(check_compilable(device, &resolved));
+    return mx_linked_jit->dry_run(device, &request);
 }
 
 mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *problem,

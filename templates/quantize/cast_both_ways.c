@@ -29,11 +29,14 @@ static tile take_own_tile(const cast *k) {
     t.blocks_across = t.columns / k->block;
     t.blocks_down = TILE_ROWS / k->block;
     t.plane_bytes = (TILE_ROWS * t.blocks_across + t.blocks_down) * MX_PIECE_BYTES;
+    /* The largest tile fills all of a 64 KiB LDS, so there it does without its last spare piece. */
+    int planes = cast_block_words(k, k->problem->x) / MX_PIECE_WORDS;
+    if (planes * t.plane_bytes > k->c.blueprint->target->usual_device.shared_bytes)
+        t.plane_bytes -= MX_PIECE_BYTES;
 
     value across = ceil_div(launch_input(ir, MX_IN_SPAN_COLUMNS), t.columns);
     value down = ceil_div(launch_input(ir, MX_IN_SPAN_ROWS), TILE_ROWS);
-    cast_launch(k, mul(across, down),
-                cast_block_words(k, k->problem->x) / MX_PIECE_WORDS * t.plane_bytes);
+    cast_launch(k, mul(across, down), planes * t.plane_bytes);
     across = parameter(across, IR_I32);
     t.first_row = mul(quot(k->c.block, across), TILE_ROWS);
     t.first_column = mul(rem(k->c.block, across), t.columns);
