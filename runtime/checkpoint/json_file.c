@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/lfs.h"
 #include "runtime/base/status.h"
-#include "runtime/checkpoint/lfs.h"
 
 enum { MAX_BYTES = 256 << 20 };
 

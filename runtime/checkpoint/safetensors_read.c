@@ -11,9 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/lfs.h"
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
-#include "runtime/checkpoint/lfs.h"
 #include "runtime/checkpoint/safetensors.h"
 
 typedef struct {

@@ -12,6 +12,7 @@
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/files.h"
+#include "runtime/base/lfs.h"
 #include "runtime/base/status.h"
 #include "runtime/program/wire.h"
 #include "runtime/store/pack.h"
@@ -69,6 +70,9 @@ static void transfer_pack(mx_wire *s, void *object) {
 /* ---- Reading -------------------------------------------------------------------------------- */
 
 static mxjit_status read_header(int file, const char *path, header *head) {
+    char start[MX_LFS_OPENING_BYTES] = "";
+    if (pread(file, start, sizeof start, 0) > 0)
+        MX_TRY(mx_refuse_lfs_pointer(path, start, sizeof start));
     struct stat about;
     if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode) ||
         !mx_read_all(file, head, sizeof *head) || memcmp(head->magic, magic, sizeof magic) != 0)

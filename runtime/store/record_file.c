@@ -10,6 +10,7 @@
 #include "mxjit_tune.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/files.h"
+#include "runtime/base/lfs.h"
 #include "runtime/base/status.h"
 
 enum { VERSION = 1, LARGEST_FILE = 64 << 20, LOCK_SECONDS = 20, LOCK_TRIES_PER_SECOND = 200 };
@@ -57,8 +58,11 @@ static mxjit_status parse(const char *path, int descriptor, json_t **document) {
     if (about.st_size == 0)
         return start_document(document);
 
-    char mark[3]; /* some editors open UTF-8 with a byte order mark */
-    if (pread(descriptor, mark, 3, 0) == 3 && memcmp(mark, "\xEF\xBB\xBF", 3) == 0)
+    char start[MX_LFS_OPENING_BYTES] = "";
+    if (pread(descriptor, start, sizeof start, 0) < 0)
+        return cannot("read", path);
+    MX_TRY(mx_refuse_lfs_pointer(path, start, sizeof start));
+    if (memcmp(start, "\xEF\xBB\xBF", 3) == 0) /* some editors write a byte order mark */
         (void)lseek(descriptor, 3, SEEK_SET);
     json_error_t error;
     json_t *parsed = json_load_callback(read_some, &descriptor, JSON_REJECT_DUPLICATES, &error);

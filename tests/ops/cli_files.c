@@ -171,6 +171,12 @@ TEST(a_new_file_cannot_be_both_the_manifest_and_the_records) {
     ASSERT_CONTAINS(result.err, "both the manifest and the tuning records");
 }
 
+TEST(a_git_lfs_pointer_is_named_as_one) {
+    write_text("pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 4096\n");
+    ASSERT_CONTAINS(on_device("info --pack pointer").err, "pointer is a Git LFS pointer");
+    ASSERT_CONTAINS(on_device("info --records pointer").err, "pointer is a Git LFS pointer");
+}
+
 TEST(mistyped_records_give_no_pack) {
     outcome result = shell_in("MXJIT_RECORDS=tunning.json", "mxjit pack " SMALL " -o my.pack");
     ASSERT_EXIT(result, 1);
