@@ -1,6 +1,7 @@
 /* The compiler as the runtime sees it: from a problem to a program. */
 #include "runtime/device/jit.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -140,6 +141,18 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
     return mx_job_emit(device, &job, kind, code);
 }
 
+/* Stored kernels have only the description of their configuration, which opens with the loop. */
+static uint64_t loop_of(const mx_kernel *kernel) {
+    const mx_config_field *field = &mx_config_fields[0];
+    for (int loop = 0; loop <= field->highest; loop++) {
+        char start[MX_SCHEDULE_BYTES];
+        int length = snprintf(start, sizeof start, "{%s=\"%s\"", field->name, field->choices[loop]);
+        if (strncmp(kernel->schedule, start, (size_t)length) == 0)
+            return UINT64_C(1) << loop;
+    }
+    return 0;
+}
+
 static const mx_jit jit = {
     .target_name = mx_target_name,
     .describe_target = describe_target,
@@ -147,6 +160,7 @@ static const mx_jit jit = {
     .supported = supported,
     .dry_run = dry_run,
     .build = build,
+    .loop_of = loop_of,
     .emit = emit,
     .read_manifest = mx_manifest_script_read,
     .check_manifest = mx_manifest_script_check,

@@ -31,8 +31,10 @@ typedef struct {
     mx_ranking *answer;
 } question;
 
-/* Does nothing if the configuration is there already, or if there is no room. */
+/* Does nothing if the configuration is there already or is left out, or if there is no room. */
 static void add_to_ranking(mx_ranking *ranking, const mx_config *config) {
+    if (ranking->without_loops >> config->loop & 1)
+        return;
     for (int i = 0; i < ranking->count; i++)
         if (memcmp(&ranking->configs[i], config, sizeof *config) == 0)
             return;
@@ -196,6 +198,21 @@ bool mx_schedule_recorded(const mx_device_facts *device, const mx_request *reque
            mx_check_config(device, &problem, config, &(mx_resources){0}) == MXJIT_OK;
 }
 
+/* Replaces a configuration whose loop has failed with the best candidate of another loop, if there
+ * is one. The built-in schedules need not propose one, so they have the portable loop in reserve.
+ */
+static void avoid_failed_loops(const mx_device_facts *device, const mx_request *request,
+                               const mx_m_range *bucket, int product, mx_config *config) {
+    uint64_t failed = mx_failed_loops(request->failures, bucket->min_m, bucket->max_m);
+    if (!(failed >> config->loop & 1))
+        return;
+    mx_ranking other = {.configs = config, .capacity = 1, .without_loops = failed};
+    (void)mx_schedule_rank(device, request, bucket, product, &other);
+    mx_request portable = {request->problem, .schedule = mx_schedule_file_source("pipelined")};
+    if (other.count == 0 && !request->schedule)
+        (void)mx_schedule_rank(device, &portable, bucket, product, &other);
+}
+
 static void append(mx_choices *chosen, const mx_choice *choice) {
     mx_choice *next = &chosen->choices[chosen->count];
     if (chosen->count && memcmp(next[-1].configs, choice->configs, sizeof choice->configs) == 0) {
@@ -222,6 +239,7 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
                 choice.is_recorded = true;
             else
                 MX_TRY(mx_schedule_rank(device, request, bucket, product, &best));
+            avoid_failed_loops(device, request, bucket, product, best.configs);
         }
         append(chosen, &choice);
     }

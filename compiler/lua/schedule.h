@@ -23,6 +23,7 @@ typedef struct {
     mx_config *configs;
     int capacity;
     int count;
+    uint64_t without_loops; /* a bit for each loop to leave out */
 } mx_ranking;
 
 /* Values of M that share one answer. */

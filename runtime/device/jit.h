@@ -4,13 +4,34 @@
 
 #include "runtime/device/device.h"
 
+/* Main loops whose kernels failed their first check for some range of M. */
+typedef struct {
+    int64_t min_m;
+    int64_t max_m;
+    uint64_t loops; /* the bits of mx_jit.loop_of */
+} mx_failure;
+
+typedef struct {
+    int count;
+    mx_failure of[4 * MX_MAX_BUCKETS];
+} mx_failures;
+
+static inline uint64_t mx_failed_loops(const mx_failures *failures, int64_t min_m, int64_t max_m) {
+    uint64_t loops = 0;
+    for (int i = 0; failures && i < failures->count; i++)
+        if (failures->of[i].min_m <= max_m && failures->of[i].max_m >= min_m)
+            loops |= failures->of[i].loops;
+    return loops;
+}
+
 /* A resolved problem, and the schedule that picks its kernels. */
 typedef struct {
     const mxjit_problem *problem;
     const char *schedule; /* Lua source, or NULL for the built-in one */
     const char *schedule_name;
-    mx_tuned tuned;         /* these overrule the built-in schedule; a caller's own has none */
-    mx_origin first_origin; /* kernels from the places before this one did not load */
+    mx_tuned tuned;              /* these overrule the built-in schedule; a caller's own has none */
+    mx_origin first_origin;      /* kernels from the places before this one did not load */
+    const mx_failures *failures; /* loops to pass over where others can serve; may be NULL */
 } mx_request;
 
 typedef struct {
@@ -45,6 +66,9 @@ typedef struct {
     /* Runs the schedules, and takes each kernel from the cache or else compiles and stores it, on
      * all cores. A failure leaves no programs. `progress` may be NULL. */
     mxjit_status (*build)(mx_build builds[], int count, const mx_progress *progress);
+
+    /* One bit that stands for the kernel's main loop, or 0 if it has none. */
+    uint64_t (*loop_of)(const mx_kernel *kernel);
 
     mxjit_status (*emit)(mxjit_device *device, const mx_request *request, int64_t m,
                          mxjit_code kind, mx_bytes *code);

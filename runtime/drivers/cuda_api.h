@@ -125,6 +125,8 @@ typedef unsigned mx_cu_result;
     X(cuMemFree, _v2, (CUdeviceptr))                                                               \
     X(cuMemcpyHtoD, _v2, (CUdeviceptr, const void *, size_t))                                      \
     X(cuMemcpyDtoH, _v2, (void *, CUdeviceptr, size_t))                                            \
+    X(cuMemcpyHtoDAsync, _v2, (CUdeviceptr, const void *, size_t, CUstream))                       \
+    X(cuMemcpyDtoHAsync, _v2, (void *, CUdeviceptr, size_t, CUstream))                             \
     X(cuMemcpyDtoDAsync, _v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                        \
     X(cuMemsetD8Async, , (CUdeviceptr, unsigned char, size_t, CUstream))                           \
     X(cuStreamCreate, , (CUstream *, unsigned))                                                    \

@@ -31,9 +31,41 @@ static void release(void *self, void *memory) {
         (void)gpu->api.cuMemFree(on_device(memory));
 }
 
+/* Waiting for the context, or copying on the default stream, would spoil a capture. So in private
+ * work, copies take this stream. */
+static _Thread_local struct {
+    CUstream stream;
+    mx_visit visit;
+    unsigned capture_mode;
+} private_work;
+
+static void end_private_work(void *self) {
+    const mx_gpu *gpu = self;
+    if (private_work.stream)
+        (void)gpu->api.cuStreamDestroy(private_work.stream);
+    private_work.stream = NULL;
+    mx_gpu_restore_capture(gpu, private_work.capture_mode);
+    mx_gpu_leave(&private_work.visit);
+}
+
+static mxjit_status begin_private_work(void *self) {
+    const mx_gpu *gpu = self;
+    MX_TRY(mx_gpu_enter(gpu, &private_work.visit));
+    private_work.capture_mode = mx_gpu_relax_capture(gpu);
+    mxjit_status status =
+        MX_CUDA(gpu, cuStreamCreate, &private_work.stream, MX_CU_STREAM_NON_BLOCKING);
+    if (status != MXJIT_OK)
+        end_private_work(self);
+    return status;
+}
+
 /* CUDA's own copies are not ordered with non-blocking streams, hence the waits. */
 static mxjit_status upload(void *self, void *to, const void *from, size_t bytes) {
     ENTER(self);
+    if (private_work.stream) {
+        MX_TRY(MX_CUDA(gpu, cuMemcpyHtoDAsync, on_device(to), from, bytes, private_work.stream));
+        return MX_CUDA(gpu, cuStreamSynchronize, private_work.stream);
+    }
     MX_TRY(MX_CUDA(gpu, cuCtxSynchronize));
     MX_TRY(MX_CUDA(gpu, cuMemcpyHtoD, on_device(to), from, bytes));
     return MX_CUDA(gpu, cuCtxSynchronize); /* so far the data may only have been staged */
@@ -41,6 +73,10 @@ static mxjit_status upload(void *self, void *to, const void *from, size_t bytes)
 
 static mxjit_status download(void *self, void *to, const void *from, size_t bytes) {
     ENTER(self);
+    if (private_work.stream) {
+        MX_TRY(MX_CUDA(gpu, cuMemcpyDtoHAsync, to, on_device(from), bytes, private_work.stream));
+        return MX_CUDA(gpu, cuStreamSynchronize, private_work.stream);
+    }
     MX_TRY(MX_CUDA(gpu, cuCtxSynchronize));
     return MX_CUDA(gpu, cuMemcpyDtoH, to, on_device(from), bytes);
 }
@@ -147,6 +183,8 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
     .copy = copy, .fill = fill, .synchronize = synchronize, .create_stream = create_stream,        \
     .destroy_stream = destroy_stream, .begin_capture = begin_capture, .end_capture = end_capture,  \
     .is_capturing = is_capturing, .destroy_graph = destroy_graph, .replay = replay,                \
+    .has_tested_assembler = mx_cuda_has_tested_assembler,                                          \
+    .begin_private_work = begin_private_work, .end_private_work = end_private_work,                \
     .watch = mx_cuda_watch
 
 /* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's cubins.

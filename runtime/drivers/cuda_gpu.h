@@ -42,6 +42,7 @@ void mx_gpu_restore_capture(const mx_gpu *gpu, unsigned mode);
 mxjit_status mx_cuda_open(int ordinal, mx_device_facts *facts, void **self);
 void mx_cuda_close(void *self);
 mxjit_status mx_cuda_assemble(void *self, const char *assembly, mx_bytes *binary);
+bool mx_cuda_has_tested_assembler(void *self, mx_bytes binary);
 mxjit_status mx_cuda_load(void *self, const mx_kernel *kernel, void **function);
 void mx_cuda_unload(void *self, void *function);
 mxjit_status mx_cuda_launch(void *self, const mx_launch *launch);

@@ -63,6 +63,22 @@ mxjit_status mx_cuda_assemble(void *self, const char *assembly, mx_bytes *binary
     return status;
 }
 
+static bool contains(mx_bytes binary, const char *text) {
+    return memmem(binary.data, binary.size, text, strlen(text));
+}
+
+/* All op tests have run with CUDA 13.0 alone, so docs/targets.md names no other. A cubin of that
+ * release notes the tools that made it. One that was linked, as by nvJitLink, is relocatable code,
+ * which is compiled differently. */
+bool mx_cuda_has_tested_assembler(void *self, mx_bytes binary) {
+    const mx_gpu *gpu = self;
+    bool is_ptx = strnlen(binary.data, binary.size) + 1 == binary.size;
+    if (is_ptx)
+        return gpu->api.version == 13000;
+    return contains(binary, "Cuda compilation tools, release 13.0,") &&
+           !contains(binary, "nvJIT API");
+}
+
 static mxjit_status load(const mx_gpu *gpu, const mx_kernel *kernel, loaded_kernel *loaded) {
     CUlibrary library;
     MX_TRY(MX_CUDA(gpu, cuLibraryLoadData, &library, kernel->binary.data, NULL, NULL, 0, NULL, NULL,

@@ -62,6 +62,9 @@ struct mx_driver {
      * can compile it well. NULL where the driver has no assembler. */
     mxjit_status (*assemble)(void *self, const char *assembly, mx_bytes *binary);
 
+    /* Optional: whether the release that assembled this binary, or will, has run our tests. */
+    bool (*has_tested_assembler)(void *self, mx_bytes binary);
+
     /* After `load`, a launch has nothing left to prepare. */
     mxjit_status (*load)(void *self, const mx_kernel *kernel, void **function);
     void (*unload)(void *self, void *function);
@@ -74,6 +77,11 @@ struct mx_driver {
     mxjit_status (*copy)(void *self, void *stream, void *to, const void *from, size_t bytes);
     mxjit_status (*fill)(void *self, void *stream, void *to, uint8_t byte, size_t bytes);
     mxjit_status (*synchronize)(void *self, void *stream);
+
+    /* Optional. Between these two, the calling thread works on this GPU and leaves any capture
+     * valid. It must use only streams of its own, and wait for them before it copies. */
+    mxjit_status (*begin_private_work)(void *self);
+    void (*end_private_work)(void *self);
 
     /* Streams and graphs, for timing and for tests. Users bring their own. */
     mxjit_status (*create_stream)(void *self, void **stream);

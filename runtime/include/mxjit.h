@@ -110,10 +110,10 @@ enum {
     MXJIT_DEVICE_NO_JIT = 1 << 0,   /* use stored kernels only */
     MXJIT_DEVICE_NO_CACHE = 1 << 1, /* neither read nor write the disk cache */
     MXJIT_DEVICE_LOG = 1 << 2,      /* as MXJIT_LOG=1: each plan lists its kernels on stderr */
-    /* Planning checks each kernel once against the reference, on a small input, and gives
-     * MXJIT_WRONG_RESULT for a mismatch. That allocates and waits, so no graph may be under
-     * capture. It is the default on targets that we never ran on hardware, unless
-     * MXJIT_CHECK_KERNELS=0. */
+    /* Planning checks each kernel once against the reference, on a small input. It replaces a wrong
+     * one with another loop, or else gives MXJIT_WRONG_RESULT. On AMD GPUs no graph may be under
+     * capture then. It is the default for targets and assemblers that we never ran on hardware,
+     * unless MXJIT_CHECK_KERNELS=0. */
     MXJIT_DEVICE_CHECK_KERNELS = 1 << 3,
     /* The simulator also takes host pointers, whose bounds it cannot check. */
     MXJIT_DEVICE_HOST_MEMORY = 1 << 4,

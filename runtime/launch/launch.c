@@ -57,7 +57,7 @@ static mxjit_status check_padded_tensors(const mx_launch *launch) {
 
 mxjit_status mx_launches_prepare(const mxjit_plan *plan, const mx_steps *steps, mx_call *call,
                                  mx_launches *launches) {
-    call->inputs[MX_IN_COMPUTE_UNITS] = plan->device->facts.compute_units;
+    call->inputs[MX_IN_COMPUTE_UNITS] = mx_plan_compute_units(plan);
     launches->workspace_bytes = 0;
     launches->count = 0;
     for (int i = 0; i < steps->count; i++) {

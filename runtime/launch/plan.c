@@ -82,7 +82,7 @@ size_t mxjit_packed_bytes(const mxjit_plan *plan) {
 static int64_t workspace_of(const mxjit_plan *plan, const mx_steps *steps, int64_t m) {
     int64_t inputs[MX_INPUT_COUNT] = {
         [MX_IN_M] = m,
-        [MX_IN_COMPUTE_UNITS] = plan->device->facts.compute_units,
+        [MX_IN_COMPUTE_UNITS] = mx_plan_compute_units(plan),
     };
     int64_t most = 0;
     for (int i = 0; i < steps->count; i++) {

@@ -8,9 +8,15 @@ struct mxjit_plan {
     mxjit_device *device;
     mxjit_problem problem; /* resolved */
     mx_program *program;
+    int compute_units; /* if not 0, its launches use no more than so many */
     int loaded;
     void *functions[MX_MAX_KERNELS]; /* the driver's handle for each of the program's kernels */
 };
+
+static inline int mx_plan_compute_units(const mxjit_plan *plan) {
+    int all = plan->device->facts.compute_units;
+    return plan->compute_units > 0 && plan->compute_units < all ? plan->compute_units : all;
+}
 
 /* Loads the program's kernels. After a failure, `loaded` is the index of the one that failed. */
 mxjit_status mx_plan_load(mxjit_plan *plan);

@@ -25,6 +25,24 @@ static mxjit_status load_program(mxjit_plan *plan, mx_request *request) {
     }
 }
 
+/* Where a kernel is wrong, plans again without its loop, for as long as that finds new failures.
+ * Batch invariance needs one loop for every M and in every process, so it has no such way out. */
+static mxjit_status check_or_replace(mxjit_plan *plan, mx_request request) {
+    mx_failures failures = {0};
+    bool may_replace =
+        plan->device->may_compile && !(plan->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT);
+    request.failures = &failures;
+    for (;;) {
+        int known = failures.count;
+        mx_log_program(plan->device, &plan->problem, plan->program);
+        mxjit_status status = mx_first_check(plan, may_replace ? &failures : NULL);
+        if (status != MXJIT_WRONG_RESULT || failures.count == known)
+            return status;
+        mx_plan_unload(plan);
+        MX_TRY(load_program(plan, &request));
+    }
+}
+
 static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
                               const mxjit_plan_options *options) {
     mxjit_device *device = plan->device;
@@ -34,8 +52,7 @@ static mxjit_status fill_plan(mxjit_plan *plan, const mxjit_problem *problem,
     if (device->manifest && (status == MXJIT_OK || status == MXJIT_NO_KERNEL))
         MX_TRY(mx_manifest_note(device->manifest, request.problem, request.schedule));
     MX_TRY(status);
-    mx_log_program(device, &plan->problem, plan->program);
-    return mx_first_check(plan);
+    return check_or_replace(plan, request);
 }
 
 mxjit_status mxjit_plan_create(mxjit_device *device, const mxjit_problem *problem,

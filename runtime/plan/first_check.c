@@ -11,19 +11,29 @@
 #include "runtime/problem/casts.h"
 #include "runtime/workload/cast_check.h"
 
-/* More than one tile of most kernels, and ragged against all of them. */
-enum { MOST_TOKENS = 133, PRODUCTS_TO_CHECK = 1 << 26 };
+enum {
+    MOST_TOKENS = 133, /* more than one tile of most kernels, and ragged against all of them */
+    FEW_UNITS = 7,     /* so that a block takes many tiles, as it would at a larger M */
+    PRODUCTS_TO_CHECK = 1 << 26,
+};
 
-static bool is_due(const mx_first_checks *first_checks, const mx_kernel *kernel) {
-    for (size_t i = 0; i < first_checks->count; i++)
-        if (memcmp(&first_checks->passed[i], &kernel->key, sizeof kernel->key) == 0)
+static bool is_unproven(const mxjit_device *device, const mx_kernel *kernel) {
+    const mx_driver *driver = device->driver;
+    return device->first_checks.policy == MX_CHECK_ALL || kernel->is_unproven ||
+           (driver->has_tested_assembler &&
+            !driver->has_tested_assembler(device->self, kernel->binary));
+}
+
+static bool is_due(const mxjit_device *device, const mx_kernel *kernel) {
+    for (size_t i = 0; i < device->first_checks.count; i++)
+        if (memcmp(&device->first_checks.passed[i], &kernel->key, sizeof kernel->key) == 0)
             return false;
-    return first_checks->policy == MX_CHECK_ALL || kernel->is_unproven;
+    return is_unproven(device, kernel);
 }
 
 static bool any_is_due(const mxjit_plan *plan, const mx_steps *steps) {
     for (int i = 0; i < steps->count; i++)
-        if (is_due(&plan->device->first_checks, &plan->program->kernels[steps->kernels[i]]))
+        if (is_due(plan->device, &plan->program->kernels[steps->kernels[i]]))
             return true;
     return false;
 }
@@ -37,10 +47,22 @@ static mxjit_status note_passed(const mxjit_plan *plan, const mx_steps *steps) {
     first_checks->passed = passed;
     for (int i = 0; i < steps->count; i++) {
         const mx_kernel *kernel = &plan->program->kernels[steps->kernels[i]];
-        if (is_due(first_checks, kernel))
+        if (is_due(plan->device, kernel))
             passed[first_checks->count++] = kernel->key;
     }
     return MXJIT_OK;
+}
+
+/* Any of a bucket's products could be the wrong one. Returns whether that is news. */
+static bool note_failed(const mxjit_plan *plan, const mx_bucket *bucket, mx_failures *failures) {
+    mx_failure failure = {bucket->min_m, bucket->max_m, 0};
+    for (int i = 0; i < bucket->steps.count; i++)
+        failure.loops |= mx_linked_jit->loop_of(&plan->program->kernels[bucket->steps.kernels[i]]);
+    bool is_new = failure.loops & ~mx_failed_loops(failures, failure.min_m, failure.max_m);
+    if (!is_new || failures->count == MX_COUNT(failures->of))
+        return false;
+    failures->of[failures->count++] = failure;
+    return true;
 }
 
 /* The workload serves every bucket, so the first to need it makes it. */
@@ -55,36 +77,67 @@ static mxjit_status check_product(const mxjit_plan *plan, int64_t most_m, int64_
 }
 
 /* A kernel is right for any M below its bucket's, so `alone` sends every M to one bucket. */
-static mxjit_status check_buckets(const mxjit_plan *plan, mxjit_plan *alone,
-                                  mxjit_workload **workload) {
+static mxjit_status check_bucket(const mxjit_plan *plan, const mx_bucket *bucket, mxjit_plan *alone,
+                                 mxjit_workload **workload) {
     const mx_program *program = plan->program;
+    alone->program->buckets[0] = *bucket;
+    alone->program->buckets[0].min_m = 1;
+    alone->compute_units = bucket->max_m > MOST_TOKENS ? FEW_UNITS : 0;
     int64_t most_m = mx_min(program->buckets[program->bucket_count - 1].max_m, MOST_TOKENS);
-    for (const mx_bucket *bucket = program->buckets;
-         bucket < program->buckets + program->bucket_count; bucket++) {
-        if (!any_is_due(plan, &bucket->steps))
-            continue;
-        alone->program->buckets[0] = *bucket;
-        alone->program->buckets[0].min_m = 1;
-        int64_t m = mx_min(bucket->max_m, MOST_TOKENS);
-        mxjit_status status = mx_is_cast(&plan->problem)
-                                  ? mx_check_cast(alone, m)
-                                  : check_product(alone, most_m, m, workload);
-        const char *name = program->kernels[bucket->steps.kernels[bucket->steps.main]].name;
-        if (status != MXJIT_OK)
-            return MX_FAIL(status, "%s did not pass its first check on %s (%s): %s", name,
-                           plan->device->facts.name, plan->device->facts.target,
-                           mxjit_last_error());
-        mx_log(plan->device, "checked %s against the reference", name);
-        MX_TRY(note_passed(plan, &bucket->steps));
-    }
-    return MXJIT_OK;
+    int64_t m = mx_min(bucket->max_m, MOST_TOKENS);
+    mxjit_status status = mx_is_cast(&plan->problem) ? mx_check_cast(alone, m)
+                                                     : check_product(alone, most_m, m, workload);
+    const char *name = program->kernels[bucket->steps.kernels[bucket->steps.main]].name;
+    if (status != MXJIT_OK)
+        return MX_FAIL(status, "%s did not pass its first check on %s (%s): %s", name,
+                       plan->device->facts.name, plan->device->facts.target, mxjit_last_error());
+    mx_log(plan->device, "checked %s against the reference", name);
+    MX_TRY(note_passed(plan, &bucket->steps));
+    return note_passed(plan, &program->repack);
 }
 
-mxjit_status mx_first_check(const mxjit_plan *plan) {
+static mxjit_status check_buckets(const mxjit_plan *plan, mxjit_plan *alone,
+                                  mxjit_workload **workload, mx_failures *failures) {
+    const mx_program *program = plan->program;
+    mxjit_status verdict = MXJIT_OK;
+    for (const mx_bucket *bucket = program->buckets;
+         bucket < program->buckets + program->bucket_count; bucket++) {
+        if (!any_is_due(plan, &bucket->steps) && !any_is_due(plan, &program->repack))
+            continue;
+        mxjit_status status = check_bucket(plan, bucket, alone, workload);
+        if (status == MXJIT_OK)
+            continue;
+        if (status != MXJIT_WRONG_RESULT || !failures || !note_failed(plan, bucket, failures))
+            return status;
+        mx_log(plan->device, "%s; looking for another loop", mxjit_last_error());
+        verdict = status;
+    }
+    return verdict;
+}
+
+static mxjit_status check_privately(const mxjit_plan *plan, mxjit_plan *alone,
+                                    mx_failures *failures) {
+    const mxjit_device *device = plan->device;
+    if (device->driver->begin_private_work)
+        MX_TRY(device->driver->begin_private_work(device->self));
+    mxjit_workload *workload = NULL;
+    mxjit_status status = check_buckets(plan, alone, &workload, failures);
+    mxjit_workload_destroy(workload);
+    if (device->driver->end_private_work)
+        device->driver->end_private_work(device->self);
+    return status;
+}
+
+static bool has_unproven_kernel(const mxjit_plan *plan) {
+    for (int i = 0; i < plan->program->kernel_count; i++)
+        if (is_unproven(plan->device, &plan->program->kernels[i]))
+            return true;
+    return false;
+}
+
+mxjit_status mx_first_check(const mxjit_plan *plan, mx_failures *failures) {
     mx_first_checks *first_checks = &plan->device->first_checks;
-    bool is_unproven = plan->program->kernel_count > 0 && plan->program->kernels[0].is_unproven;
-    if (first_checks->policy == MX_CHECK_NONE ||
-        (first_checks->policy == MX_CHECK_UNPROVEN && !is_unproven))
+    if (first_checks->policy == MX_CHECK_NONE || !has_unproven_kernel(plan))
         return MXJIT_OK;
     mxjit_plan alone = *plan;
     alone.program = malloc(sizeof *alone.program);
@@ -94,10 +147,8 @@ mxjit_status mx_first_check(const mxjit_plan *plan) {
     alone.program->bucket_count = 1;
     alone.problem.min_m = 1;
 
-    mxjit_workload *workload = NULL;
     pthread_mutex_lock(&first_checks->lock);
-    mxjit_status status = check_buckets(plan, &alone, &workload);
-    mxjit_workload_destroy(workload);
+    mxjit_status status = check_privately(plan, &alone, failures);
     pthread_mutex_unlock(&first_checks->lock);
     free(alone.program);
     return status;

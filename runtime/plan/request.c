@@ -76,6 +76,8 @@ static mxjit_status find_packed(const mxjit_device *device, const mx_request *re
 static mxjit_status find_stored(const mxjit_device *device, const mx_request *request,
                                 mx_program **program) {
     *program = NULL;
+    if (request->failures)
+        return MXJIT_OK;
     if (device->pack && request->first_origin <= MX_FROM_PACK) {
         mxjit_status status = find_packed(device, request, program);
         if (status == MXJIT_OK || !device->may_compile)
@@ -96,7 +98,9 @@ mxjit_status mx_request_program(mxjit_device *device, const mx_request *request,
     mx_build build = {.device = device, .request = request};
     MX_TRY(mx_linked_jit->build(&build, 1, NULL));
     *program = build.program;
-    mx_cache_store_program(device->cache_dir, mx_request_key(device, request), build.program);
+    /* A failure may be this process's alone, so later ones start from the usual program. */
+    if (!request->failures)
+        mx_cache_store_program(device->cache_dir, mx_request_key(device, request), build.program);
     if (device->cache_dir)
         (void)mxjit_cache_trim(device->cache_dir, device->cache_limit);
     return MXJIT_OK;

@@ -40,7 +40,7 @@ typedef struct {
     mx_origin origin;                 /* not stored */
     char name[MX_NAME_BYTES];         /* the entry point's symbol */
     char schedule[MX_SCHEDULE_BYTES]; /* for people to read */
-    bool is_unproven;                 /* its target has never run on hardware; see trial.h */
+    bool is_unproven;                 /* its target has never run on hardware */
     mx_recipe recipe;
     mx_bytes binary; /* what the driver loads */
 } mx_kernel;

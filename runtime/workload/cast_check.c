@@ -45,12 +45,14 @@ static mxjit_quantize_args quantizing(const mxjit_problem *problem, int64_t rows
 }
 
 /* On the host if there is no plan. */
-static mxjit_status cast(const mxjit_problem *problem, const mxjit_plan *plan, int64_t rows,
-                         operands *at) {
+static mxjit_status cast(const mxjit_problem *problem, const mxjit_plan *plan, void *stream,
+                         int64_t rows, operands *at) {
     mxjit_quantize_args forth = quantizing(problem, rows, at);
+    forth.stream = stream;
     if (problem->op == MXJIT_QUANTIZE)
         return plan ? mxjit_quantize(plan, &forth) : mxjit_host_quantize(&forth);
     mxjit_dequantize_args back = {.size = sizeof back,
+                                  .stream = stream,
                                   .format = forth.format,
                                   .block = forth.block,
                                   .rows = rows,
@@ -78,12 +80,13 @@ static mxjit_status draw(const mxjit_problem *problem, int64_t rows, operands *h
     return MXJIT_OK;
 }
 
-static mxjit_status compare(const mxjit_plan *plan, int64_t rows, operands host[2],
+static mxjit_status compare(const mxjit_plan *plan, void *stream, int64_t rows, operands host[2],
                             operands *device) {
     MX_TRY(draw(&plan->problem, rows, &host[0]));
     MX_TRY(mxjit_upload(plan->device, device, &host[0], sizeof *device));
-    MX_TRY(cast(&plan->problem, plan, rows, device));
-    MX_TRY(cast(&plan->problem, NULL, rows, &host[0]));
+    MX_TRY(cast(&plan->problem, plan, stream, rows, device));
+    MX_TRY(cast(&plan->problem, NULL, NULL, rows, &host[0]));
+    MX_TRY(mxjit_synchronize(plan->device, stream));
     MX_TRY(mxjit_download(plan->device, &host[1], device, sizeof *device));
     const uint8_t *expected = (const uint8_t *)&host[0], *got = (const uint8_t *)&host[1];
     int wrong = 0;
@@ -96,8 +99,13 @@ mxjit_status mx_check_cast(const mxjit_plan *plan, int64_t rows) {
     void *device;
     MX_TRY(mxjit_alloc(plan->device, sizeof(operands), &device));
     operands *host = malloc(2 * sizeof *host);
+    void *stream = NULL;
     mxjit_status status =
-        host ? compare(plan, mx_min(rows, MOST_ROWS), host, device) : MX_OUT_OF_MEMORY();
+        host ? MX_DRIVER(plan->device, create_stream, &stream) : MX_OUT_OF_MEMORY();
+    if (status == MXJIT_OK) {
+        status = compare(plan, stream, mx_min(rows, MOST_ROWS), host, device);
+        MX_DRIVER(plan->device, destroy_stream, stream);
+    }
     free(host);
     mxjit_free(plan->device, device);
     return status;

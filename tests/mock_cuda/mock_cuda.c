@@ -148,6 +148,7 @@ mx_cu_result cuCtxPopCurrent_v2(CUcontext *context) {
 }
 
 mx_cu_result cuCtxSynchronize(void) {
+    mock.capture_spoilt |= mock.capturing; /* in any mode */
     CALL(IN_CONTEXT | SLOW, mock.upload_in_flight = false);
 }
 
@@ -278,6 +279,16 @@ mx_cu_result cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) {
 }
 
 mx_cu_result cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) {
+    CALL(IN_CONTEXT | SLOW, memcpy(to, on_host(from), bytes));
+}
+
+mx_cu_result cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    REQUIRE(stream);
+    CALL(IN_CONTEXT | SLOW, memcpy(on_host(to), from, bytes));
+}
+
+mx_cu_result cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    REQUIRE(stream);
     CALL(IN_CONTEXT | SLOW, memcpy(to, on_host(from), bytes));
 }
 

@@ -12,10 +12,11 @@ struct CUctx_st {
     CUdevice device;
 };
 
-/* What it takes for a cubin: the kernel's signature. */
+/* What it takes for a cubin: the kernel's signature, and the note that its tools left. */
 typedef struct {
     uint8_t tensor_maps;
     uint8_t parameters;
+    char tools[64];
 } mock_cubin;
 
 /* What it makes of a tensor map: the arguments of the encoding. */

@@ -1,10 +1,13 @@
 /* Devices and the CUDA driver, against a mock of libcuda. */
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "mxjit_workload.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/device/device.h"
 #include "runtime/plan/request.h"
+#include "runtime/store/cache.h"
 #include "tests/unit/runtime_fixture.h"
 
 static void assert_open_refused(const mxjit_device_options *options, mxjit_status status,
@@ -235,4 +238,50 @@ TEST(the_hosts_time_is_taken_in_the_gpus_context_beside_the_drivers) {
     ASSERT_REFUSED(mxjit_subject_time(l.sample.device, &subject, NULL, &ours),
                    MXJIT_INVALID_ARGUMENT, "a check");
     sample_close(l.sample);
+}
+
+static const struct {
+    const char *tools; /* NULL for PTX */
+    int driver;
+    bool is_checked;
+} assemblers[] = {
+    {"Cuda compilation tools, release 13.0, V13.0.88", 13010, false},
+    {"Cuda compilation tools, release 13.1, V13.1.80", 13000, true},
+    {"nvJIT API Cuda compilation tools, release 13.0, V13.0.88", 13000, true},
+    {"", 13000, true},
+    {NULL, 13000, false},
+    {NULL, 12080, true},
+};
+
+/* The mock runs nothing, so every check fails. Just one of the stored kernels has the assembler. */
+LOOP_TEST(hopper_gets_the_first_check_under_an_untested_assembler, MX_COUNT(assemblers)) {
+    mock_cuda *mock = mock_start();
+    mock->version = assemblers[_i].driver;
+    mxjit_device_options options = mock_options();
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    mxjit_problem problem = sample_problem();
+    sample_store(device, &problem);
+    mx_program *program = sample_program();
+    mx_kernel *large = &program->kernels[2];
+    mock_cubin *cubin = large->binary.data;
+    if (assemblers[_i].tools) {
+        (void)snprintf(cubin->tools, sizeof cubin->tools, "%s", assemblers[_i].tools);
+    } else {
+        memset(cubin, 1, sizeof *cubin - 1); /* text, which the mock reads as a signature */
+    }
+    mx_cache_store_kernel(device->cache_dir, large);
+    mx_program_free(program);
+
+    struct CUctx_st other_gpu = {.device = 1};
+    mock->push(&other_gpu);
+    mock->capturing = true;
+    mxjit_plan *plan;
+    mxjit_status status = mxjit_plan_create(device, &problem, NULL, &plan);
+    ck_assert_int_eq(status, assemblers[_i].is_checked ? MXJIT_WRONG_RESULT : MXJIT_OK);
+    ck_assert(!mock->capture_spoilt && (mock->launch_count > 0) == assemblers[_i].is_checked);
+    mxjit_plan_destroy(plan);
+    mock->pop(&(CUcontext){NULL});
+    mxjit_device_close(device);
+    mock_stop(mock);
 }

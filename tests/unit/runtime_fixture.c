@@ -29,7 +29,8 @@ static mx_recipe *add_kernel(mx_program *program, const char *name, int tensor_m
     (void)snprintf(kernel->schedule, sizeof kernel->schedule, "{%s = true}", name);
     mock_cubin *cubin = malloc(sizeof *cubin);
     ck_assert_ptr_nonnull(cubin);
-    *cubin = (mock_cubin){(uint8_t)tensor_maps, MX_MAX_PARAMETERS};
+    *cubin = (mock_cubin){(uint8_t)tensor_maps, MX_MAX_PARAMETERS,
+                          "Cuda compilation tools, release 13.0, V13.0.88"};
     kernel->binary = (mx_bytes){cubin, sizeof *cubin};
 
     mx_recipe *recipe = &kernel->recipe;
