@@ -7,6 +7,7 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
+#include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/stored.h"
 #include "runtime/problem/formats.h"
 
@@ -58,8 +59,20 @@ static mxjit_status read_schemes(mxjit_checkpoint *checkpoint) {
         MX_TRY(mx_json_read(checkpoint->folder, name, &checkpoint->side_config));
         config = checkpoint->side_config;
     }
-    return in_file(checkpoint, name,
-                   mx_schemes_read(checkpoint->language, config, &checkpoint->schemes));
+    MX_TRY(in_file(checkpoint, name,
+                   mx_schemes_read(checkpoint->language, config, &checkpoint->schemes)));
+    /* ModelOpt leaves this mark on a diffusion model that it post-processed, but no record of
+     * whether it swizzled the scales. */
+    const char *layout = "checkpoint_weight_scale_layout";
+    if (checkpoint->shards.count > 0 && !mx_json_get(config, layout) &&
+        mx_json_get(checkpoint->config, "_class_name") &&
+        mx_json_is(config, "quant_method", "modelopt") &&
+        mx_safetensors_has_metadata(checkpoint->shards.files[0], "quantization_config"))
+        checkpoint->schemes.unknown = (mx_setting){layout,
+                                                   "missing, though ModelOpt may have swizzled the "
+                                                   "scales; if it did not, set it to \"linear\"",
+                                                   false};
+    return MXJIT_OK;
 }
 
 /* Mistral's folders may hold both forms, so the weights decide which config describes them. */
@@ -74,10 +87,12 @@ static mxjit_status read_config(mxjit_checkpoint *checkpoint) {
     if (!config)
         return MX_FAIL(MXJIT_BAD_FILE, "there is no %s/config.json", checkpoint->folder);
     checkpoint->language = mx_json_get(config, "text_config") ?: mx_json_get(config, "llm_config") ?: config;
-    bool half =
-        mx_json_is(config, "dtype", "float16") || mx_json_is(config, "torch_dtype", "float16");
+    const char *dtype = "";
+    for (int i = 0; i < 4 && !*dtype; i++)
+        dtype =
+            mx_json_text(i < 2 ? config : checkpoint->language, i % 2 ? "torch_dtype" : "dtype");
     if (checkpoint->options.x == MXJIT_NONE)
-        checkpoint->options.x = half ? MXJIT_F16 : MXJIT_BF16;
+        checkpoint->options.x = strcmp(dtype, "float16") == 0 ? MXJIT_F16 : MXJIT_BF16;
     return MXJIT_OK;
 }
 
@@ -147,6 +162,7 @@ void mxjit_checkpoint_close(mxjit_checkpoint *checkpoint) {
     free(checkpoint->modules.all);
     mx_shards_close(&checkpoint->shards);
     mx_schemes_free(&checkpoint->schemes);
+    json_object_put(checkpoint->unknown_tensors);
     json_object_put(checkpoint->side_config);
     json_object_put(checkpoint->config);
     free(checkpoint->activation);

@@ -25,7 +25,8 @@ struct mxjit_checkpoint {
     mx_schemes schemes;
     mx_shards shards;
     mx_modules modules;
-    mx_copy *_Atomic *copies; /* a list, kept until it is closed */
+    json_object *unknown_tensors; /* from a matrix's name to that of one such tensor of it */
+    mx_copy *_Atomic *copies;     /* a list, kept until it is closed */
 };
 
 #endif

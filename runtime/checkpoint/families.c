@@ -214,8 +214,6 @@ static const mx_block deepseek_moe[] = {
 static const mx_size qwen2_sizes[] = {{"qkv_bias", "qkv_bias", "1"}, {"o_bias", "", "0"}, {0}};
 static const mx_size glm_sizes[] = {{"o_bias", "", "0"}, {0}};
 
-static const mx_size ernie_sizes[] = {{"attention_bias mlp_bias", "use_bias", "0"}, {0}};
-
 /* Each head of q_proj has a gate beside it. */
 static const mx_size qwen_next_sizes[] = {
     {"head", "head_dim", "256"},
@@ -226,18 +224,23 @@ static const mx_size qwen_next_sizes[] = {
 };
 
 const mx_family mx_families[] = {
-    {"llama mistral ministral ministral3 bitnet cohere cohere2 cwm diffllama exaone4 granite "
-     "granite_swa granite4_vision_text hunyuan_v1_dense hyperclovax olmo olmo2 olmo3 smollm3",
-     plain_attention, dense},
+    {"llama mistral ministral ministral3 bitnet cohere cohere2 cwm diffllama exaone4 granite granite_swa "
+     "granite4_vision_text granite_docling_text hunyuan_v1_dense hyperclovax iquestcoder minicpm olmo "
+     "olmo2 olmo3 smollm3", plain_attention, dense},
+    {"apertus apertus1p5_text arcee jais2 nemotron", plain_attention,
+     BLOCKS({"mlp", LINEARS(UNGATED("intermediate"))})},
+    {"helium molmo2_text molmo3_text", plain_attention, dense, glm_sizes},
+    {"ernie4_5 paddleocr_vl_text", plain_attention, dense, SIZES({"attention_bias mlp_bias", "use_bias", "0"})},
+    {"internlm3", plain_attention, dense, SIZES({"qkv_bias", "qkv_bias", "0"}, {"o_bias mlp_bias", "bias", "0"})},
+    {"seed_oss", plain_attention, dense, SIZES({"o_bias", "attention_out_bias", "0"})},
+    {"stablelm", plain_attention, dense, SIZES({"qkv_bias", "use_qkv_bias", "0"})},
     {"qwen2 qwen2_vl qwen2_vl_text qwen2_5_vl qwen2_5_vl_text mimo", plain_attention, dense, qwen2_sizes},
     {"qwen3 qwen3_vl_text", plain_attention, dense, SIZES({"head", "head_dim", "128"})},
     {"gemma gemma2 gemma3_text vaultgemma", plain_attention, dense,
      SIZES({"head", "head_dim", "256"}, {"tied", "tie_word_embeddings", "1"})},
-    {"glm glm4 glm4v_text glm_image_text glm_ocr_text", plain_attention, BLOCKS({"mlp", fused_mlp}),
+    {"glm glm4 glm4v_text glm_image_text", plain_attention, BLOCKS({"mlp", fused_mlp}),
      SIZES({"qkv_bias", "attention_bias", "1"}, {"o_bias", "", "0"})},
-    {"helium", plain_attention, dense, glm_sizes},
-    {"ernie4_5", plain_attention, dense, ernie_sizes},
-    {"phi3",
+    {"phi3 phi4_multimodal",
      BLOCKS({"self_attn", LINEARS(
          {"qkv_proj", "heads*head+kv_heads*head+kv_heads*head", "hidden", MX_ROWS},
          {"o_proj", "hidden", "heads*head", MX_COLUMNS})}),
@@ -246,12 +249,13 @@ const mx_family mx_families[] = {
     {"mixtral minimax_m2 phimoe", plain_attention, mixtral_moe, .experts = MX_NUMBERED},
     {"granitemoe granitemoe_swa", plain_attention, mixtral_moe},
     {"qwen2_moe", plain_attention, qwen_moe, qwen2_sizes},
-    {"qwen3_moe qwen3_vl_moe_text olmoe flex_olmo mellum", plain_attention, qwen_moe},
+    {"qwen3_moe qwen3_vl_moe_text flex_olmo mellum olmoe", plain_attention, qwen_moe},
     {"qwen3_next", qwen_next_attention, qwen_moe, qwen_next_sizes},
     {"qwen3_5_text qwen3_5_moe_text", qwen35_attention, qwen_moe, qwen_next_sizes},
-    {"glm4_moe glm4v_moe_text", plain_attention, deepseek_moe, glm_sizes},
-    {"deepseek dots1 solar_open exaone_moe", plain_attention, deepseek_moe},
-    {"deepseek_v2 deepseek_v3 kimi_k2 glm4_moe_lite mistral4 minicpm3 youtu", latent_attention, deepseek_moe},
+    {"glm4_moe glm4v_moe_text kolibri1 solar_open", plain_attention, deepseek_moe, glm_sizes},
+    {"deepseek dots1 exaone_moe hy_v3 unlimited_ocr_text", plain_attention, deepseek_moe},
+    {"deepseek_v2 deepseek_v3 kimi_k2 axk1 glm4_moe_lite minicpm3 mistral4 youtu",
+     latent_attention, deepseek_moe},
     {"deepseek_v32 glm_moe_dsa",
      BLOCKS({"self_attn", latent}, {"self_attn.indexer", indexer, "indexes"}), deepseek_moe,
      SIZES({"mlp_bias", "", "0"})},
@@ -330,7 +334,7 @@ const mx_family mx_families[] = {
      .weight_on_input = true},
 
     /* Layers of full attention have heads of their own, and the last layers may reuse K and V. */
-    {"gemma4 gemma4_text", plain_attention,
+    {"gemma4 gemma4_text gemma4_unified_text", plain_attention,
      BLOCKS({"mlp", mlp},
             {"", LINEARS(EXPERTS, {"router.proj", "experts", "hidden", MX_ROUTER}), "has_experts"},
             {"", LINEARS({"per_layer_input_gate", "layer_input", "hidden", MX_WHOLE},
@@ -395,12 +399,15 @@ const mx_family mx_families[] = {
      SIZES({"kv_rank", "kv_lora_rank", "0"}),
      .root = "", .head = "output", .experts = MX_NUMBERED},
 
-    /* Families of which we know the experts, and those layers that are as in the ones above. */
+    /* Families whose experts we know, and those of their layers that are as in the ones above. */
     {"hy_v4 hy_v4_vl_text", latent_attention, deepseek_moe, .partial = true,
      .clamp = MX_CLAMP_BEFORE, .limit = "swiglu_limit", .usual_limit = 10},
-    {"afmoe axk1 axk2 bailing_moe beam cohere2_moe dots3_note_text ernie4_5_moe flint "
-     "granitemoehybrid granitemoeshared hunyuan_v1_moe hy_v3 jamba kolibri1 kolibri1_1 laguna "
-     "lfm2_moe mimo_v2_flash minimax",
+    {"afmoe axk2 bailing_moe beam cohere2_moe deepseek_ocr2_text diffusion_gemma_text dots3_note_text "
+     "ernie4_5_moe flint granitemoehybrid granitemoeshared hunyuan_v1_moe inkling_text jamba kolibri1_1 "
+     "laguna lara_mini lfm2_moe mimo_v2_flash minicpm5_moe minimax mistral_large4_text param2moe "
+     "qwen3_omni_moe_text qwen4_exp_text qwen4_moe_text sarvam_mla sarvam_moe zaya "
+     "bamba doge dory falcon_h1 gemma3n_text glm_ocr_text mllama_text_model muse_glimmer_text nanochat nemotron-nas "
+     "olmo_hybrid qwen4_text starcoder2",
      BLOCKS({"self_attn", qkvo, "!kv_rank"}, {"self_attn", latent, "kv_rank"}),
      BLOCKS({"mlp|feed_forward", mlp}, {"mlp|feed_forward|block_sparse_moe", routed},
             {"mlp.shared_experts|mlp.shared_expert|mlp.shared_mlp", shared}),

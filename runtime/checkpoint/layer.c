@@ -20,10 +20,6 @@ static const fusion_rule fusions[] = {
     {"qkv_proj", {"q_proj", "k_proj", "v_proj"}},
     {"gate_up_proj", {"gate_proj", "up_proj"}},
     {"fused_qkv_a_proj", {"q_a_proj", "kv_a_proj_with_mqa"}},
-    {"in_proj_qkvz", {"in_proj_qkv", "in_proj_z"}},
-    {"wqkv", {"wq", "wk", "wv"}},
-    {"w13", {"w1", "w3"}},
-    {"fused_wqa_wkv", {"wq_a", "wkv"}},
 };
 
 /* ---- Names ---- */

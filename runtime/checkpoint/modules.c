@@ -40,7 +40,8 @@ void mx_modules_sort(mx_modules *modules) {
     for (size_t i = 0; i < modules->count; i++) {
         if (kept == 0 || by_name(&all[kept - 1], &all[i]) != 0)
             all[kept++] = all[i];
-        all[kept - 1].scaled |= all[i].scaled;
+        else
+            all[kept - 1].scaled |= all[i].scaled;
     }
     modules->count = kept;
 }

@@ -429,9 +429,9 @@ static mxjit_status read_fp8(const json_object *model, json_object *config, mx_s
     if (!powers_of_two)
         scheme.acts = refused(config, "scale_fmt");
     check_keys(schemes, config,
-               MODELOPT_KEYS
-               "fmt scale_fmt activation_scheme weight_block_size ignored_layers "
-               "modules_to_not_convert dequantize expert_dtype store_dtype moe_quant_algo");
+               MODELOPT_KEYS "fmt scale_fmt activation_scheme weight_block_size ignored_layers "
+                             "modules_to_convert modules_to_not_convert dequantize expert_dtype "
+                             "store_dtype moe_quant_algo");
     schemes->spares_routers = true;
     /* ModelOpt may have requantized some layers. Those that it ignored are still FP8. */
     MX_TRY(modelopt_add_layers(schemes, config));

@@ -208,6 +208,10 @@ const char *mxjit_safetensors_name(const mxjit_safetensors *file, size_t index) 
     return file && index < file->count ? file->entries[index].tensor.name : NULL;
 }
 
+bool mx_safetensors_has_metadata(const mxjit_safetensors *file, const char *key) {
+    return json_object_get(json_object_get(file->header, MX_METADATA_KEY), key) != NULL;
+}
+
 static entry *look_up(const mxjit_safetensors *file, const char *name) {
     entry key = {.tensor.name = name};
     return bsearch(&key, file->entries, file->count, sizeof(entry), by_name);

@@ -72,6 +72,13 @@ static mxjit_status add_indexed(mx_shards *shards, const json_object *index, jso
                            shards->folder, name, tensor);
         MX_TRY(mx_json_put(shards->homes, tensor, home));
     }
+    /* An index may be older than its files, and a bias that it omits must not be lost. */
+    for (size_t home = 0; home < shards->count; home++) {
+        const char *tensor;
+        for (size_t i = 0; (tensor = mxjit_safetensors_name(shards->files[home], i)); i++)
+            if (!mx_json_get(shards->homes, tensor))
+                MX_TRY(mx_json_put(shards->homes, tensor, home));
+    }
     return MXJIT_OK;
 }
 

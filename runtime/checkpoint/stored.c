@@ -17,9 +17,13 @@ static const char *const code_endings[] = {".weight_packed", ".weight", "_blocks
 static const char *const scale_endings[] = {".weight_scale", ".weight_scale_inv", ".scale",
                                             "_weight_scale", "_scale_inv",        "_scales"};
 
-/* Tensors that would change the product in ways that we do not follow. */
-static const char *const unheeded[] = {".weight_g_idx", ".input_rotation", ".svdquant_lora_a",
-                                       "_pre_quant_scale"};
+/* Any other tensor of a matrix may change its product in a way that we do not follow. The later
+ * ones here are idle, or are the KV cache's. */
+static const char known_tensors[] =
+    "weight weight_packed weight_scale weight_scale_inv scale weight_scale_2 weight_global_scale "
+    "bias input_scale input_scale_2 input_global_scale activation_scale pre_quant_scale "
+    "weight_shape weight_zero_point input_zero_point output_zero_point output_scale "
+    "q_scale k_scale v_scale k_bias v_bias";
 
 /* The first of the endings that the folder has, or NULL. */
 #define ENDING_OF(shards, name, endings) ending_of(shards, name, endings, MX_COUNT(endings))
@@ -147,9 +151,26 @@ static mxjit_status add_module_of(mxjit_checkpoint *checkpoint, const char *tens
     return wanted ? mx_modules_add(&checkpoint->modules, &module) : MXJIT_OK;
 }
 
+static mxjit_status note_if_unknown(mxjit_checkpoint *checkpoint, const char *tensor) {
+    const char *leaf = mx_leaf_of(tensor);
+    if (leaf == tensor || mx_is_among(leaf, strlen(leaf), known_tensors))
+        return MXJIT_OK;
+    char matrix[MX_LAYER_NAME_BYTES];
+    (void)snprintf(matrix, sizeof matrix, "%.*s", (int)(leaf - tensor - 1), tensor);
+    json_object *name = json_object_new_string(tensor);
+    if (name && json_object_object_add(checkpoint->unknown_tensors, matrix, name) == 0)
+        return MXJIT_OK;
+    json_object_put(name);
+    return MX_OUT_OF_MEMORY();
+}
+
 mxjit_status mx_stored_add_modules(mxjit_checkpoint *checkpoint) {
+    checkpoint->unknown_tensors = json_object_new_object();
+    if (!checkpoint->unknown_tensors)
+        return MX_OUT_OF_MEMORY();
     MX_JSON_EACH(home, checkpoint->shards.homes) {
         MX_TRY(add_module_of(checkpoint, home->k));
+        MX_TRY(note_if_unknown(checkpoint, home->k));
     }
     return MXJIT_OK;
 }
@@ -230,10 +251,8 @@ static mxjit_status check_encoding(const mxjit_checkpoint *checkpoint, const mxj
         (bits == 4 && strcmp(dtype, "F4") == 0) ||
         (strncmp(dtype, "F8_", 3) == 0 && strcasecmp(dtype + 3, encoding->name) == 0))
         return MXJIT_OK;
-    if (float_type(tensor)) /* as the tools save a model that only simulates its format */
-        return refuse(checkpoint, MXJIT_UNSUPPORTED, tensor, "mxjit reads only packed ",
-                      encoding->name);
-    return refuse(checkpoint, MXJIT_BAD_FILE, tensor, "by the config it holds bytes of ",
+    /* Tools also save codes in other containers, and floats that only simulate the format. */
+    return refuse(checkpoint, MXJIT_UNSUPPORTED, tensor, "by the config it holds bytes of ",
                   encoding->name);
 }
 
@@ -332,11 +351,11 @@ mxjit_status mx_stored_find(const mxjit_checkpoint *checkpoint, const char *name
                           .input_scale = blank,
                           .global_scale = blank,
                           .x_global_scale = blank};
-    const char *ending = ENDING_OF(shards, name, unheeded);
-    if (ending)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit cannot apply tensor '%s%s'", name, ending);
+    const char *unknown = mx_json_text(checkpoint->unknown_tensors, name);
+    if (*unknown)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit cannot apply tensor '%s'", unknown);
     bool packed = method->says_packed && mx_format_bits(format) < 8;
-    ending = ENDING_OF(shards, name, code_endings) ?: code_endings[!packed];
+    const char *ending = ENDING_OF(shards, name, code_endings) ?: code_endings[!packed];
     MX_TRY(mx_shards_find(shards, name, ending, &stored->codes));
     MX_TRY(check_encoding(checkpoint, &stored->codes, format->element));
     MX_TRY(mx_shards_find(shards, name, ENDING_OF(shards, name, scale_endings) ?: scale_endings[0],

@@ -3,8 +3,6 @@
 
 #include "tests/ops/model_folder.h"
 
-#define AS_STORED ((mxjit_checkpoint_options){0})
-
 #define LLAMA_8B                                                                                   \
     "'model_type': 'llama', "                                                                      \
     "'hidden_size': 4096, 'intermediate_size': 14336, 'num_hidden_layers': 32, "                   \
@@ -240,6 +238,13 @@ LOOP_TEST(a_config_saved_by_another_editor_reads_the_same, MX_COUNT(resavings)) 
                                 test_scratch_path(""), resavings[_i]),
                      0);
     ck_assert_str_eq(problems_of(AS_STORED), before);
+}
+
+TEST(a_config_in_utf_16_is_refused_as_that) {
+    folder_begin(CT_NVFP4, "");
+    const char *resave = "mv config.json saved && iconv -t UTF-16 saved >config.json";
+    ck_assert_int_eq(test_shell(NULL, "cd '%s' && %s", test_scratch_path(""), resave), 0);
+    ASSERT_REFUSED(walk(AS_STORED), MXJIT_BAD_FILE, "config.json is not JSON in UTF-8");
 }
 
 TEST(info_lists_layers_shapes_and_schemes) {

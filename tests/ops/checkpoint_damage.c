@@ -61,7 +61,9 @@ TEST(a_missing_or_misshapen_tensor_is_named) {
                    "call for the shape 32, 4");
     folder = sound;
     folder_tensor(&folder, UP ".weight_scale")->dtype = "F8_E5M2";
-    assert_damaged(&folder, UP, "weight_scale' is F8_E5M2 [32, 4], but by the config it holds");
+    folder_write(&folder, 1);
+    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED,
+                   "weight_scale' is F8_E5M2 [32, 4], but by the config it holds");
     folder = sound;
     folder_tensor(&folder, UP ".bias")->dtype = "I32";
     assert_damaged(&folder, UP, "bias' is I32 [32], but it must be");
@@ -72,9 +74,9 @@ TEST(a_missing_or_misshapen_tensor_is_named) {
     assert_damaged(&folder, UP, "weight_global_scale' is nan");
 
     folder = sound;
-    folder_tensor(&folder, UP ".bias")->name = UP ".weight_g_idx";
+    folder_tensor(&folder, UP ".bias")->name = UP ".novel_scale";
     folder_write(&folder, 1);
-    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED, "cannot apply tensor '" UP ".weight_g_idx");
+    ASSERT_REFUSED(inspect(UP, 0), MXJIT_UNSUPPORTED, "cannot apply tensor '" UP ".novel_scale");
     ASSERT_REFUSED(inspect(BLOCK "up", 0), MXJIT_INVALID_ARGUMENT, "no layer '" BLOCK "up'");
 }
 

@@ -60,6 +60,8 @@ mxjit_tensor *folder_tensor(model_folder *folder, const char *name);
 /* With more than one file, there is an index, and neighbouring tensors go to different files. */
 void folder_write(const model_folder *folder, int files);
 
+#define AS_STORED ((mxjit_checkpoint_options){0})
+
 mxjit_status open_scratch(mxjit_checkpoint_options options, mxjit_checkpoint **checkpoint);
 mxjit_checkpoint *must_open(const char *folder, mxjit_checkpoint_options options);
 
