@@ -92,7 +92,7 @@ static cli_call state_call(run_settings *settings, char **arguments) {
     if (settings->input)
         return cli_call_from_file(&settings->problem, settings->input);
     cli_default_sizes(&settings->problem, 16, 256, 512);
-    return cli_call_from_settings(&settings->problem);
+    return (cli_call){.problem = cli_problem(&settings->problem), .m = settings->problem.m};
 }
 
 static int make_call(const run_settings *settings, cli_call call) {
@@ -107,7 +107,9 @@ static int make_call(const run_settings *settings, cli_call call) {
     if (settings->check && call.checkpoint)
         cli_call_gather(&call);
     mxjit_check_report check = {.size = sizeof check};
-    mxjit_status verdict = settings->check ? cli_call_check(&call, &check) : MXJIT_OK;
+    mxjit_status verdict =
+        settings->check ? mxjit_host_check_operands(&call.problem, call.operands, NULL, &check)
+                        : MXJIT_OK;
     if (verdict == MXJIT_WRONG_RESULT)
         cli_note("%s", mxjit_last_error());
     else

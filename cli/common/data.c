@@ -1,4 +1,4 @@
-/* Seeded Gaussian data, and weights quantized from it. */
+/* Seeded Gaussian data. */
 #include "cli/common/data.h"
 
 #include <inttypes.h>
@@ -28,26 +28,4 @@ bool cli_has_float_scales(mxjit_type format) {
     float global_scale;
     cli_must(mxjit_host_global_scale(&args, &global_scale));
     return global_scale != 1;
-}
-
-cli_quantized cli_quantize(const mxjit_problem *problem, const void *values) {
-    int64_t count = problem->n * problem->k;
-    cli_quantized weights = {.codes = cli_allocate(cli_bytes(problem->weights, count), 1),
-                             .scales = cli_allocate((size_t)(count / problem->block), 1),
-                             .global_scale = 1};
-    mxjit_quantize_args args = {.size = sizeof args,
-                                .format = problem->weights,
-                                .block = problem->block,
-                                .values_type = MXJIT_BF16,
-                                .rows = problem->n,
-                                .columns = problem->k,
-                                .values = values,
-                                .codes = weights.codes,
-                                .scales = weights.scales};
-    if (problem->global_scale && cli_has_float_scales(problem->weights)) {
-        cli_must(mxjit_host_global_scale(&args, &weights.global_scale));
-        args.global_scale = &weights.global_scale;
-    }
-    cli_must(mxjit_host_quantize(&args));
-    return weights;
 }

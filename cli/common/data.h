@@ -1,4 +1,4 @@
-/* Seeded Gaussian data, and weights quantized from it. Memory here is for free(). */
+/* Seeded Gaussian data. Memory here is for free(). */
 #ifndef MX_CLI_COMMON_DATA_H
 #define MX_CLI_COMMON_DATA_H
 
@@ -7,22 +7,13 @@
 #include "mxjit.h"
 
 /* One seed gives each of these an unrelated sequence. */
-typedef enum { CLI_X, CLI_WEIGHTS, CLI_BIAS, CLI_GLOBAL_SCALE, CLI_ROUTING } cli_sequence;
+typedef enum { CLI_X, CLI_WEIGHTS } cli_sequence;
 
 /* Standard normal values of a plain float type. They do not depend on the number of cores. */
 void *cli_gaussian(mxjit_type type, int64_t count, int64_t seed, cli_sequence sequence);
 
 /* An NVFP4 global scale that is calibrated for such values: 6 sigma become 6 * 448. */
 #define CLI_GAUSSIAN_GLOBAL_SCALE (1.0F / 448)
-
-typedef struct {
-    uint8_t *codes;
-    uint8_t *scales;
-    float global_scale; /* 1 unless the problem has one and its format needs one */
-} cli_quantized;
-
-/* Quantizes the problem's N by K weights from bf16. */
-cli_quantized cli_quantize(const mxjit_problem *problem, const void *values);
 
 /* Whether block scales are small floats, which need a global scale, and not powers of two. */
 bool cli_has_float_scales(mxjit_type format);

@@ -64,7 +64,7 @@ const cli_option cli_problem_options[] = {
     {"--global-scale", NULL, cli_parse_choice, FIELD(global_scale),
      .help = "default: tensor for nvfp4, and otherwise none", .choices_of = "global_scale"},
     {"--fp8", NULL, cli_parse_flag, FIELD(fp8),
-     .help = "with mxfp4 weights and --acts: multiply in FP8, faster but not exactly"},
+     .help = "on Hopper: multiply in FP8, faster but not exactly"},
     {"--batch-invariant", NULL, cli_parse_flag, FIELD(batch_invariant),
      .help = "give a row of y the same bits whatever M is"},
     {"--schedule", "FILE.lua", cli_parse_text, FIELD(schedule_path),

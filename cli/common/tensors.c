@@ -41,28 +41,30 @@ const float *cli_take_x_global_scale(const cli_input *input) {
     return scale;
 }
 
-void cli_take_routing(const cli_input *input, int64_t tokens, mxjit_tensor *ids,
-                      mxjit_tensor *weights) {
-    *ids = cli_take_tensor(input, "topk_ids", CLI_LIST("I32"));
-    *weights = cli_take_tensor(input, "topk_weights", CLI_LIST("F32"));
-    if (ids->rank != 2 || ids->shape[0] != tokens || ids->shape[1] < 1 || ids->shape[1] > INT32_MAX)
-        cli_refuse_tensor(input, ids, "its shape must be [%" PRId64 ", top k]", tokens);
-    if (weights->rank != 2 || weights->shape[0] != tokens || weights->shape[1] != ids->shape[1])
-        cli_refuse_tensor(input, weights, "its shape must be that of topk_ids");
+mxjit_tensor cli_take_ids(const cli_input *input) {
+    mxjit_tensor ids = cli_take_tensor(input, "topk_ids", CLI_LIST("I32"));
+    if (ids.rank != 2 || ids.shape[1] < 1 || ids.shape[1] > INT32_MAX)
+        cli_refuse_tensor(input, &ids, "its shape must be [M, top k]");
+    return ids;
+}
+
+cli_shape cli_spell_shape(const int64_t *shape, int64_t rank) {
+    cli_shape spelt = {""};
+    for (int i = 0, used = 0; i < rank; i++)
+        used += snprintf(spelt.text + used, sizeof spelt.text - (size_t)used, "%s%" PRId64,
+                         i ? ", " : "", shape[i]);
+    return spelt;
 }
 
 void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor, const char *format,
                        ...) {
-    char shape[TEXT_BYTES] = "", reason[TEXT_BYTES];
-    for (int i = 0, used = 0; i < tensor->rank; i++)
-        used += snprintf(shape + used, sizeof shape - (size_t)used, "%s%" PRId64, i ? ", " : "",
-                         tensor->shape[i]);
+    char reason[TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    cli_fail("%s: tensor '%s' is %s [%s], but %s", input->path, tensor->name, tensor->dtype, shape,
-             reason);
+    cli_fail("%s: tensor '%s' is %s [%s], but %s", input->path, tensor->name, tensor->dtype,
+             cli_spell_shape(tensor->shape, tensor->rank).text, reason);
 }
 
 void cli_note_unused(const cli_input *input, const char *const *used) {

@@ -18,9 +18,13 @@ mxjit_tensor cli_take_tensor(const cli_input *input, const char *name, const cha
 /* NULL if the file has none. */
 const float *cli_take_x_global_scale(const cli_input *input);
 
-/* topk_ids and topk_weights, for so many tokens. */
-void cli_take_routing(const cli_input *input, int64_t tokens, mxjit_tensor *ids,
-                      mxjit_tensor *weights);
+mxjit_tensor cli_take_ids(const cli_input *input); /* topk_ids, with any number of rows */
+
+typedef struct {
+    char text[256];
+} cli_shape;
+
+cli_shape cli_spell_shape(const int64_t *shape, int64_t rank); /* "8, 16" */
 
 /* Fails with "FILE: tensor 'w' is U8 [8, 16], but " and the rest. */
 CLI_PRINTF(3)

@@ -155,8 +155,7 @@ TEST(the_shares_of_k_add_up_with_one_bias) {
     assert_products(y, &in, &o, 1, 0, 1, MXJIT_NONE);
     outcome result = try_layer("self_attn.o_proj");
     ASSERT_EXIT(result, 1);
-    ASSERT_CONTAINS(result.err,
-                    "tensor 'x' is BF16 [6, 32], but " BLOCK "self_attn.o_proj takes [M, 64]");
+    ASSERT_CONTAINS(result.err, "tensor 'x' is BF16 [6, 32], but its shape must be [6, 64]");
 }
 
 static const char *target_name(void) {
