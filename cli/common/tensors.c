@@ -1,6 +1,7 @@
 /* Taking tensors from a user's file. */
 #include "cli/common/tensors.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -67,11 +68,29 @@ void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor, const
              cli_spell_shape(tensor->shape, tensor->rank).text, reason);
 }
 
+/* In case, or after the first letter by one letter or one swap. */
+static bool differs_by_a_slip(const char *a, const char *b) {
+    if (tolower((unsigned char)*a) != tolower((unsigned char)*b))
+        return false;
+    for (; *a && tolower((unsigned char)*a) == tolower((unsigned char)*b); a++)
+        b++;
+    if (!*a || !*b)
+        return strlen(a) + strlen(b) <= 1;
+    return !strcasecmp(a + 1, b + 1) || !strcasecmp(a + 1, b) || !strcasecmp(a, b + 1) ||
+           (a[0] == b[1] && a[1] == b[0] && !strcasecmp(a + 2, b + 2));
+}
+
 void cli_note_unused(const cli_input *input, const char *const *used) {
     size_t unused = 0;
     for (size_t i = 0; i < mxjit_safetensors_count(input->file); i++) {
         const char *name = mxjit_safetensors_name(input->file, i);
-        if (!is_listed(name, used) && unused++ < MAX_NOTES)
+        if (is_listed(name, used))
+            continue;
+        for (const char *const *meant = used; *meant; meant++)
+            if (differs_by_a_slip(name, *meant) && !mxjit_safetensors_contains(input->file, *meant))
+                cli_fail("%s: tensor '%s' looks like a misspelt '%s'; rename or remove it",
+                         input->path, name, *meant);
+        if (unused++ < MAX_NOTES)
             cli_note("%s: tensor '%s' is not used", input->path, name);
     }
     if (unused > MAX_NOTES)

@@ -31,7 +31,8 @@ CLI_PRINTF(3)
 _Noreturn void cli_refuse_tensor(const cli_input *input, const mxjit_tensor *tensor,
                                  const char *format, ...);
 
-/* Mentions the tensors that are not in `used`, which ends with NULL: one may be misspelt. */
+/* Mentions the tensors that are not in `used`, which ends with NULL. Refuses one whose name is
+ * nearly that of a missing one, since the result would silently lack it. */
 void cli_note_unused(const cli_input *input, const char *const *used);
 
 /* Between plain float types and their dtypes. */

@@ -109,6 +109,9 @@ static const struct {
     {GLOBAL_SCALE, "w_global_scale", "F32", 2, 0, 8, "", "must be [1] or [3]"},
     {GLOBAL_SCALE, "w_global_scale", "F32", N, 0, 12, "--global-scale none", "says otherwise"},
     {BIAS, "bias", "F32", 2, 0, 8, "", "'bias' is F32 [2], but its shape must be [3]"},
+    {BIAS, "bais", "F32", N, 0, 12, "", "'bais' looks like a misspelt 'bias'"},
+    {BIAS, "Bias", "F32", N, 0, 12, "", "'Bias' looks like a misspelt 'bias'"},
+    {GLOBAL_SCALE, "w_global_scales", "F32", N, 0, 12, "", "a misspelt 'w_global_scale'"},
     {BIAS, "b", "F32", N, 0, 12, "--bias", "no tensor 'bias'"},
 };
 
@@ -125,12 +128,12 @@ LOOP_TEST(a_tensor_that_does_not_fit_is_named_and_nothing_is_lost, MX_COUNT(flaw
     ck_assert_str_eq(read_text("out"), "precious");
 }
 
-TEST(a_misspelt_optional_tensor_is_mentioned) {
+TEST(a_tensor_that_is_not_used_is_mentioned) {
     mxjit_tensor tensors[TENSORS];
     sound_tensors(tensors);
-    tensors[BIAS].name = "bais";
+    tensors[BIAS].name = "expected";
     ASSERT_OK(mxjit_safetensors_write(test_scratch_path("in"), tensors, TENSORS));
     outcome result = on_device(FROM_FILE);
     ASSERT_EXIT(result, 0);
-    ASSERT_CONTAINS(result.err, "'bais' is not used");
+    ASSERT_CONTAINS(result.err, "'expected' is not used");
 }
