@@ -36,12 +36,16 @@ endif()
 
 # ---- Libraries ----
 
+# These know nothing of mxjit, and are all that the command shares with the libraries.
+add_library(utility_objects OBJECT runtime/base/files.c runtime/base/parallel.c)
+
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
-list(FILTER runtime_sources EXCLUDE REGEX "/no_jit\\.c$")
+list(FILTER runtime_sources EXCLUDE REGEX "/(no_jit|base/files|base/parallel)\\.c$")
 add_library(runtime_objects OBJECT ${runtime_sources})
 add_dependencies(runtime_objects generator_identity)
 target_link_libraries(runtime_objects PUBLIC deps::jansson deps::json_c deps::pcre2 deps::xxhash
                       Threads::Threads ${CMAKE_DL_LIBS} m)
+target_sources(runtime_objects INTERFACE $<TARGET_OBJECTS:utility_objects>)
 
 file(GLOB_RECURSE jit_sources CONFIGURE_DEPENDS compiler/*.c templates/*.c simulator/*.c)
 add_library(jit_objects OBJECT ${jit_sources} ${embedded_schedules})
@@ -74,8 +78,7 @@ endif()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
-add_library(cli_parts STATIC ${cli_sources} runtime/base/files.c runtime/base/parallel.c
-               runtime/workload/gaussian.c)
+add_library(cli_parts STATIC ${cli_sources} $<TARGET_OBJECTS:utility_objects>)
 target_link_libraries(cli_parts PUBLIC mxjit deps::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 # The command finds the example experiments from its own place, in the build tree too.
 set(experiments_dir share/mxjit/experiments)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
-#include "cli/common/data.h"
 #include "cli/common/device.h"
 #include "cli/common/output.h"
 #include "cli/common/problem.h"

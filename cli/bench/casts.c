@@ -4,13 +4,16 @@
 
 #include "cli/bench/casts.h"
 #include "cli/common/console.h"
-#include "cli/common/data.h"
 #include "cli/common/output.h"
+#include "cli/common/problem.h"
 #include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 
 /* With such sides, no layout has padding. */
 enum { SIDE_MULTIPLE = 256, MAX_SIDE = 1 << 16, NUMBERS_BYTES = 1024 };
+
+/* For NVFP4: six standard deviations become its largest value, 6 * 448. */
+static const float global_scale = 1.0F / 448;
 
 /* The parts of a slot. A call has a slot to itself, so that nothing it touches is still in L2. */
 enum { VALUES, VALUES_BACK, CODES, SCALES, COLUMN_CODES, COLUMN_SCALES, NUMBERS, PARTS };
@@ -233,10 +236,10 @@ static bench open_bench(const bench_session *session, const bench_point *point) 
 
     b.initial = cli_allocate(b.offsets[PARTS], 1);
     b.expected = cli_allocate(b.offsets[PARTS], 1);
-    void *random = cli_gaussian(MXJIT_BF16, count, 1, CLI_X);
+    void *random = bench_gaussian(count, 1);
     memcpy(b.initial, random, values);
     free(random);
-    memcpy(b.initial + b.offsets[NUMBERS], &(float){CLI_GAUSSIAN_GLOBAL_SCALE}, sizeof(float));
+    memcpy(b.initial + b.offsets[NUMBERS], &global_scale, sizeof(float));
     return b;
 }
 

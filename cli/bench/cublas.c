@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "cli/common/console.h"
-#include "cli/common/data.h"
+#include "cli/common/problem.h"
 #include "runtime/base/arithmetic.h"
 
 /* From cublas_api.h and library_types.h. Enums and statuses are ints, and 0 is success. */
@@ -66,8 +66,8 @@ static void make_operands(bench_cublas *cublas) {
         w = mx_max(w, p->n * p->k);
         y = mx_max(y, p->m * p->n);
     }
-    cublas->host_x = cli_gaussian(MXJIT_BF16, x, 1, CLI_X);
-    cublas->host_w = cli_gaussian(MXJIT_BF16, w, 1, CLI_WEIGHTS);
+    cublas->host_x = bench_gaussian(x, 1);
+    cublas->host_w = bench_gaussian(w, 2);
     cublas->x = cli_upload(device, cublas->host_x, cli_bytes(MXJIT_BF16, x));
     cublas->w = cli_upload(device, cublas->host_w, cli_bytes(MXJIT_BF16, w));
     cli_must(mxjit_alloc(device, cli_bytes(MXJIT_BF16, y), (void **)&cublas->y));

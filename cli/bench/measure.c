@@ -1,8 +1,12 @@
 #include "cli/bench/measure.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "cli/common/console.h"
+#include "mxjit_operands.h"
+#include "runtime/base/arithmetic.h"
 
 enum { SWEEP_CHECK_PRODUCTS = 100000000 };
 
@@ -73,4 +77,21 @@ bench_result bench_measure_subject(const bench_session *session, mxjit_subject s
     mxjit_status status = mxjit_subject_time(session->device, &subject, &method,
                                              session->settings->check_only ? NULL : &microseconds);
     return result_of(status, microseconds, note);
+}
+
+/* They are the x of a product with a single column. */
+uint16_t *bench_gaussian(int64_t count, uint64_t seed) {
+    mxjit_problem problem = {.size = sizeof problem, .weights = MXJIT_MXFP4, .n = 1, .k = 4096};
+    mxjit_operand operands[MXJIT_MAX_OPERANDS];
+    cli_must(mxjit_problem_operands(&problem, mx_ceil_div(count, problem.k), operands));
+    for (mxjit_operand *operand = operands; operand->name; operand++)
+        operand->data = cli_allocate(operand->bytes, 1);
+    cli_must(mxjit_host_random(&problem, operands, seed));
+    uint16_t *x = NULL;
+    for (mxjit_operand *operand = operands; operand->name; operand++)
+        if (strcmp(operand->name, "x") == 0)
+            x = operand->data;
+        else
+            free(operand->data);
+    return x;
 }

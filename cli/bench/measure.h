@@ -40,4 +40,7 @@ bench_result bench_measure(const bench_session *session, const bench_point *poin
 bench_result bench_measure_subject(const bench_session *session, mxjit_subject subject,
                                    const char *note);
 
+/* Standard normal values in bf16, for free(). */
+uint16_t *bench_gaussian(int64_t count, uint64_t seed);
+
 #endif

@@ -7,7 +7,7 @@
 
 #include "cli/bench/measure.h"
 #include "cli/common/console.h"
-#include "cli/common/data.h"
+#include "cli/common/problem.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/clock.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "cli/common/console.h"
-#include "cli/common/data.h"
 #include "cli/common/text.h"
+#include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 
 enum { MAX_SCRIPT_MEBIBYTES = 1 };
@@ -164,4 +164,18 @@ mxjit_plan_options cli_plan_options(const cli_problem_settings *settings) {
 
 void cli_free_plan_options(mxjit_plan_options *options) {
     free((char *)options->schedule);
+}
+
+bool cli_has_float_scales(mxjit_type format) {
+    /* The quantizer proposes a global scale other than 1 only for such formats. */
+    static const float block[128] = {1};
+    mxjit_quantize_args args = {.size = sizeof args,
+                                .format = format,
+                                .values_type = MXJIT_F32,
+                                .rows = 1,
+                                .columns = MX_COUNT(block),
+                                .values = block};
+    float global_scale;
+    cli_must(mxjit_host_global_scale(&args, &global_scale));
+    return global_scale != 1;
 }

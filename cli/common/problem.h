@@ -60,4 +60,11 @@ char *cli_read_script(const char *path);
 mxjit_plan_options cli_plan_options(const cli_problem_settings *settings);
 void cli_free_plan_options(mxjit_plan_options *options);
 
+/* Whether block scales are small floats, which need a global scale, and not powers of two. */
+bool cli_has_float_scales(mxjit_type format);
+
+static inline size_t cli_bytes(mxjit_type type, int64_t count) {
+    return (size_t)count * (size_t)mxjit_type_bits(type) / 8;
+}
+
 #endif

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cli/common/data.h"
+#include "cli/common/problem.h"
 #include "cli/run/call.h"
 #include "runtime/base/arithmetic.h"
 

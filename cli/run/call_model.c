@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/common/data.h"
 #include "cli/run/call.h"
 
 static mxjit_status note_matrix(void *context, const mxjit_stored_matrix *matrix) {

@@ -1,4 +1,4 @@
-/* Seeded random data, which does not depend on the number of cores. The command shares this. */
+/* Seeded random data, which does not depend on the number of cores. */
 #ifndef MX_RUNTIME_WORKLOAD_GAUSSIAN_H
 #define MX_RUNTIME_WORKLOAD_GAUSSIAN_H
 
