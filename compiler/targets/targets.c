@@ -55,6 +55,9 @@ static const mx_target targets[] = {
     },
     BLACKWELL("sm_100a", "+ptx88", mx_tcgen05_scaled, 512, 64, "B200", 148, 227),
     BLACKWELL("sm_103a", "+ptx88", mx_tcgen05_scaled, 512, 64, "B300", 148, 227),
+    /* For the later parts of that family. */
+    BLACKWELL("sm_100f", "+ptx88", mx_tcgen05_scaled, 512, 64, "B200", 148, 227),
+    BLACKWELL("sm_110a", "+ptx90", mx_tcgen05_scaled, 512, 48, "Thor", 20, 227),
     BLACKWELL("sm_120a", "+ptx87", mx_mma_scaled, 0, 48, "RTX 5090", 170, 99),
     BLACKWELL("sm_121a", "+ptx88", mx_mma_scaled, 0, 48, "GB10", 48, 99),
     {

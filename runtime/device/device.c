@@ -60,15 +60,18 @@ static mxjit_status start_driver(mxjit_device *device, const mx_driver *driver, 
 static mxjit_status open_gpu(mxjit_device *device, const mx_driver *driver,
                              const mxjit_device_options *options) {
     MX_TRY(start_driver(device, driver, options->ordinal));
-    if (!options->target || strcmp(options->target, device->facts.target) == 0)
+    const char *target = options->target;
+    if (!target && driver->fallback_target)
+        target = driver->fallback_target(device->self);
+    if (!target || strcmp(target, device->facts.target) == 0)
         return MXJIT_OK;
     const mx_driver *older =
-        driver->for_older_target ? driver->for_older_target(device->self, options->target) : NULL;
+        driver->for_older_target ? driver->for_older_target(device->self, target) : NULL;
     if (!older)
-        return MX_FAIL(MXJIT_UNSUPPORTED, "the target is %s, but GPU %d (%s) runs %s",
-                       options->target, options->ordinal, device->facts.name, device->facts.target);
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the target is %s, but GPU %d (%s) runs %s", target,
+                       options->ordinal, device->facts.name, device->facts.target);
     device->driver = older;
-    (void)snprintf(device->facts.target, sizeof device->facts.target, "%s", options->target);
+    (void)snprintf(device->facts.target, sizeof device->facts.target, "%s", target);
     return MXJIT_OK;
 }
 

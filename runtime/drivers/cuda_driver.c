@@ -195,9 +195,14 @@ static const mx_driver *for_older_target(void *self, const char *target) {
     return strcmp(target, "sm_80") == 0 && gpu->capability >= 80 ? &from_ptx : NULL;
 }
 
+static const char *fallback_target(void *self) {
+    return ((const mx_gpu *)self)->is_unknown ? "sm_80" : NULL;
+}
+
 const mx_driver mx_cuda_driver = {
     COMMON_ENTRIES,
     .loads = MX_LOADS_NATIVE,
+    .fallback_target = fallback_target,
     .for_older_target = for_older_target,
     .assemble = mx_cuda_assemble,
 };

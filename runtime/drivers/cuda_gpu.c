@@ -3,7 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
+
+/* CU_COMPUTE_FAMILY_TARGET_BASE, which headers have only from CUDA 12.9 on. */
+enum { FAMILY_TARGET_BASE = 0x20000 };
 
 mxjit_status mx_gpu_check(const mx_gpu *gpu, const char *function, mx_cu_result result) {
     if (result == MX_CU_SUCCESS)
@@ -51,6 +55,27 @@ static mxjit_status ask(const mx_gpu *gpu, unsigned attribute, int *value) {
     return MX_CUDA(gpu, cuDeviceGetAttribute, value, attribute, gpu->device);
 }
 
+/* All of 8.x runs one binary. Later, a GPU's own instructions need a target with a suffix: `a` for
+ * that one part, or `f` for its family. 10.1 is outside the family: it is Thor's number before
+ * CUDA 13. */
+static void choose_target(mx_gpu *gpu, mx_device_facts *facts) {
+    static const int with_own_target[] = {90, 100, 103, 110, 120, 121};
+    int target = gpu->capability / 10 == 8 ? 80 : gpu->capability;
+    bool has_own = false;
+    for (int i = 0; i < MX_COUNT(with_own_target); i++)
+        has_own |= target == with_own_target[i];
+    bool in_family = !has_own && target > 101 && target < 110;
+    target = in_family ? 100 : target;
+    gpu->is_unknown = target > 80 && !has_own && !in_family;
+    gpu->jit_target = (unsigned)target + (has_own     ? MX_CU_COMPUTE_ACCELERATED_TARGET_BASE
+                                          : in_family ? FAMILY_TARGET_BASE
+                                                      : 0);
+    (void)snprintf(facts->target, sizeof facts->target, "sm_%d%s", target,
+                   has_own     ? "a"
+                   : in_family ? "f"
+                               : "");
+}
+
 static mxjit_status read_facts(mx_gpu *gpu, mx_device_facts *facts) {
     int major;
     int minor;
@@ -60,14 +85,8 @@ static mxjit_status read_facts(mx_gpu *gpu, mx_device_facts *facts) {
     MX_TRY(ask(gpu, MX_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &facts->compute_units));
     MX_TRY(
         ask(gpu, MX_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &facts->shared_bytes));
-    /* All of 8.x runs one binary. Later, a GPU's own instructions need the target with a suffix. */
     gpu->capability = 10 * major + minor;
-    int capability = major == 8 ? 80 : gpu->capability;
-    bool accelerated = capability >= 90;
-    (void)snprintf(facts->target, sizeof facts->target, "sm_%d%s", capability,
-                   accelerated ? "a" : "");
-    gpu->jit_target =
-        (unsigned)capability + (accelerated ? MX_CU_COMPUTE_ACCELERATED_TARGET_BASE : 0);
+    choose_target(gpu, facts);
     return MXJIT_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     CUdevice device;
     CUcontext primary;
     int capability;      /* 90 for 9.0 */
+    bool is_unknown;     /* newer than Ampere, and of no target of ours */
     unsigned jit_target; /* the target, as the assembler names it */
 } mx_gpu;
 

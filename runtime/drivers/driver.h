@@ -55,6 +55,8 @@ struct mx_driver {
     /* `facts` arrives zeroed for a GPU, which fills it in; the simulator is told what to be. */
     mxjit_status (*open)(int ordinal, mx_device_facts *facts, void **self);
     void (*close)(void *self);
+    /* Optional: the older target to take by default, if the GPU has none of its own; or NULL. */
+    const char *(*fallback_target)(void *self);
     /* Optional: the table that runs an older target's kernels on this GPU, or NULL if none can. */
     const mx_driver *(*for_older_target)(void *self, const char *target);
 

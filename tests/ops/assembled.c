@@ -33,12 +33,7 @@ static const char *emit(const char *target, const layer *l, mxjit_code kind) {
     void *code;
     size_t bytes;
     ASSERT_OK(mxjit_device_open(&options, &device));
-    mxjit_status status = mxjit_emit(device, &problem, NULL, l->m, kind, &code, &bytes);
-    if (status == MXJIT_UNSUPPORTED && strstr(mxjit_last_error(), "ld.lld")) {
-        mxjit_device_close(device);
-        test_skip("needs ld.lld");
-    }
-    ASSERT_OK(status);
+    ASSERT_OK(mxjit_emit(device, &problem, NULL, l->m, kind, &code, &bytes));
     const char *path = test_scratch_path("kernel");
     FILE *file = fopen(path, "wb");
     ck_assert(file && fwrite(code, 1, bytes, file) == bytes && fclose(file) == 0);
@@ -101,6 +96,8 @@ static const struct {
     {"sm_80", 3, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_100a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_103a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_100f", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
+    {"sm_110a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_120a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"sm_121a", 1, inspect_with_ptxas, "mma.sync.aligned.m16n8k16"},
     {"gfx942", 3, inspect_code_object, "v_mfma_f32_16x16x16_bf16"},
@@ -185,6 +182,12 @@ LOOP_TEST(blackwell_multiplies_codes_as_they_are, test_options.full ? 24 : 6) {
     const char *code = inspect_with_ptxas(name, &pairs[pair].layer);
     ASSERT_CONTAINS(code, pairs[pair].instructions[_i % 2]);
     ASSERT_CONTAINS(code, "cp.async.bulk");
+}
+
+LOOP_TEST(thor_and_the_family_target_take_each_kind_of_tensor_product, 6) {
+    static const mxjit_type formats[] = {MXJIT_NVFP4, MXJIT_MXFP4, MXJIT_MXFP6_E2M3};
+    layer l = {formats[_i / 2], formats[_i / 2], 64, 4096, 4096};
+    ASSERT_CONTAINS(inspect_with_ptxas(_i % 2 ? "sm_100f" : "sm_110a", &l), "tcgen05.mma");
 }
 
 /* As CUTLASS computes them for 128 rows by 128 tokens. */

@@ -6,6 +6,7 @@
 #include "mxjit_workload.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/device/device.h"
+#include "runtime/drivers/cuda_gpu.h"
 #include "runtime/plan/request.h"
 #include "runtime/store/cache.h"
 #include "tests/unit/runtime_fixture.h"
@@ -59,6 +60,41 @@ TEST(a_device_describes_itself) {
     ASSERT_OK(mxjit_device_describe(device, &info));
     ck_assert_str_eq(info.target, "sm_80");
     ck_assert(info.compute_units == 5 && !info.cache_dir);
+    mxjit_device_close(device);
+    mock_stop(mock);
+}
+
+static const struct {
+    int major, minor;
+    const char *target;
+    unsigned jit_target; /* as cuda.h has it; 0 where kernels stay PTX */
+} later_gpus[] = {
+    {10, 0, "sm_100a", 0x10064}, {10, 3, "sm_103a", 0x10067}, {10, 7, "sm_100f", 0x20064},
+    {11, 0, "sm_110a", 0x1006e}, {12, 1, "sm_121a", 0x10079}, {10, 1, "sm_80", 0},
+    {12, 2, "sm_80", 0},         {14, 0, "sm_80", 0},
+};
+
+LOOP_TEST(every_later_gpu_gets_a_target_and_the_first_check, MX_COUNT(later_gpus)) {
+    mock_cuda *mock = mock_start();
+    mock->major = later_gpus[_i].major;
+    mock->minor = later_gpus[_i].minor;
+    mxjit_device_options options = mock_options();
+    options.flags = MXJIT_DEVICE_NO_CACHE;
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    ck_assert_str_eq(device->facts.target, later_gpus[_i].target);
+    if (later_gpus[_i].jit_target)
+        ck_assert_uint_eq(((mx_gpu *)device->self)->jit_target, later_gpus[_i].jit_target);
+    else
+        ck_assert_int_eq(device->driver->loads, MX_LOADS_ASSEMBLY);
+    mxjit_problem asked = sample_problem(), resolved;
+    asked.max_m = 1;
+    mx_request request;
+    mx_program *program;
+    ASSERT_OK(mx_request_read(device, &asked, NULL, &resolved, &request));
+    ASSERT_OK(mx_request_program(device, &request, &program));
+    ck_assert(program->kernels[0].is_unproven);
+    mx_program_free(program);
     mxjit_device_close(device);
     mock_stop(mock);
 }
