@@ -78,7 +78,7 @@ const cli_command cli_compile = {
     .summary = "write a kernel's IR, assembly or binary; needs no GPU",
     .usage = "mxjit compile --weights FORMAT [--m M --n N --k K] [OPTIONS] -o FILE",
     .details = "Sizes default to M=16 N=4096 K=4096; M picks the kernel. A cubin needs ptxas or\n"
-               "nvJitLink, and a code object needs ld.lld.\n\n"
+               "nvJitLink.\n\n"
                "Examples:\n"
                "  mxjit compile --weights mxfp4 --m 256 --target sm_90a -o gemm.ptx\n"
                "  mxjit compile --weights nvfp4 --emit llvm -o - | less\n",

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/module.h"
 #include "compiler/targets/amd_code_object.h"
+#include "compiler/targets/amd_linker.h"
 #include "runtime/base/arithmetic.h"
 
 enum { LANES = 64, SIMDS = 4, ACCS = 4 /* of one MFMA, in one lane */ };

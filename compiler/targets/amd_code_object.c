@@ -1,37 +1,6 @@
 #include "compiler/targets/amd_code_object.h"
 
-#include <stdio.h>
 #include <string.h>
-
-#include "compiler/targets/tool.h"
-#include "runtime/base/status.h"
-
-/* ROCm's own, or else one that names its version: a plain ld.lld may be too old. */
-static bool find_linker(char path[MX_PATH_BYTES]) {
-    enum { NEWEST = 22, OLDEST = 15 };
-    if (mx_tool_find("../llvm/bin/ld.lld", "ROCM_PATH", "/opt/rocm", path))
-        return true;
-    for (int version = NEWEST; version >= OLDEST; version--) {
-        char name[24];
-        (void)snprintf(name, sizeof name, "ld.lld-%d", version);
-        if (mx_tool_find(name, "ROCM_PATH", "/opt/rocm", path))
-            return true;
-    }
-    return mx_tool_find("ld.lld", "ROCM_PATH", "/opt/rocm", path);
-}
-
-mxjit_status mx_amd_link(mx_bytes object, mx_bytes *binary) {
-    static const char need[] = "making a code object for an AMD GPU takes ld.lld, version 15 or "
-                               "later, on PATH or under ROCM_PATH";
-    char lld[MX_PATH_BYTES];
-    if (!find_linker(lld))
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s", need);
-    mxjit_status status =
-        mx_tool_run(lld, "-shared", object.data, object.size, MX_TOOL_PRINTS_OUTPUT, binary);
-    if (status != MXJIT_OK && strstr(mxjit_last_error(), "unknown abi version"))
-        return MX_FAIL(MXJIT_UNSUPPORTED, "%s, and %s is older", need, lld);
-    return status;
-}
 
 /* The number after a key of the code object's metadata, which is MessagePack; or -1. */
 static int noted_number(mx_bytes binary, const char *key) {

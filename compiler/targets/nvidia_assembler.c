@@ -7,6 +7,7 @@
 
 #include "compiler/targets/tool.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/pip.h"
 #include "runtime/base/status.h"
 
 /* From nvJitLink.h. Every function returns 0 for success. */
@@ -76,23 +77,41 @@ static mxjit_status link_ptx(const nvjitlink *api, void *link, const char *ptx, 
     return MXJIT_OK;
 }
 
+/* Other packages bring these, and may bring one that is too old for the target. */
+static bool assemble_with_pips(const char *architecture, const char *assembly, mx_bytes *binary) {
+    static const char *const names[] = {"nvidia/cu13/bin/ptxas", "nvidia/cuda_nvcc/bin/ptxas",
+                                        "triton/backends/nvidia/bin/ptxas",
+                                        "triton/backends/nvidia/bin/ptxas-blackwell"};
+    char ptxas[PATH_MAX];
+    for (int i = 0; i < MX_COUNT(names); i++)
+        if (mx_pip_find(names[i], ptxas) &&
+            mx_tool_run(ptxas, architecture, assembly, strlen(assembly), binary) == MXJIT_OK)
+            return true;
+    return false;
+}
+
 mxjit_status mx_nvidia_assemble(const char *target, const char *assembly, mx_bytes *binary) {
     char architecture[32];
     (void)snprintf(architecture, sizeof architecture, "-arch=%s", target);
     char ptxas[MX_PATH_BYTES];
-    if (mx_tool_find("ptxas", "CUDA_HOME", "/usr/local/cuda", ptxas))
-        return mx_tool_run(ptxas, architecture, assembly, strlen(assembly), MX_TOOL_WRITES_OUTPUT,
-                           binary);
+    if (mx_tool_find("ptxas", "CUDA_HOME", "/usr/local/cuda", ptxas)) {
+        mxjit_status status = mx_tool_run(ptxas, architecture, assembly, strlen(assembly), binary);
+        return status == MXJIT_OK || assemble_with_pips(architecture, assembly, binary) ? MXJIT_OK
+                                                                                        : status;
+    }
+    if (assemble_with_pips(architecture, assembly, binary))
+        return MXJIT_OK;
 
     /* nvJitLink compiles relocatable code, which silently loses that instruction, and spills. */
     if (strstr(assembly, "setmaxnreg"))
         return MX_FAIL(MXJIT_UNSUPPORTED, "making this kernel's cubin without a GPU takes ptxas, "
-                                          "on PATH or under CUDA_HOME");
+                                          "on PATH, under CUDA_HOME or from pip");
     nvjitlink api;
     void *link = NULL;
     if (!find_nvjitlink(&api))
-        return MX_FAIL(MXJIT_UNSUPPORTED, "making a cubin without a GPU takes ptxas (on PATH or "
-                                          "under CUDA_HOME) or nvJitLink, and neither was found");
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "making a cubin without a GPU takes ptxas (on PATH, "
+                       "under CUDA_HOME or from pip) or nvJitLink, and neither was found");
     if (api.create(&link, 1, (const char *[]){architecture}))
         return MX_FAIL(MXJIT_COMPILE_FAILED, "nvJitLink does not take %s", architecture);
     mxjit_status status = link_ptx(&api, link, assembly, binary);

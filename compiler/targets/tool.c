@@ -47,21 +47,18 @@ static int create_file(void) {
     return file;
 }
 
-static int spawn(const char *tool, const char *option, mx_tool_manner manner,
-                 const int files[FILES], pid_t *child) {
+static int spawn(const char *tool, const char *option, const int files[FILES], pid_t *child) {
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error)
         return error;
-    bool prints = manner == MX_TOOL_PRINTS_OUTPUT;
     const int moves[][2] = {{files[INPUT], INPUT_DESCRIPTOR},
-                            {files[prints ? OUTPUT : LOG], STDOUT_FILENO},
+                            {files[LOG], STDOUT_FILENO},
                             {files[LOG], STDERR_FILENO},
                             {files[OUTPUT], OUTPUT_DESCRIPTOR}};
     for (size_t i = 0; i < sizeof moves / sizeof moves[0] && !error; i++)
         error = posix_spawn_file_actions_adddup2(&actions, moves[i][0], moves[i][1]);
-    const char *arguments[] = {
-        tool, option, "/proc/self/fd/0", "-o", prints ? "-" : "/proc/self/fd/3", NULL};
+    const char *arguments[] = {tool, option, "/proc/self/fd/0", "-o", "/proc/self/fd/3", NULL};
     if (!error)
         error = posix_spawn(child, tool, &actions, NULL, (char *const *)arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
@@ -79,10 +76,10 @@ static mxjit_status read_back(const char *tool, int file, mx_bytes *output) {
     return MXJIT_OK;
 }
 
-static mxjit_status run_on(const char *tool, const char *option, mx_tool_manner manner,
-                           const int files[FILES], mx_bytes *output) {
+static mxjit_status run_on(const char *tool, const char *option, const int files[FILES],
+                           mx_bytes *output) {
     pid_t child = 0;
-    int error = spawn(tool, option, manner, files, &child);
+    int error = spawn(tool, option, files, &child);
     if (error)
         return MX_FAIL(MXJIT_COMPILE_FAILED, "%s cannot be run: %s", tool, strerror(error));
     /* A host that ignores SIGCHLD hides the exit status, and then the output has to tell. */
@@ -98,7 +95,7 @@ static mxjit_status run_on(const char *tool, const char *option, mx_tool_manner 
 }
 
 mxjit_status mx_tool_run(const char *tool, const char *option, const void *input, size_t size,
-                         mx_tool_manner manner, mx_bytes *output) {
+                         mx_bytes *output) {
     int files[FILES];
     bool ready = true;
     for (int i = 0; i < FILES; i++) {
@@ -106,7 +103,7 @@ mxjit_status mx_tool_run(const char *tool, const char *option, const void *input
         ready = ready && files[i] >= 0;
     }
     ready = ready && pwrite(files[INPUT], input, size, 0) == (ssize_t)size;
-    mxjit_status status = ready ? run_on(tool, option, manner, files, output)
+    mxjit_status status = ready ? run_on(tool, option, files, output)
                                 : MX_FAIL(MXJIT_COMPILE_FAILED, "%s cannot be given its input: %s",
                                           tool, strerror(errno));
     for (int i = 0; i < FILES; i++)

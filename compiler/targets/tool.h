@@ -1,4 +1,4 @@
-/* Running a vendor's assembler or linker, with no file on disk. */
+/* Running a vendor's assembler, with no file on disk. */
 #ifndef MX_COMPILER_TARGETS_TOOL_H
 #define MX_COMPILER_TARGETS_TOOL_H
 
@@ -12,12 +12,9 @@ enum { MX_PATH_BYTES = 4096 };
 bool mx_tool_find(const char *name, const char *variable, const char *usual_toolkit,
                   char path[MX_PATH_BYTES]);
 
-/* Some tools cannot write to a file that has no name, and are told `-o -`. */
-typedef enum { MX_TOOL_WRITES_OUTPUT, MX_TOOL_PRINTS_OUTPUT } mx_tool_manner;
-
 /* Runs `tool option INPUT -o OUTPUT`. What it complains of goes into the error message, if it
  * fails. */
 mxjit_status mx_tool_run(const char *tool, const char *option, const void *input, size_t size,
-                         mx_tool_manner manner, mx_bytes *output);
+                         mx_bytes *output);
 
 #endif

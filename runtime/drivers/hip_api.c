@@ -3,25 +3,40 @@
 #include <dlfcn.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/pip.h"
 #include "runtime/base/status.h"
 #include "runtime/base/symbols.h"
 
+unsigned mx_hip_claim(const mx_hip_api *api, unsigned result) {
+    if (result != MX_HIP_SUCCESS)
+        (void)api->hipGetLastError();
+    return result;
+}
+
 mxjit_status mx_hip_check(const mx_hip_api *api, const char *function, unsigned result) {
-    if (result == MX_HIP_SUCCESS)
+    if (mx_hip_claim(api, result) == MX_HIP_SUCCESS)
         return MXJIT_OK;
     const char *text = api->hipGetErrorString(result);
     return MX_FAIL(result == MX_HIP_ERROR_OUT_OF_MEMORY ? MXJIT_OUT_OF_MEMORY : MXJIT_DEVICE_FAILED,
                    "%s failed: %s (HIP error %u)", function, text ? text : "unknown error", result);
 }
 
-/* A runtime that the process already has goes first, since the caller's streams are its own. */
+/* A runtime that the process already has goes first, since the caller's streams are its own. Next
+ * is the one that PyTorch would load later. */
 static void *open_library(void) {
     static const char *const names[] = {"libamdhip64.so.7", "libamdhip64.so.6",
                                         "/opt/rocm/lib/libamdhip64.so"};
+    static const char *const from_pip[] = {"torch/lib/libamdhip64.so",
+                                           "_rocm_sdk_core/lib/libamdhip64.so.7",
+                                           "_rocm_sdk_core/lib/libamdhip64.so.6"};
     void *library = NULL;
-    for (int i = 0; i < 2 * MX_COUNT(names) && !library; i++)
-        library = dlopen(names[i % MX_COUNT(names)],
-                         RTLD_NOW | RTLD_LOCAL | (i < MX_COUNT(names) ? RTLD_NOLOAD : 0));
+    char path[PATH_MAX];
+    for (int i = 0; i < MX_COUNT(names) && !library; i++)
+        library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    for (int i = 0; i < MX_COUNT(from_pip) && !library; i++)
+        library = mx_pip_find(from_pip[i], path) ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    for (int i = 0; i < MX_COUNT(names) && !library; i++)
+        library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
     return library;
 }
 

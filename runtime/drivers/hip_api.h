@@ -35,6 +35,7 @@ _Static_assert(offsetof(mx_hip_properties, architecture) == 1160 &&
 // clang-format off
 #define MX_HIP_FUNCTIONS(X)                                                                        \
     X(hipInit, (unsigned))                                                                         \
+    X(hipGetLastError, (void)) \
     X(hipGetDeviceCount, (int *))                                                                  \
     X(hipGetDevice, (int *))                                                                       \
     X(hipSetDevice, (int))                                                                         \
@@ -80,7 +81,11 @@ typedef struct {
 /* Loads the runtime, for good, and starts it. Every failure is MXJIT_NO_DEVICE. */
 mxjit_status mx_hip_api_load(mx_hip_api *api);
 
-/* Turns the result of HIP's `function` into a status and a sentence. */
+/* Returns the result of one of our calls. HIP keeps a failure until someone asks for it, and
+ * PyTorch would report ours as its own, so this asks. */
+unsigned mx_hip_claim(const mx_hip_api *api, unsigned result);
+
+/* Claims the result of HIP's `function`, and turns it into a status and a sentence. */
 mxjit_status mx_hip_check(const mx_hip_api *api, const char *function, unsigned result);
 
 #endif

@@ -15,6 +15,11 @@ typedef struct {
 
 #define HIP(function, ...) mx_hip_check(&gpu->api, #function, gpu->api.function(__VA_ARGS__))
 
+/* For a call whose failure is not reported. */
+#define QUIETLY(self, function, ...)                                                               \
+    mx_hip_claim(&((const hip_gpu *)(self))->api,                                                  \
+                 ((const hip_gpu *)(self))->api.function(__VA_ARGS__))
+
 /* A stretch of calls during which the GPU is the thread's current one. */
 typedef struct {
     const hip_gpu *gpu;
@@ -28,7 +33,7 @@ static mxjit_status enter(const visit *v) {
 
 static void leave(const visit *v) {
     if (v->previous != v->gpu->ordinal)
-        (void)v->gpu->api.hipSetDevice(v->previous);
+        (void)QUIETLY(v->gpu, hipSetDevice, v->previous);
 }
 
 /* Opens an entry: `gpu` is its GPU, and is current until it returns. */
@@ -39,15 +44,14 @@ static void leave(const visit *v) {
     MX_TRY(enter(&stay))
 
 /* Clean-up: it reports nothing, and handles know their own GPU. */
-#define DISCARD(self, function, handle)                                                            \
-    ((handle) ? (void)((const hip_gpu *)(self))->api.function(handle) : (void)0)
+#define DISCARD(self, function, handle) ((handle) ? (void)QUIETLY(self, function, handle) : (void)0)
 
 /* ---- The GPU -------------------------------------------------------------------------------- */
 
 static mxjit_status start(hip_gpu *gpu, mx_device_facts *facts) {
     MX_TRY(mx_hip_api_load(&gpu->api));
     int count = 0;
-    if (gpu->api.hipGetDeviceCount(&count) != MX_HIP_SUCCESS || gpu->ordinal >= count)
+    if (QUIETLY(gpu, hipGetDeviceCount, &count) != MX_HIP_SUCCESS || gpu->ordinal >= count)
         return MX_FAIL(MXJIT_NO_DEVICE, "there is no GPU %d: the HIP runtime sees %d", gpu->ordinal,
                        count);
     mx_hip_properties properties = {0};
@@ -84,7 +88,7 @@ typedef struct {
 
 /* Lets a stream capture, which would otherwise be spoilt, go on around a load or an unload. */
 static unsigned exchange_capture_mode(const hip_gpu *gpu, unsigned mode) {
-    (void)gpu->api.hipThreadExchangeStreamCaptureMode(&mode);
+    (void)QUIETLY(gpu, hipThreadExchangeStreamCaptureMode, &mode);
     return mode;
 }
 
@@ -208,7 +212,7 @@ static mxjit_status end_capture(void *self, void *stream, void **graph) {
 static mxjit_status ask_if_capturing(void *self, void *stream, bool *answer) {
     ENTER(self);
     unsigned state = 0;
-    unsigned result = gpu->api.hipStreamIsCapturing(stream, &state);
+    unsigned result = QUIETLY(gpu, hipStreamIsCapturing, stream, &state);
     *answer = result == MX_HIP_ERROR_STREAM_CAPTURE_IMPLICIT || state != 0;
     return MXJIT_OK;
 }

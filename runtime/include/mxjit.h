@@ -323,7 +323,7 @@ MXJIT_API size_t mxjit_workspace_bytes(const mxjit_plan *plan, int64_t m);
 typedef enum mxjit_code {
     MXJIT_CODE_LLVM = 0,
     MXJIT_CODE_ASSEMBLY = 1, /* PTX, or GCN assembly */
-    MXJIT_CODE_BINARY = 2,   /* a cubin (ptxas, nvJitLink or a GPU), or a code object (ld.lld) */
+    MXJIT_CODE_BINARY = 2,   /* a cubin (ptxas, nvJitLink or a GPU), or a code object */
 } mxjit_code;
 
 /* The code of the main kernel that would serve `m`, in memory that the caller passes to free().

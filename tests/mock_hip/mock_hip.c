@@ -18,7 +18,7 @@ static unsigned capture_mode;
 
 #define MAY_FAIL()                                                                                 \
     if (mock.failing && strcmp(mock.failing, __func__) == 0)                                       \
-    return mock.failure
+    return mock.last_error = mock.failure
 
 static void note_slow_call(void) {
     mock.capture_spoilt |= mock.capturing && capture_mode != RELAXED;
@@ -38,6 +38,12 @@ static unsigned destroy(void *handle) {
 
 const char *hipGetErrorString(unsigned error) {
     return error == NO_DEVICE ? "no ROCm-capable device is detected" : "mock error";
+}
+
+unsigned hipGetLastError(void) {
+    unsigned error = mock.last_error;
+    mock.last_error = SUCCESS;
+    return error;
 }
 
 unsigned hipInit(unsigned flags) {
@@ -71,7 +77,7 @@ unsigned hipDeviceGetAttribute(int *value, unsigned attribute, int gpu) {
     return attribute == 63 || attribute == 74 ? SUCCESS : INVALID_VALUE;
 }
 
-/* A module is a copy of its code object, which lld ends with the section headers. */
+/* A module is a copy of its code object, which ends with the section headers. */
 static size_t size_of(const Elf64_Ehdr *image) {
     return image->e_shoff + (size_t)image->e_shnum * image->e_shentsize;
 }
@@ -159,6 +165,7 @@ unsigned hipStreamEndCapture(void *stream, void **graph) {
 }
 
 unsigned hipStreamIsCapturing(void *stream, unsigned *state) {
+    MAY_FAIL();
     *state = stream && mock.capturing;
     return SUCCESS;
 }

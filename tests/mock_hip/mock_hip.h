@@ -15,7 +15,8 @@ typedef struct {
     int current_gpu;
 
     /* Its record. */
-    int live_objects; /* modules, memory, streams, graphs and events */
+    int live_objects;    /* modules, memory, streams, graphs and events */
+    unsigned last_error; /* as in HIP 7, a later success leaves it there */
     bool capturing;
     bool capture_spoilt;
     int launch_count;

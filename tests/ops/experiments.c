@@ -66,11 +66,8 @@ TEST(registers_are_read_from_a_code_object_too) {
                         "{ problem = gemm { weights = 'mxfp4', n = 4096, k = 4096 }, m = 16 } } }");
     json_t *report =
         report_of(shell_in("", "mxjit experiment e.lua --offline --target gfx942 --json"));
-    bool lacks_linker = cell(report, 0, "reason") != NULL;
     int registers = (int)json_integer_value(cell(report, 0, "registers"));
     json_decref(report);
-    if (lacks_linker)
-        test_skip("needs ld.lld");
     ASSERT_CONTAINS(read_text("k.s"), test_format(".amdhsa_next_free_vgpr %d\n", registers));
 }
 

@@ -18,7 +18,7 @@ LOOP_TEST(the_standard_descriptors_may_be_closed, 8) {
             close(fd);
     }
     mx_bytes output = {0};
-    mxjit_status status = mx_tool_run(sort, "-r", "a\nb\n", 4, MX_TOOL_WRITES_OUTPUT, &output);
+    mxjit_status status = mx_tool_run(sort, "-r", "a\nb\n", 4, &output);
     for (int fd = 0; fd < 3; fd++) {
         dup2(saved[fd], fd);
         close(saved[fd]);

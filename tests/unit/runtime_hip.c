@@ -39,10 +39,7 @@ static mxjit_device *open_gpu(int ordinal) {
 static mxjit_status plan_problem(mxjit_device *device, mxjit_problem problem, mxjit_plan **plan) {
     problem.size = sizeof problem;
     problem.max_m = 8;
-    mxjit_status status = mxjit_plan_create(device, &problem, NULL, plan);
-    if (status == MXJIT_UNSUPPORTED && strstr(mxjit_last_error(), "ld.lld"))
-        test_skip("needs ld.lld");
-    return status;
+    return mxjit_plan_create(device, &problem, NULL, plan);
 }
 
 static mxjit_status plan_small(mxjit_device *device, mxjit_plan **plan) {
@@ -79,26 +76,38 @@ TEST(an_amd_gpu_of_another_kind_is_refused_by_name) {
     stop(mock, device);
 }
 
-TEST(a_linker_that_is_missing_or_too_old_is_named) {
-    const char *old = test_scratch_path("ld.lld");
-    const char *script = "#!/bin/sh\necho ld.lld: error: unknown abi version: >&2; exit 1";
-    ck_assert_int_eq(test_shell(NULL, "echo '%s' >'%s.new'; chmod +x '%s.new'", script, old, old),
-                     0);
+TEST(compiling_takes_no_program_of_the_machines) {
     const char *path = test_format("%s", getenv("PATH"));
-    setenv("ROCM_PATH", "/nowhere", 1);
     setenv("PATH", test_scratch_path(""), 1);
     mock_hip *mock = start("gfx942");
     mxjit_device *device = open_gpu(0);
-    mxjit_problem problem = {
-        .size = sizeof problem, .weights = MXJIT_MXFP4, .n = 72, .k = 96, .max_m = 1};
     mxjit_plan *plan;
-    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_UNSUPPORTED,
-                   "takes ld.lld, version 15 or later");
-    ck_assert_int_eq(rename(test_format("%s.new", old), old), 0);
-    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_UNSUPPORTED,
-                   "ld.lld is older");
+    ASSERT_OK(
+        plan_problem(device, (mxjit_problem){.weights = MXJIT_MXFP4, .n = 72, .k = 96}, &plan));
     setenv("PATH", path, 1);
-    unsetenv("ROCM_PATH");
+    mxjit_plan_destroy(plan);
+    stop(mock, device);
+}
+
+LOOP_TEST(no_failure_of_ours_stays_in_hip_for_others_to_find, 3) {
+    static const char *const failing[] = {"hipModuleLoadData", "hipMalloc", "hipStreamIsCapturing"};
+    mock_hip *mock = start("gfx942");
+    mxjit_device *device = open_gpu(0);
+    mock->failing = failing[_i];
+    mock->failure = 906;
+    mxjit_plan *plan;
+    void *memory;
+    if (_i == 0)
+        ASSERT_STATUS(plan_small(device, &plan), MXJIT_DEVICE_FAILED);
+    else if (_i == 1)
+        ASSERT_STATUS(mxjit_alloc(device, 16, &memory), MXJIT_DEVICE_FAILED);
+    else
+        ck_assert(device->driver->is_capturing(device->self, NULL));
+    ck_assert_uint_eq(mock->last_error, 0);
+
+    mock->last_error = 700; /* and one of the caller's own stays where it is */
+    ASSERT_OK(mxjit_synchronize(device, NULL));
+    ck_assert_uint_eq(mock->last_error, 700);
     stop(mock, device);
 }
 
