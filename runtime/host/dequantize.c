@@ -21,7 +21,7 @@ static void dequantize_row(void *context, int64_t row) {
         int count = (int)mx_min(MX_MAX_BLOCK, args->columns - first);
         double scaled[MX_MAX_BLOCK];
         float values[MX_MAX_BLOCK];
-        mx_read_scaled(&job->matrix, &job->code_values, row, first, count, scaled, 1);
+        mx_read_scaled(&job->matrix, &job->code_values, row, first, count, scaled);
         for (int i = 0; i < count; i++)
             values[i] = (float)scaled[i] * global_scale;
         mx_write_floats(&job->values_type, args->values, row * args->values_stride + first, values,
@@ -38,6 +38,11 @@ mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args) {
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job.values_type));
     MX_TRY(mx_resolve_rows("values", args->values, args->rows, args->columns,
                            &job.args.values_stride));
+    int bytes = job.values_type.bytes;
+    mx_region regions[3] = {mx_host_region("values", args->values, args->rows,
+                                           args->columns * bytes, args->values_stride * bytes)};
+    mx_scaled_regions(&job.matrix, regions + 1);
+    MX_TRY(mx_region_check_apart(regions, regions, MX_COUNT(regions)));
     mx_tabulate_codes(job.matrix.format, &job.code_values);
     if (args->columns > 0)
         mx_parallel_for(args->rows, 3 * args->columns, dequantize_row, &job);

@@ -4,6 +4,7 @@
 #include "mxjit_host.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
+#include "runtime/host/matrix.h"
 
 mxjit_status mx_float_type_of(mxjit_type type, const char *name, mx_float_type *result) {
     const mx_format *format = mx_format_of(type);
@@ -110,6 +111,8 @@ mxjit_status mxjit_host_convert(void *to, mxjit_type to_type, const void *from,
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "no array has %zu elements", count);
     if (count > 0 && (!to || !from))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is NULL", to ? "from" : "to");
+    MX_TRY(mx_check_arrays_apart(to, job.count * job.to_type.bytes, from,
+                                 job.count * job.from_type.bytes));
     mx_parallel_for(mx_ceil_div(job.count, PIECE), PIECE / 2, convert_piece, &job);
     return MXJIT_OK;
 }

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "mxjit_quantize.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/layouts.h"
@@ -33,6 +34,39 @@ mxjit_status mx_resolve_laid_out(const char *name, const void *data, mxjit_layou
     return mx_resolve_rows(name, data, rows, row_bytes, stride);
 }
 
+mx_region mx_host_region(const char *name, const void *data, int64_t rows, int64_t row_bytes,
+                         int64_t stride) {
+    return (mx_region){name,
+                       (uintptr_t)data,
+                       row_bytes,
+                       row_bytes ? rows : 0,
+                       stride,
+                       .matrices = 1,
+                       .group_stride = rows * stride};
+}
+
+static mx_region laid_out(const char *name, const void *data, mxjit_layout layout, int64_t rows,
+                          int64_t row_bytes, int64_t stride) {
+    if (layout == MXJIT_LAYOUT_LINEAR || rows == 0)
+        return mx_host_region(name, data, rows, row_bytes, stride);
+    int64_t bytes = (int64_t)mxjit_layout_bytes(layout, rows, row_bytes);
+    return mx_host_region(name, data, 1, bytes, bytes);
+}
+
+void mx_scaled_regions(const mx_scaled_matrix *m, mx_region regions[2]) {
+    regions[0] = laid_out("codes", m->codes, m->codes_layout, m->rows,
+                          m->columns * mx_format_bits(m->format) / 8, m->codes_stride);
+    regions[1] = laid_out("scales", m->scales, m->scales_layout, m->rows, m->columns / m->block,
+                          m->scales_stride);
+}
+
+mxjit_status mx_check_arrays_apart(const void *to, int64_t to_bytes, const void *from,
+                                   int64_t from_bytes) {
+    mx_region written = mx_host_region("to", to, 1, to_bytes, to_bytes);
+    mx_region read = mx_host_region("from", from, 1, from_bytes, from_bytes);
+    return mx_region_check_apart(&written, &read, 1);
+}
+
 mxjit_status mx_check_host_extents(int64_t rows, int64_t columns) {
     if (rows < 0 || columns < 0 || rows > MAX_SPAN || columns > MAX_SPAN)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
@@ -60,7 +94,7 @@ mxjit_status mx_resolve_scaled_matrix(mx_scaled_matrix *matrix) {
 }
 
 void mx_read_scaled(const mx_scaled_matrix *matrix, const mx_code_values *values, int64_t row,
-                    int64_t first, int count, double *to, int64_t step) {
+                    int64_t first, int count, double *to) {
     int bits = mx_format_bits(matrix->format);
     uint8_t bytes[MX_MAX_BLOCK];
     uint8_t codes[MX_MAX_BLOCK];
@@ -72,6 +106,6 @@ void mx_read_scaled(const mx_scaled_matrix *matrix, const mx_code_values *values
                                       (first + group) / matrix->block);
         double scale = values->scale[matrix->scales[at]];
         for (int i = group; i < group + MX_LANES; i++)
-            to[i * step] = values->element[codes[i]] * scale;
+            to[i] = values->element[codes[i]] * scale;
     }
 }

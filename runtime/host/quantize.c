@@ -227,6 +227,19 @@ static mxjit_status read_transpose(const quantizer *job, mx_scaled_matrix *trans
     return status ? MX_FAIL(status, "of the columnwise results, %s", mxjit_last_error()) : MXJIT_OK;
 }
 
+static mxjit_status check_apart(const quantizer *job, const mx_scaled_matrix *transpose) {
+    const mxjit_quantize_args *args = &job->args;
+    int bytes = job->values_type.bytes;
+    mx_region regions[5] = {mx_host_region("values", args->values, args->rows,
+                                           args->columns * bytes, args->values_stride * bytes)};
+    mx_scaled_regions(&job->matrix, regions + 1);
+    if (transpose->format)
+        mx_scaled_regions(transpose, regions + 3);
+    for (int i = 1; i < MX_COUNT(regions); i++)
+        MX_TRY(mx_region_check_apart(&regions[i], regions, i));
+    return MXJIT_OK;
+}
+
 mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args) {
     quantizer job = {.global_scale = 1};
     mxjit_problem problem;
@@ -236,6 +249,7 @@ mxjit_status mxjit_host_quantize(const mxjit_quantize_args *args) {
     MX_TRY(mx_quantize_check_extras(&job.args));
     MX_TRY(mx_resolve_scaled_matrix(&job.matrix));
     MX_TRY(read_transpose(&job, &transpose));
+    MX_TRY(check_apart(&job, &transpose));
     MX_TRY(job.power_of_two ? read_exponent_rule(&job) : read_global_scale(&job));
     quantize_into(&job, job.matrix, false);
     quantize_into(&job, transpose, true);

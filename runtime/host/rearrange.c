@@ -19,7 +19,10 @@ mxjit_status mxjit_host_rearrange(void *to, mxjit_layout to_layout, const void *
     MX_TRY(resolve("from", from, from_layout, rows, row_bytes, &from_stride));
     if (rows == 0 || row_bytes == 0)
         return MXJIT_OK;
-    memset(to, 0, mxjit_layout_bytes(to_layout, rows, row_bytes));
+    size_t to_bytes = mxjit_layout_bytes(to_layout, rows, row_bytes);
+    size_t from_bytes = mxjit_layout_bytes(from_layout, rows, row_bytes);
+    MX_TRY(mx_check_arrays_apart(to, (int64_t)to_bytes, from, (int64_t)from_bytes));
+    memset(to, 0, to_bytes);
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < row_bytes; i++)
             ((uint8_t *)to)[mx_layout_offset(to_layout, to_stride, row, i)] =

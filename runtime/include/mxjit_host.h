@@ -2,7 +2,8 @@
  *
  * Nothing here needs a device, and every pointer is a host pointer. Large calls use all the cores
  * that the process may run on; their results do not depend on how many there are. Structs follow
- * the rules of mxjit.h, and a stride of 0 means dense rows. docs/numerics.md has the arithmetic.
+ * the rules of mxjit.h, and a stride of 0 means dense rows. A result that overlaps another array is
+ * refused. docs/numerics.md has the arithmetic.
  */
 #ifndef MXJIT_HOST_H
 #define MXJIT_HOST_H
@@ -16,7 +17,7 @@ extern "C" {
 /* ---- Plain floats --------------------------------------------------------------------------- */
 
 /* Converts `count` elements between any two of f32, bf16 and f16, to nearest even. Overflow gives
- * infinity. The two arrays must not overlap. */
+ * infinity.  */
 MXJIT_API mxjit_status mxjit_host_convert(void *to, mxjit_type to_type, const void *from,
                                           mxjit_type from_type, size_t count);
 
@@ -33,8 +34,7 @@ MXJIT_API mxjit_status mxjit_host_dequantize(const mxjit_dequantize_args *args);
 MXJIT_API mxjit_status mxjit_host_global_scale(const mxjit_quantize_args *args,
                                                float *global_scale);
 
-/* Copies a dense matrix of codes or of scales into another layout, whose padding gets zeros. The
- * two must not overlap. */
+/* Copies a dense matrix of codes or of scales into another layout, whose padding gets zeros. */
 MXJIT_API mxjit_status mxjit_host_rearrange(void *to, mxjit_layout to_layout, const void *from,
                                             mxjit_layout from_layout, int64_t rows,
                                             int64_t row_bytes);

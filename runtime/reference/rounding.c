@@ -124,7 +124,7 @@ float mx_fold_fp8_x(const mxjit_problem *problem, const uint8_t *codes, const ch
 static bool has_nonzero_code(const mx_scaled_matrix *weights, const mx_code_values *values,
                              int64_t row, int64_t block) {
     double scaled[MX_MAX_BLOCK];
-    mx_read_scaled(weights, values, row, block * weights->block, weights->block, scaled, 1);
+    mx_read_scaled(weights, values, row, block * weights->block, weights->block, scaled);
     for (int i = 0; i < weights->block; i++)
         if (scaled[i] != 0)
             return true;

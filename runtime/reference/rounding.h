@@ -3,6 +3,8 @@
 #ifndef MX_RUNTIME_REFERENCE_ROUNDING_H
 #define MX_RUNTIME_REFERENCE_ROUNDING_H
 
+#include <math.h>
+
 #include "runtime/host/matrix.h"
 
 /* Rounds dense rows of K numbers in place. The results leave x's global scale out. */
@@ -20,16 +22,25 @@ typedef struct {
     double least_normal;
 } mx_grid;
 
-/* To nearest even. */
-MX_INLINE double mx_round_to_grid(double value, mx_grid grid) {
-    uint64_t bits;
+MX_INLINE int64_t mx_bits_of_double(double value) {
+    int64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    bits &= UINT64_C(0x7FF) << 52;
-    double binade;
-    memcpy(&binade, &bits, sizeof binade);
+    return bits;
+}
+
+MX_INLINE double mx_double_of(int64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* To nearest even. It compares bits, since compilers do not vectorize a comparison that may trap.
+ */
+MX_INLINE double mx_round_to_grid(double value, mx_grid grid) {
+    int64_t binade = mx_bits_of_double(value) & mx_bits_of_double(INFINITY);
+    int64_t least = mx_bits_of_double(grid.least_normal);
     /* The last place of this is worth one step of the grid, so the addition rounds. */
-    double aligner =
-        (binade > grid.least_normal ? binade : grid.least_normal) * grid.precision * 0x1.8p52;
+    double aligner = mx_double_of(binade > least ? binade : least) * grid.precision * 0x1.8p52;
     return value + aligner - aligner;
 }
 

@@ -41,7 +41,9 @@ MX_VECTORIZED static void multiply(double *restrict result, const double *restri
 }
 
 MX_INLINE double sign_of(double value) {
-    return (value > 0 ? 1.0 : 0.0) - (value < 0 ? 1.0 : 0.0);
+    int64_t bits = mx_bits_of_double(value);
+    int64_t is_nonzero = -(int64_t)((bits & INT64_MAX) != 0);
+    return mx_double_of(((bits & INT64_MIN) | mx_bits_of_double(1)) & is_nonzero);
 }
 
 MX_INLINE void add_run(const mx_multiplier *by, mx_row_sums *restrict sums, const float x[MX_RUN],
@@ -91,18 +93,42 @@ MX_INLINE void add_signs(mx_row_sums *restrict sums, const float x[MX_RUN], cons
     }
 }
 
+/* With few rows of x this is most of the work. So the codes are first gathered as the panel has
+ * them, which lets it fill in order. Columns beyond the tile's get zeros. */
+MX_INLINE void decode_run(const mx_multiplier *by, const int32_t *weight_rows, int columns,
+                          int64_t first, int count, panel *restrict w) {
+    const mx_scaled_matrix *m = &by->matrix;
+    int bits = mx_format_bits(m->format);
+    uint8_t codes[COLUMNS][MX_RUN] = {0};
+    for (int j = 0; j < columns; j++)
+        mx_unpack_codes(codes[j], m->codes + weight_rows[j] * m->codes_stride + first * bits / 8,
+                        bits, count);
+    for (int start = 0; start < count; start += MX_MIN_BLOCK) {
+        const uint8_t *of_block = m->scales + (first + start) / m->block;
+        double scales[COLUMNS] = {0};
+        for (int j = 0; j < columns; j++)
+            scales[j] = by->code_values.scale[of_block[weight_rows[j] * m->scales_stride]];
+        for (int k = start; k < start + MX_MIN_BLOCK; k++)
+#pragma GCC unroll COLUMNS
+            for (int j = 0; j < COLUMNS; j++)
+                w->value[k][j] = by->code_values.element[codes[j][k]] * scales[j];
+    }
+}
+
 /* From the values in a panel, all that follows. `grids` are those of the FP8 path, or NULL. */
-MX_INLINE void complete_panel(const mx_multiplier *by, const mx_grid *grids, panel *restrict w) {
-    for (int k = 0; k < MX_RUN; k++) {
-        for (int j = 0; grids && j < COLUMNS; j++)
+MX_INLINE void complete_panel(const mx_multiplier *by, const mx_grid *restrict grids,
+                              panel *restrict w) {
+    for (int k = 0; grids && k < MX_RUN; k++)
+        for (int j = 0; j < COLUMNS; j++) {
             w->value[k][j] = mx_round_to_grid(w->value[k][j], grids[j]);
-        for (int j = 0; grids && j < COLUMNS; j++)
             w->sign[k][j] = sign_of(w->value[k][j]);
+        }
+    for (int k = 0; k < MX_RUN; k++)
         for (int j = 0; j < COLUMNS; j++)
             w->magnitude[k][j] = fabs(w->value[k][j]);
-        for (int j = 0; by->wants_squares && j < COLUMNS; j++)
+    for (int k = 0; by->wants_squares && k < MX_RUN; k++)
+        for (int j = 0; j < COLUMNS; j++)
             w->square[k][j] = w->value[k][j] * w->value[k][j];
-    }
 }
 
 MX_VECTORIZED static void add_runs(const mx_multiplier *by, const float *x, int rows,
@@ -112,22 +138,21 @@ MX_VECTORIZED static void add_runs(const mx_multiplier *by, const float *x, int 
     mx_grid grids[COLUMNS] = {0};
     for (int j = 0; in_fp8 && j < columns; j++)
         grids[j] = mx_weight_grid(by->problem, &by->matrix, &by->code_values, weight_rows[j]);
-    float x_run[MX_RUN] = {0};
+    float x_runs[MX_TILE_ROWS][MX_RUN] = {0};
     panel w = {0};
     for (int64_t first = 0; first < depth; first += MX_RUN) {
         int count = (int)mx_min(MX_RUN, depth - first);
-        for (int j = 0; j < columns; j++)
-            mx_read_scaled(&by->matrix, &by->code_values, weight_rows[j], first, count,
-                           &w.value[0][j], COLUMNS);
+        decode_run(by, weight_rows, columns, first, count, &w);
         complete_panel(by, in_fp8 ? grids : NULL, &w);
-        for (int i = 0; i < rows; i++) {
-            memcpy(x_run, x + i * depth + first, count * sizeof *x);
-            add_run(by, &sums[i], x_run, &w, count);
-            if (by->wants_squares)
-                add_squares(&sums[i], x_run, &w, count);
-            if (in_fp8)
-                add_signs(&sums[i], x_run, &w, count);
-        }
+        for (int i = 0; i < rows; i++)
+            memcpy(x_runs[i], x + i * depth + first, count * sizeof *x);
+        /* In turns, so that the part of the panel in use stays in the nearest cache. */
+        for (int i = 0; i < rows; i++)
+            add_run(by, &sums[i], x_runs[i], &w, count);
+        for (int i = 0; by->wants_squares && i < rows; i++)
+            add_squares(&sums[i], x_runs[i], &w, count);
+        for (int i = 0; in_fp8 && i < rows; i++)
+            add_signs(&sums[i], x_runs[i], &w, count);
     }
 }
 

@@ -10,7 +10,7 @@ enum {
     MX_RUN = 64, /* kernels take K in aligned runs of this length, in any order */
 };
 
-/* One weight matrix of a product. */
+/* One weight matrix of a product, in the linear layout. */
 typedef struct {
     const mxjit_problem *problem;
     mx_scaled_matrix matrix;

@@ -34,11 +34,23 @@ static value choose_float(const scale_recipe *recipe, value largest) {
     return recipe->as_acts ? code : most(code, 1);
 }
 
+/* The bits of the least magnitude that spoils its block. A kernel cannot refuse a global scale that
+ * is not positive and normal, so under one every block is spoilt. */
+static value least_spoiling(const scale_recipe *recipe) {
+    if (!mx_format_has_global_scale(recipe->format))
+        return VALUE(MX_F32_INFINITY);
+    int least_normal = 1 << MX_F32_MANTISSA_BITS;
+    value bits = reinterpret(recipe->global_scale, IR_I32);
+    value is_usable = lt(sub(bits, least_normal), MX_F32_INFINITY - least_normal);
+    return pick(is_usable, ir_constant(bits.ir, IR_I32, MX_F32_INFINITY), 0);
+}
+
 block_scale block_scale_choose(const scale_recipe *recipe, value largest) {
     const mx_format *format = recipe->format;
     value code = mx_format_has_global_scale(format) ? choose_float(recipe, largest)
                                                     : choose_exponent(recipe, largest);
-    value is_nan = le(MX_F32_INFINITY, reinterpret(largest, IR_I32));
+    value spoiling = least_spoiling(recipe);
+    value is_nan = le(spoiling, reinterpret(largest, IR_I32));
     code = pick(is_nan, mx_largest_code(format->scale) + 1, code);
     return (block_scale){code, format->scale->subnormals ? bor(is_nan, eq(code, 0)) : is_nan};
 }

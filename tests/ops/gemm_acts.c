@@ -181,3 +181,22 @@ TEST(unsound_activations_are_refused_by_name) {
         ASSERT_REFUSED(mxjit_supported(shared_device(0), &problem), cases[i].status, cases[i].why);
     }
 }
+
+/* The host refuses such a scale, but a launch cannot read it. */
+TEST(a_global_scale_of_x_that_is_not_positive_and_normal_gives_nan) {
+    static const float scales[] = {0, -1, 0x1p-127F, INFINITY};
+    product p = product_open((product_spec){
+        .problem = {.weights = MXJIT_NVFP4, .acts = MXJIT_NVFP4, .n = 16, .k = 64}, .m = 1});
+    for (int i = 0; i < MX_COUNT(scales); i++) {
+        memcpy(p.x_global_scale.host, &scales[i], sizeof(float));
+        product_upload(&p);
+        buffer_fill(&p.y, 0);
+        buffer_upload(&p.y);
+        product_repack(&p);
+        product_launch(&p, 1);
+        ASSERT_OK(mxjit_synchronize(p.device, p.stream));
+        buffer_download(&p.y);
+        ck_assert_float_nan(product_y(&p, 0, 0));
+    }
+    product_close(&p);
+}

@@ -210,8 +210,29 @@ TEST(bad_quantizations_are_refused) {
     ASSERT_BAD(args.values_stride = 31, "values_stride");
     ASSERT_BAD(args.codes_stride = -16, "codes_stride");
     ASSERT_BAD(args.scales = NULL, "scales is NULL");
+    ASSERT_BAD(args.codes = (void *)args.values, "codes overlaps values");
+    ASSERT_BAD(args.scales = args.codes, "scales overlaps codes");
     ASSERT_BAD(args.scale_rule = 9, "scale_rule");
     ASSERT_BAD(args.global_scale = &row.global_scale, "without a global scale");
     ASSERT_BAD((args.format = MXJIT_NVFP4, args.global_scale = &row.global_scale), "positive");
     ASSERT_BAD((args.format = MXJIT_NVFP4, args.scale_rule = MXJIT_SCALE_CEIL), "scale rule");
+}
+
+TEST(no_result_may_overlap_its_source) {
+    uint8_t bytes[1024] = {0};
+    ASSERT_REFUSED(mxjit_host_convert(bytes, MXJIT_F32, bytes + 62, MXJIT_BF16, 16),
+                   MXJIT_INVALID_ARGUMENT, "overlaps");
+    ASSERT_OK(mxjit_host_convert(bytes, MXJIT_F32, bytes + 64, MXJIT_BF16, 16));
+    ASSERT_REFUSED(
+        mxjit_host_rearrange(bytes, MXJIT_LAYOUT_128X4, bytes + 511, MXJIT_LAYOUT_LINEAR, 2, 4),
+        MXJIT_INVALID_ARGUMENT, "overlaps");
+    mxjit_dequantize_args args = {.size = sizeof args,
+                                  .format = MXJIT_MXFP4,
+                                  .rows = 1,
+                                  .columns = 32,
+                                  .codes = bytes,
+                                  .scales = bytes + 16,
+                                  .values_type = MXJIT_F32,
+                                  .values = bytes + 16};
+    ASSERT_REFUSED(mxjit_host_dequantize(&args), MXJIT_INVALID_ARGUMENT, "values overlaps scales");
 }
