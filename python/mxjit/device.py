@@ -9,7 +9,7 @@ from typing import Literal
 
 from . import _c
 from .arrays import CPU, Place
-from .plan import HostPlan, Plan
+from .plan import HostPlan, Plan, TwoPathPlan
 from .problem import Problem
 
 FilePath = str | os.PathLike[str]
@@ -37,6 +37,9 @@ class Planner(abc.ABC):
     def plan(self, problem: Problem, schedule: str | None = None) -> Plan:
         """May compile, the first time. Plans live as long as the device, as graphs need them to."""
         key = problem, schedule
+        if key not in self._plans and problem.fp8_above:
+            paths = [self.plan(path, schedule) for path in problem.paths()]
+            self._plans.setdefault(key, TwoPathPlan(problem, paths[0], paths[-1]))
         return self._plans.get(key) or self._plans.setdefault(key, self._make_plan(*key))
 
     @abc.abstractmethod

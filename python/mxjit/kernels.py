@@ -63,7 +63,7 @@ def tune(
             raised.append(exception)
         return bool(raised)
 
-    structs = [problem.to_c() for problem in problems]
+    structs = [path.to_c() for problem in problems for path in problem.paths()]
     options = _c.TuneOptions(
         schedule=schedule,
         seconds=float(seconds),
@@ -90,8 +90,8 @@ def pack(
 ) -> None:
     """Compiles into one file, for `Device(pack=path)` or $MXJIT_PACK. It needs no GPU."""
     manifest = _c.Handle("manifest_create", "manifest_destroy")
-    for problem in problems:
-        _c.call("manifest_add", manifest, problem.to_c(), _c.PlanOptions(schedule=schedule))
+    for one in (part for problem in problems for part in problem.paths()):
+        _c.call("manifest_add", manifest, one.to_c(), _c.PlanOptions(schedule=schedule))
     names = [_c.text(name) for name in ([targets] if isinstance(targets, str) else targets)]
     listed = (ctypes.c_char_p * (len(names) + 1))(*names)
     options = _c.PackOptions(targets=listed, records=records, flags=_c.flags(with_ir))

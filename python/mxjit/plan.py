@@ -8,6 +8,7 @@ import ctypes
 import dataclasses
 import functools
 import math
+import struct
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ RawGemm = Callable[[int, int, int, int, int, int, int, int], None]
 """(stream, m, x, x's stride, y, y's stride, workspace, its bytes), with arrays as addresses."""
 
 Launch = Callable[[bytes, int, int, int], None]
-"""(a call's own operands, each from `_c.operand`; stream, workspace, its bytes)"""
+"""(a call's own operands from `_c.operand`, x first; stream, workspace, its bytes)"""
 
 
 class Weights(NamedTuple):
@@ -257,6 +258,31 @@ class HostPlan(Plan):
         return launch
 
 
+class TwoPathPlan(Plan):
+    """For `fp8_above`: each launch takes one of two plans, which read the same weights."""
+
+    def __init__(self, problem: Problem, exact: Plan, fast: Plan) -> None:
+        super().__init__(problem, exact.place, None)
+        self._exact, self._fast = exact, fast
+        self.packed_bytes = exact.packed_bytes
+        self.workspace_bytes = lambda m: max(exact.workspace_bytes(m), fast.workspace_bytes(m))
+
+    def _repack(self, matrices: Mapping[str, View], to: View, stream: int) -> int:
+        return self._exact._repack(matrices, to, stream)
+
+    def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
+        exact, fast = (p._launcher(packed, layout, flags, held) for p in (self._exact, self._fast))
+        m_of = struct.Struct(
+            f"{_c.Operand.shape.offset + 8 * self.problem.is_batched()}xq"
+        ).unpack_from
+        above = self.problem.fp8_above
+
+        def launch(operands: bytes, stream: int, workspace: int, room: int) -> None:
+            (fast if m_of(operands)[0] > above else exact)(operands, stream, workspace, room)
+
+        return launch
+
+
 def check(problem: Problem, x: Operand, y: Operand, **operands: Operand | None) -> None:
     """Raises WrongResultError unless every element of y keeps the numeric contract.
 
@@ -269,7 +295,9 @@ def check(problem: Problem, x: Operand, y: Operand, **operands: Operand | None) 
         raise InvalidArgumentError("y_before must have the strides of y")
     address = before and before.expect("y_before", CPU, "f32", seen["y"].shape, free=1)
     listed = _listed(seen) + _c.NO_MORE_OPERANDS
-    _c.call("host_check_operands", problem.to_c(), listed, ctypes.c_void_p(address), None)
+    m, paths = math.prod(seen["x"].shape[-2:-1]), problem.paths()
+    path = paths[-1] if m > problem.fp8_above else paths[0]
+    _c.call("host_check_operands", path.to_c(), listed, ctypes.c_void_p(address), None)
 
 
 # ---- From arrays to what C takes. It checks their types and shapes, but cannot tell their place. ----

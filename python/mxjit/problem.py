@@ -70,10 +70,26 @@ class Problem:
     hadamard: bool = False
     plain_zeros: bool = False
     as_acts: bool = False
+    fp8_above: int = 0
+    """Python's own: the exact path up to this M and the FP8 path beyond, on the same weights."""
 
     def resolved(self) -> "Problem":
         """The same with its defaults filled in. Raises if no device could serve it."""
         return _resolve(self)
+
+    def paths(self) -> list["Problem"]:
+        """The problems that the C library plans for this one: itself, unless it has `fp8_above`."""
+        if not self.fp8_above:
+            return [self]
+        p = dataclasses.replace(self, fp8_above=0)
+        whole = p.resolved()
+        if self.fp8_above < 0 or whole.x != "bf16" or whole.acts or p.fp8 or p.batch_invariant:
+            raise InvalidArgumentError(
+                "fp8_above must be positive, and takes a bf16 x without acts, fp8 or batch_invariant"
+            )
+        exact = dataclasses.replace(p, max_m=min(whole.max_m, self.fp8_above))
+        fast = dataclasses.replace(p, fp8=True, min_m=max(whole.min_m, self.fp8_above + 1))
+        return [exact] * (whole.min_m <= exact.max_m) + [fast] * (fast.min_m <= whole.max_m)
 
     def to_json(self) -> str:
         fields = dataclasses.fields(self)
@@ -91,7 +107,7 @@ class Problem:
             if name in _FLAGS:
                 word, flag = _FLAGS[name]
                 values[word] |= flag if value else 0
-            elif name != "activation":
+            elif name not in ("activation", "fp8_above"):
                 choices = _c.choices(name)
                 values[name] = _c.choose(name, value, choices) if choices else value
         struct = _c.Problem(**values)
@@ -104,7 +120,7 @@ class Problem:
         values: dict[str, Any] = {}
         for field in dataclasses.fields(Problem):
             word, flag = _FLAGS.get(field.name, (field.name, 0))
-            if value := getattr(struct, word):
+            if value := getattr(struct, word, 0):
                 choice = _c.name_of(value, _c.choices(word))
                 values[field.name] = bool(value & flag) if flag else choice or value
         activation = _c.library.mxjit_problem_activation(ctypes.byref(struct)).decode()
@@ -139,4 +155,6 @@ def _operands(problem: Problem, roles: int) -> dict[str, tuple[str, tuple[int, .
 def _resolve(problem: Problem) -> Problem:
     resolved = _c.Problem()
     _c.call("problem_resolve", problem.to_c(), resolved)
-    return Problem.from_c(resolved)
+    for path in problem.paths() if problem.fp8_above else ():
+        path.resolved()
+    return dataclasses.replace(Problem.from_c(resolved), fp8_above=problem.fp8_above)

@@ -41,7 +41,7 @@ def test_structs_and_constants_are_those_of_the_headers(tmp_path):
 
 def test_a_problem_has_the_librarys_fields():
     ours = {field.name for field in dataclasses.fields(mxjit.Problem)}
-    assert ours == {"op", *(name for name, *_ in _c.fields())}
+    assert ours == {"op", "fp8_above", *(name for name, *_ in _c.fields())}
     assert typing.get_args(problem.Op) == tuple(_c.choices("op"))
 
 

@@ -6,7 +6,7 @@ import mxjit
 import pytest
 import reference
 import torch
-from mxjit.torch import Linear, ops
+from mxjit.torch import Linear, MoE, ops
 from reference import assert_close
 from test_modules import FEW, assert_routed, experts, linear, normal, product, routing
 from torch import nn
@@ -133,3 +133,33 @@ def test_a_parameter_does_for_a_tensor(where):
 def test_a_tensor_without_memory_is_refused(where):
     with pytest.raises(mxjit.Error, match=r"x is a null pointer|meta"):
         linear(where)(normal(3, 64, device="meta"))
+
+
+@pytest.mark.parametrize("where", ["host", "gpu"], indirect=True)
+def test_a_layer_is_exact_up_to_an_m_and_takes_fp8_above(where):
+    w13, w2 = normal(4, 256, 128, device=where) / 8, normal(4, 128, 128, device=where) / 8
+    exact, fast, both = (
+        MoE.from_float(w13, w2, 2, "nvfp4", **FEW, **options)
+        for options in ({}, {"fp8": True}, {"fp8_above": 4})
+    )
+    assert len(both.packed) == len(exact.packed)
+    for tokens, same, other in ((4, exact, fast), (5, fast, exact)):
+        call = normal(tokens, 128, device=where), *routing(tokens, where)
+        assert_close(both(*call), reference.f64(same(*call)))
+        assert not torch.equal(both(*call), other(*call))
+    with pytest.raises(mxjit.InvalidArgumentError, match="fp8_above"):
+        both.half()
+
+
+@pytest.mark.parametrize("where", ["host", "gpu"], indirect=True)
+def test_x_comes_as_fp8_with_scales_in_rows_or_columns(where):
+    w = mxjit.quantize(normal(16, 256, device=where), "mxfp4")
+    problem = mxjit.Problem(weights="mxfp4", x="e4m3", acts_block=128, fp8=True, n=16, k=256, **FEW)
+    held = problem.to_json(), *ops.repack(problem, {"codes": w.codes, "scales": w.scales}), []
+    x = torch.randint(-8, 9, (3, 256), device=where).to(torch.float8_e4m3fn)
+    scales = torch.tensor([[1, 2], [0.25, 1], [3, 1.5]], device=where)
+    values = reference.f64(x.float() * scales.repeat_interleave(128, 1))
+    for given in (scales, scales.T.contiguous().T):
+        assert_close(ops.gemm(x, *held, x_scales=given), values @ reference.values_of(w).T)
+    with pytest.raises(mxjit.InvalidArgumentError, match="x is e5m2"):
+        ops.gemm(x.to(torch.float8_e5m2), *held, x_scales=scales)
