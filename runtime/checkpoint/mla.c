@@ -10,6 +10,8 @@
 #include "runtime/base/status.h"
 #include "runtime/launch/plan.h"
 #include "runtime/problem/formats.h"
+#include "runtime/problem/groups.h"
+#include "runtime/problem/regions.h"
 
 enum { VALUES, CODES, SCALES, COLUMN_CODES, COLUMN_SCALES, BUFFER_COUNT };
 
@@ -36,6 +38,14 @@ static mxjit_status measure(job *j) {
         return MX_FAIL(MXJIT_UNSUPPORTED,
                        "the value's N is %" PRId64 ", which is not a multiple of the block of %d",
                        value->n, value->block);
+    if (mx_is_gated(query) || mx_is_gated(value))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "kv_b_proj has no rows for a gate");
+    mx_region first, second;
+    MX_TRY(mx_region_of_buffer("query_packed", j->args.query_packed, j->args.query_packed_bytes,
+                               j->query->program->packed_bytes, &first));
+    MX_TRY(mx_region_of_buffer("value_packed", j->args.value_packed, j->args.value_packed_bytes,
+                               j->value->program->packed_bytes, &second));
+    MX_TRY(mx_region_check_apart(&second, &first, 1));
     j->head_rows = query->k + value->n;
     j->rows = query->groups * j->head_rows;
     j->rank = query->n;

@@ -81,6 +81,11 @@ LOOP_TEST(both_weights_come_from_one_matrix, 3) {
                            .value_packed_bytes = value.packed.width};
     ASSERT_REFUSED(mxjit_mla_repack(query.plan, query.plan, &args, &query.weights, &value.weights),
                    MXJIT_INVALID_ARGUMENT, "the query's N must be the value's K");
+    mxjit_mla_args one_buffer = args;
+    one_buffer.value_packed = args.query_packed;
+    ASSERT_REFUSED(
+        mxjit_mla_repack(query.plan, value.plan, &one_buffer, &query.weights, &value.weights),
+        MXJIT_INVALID_ARGUMENT, "value_packed overlaps query_packed");
     ASSERT_OK(mxjit_mla_repack(query.plan, value.plan, &args, &query.weights, &value.weights));
     layer *both[] = {&query, &value};
     for (int i = 0; i < 2; i++) {
