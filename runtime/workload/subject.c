@@ -94,9 +94,10 @@ mxjit_status mxjit_subject_host_time(mxjit_device *device, const mxjit_subject *
     MX_TRY(start_session(&s, device, subject));
     bool can_watch = device->driver->watch != NULL;
     double bare = NAN;
-    /* The first call on a stream costs more. */
-    s.graph.calls = 1;
+    /* The stream is new, so a whole batch warms up the driver's queue. */
+    s.graph.calls = calls;
     MX_TRY(launch_all(&s));
+    s.graph.calls = 1;
     if (can_watch)
         MX_TRY(MX_DRIVER(device, watch, launch_all, &s, calls, &bare));
     s.graph.calls = calls;

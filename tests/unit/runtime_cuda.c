@@ -267,9 +267,9 @@ TEST(the_hosts_time_is_taken_in_the_gpus_context_beside_the_drivers) {
     double ours, bare;
     ASSERT_OK(mxjit_subject_host_time(l.sample.device, &subject, 5, &ours, &bare));
     ck_assert(ours > 0 && bare > 0 && l.was_in_context);
-    ck_assert_int_eq(l.sample.mock->launch_count, 1 + 5 + 5); /* to warm up, bare, and ours */
+    ck_assert_int_eq(l.sample.mock->launch_count, 5 + 5 + 5); /* to warm up, bare, and ours */
     ASSERT_OK(launch_sample(&l, NULL, NULL));
-    ck_assert_int_eq(l.sample.mock->launch_count, 12);
+    ck_assert_int_eq(l.sample.mock->launch_count, 16);
     ck_assert(!l.was_in_context);
     ASSERT_REFUSED(mxjit_subject_time(l.sample.device, &subject, NULL, &ours),
                    MXJIT_INVALID_ARGUMENT, "a check");
