@@ -117,6 +117,26 @@ need_torch() {
     pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
 }
 
+# python_with NAME PIP_ARGUMENT... -- ARGUMENT...
+# Runs ./dev python with other packages in front of its own. They go into .deps/NAME.
+python_with() {
+    local place=$deps/$1 wanted=()
+    shift
+    while [[ $1 != -- ]]; do
+        wanted+=("$1")
+        shift
+    done
+    need_torch
+    if [[ $(cat "$place/complete" 2>/dev/null) != "${wanted[*]}" ]]; then
+        say "installing ${wanted[*]} from PyPI into ${place#"$PWD"/}"
+        rm -rf "$place"
+        PIP_ROOT_USER_ACTION=ignore "$torch_python" -I -m pip --disable-pip-version-check install -q \
+            --no-cache-dir --no-compile --no-warn-conflicts --target "$place" "${wanted[@]}" >&2
+        echo "${wanted[*]}" >"$place/complete"
+    fi
+    PYTHONPATH=$place ./dev python "${@:2}"
+}
+
 # Puts a program of NVIDIA's toolkit on the PATH, from the given PyPI package if need be. Only the
 # tests that inspect cubins need these.
 need_cuda_tool() {

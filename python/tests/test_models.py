@@ -3,14 +3,15 @@
 import copy
 import json
 
+import families
 import mxjit
 import pytest
-import reference
 import torch
 import transformers
-from mxjit.torch import Linear, MoE, load_model, quantize_model
+from mxjit.torch import Linear, load_model, quantize_model, summary
 from reference import assert_close
 from safetensors.torch import load_file, save_file
+from torch import nn
 from torch.nn.utils import prune
 
 SIZES = {
@@ -43,28 +44,12 @@ def new_model(kind):
     return model
 
 
-def decoded(layer, prefix=""):
-    parts = (layer.stored.get(prefix + name) for name in ("codes", "scales", "global_scale"))
-    return torch.tensor(reference.decode(layer.problem.weights, *parts))
-
-
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_a_quantized_model_computes_with_its_rounded_weights(kind):
     plain = new_model(kind)
     model = quantize_model(copy.deepcopy(plain), "mxfp4")
-    before, replaced = plain(TOKENS).logits, 0
-    for name, layer in model.named_modules():
-        twin, pairs = plain.get_submodule(name), []
-        if isinstance(layer, Linear):
-            pairs = [(twin.weight, decoded(layer))]
-        elif isinstance(layer, MoE):
-            pairs = [(twin.gate_up_proj, decoded(layer)), (twin.down_proj, decoded(layer, "w2_"))]
-        for weight, values in pairs:
-            transposed = kind == "gpt2" or getattr(twin, "is_transposed", False)
-            assert_close(values, weight.mT if transposed else weight, 0, 0.25)
-            weight.copy_(values.mT if transposed else values)
-            replaced += 1
-    assert replaced == {"gpt2": 4, "llama": 7}.get(kind, 6)
+    before = plain(TOKENS).logits
+    assert len(families.dequantize_into(plain, model)) == {"gpt2": 4, "llama": 7}.get(kind, 5)
     assert_close(model(TOKENS).logits, plain(TOKENS).logits, 0, 0.02)
     assert (model(TOKENS).logits - before).abs().max() > 0.05 * before.abs().max()
 
@@ -84,16 +69,135 @@ def test_a_model_that_looks_at_its_weights():
     assert_close(model(TOKENS).last_hidden_state, plain(TOKENS).last_hidden_state, 0, 0.1)
 
 
-def test_a_refused_layer_is_named_and_nothing_changes():
+def test_a_parent_that_multiplies_by_the_weight_itself():
+    plain = nn.TransformerEncoderLayer(64, 2, 96, batch_first=True).eval().requires_grad_(False)
+    with pytest.warns(UserWarning, match="self_attn.out_proj"):
+        model = quantize_model(copy.deepcopy(plain), "mxfp4")
+    families.dequantize_into(plain, model)
+    x = torch.randn(2, 3, 64)
+    assert_close(model(x), plain(x), 0, 0.01)
+
+
+def test_after_an_error_nothing_has_changed():
     model = new_model("llama")
-    with pytest.raises(mxjit.InvalidArgumentError, match=r"mlp\.down_proj: .*96"):
-        quantize_model(model, "mxfp4", block=64)
     with pytest.raises(mxjit.InvalidArgumentError, match="need `calibrate`"):
         quantize_model(model, "nvfp4", acts="nvfp4")
-    prune.identity(model.model.layers[0].mlp.up_proj, "weight")
-    with pytest.raises(mxjit.UnsupportedError, match="up_proj: a hook computes its weight"):
-        quantize_model(model, "mxfp4")
+    model.model.layers[0].mlp.down_proj.weight[0, 0] = torch.inf
+    with pytest.raises(mxjit.InvalidArgumentError, match=r"mlp\.down_proj: .*inf"):
+        quantize_model(model, "nvfp4")
     assert mxjit.torch.problems(model) == []
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def test_what_ours_cannot_stand_in_for_stays_and_is_named():
+    model = new_model("llama")
+    attention, mlp = model.model.layers[0].self_attn, model.model.layers[0].mlp
+    prune.identity(mlp.up_proj, "weight")
+    attention.q_proj.__class__ = Doubling
+    attention.k_proj.forward = lambda x, own=attention.k_proj.forward: -own(x)
+    with pytest.warns(UserWarning, match="runs 3 layers, and leaves 5") as warned:
+        quantize_model(model, "mxfp4", block=64)
+    assert len(warned) == 1
+    assert {name.split(".")[-1]: why for name, why in summary(model).left.items()} == {
+        "q_proj": "on a probe, Doubling computes something else",
+        "k_proj": "its forward is patched",
+        "up_proj": "a hook computes its weight",
+        "down_proj": "K is 96, not whole blocks of 64",
+        "lm_head": "it matches `skip`",
+    }
+
+
+def test_hooks_move_to_the_new_layers():
+    plain = new_model("mixtral")
+    model, handles = copy.deepcopy(plain), []
+    for each in (plain, model):
+        layer = each.model.layers[0]
+        handles += [
+            layer.self_attn.v_proj.register_forward_pre_hook(lambda _, args: (3 * args[0],)),
+            layer.mlp.experts.register_forward_hook(lambda _, args, y: -y),
+        ]
+    families.dequantize_into(plain, quantize_model(model, "mxfp4"))
+    hooked = plain(TOKENS).logits
+    assert_close(model(TOKENS).logits, hooked, 0, 0.02)
+    for handle in handles:
+        handle.remove()
+    assert_close(model(TOKENS).logits, plain(TOKENS).logits, 0, 0.02)
+    assert families.distance(plain(TOKENS).logits, hooked) > 0.2
+
+
+def test_experts_that_do_more_than_we_know_stay():
+    model = new_model("mixtral")
+    experts = model.model.layers[0].mlp.experts
+
+    class Capped(type(experts)):
+        def forward(self, *args):
+            return super().forward(*args).clamp(-30, 30)
+
+    experts.__class__ = Capped
+    with pytest.warns(UserWarning, match="on a probe, Capped computes something else"):
+        quantize_model(model, "mxfp4")
+    assert model.model.layers[0].mlp.experts is experts
+
+
+@pytest.mark.parametrize("normed", [False, True])
+def test_experts_keep_their_own_activation_and_norm(where, normed):
+    plain = new_model("mixtral")
+    experts = plain.model.layers[0].mlp.experts
+
+    class Own(type(experts)):
+        has_post_expert_norm = normed
+
+        def _apply_gate(self, sums):
+            gate, up = sums.float().chunk(2, -1)
+            return nn.functional.silu(gate).clamp(max=0.5) * (1 - 2 * torch.tanh(up / 3))
+
+        def _apply_post_expert_norm(self, y, ids):
+            return self.norm(y) * (1 + ids[:, None])
+
+        def forward(self, x, ids, weights):
+            h = self._apply_gate(torch.einsum("tk,tjnk->tjn", x, self.gate_up_proj[ids]))
+            y = torch.einsum("tjn,tjkn->tjk", h, self.down_proj[ids])
+            if normed:
+                y = self._apply_post_expert_norm(y.flatten(0, 1), ids.flatten()).view(y.shape)
+            return (y * weights[..., None]).sum(1)
+
+    experts.__class__, experts.norm = Own, nn.RMSNorm(64).requires_grad_(False)
+    vars(experts).pop("has_post_expert_norm", None)
+    model = quantize_model(copy.deepcopy(plain), "mxfp4", skip=["*lm_head", "*_proj"], max_m=8)
+    assert families.dequantize_into(plain, model) == ["model.layers.0.mlp.experts"]
+    assert_close(model.to(where)(TOKENS.to(where)).logits, plain(TOKENS).logits, 0, 0.02)
+
+
+def test_llama_4_s_experts(where):
+    plain = families.tiny_model("llama4")
+    model = quantize_model(copy.deepcopy(plain), "mxfp4", skip=["*lm_head", "*_proj", "*router"])
+    name = families.dequantize_into(plain, model)[0]
+    x = (torch.randn(4, 3, 64) * (torch.rand(4, 3, 1) > 0.5)).flatten(0, 1)
+    y = model.get_submodule(name).to(where)(x.to(where))
+    assert_close(y, plain.get_submodule(name)(x), 0, 0.01)
+
+
+def test_nvfp4_activations_are_calibrated_with_experts():
+    plain, seen = new_model("mixtral"), []
+    experts = plain.model.layers[0].mlp.experts
+    model = quantize_model(
+        copy.deepcopy(plain), "nvfp4", acts="nvfp4", calibrate=lambda m: m(TOKENS)
+    )
+    experts.register_forward_pre_hook(lambda _, args: seen.extend(args))
+    plain(TOKENS)
+    x, ids, weights = seen
+    gate, up = torch.einsum("tk,tjnk->tjn", x, experts.gate_up_proj[ids]).chunk(2, -1)
+    ours = model.model.layers[0].mlp.experts
+    for scale, values in (
+        (ours.x_global_scale, x),
+        (ours.w2_x_global_scale, gate * gate.sigmoid() * up),
+    ):
+        assert_close(scale, (values.abs().max() / (6 * 448)).expand(3), 1e-5)
+    assert families.distance(ours(x, ids, weights), experts(x, ids, weights)) < 0.3
 
 
 QUARK_FP8 = {"dtype": "fp8_e4m3", "qscheme": "per_group", "scale_format": "e8m0"}

@@ -70,7 +70,7 @@ class QuantizedLayer(nn.Module):
         **options: Any,  # noqa: ANN401
     ) -> Self:
         """`options` are fields of `Problem`, such as `max_m`."""
-        problem = _with_options(checkpoint.problem(layer), options)
+        problem = with_options(checkpoint.problem(layer), options)
         operands = {name: from_stored(stored) for name, stored in checkpoint.read(layer).items()}
         return cls(problem, operands, device, dtype)
 
@@ -136,7 +136,7 @@ class QuantizedLayer(nn.Module):
             self._read_terms_back()
             self._place(moved.device, moved.dtype)
         for child in self.children() if recurse else ():
-            child._apply(fn)  # type: ignore[no-untyped-call]
+            child._apply(fn)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -199,7 +199,7 @@ class QuantizedLayer(nn.Module):
         return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
-def _with_options(problem: Problem, options: Mapping[str, object]) -> Problem:
+def with_options(problem: Problem, options: Mapping[str, object]) -> Problem:
     return functions.with_options(problem, options, also_fixed=("x", "y"))  # which `dtype` sets
 
 
@@ -244,7 +244,7 @@ class DenseLayer(QuantizedLayer):
             bias=None if bias is None else bias.detach(),
             x_global_scale=None if x_global_scale is None else _x_global_scale(x_global_scale, 1),
         )
-        return cls(_with_options(problem, options), operands, dtype=dtype)
+        return cls(with_options(problem, options), operands, dtype=dtype)
 
     @classmethod
     def from_float(
@@ -317,7 +317,11 @@ class MoE(QuantizedLayer):
         first, second = _quantize(w13, format, block), _quantize(w2, format, block)
         problem, operands = functions.describe("moe", first, second, **terms)
         dtype = options.pop("dtype", w13.dtype)
-        return cls(_with_options(problem, {"top_k": top_k, **options}), operands, dtype=dtype)
+        return cls(with_options(problem, {"top_k": top_k, **options}), operands, dtype=dtype)
+
+    @property
+    def num_experts(self) -> int:
+        return self.problem.groups
 
     def forward(
         self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor, expert_map: Tensor | None = None

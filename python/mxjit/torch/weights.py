@@ -69,11 +69,10 @@ def _format_of(codes: torch.dtype, scales: torch.dtype) -> str:
 
 def _from_torchao(tensor: Any) -> Quantized[Tensor]:  # noqa: ANN401
     kind = type(tensor).__name__
-    if (
-        kind not in ("MXTensor", "NVFP4Tensor")
-        or getattr(tensor, "act_pre_scale", None) is not None
-    ):
-        raise UnsupportedError(f"of torchao's, mxjit takes a plain MXTensor or NVFP4Tensor: {kind}")
+    if kind not in ("MXTensor", "NVFP4Tensor") or not hasattr(tensor, "is_swizzled_scales"):
+        raise UnsupportedError(
+            f"mxjit takes MXTensor and NVFP4Tensor of torchao 0.16 on, not {kind}"
+        )
     codes, scales = tensor.qdata, tensor.scale.view(torch.uint8)
     if tensor.dim() != 2 or not codes.is_contiguous():
         raise InvalidArgumentError(f"the {kind} must be [N, K], with its blocks along K")

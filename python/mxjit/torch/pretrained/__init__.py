@@ -1,0 +1,1 @@
+"""Loading and saving through transformers, which only this package imports."""
