@@ -44,6 +44,8 @@ cli_call cli_call_from_model(const cli_model_settings *model, const cli_problem_
     cli_must(mxjit_checkpoint_problem(call.checkpoint, call.layer, &call.problem));
     if (settings->op && settings->op != call.problem.op)
         cli_bad_usage("--op is %s, and %s is not", cli_op_name(settings->op), call.layer);
+    if (settings->activation && call.problem.op != MXJIT_MOE)
+        cli_bad_usage("with a model, --activation is that of experts, and %s has none", call.layer);
     call.m = x.rank > 1 ? x.shape[x.rank - 2] : 1;
     cli_serve_only(&call.problem, call.m);
     if (call.problem.op == MXJIT_MOE)

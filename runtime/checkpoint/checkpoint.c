@@ -7,8 +7,8 @@
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
+#include "runtime/checkpoint/listing.h"
 #include "runtime/checkpoint/safetensors.h"
-#include "runtime/checkpoint/stored.h"
 #include "runtime/problem/formats.h"
 
 static mxjit_status check_options(mxjit_checkpoint_options *options) {
@@ -122,7 +122,7 @@ static mxjit_status fill(mxjit_checkpoint *checkpoint, const char *folder) {
     options->family = options->activation = NULL;
     MX_TRY(options->weights ? assume_scheme(checkpoint) : read_schemes(checkpoint));
     if (checkpoint->shards.count > 0)
-        MX_TRY(mx_stored_add_modules(checkpoint));
+        MX_TRY(mx_list_stored_modules(checkpoint));
     else
         MX_TRY(
             in_file(checkpoint, checkpoint->config_name, mx_architecture_add_modules(checkpoint)));

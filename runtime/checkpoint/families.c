@@ -166,9 +166,11 @@ static const mx_block deepseek_v4_attention[] = {
 
 /* ---- Feed-forward ---- */
 
+/* Some checkpoints store the first two fused. A config never says so. */
 #define GATED(gate, up, down, width)                                            \
     {gate, width, "hidden", MX_ROWS, "mlp_bias"},                               \
     {up, width, "hidden", MX_ROWS, "mlp_bias"},                                 \
+    {"gate_up_proj", width "+" width, "hidden", MX_ROWS, .when = "0"},          \
     {down, "hidden", width, MX_COLUMNS, "mlp_bias"}
 
 #define UNGATED(width)                                                          \
@@ -247,7 +249,7 @@ const mx_family mx_families[] = {
      BLOCKS({"mlp", fused_mlp})},
 
     {"mixtral minimax_m2 phimoe", plain_attention, mixtral_moe, .experts = MX_NUMBERED},
-    {"granitemoe granitemoe_swa", plain_attention, mixtral_moe},
+    {"granitemoe granitemoe_swa", plain_attention, BLOCKS({"block_sparse_moe", experts})},
     {"qwen2_moe", plain_attention, qwen_moe, qwen2_sizes},
     {"qwen3_moe qwen3_vl_moe_text flex_olmo mellum olmoe", plain_attention, qwen_moe},
     {"qwen3_next", qwen_next_attention, qwen_moe, qwen_next_sizes},
@@ -328,7 +330,8 @@ const mx_family mx_families[] = {
      .clamp = MX_CLAMP_OAI, .limit = "swiglu_limit", .usual_limit = 7},
 
     {"llama4 llama4_text", plain_attention,
-     BLOCKS({"feed_forward", mlp, "!sparse"}, {"feed_forward", routed, "sparse"},
+     BLOCKS({"feed_forward", mlp, "!sparse"},
+            {"feed_forward", LINEARS(EXPERTS, {"router", "experts", "hidden", MX_ROUTER}), "sparse"},
             {"feed_forward.shared_expert", shared, "sparse"}),
      SIZES({"intermediate", "intermediate_size_mlp"}, {"expert shared", "intermediate_size"}),
      .weight_on_input = true},

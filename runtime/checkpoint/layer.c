@@ -8,6 +8,7 @@
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/architecture.h"
 #include "runtime/checkpoint/experts.h"
+#include "runtime/checkpoint/kinds.h"
 #include "runtime/problem/formats.h"
 #include "runtime/problem/problem.h"
 
@@ -65,7 +66,7 @@ static mxjit_status list_projections(const mxjit_checkpoint *checkpoint, const c
     MX_TRY(mx_check_given("the layer's name", name));
     *layer = (mx_layer){.checkpoint = checkpoint, .name = name};
     const mx_module *module = mx_modules_find(&checkpoint->modules, name);
-    if (!module && strstr(name, ".experts.") && mx_stored_exists(checkpoint, name)) {
+    if (!module && strstr(name, ".experts.") && mx_stored_rank(checkpoint, name) > 0) {
         (void)snprintf(layer->lone.name, sizeof layer->lone.name, "%s", name);
         module = &layer->lone;
     }
@@ -81,73 +82,11 @@ static mxjit_status list_projections(const mxjit_checkpoint *checkpoint, const c
 
 /* ---- Schemes ---- */
 
-static mxjit_status refuse_setting(const mx_setting *setting, const char *where, const char *name,
-                                   const char *advice) {
-    return MX_FAIL(MXJIT_UNSUPPORTED,
-                   "the scheme of '%s' is not supported: %s, '%.100s' is %.200s%s", name, where,
-                   setting->key, setting->value, advice);
-}
-
-/* Refuses weights that are not block-scaled, and says what they are. */
-static mxjit_status read_weights(const mxjit_checkpoint *checkpoint, const mx_module *module,
-                                 const char *name, mx_scheme *scheme, mxjit_layer_kind *kind) {
-    bool stored = checkpoint->shards.count > 0;
-    *kind = stored ? mx_stored_kind(checkpoint, name) : MXJIT_LAYER_PLAIN;
-    if (stored && *kind == MXJIT_LAYER_PLAIN)
-        return MXJIT_UNSUPPORTED;
-    if (module->place == MX_LOST && !module->scaled) {
-        *kind = MXJIT_LAYER_PLAIN;
-        return MX_FAIL(MXJIT_UNSUPPORTED, "'%s' is not quantized", module->name);
-    }
-    mxjit_layer_kind looks = *kind;
-    *kind = MXJIT_LAYER_BLOCK_SCALED;
-    if (!stored && !module->linear)
-        return MX_FAIL(MXJIT_UNSUPPORTED,
-                       "'%s' is quantized by the config, but only the weights give its shapes",
-                       name);
-    const mx_rule *rule;
-    MX_TRY(mx_rule_of(&checkpoint->schemes, name, &rule));
-    *scheme = rule ? rule->scheme : stored ? checkpoint->schemes.sole : (mx_scheme){0};
-    if (checkpoint->options.flags & MXJIT_CHECKPOINT_WEIGHT_ONLY)
-        scheme->acts = (mx_quantizer){0};
-    const mx_quantizer *weights = &scheme->weights;
-    if (weights->refused.key) {
-        *kind = weights->refused.other_format ? MXJIT_LAYER_OTHER_FORMAT : *kind;
-        return refuse_setting(&weights->refused, "for its weights", name, "");
-    }
-    if (!weights->format) {
-        *kind = looks;
-        return MX_FAIL(MXJIT_UNSUPPORTED, "'%s' is not quantized%s", name,
-                       stored ? " by the config, yet its weights are no plain floats" : "");
-    }
-    *kind = MXJIT_LAYER_OTHER_FORMAT;
-    if (weights->tile_rows && stored && !mx_stored_has_exponents(checkpoint, name))
-        return MXJIT_UNSUPPORTED;
-    if (weights->needs_proof && (!stored || scheme->acts.refused.key))
-        return MX_FAIL(MXJIT_UNSUPPORTED,
-                       "'%s' is FP8 in blocks, with float scales by the config%s", name,
-                       stored ? "; it can still run weight-only" : "");
-    *kind = MXJIT_LAYER_BLOCK_SCALED;
-    return MXJIT_OK;
-}
-
 static mxjit_status read_scheme(const mx_layer *layer, int index, int expert, mx_scheme *scheme) {
-    const mxjit_checkpoint *checkpoint = layer->checkpoint;
     const mx_projection *projection = &layer->projections[index];
-    const mx_schemes *schemes = &checkpoint->schemes;
     char name[MX_MATRIX_NAME_BYTES];
     mx_name_matrix(projection->module, projection->index, expert, name);
-    MX_TRY(read_weights(checkpoint, projection->module, name, scheme, &(mxjit_layer_kind){0}));
-    if (schemes->unknown.key)
-        return refuse_setting(&schemes->unknown, "in the quantization config", name, "");
-    if (schemes->rotation && !(checkpoint->options.flags & MXJIT_CHECKPOINT_ROTATES))
-        return MX_FAIL(MXJIT_UNSUPPORTED,
-                       "'%s' needs its caller's help: the '%s' rotates values at run time", name,
-                       schemes->rotation);
-    if (scheme->acts.refused.key)
-        return refuse_setting(&scheme->acts.refused, "for its activations", name,
-                              "; it can still run weight-only");
-    return MXJIT_OK;
+    return mx_matrix_scheme(layer->checkpoint, projection->module, name, scheme);
 }
 
 static bool same_quantizer(const mx_quantizer *a, const mx_quantizer *b) {
@@ -190,9 +129,8 @@ mxjit_status mxjit_checkpoint_kind(const mxjit_checkpoint *checkpoint, const cha
          i < count && *kind != MXJIT_LAYER_BLOCK_SCALED; i++) {
         const mx_projection *projection = &listed.projections[i % listed.count];
         char name[MX_MATRIX_NAME_BYTES];
-        mxjit_layer_kind own;
         mx_name_matrix(projection->module, projection->index, i / listed.count, name);
-        (void)read_weights(checkpoint, projection->module, name, &(mx_scheme){0}, &own);
+        mxjit_layer_kind own = mx_matrix_kind(checkpoint, projection->module, name);
         *kind = own > *kind ? own : *kind;
     }
     return MXJIT_OK;
@@ -292,7 +230,7 @@ static mxjit_status check_experts(const mx_layer *layer) {
                          expert_shape(layer, i, (mx_shape){w2.columns, w2.rows, w2.bias})));
     char beyond[MX_MATRIX_NAME_BYTES];
     mx_name_matrix(module, layer->count - 1, layer->problem.groups, beyond);
-    if (module->place == MX_APART && mx_stored_exists(layer->checkpoint, beyond))
+    if (module->place == MX_APART && mx_stored_rank(layer->checkpoint, beyond) > 0)
         return MX_FAIL(MXJIT_BAD_FILE, "%s holds '%s', but its config counts only %d experts",
                        layer->checkpoint->folder, beyond, layer->problem.groups);
     return MXJIT_OK;

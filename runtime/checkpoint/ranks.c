@@ -35,9 +35,12 @@ static mxjit_status read_terms(const mxjit_checkpoint *checkpoint, const char *n
         extent % (terms[0].units ?: 1) == 0)
         terms[0].extent = extent;
     int64_t sum = 0;
-    for (int i = 0; i < *count; i++)
-        sum += terms[i].extent ?: -extent;
-    if (sum == extent)
+    bool whole = true;
+    for (int i = 0; i < *count; i++) {
+        sum += terms[i].extent;
+        whole &= terms[i].extent > 0;
+    }
+    if (whole && sum == extent)
         return MXJIT_OK;
     return MX_FAIL(MXJIT_UNSUPPORTED,
                    "its %" PRId64

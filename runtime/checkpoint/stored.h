@@ -4,11 +4,9 @@
 
 #include "runtime/checkpoint/checkpoint.h"
 
-/* Adds a module for each layer that has a tensor. */
-mxjit_status mx_stored_add_modules(mxjit_checkpoint *checkpoint);
-
-/* Whether there are weights of this name. */
-bool mx_stored_exists(const mxjit_checkpoint *checkpoint, const char *name);
+/* The rank of the weights of this name, or 0 if there are none. */
+int64_t mx_stored_rank(const mxjit_checkpoint *checkpoint, const char *name);
+bool mx_stored_has_scales(const mxjit_checkpoint *checkpoint, const char *name);
 
 /* What the tensors of `name` look like, whatever the config's patterns say: those cover embeddings
  * and routers too, which the tools leave alone. Sets the error for plain floats. */

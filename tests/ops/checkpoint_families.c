@@ -225,6 +225,18 @@ LOOP_TEST(a_git_lfs_pointer_is_named, 2) {
     ASSERT_CONTAINS(outcome_of(UP, AS_STORED), test_format("%s is a Git LFS pointer", name));
 }
 
+TEST(a_diffusion_model_that_may_be_swizzled_is_refused) {
+    write_model("'_class_name': 'FluxTransformer2DModel'", 0);
+    const char *header = "{\"__metadata__\": {\"quantization_config\": \"{}\"}}";
+    ck_assert_str_eq(outcome_of(UP, AS_STORED), "none");
+    ck_assert_int_eq(test_shell(NULL,
+                                "cd '%s' && mv model.safetensors b.safetensors && "
+                                "printf '\\%03zo\\0\\0\\0\\0\\0\\0\\0%s' >a.safetensors",
+                                test_scratch_path(""), strlen(header), header),
+                     0);
+    ASSERT_CONTAINS(outcome_of(UP, AS_STORED), "may have swizzled the scales");
+}
+
 TEST(a_tensor_that_the_index_omits_is_not_lost) {
     model_folder folder = folder_begin(QUARK_MXFP6, "");
     folder_add(&folder, UP, (matrix_spec){.rows = 32, .columns = 64, .bias = true});
