@@ -23,9 +23,7 @@ const mx_family *mx_family_named(const char *type) {
     return NULL;
 }
 
-mxjit_status mx_require_family(const mxjit_checkpoint *checkpoint, const char *what) {
-    if (checkpoint->family)
-        return MXJIT_OK;
+mxjit_status mx_refuse_family(const mxjit_checkpoint *checkpoint, const char *what) {
     return MX_FAIL(MXJIT_UNSUPPORTED,
                    "mxjit does not know %s for the model_type '%.100s'; if the model is built like "
                    "a family that it knows, name that as the family",
@@ -214,7 +212,8 @@ static mxjit_status add_the_unknown(mxjit_checkpoint *checkpoint) {
 }
 
 mxjit_status mx_architecture_add_modules(mxjit_checkpoint *checkpoint) {
-    MX_TRY(mx_require_family(checkpoint, "the layers of a folder without weights"));
+    if (!checkpoint->family)
+        return mx_refuse_family(checkpoint, "the layers of a folder without weights");
     if (checkpoint->family->partial)
         return MX_FAIL(MXJIT_UNSUPPORTED,
                        "for the model_type '%.100s', mxjit finds the layers only in the weights",

@@ -8,7 +8,7 @@
 const mx_family *mx_family_named(const char *type);
 
 /* Refuses a model whose family has no row. `what` is the knowledge that is needed. */
-mxjit_status mx_require_family(const mxjit_checkpoint *checkpoint, const char *what);
+mxjit_status mx_refuse_family(const mxjit_checkpoint *checkpoint, const char *what);
 
 /* The sizes of the decoder layer that a module lies in. */
 mx_sizes mx_sizes_at(const mxjit_checkpoint *checkpoint, const char *name);

@@ -136,10 +136,10 @@ mxjit_status mx_experts_describe(const mxjit_checkpoint *checkpoint, const mx_mo
     const mx_expert_layout *layout = module->layout;
     if (module->place == MX_LOST)
         return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit does not know the form of these experts' tensors");
-    if (!checkpoint->activation)
-        MX_TRY(mx_require_family(checkpoint, "the experts' activation"));
-    if (layout->fused)
-        MX_TRY(mx_require_family(checkpoint, "the order of the rows of a fused gate and up"));
+    if (!family && (!checkpoint->activation || layout->fused))
+        return mx_refuse_family(checkpoint, checkpoint->activation
+                                                ? "the order of the rows of a fused gate and up"
+                                                : "the experts' activation");
     mx_sizes sizes = mx_sizes_at(checkpoint, module->name);
     int64_t experts, top_k;
     MX_TRY(mx_evaluate(&sizes, "experts", &experts));

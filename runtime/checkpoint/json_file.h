@@ -22,7 +22,7 @@ mxjit_status mx_json_put(json_object *object, const char *key, size_t index);
 
 /* Visits the members of an object, as `member`. Anything else has none. */
 #define MX_JSON_EACH(member, object)                                                               \
-    for (const struct lh_entry *member = mx_json_first(object); member; (member) = (member)->next)
+    for (const struct lh_entry *(member) = mx_json_first(object); member; (member) = (member)->next)
 
 const struct lh_entry *mx_json_first(const json_object *object);
 

@@ -125,13 +125,14 @@ mxjit_status mxjit_checkpoint_kind(const mxjit_checkpoint *checkpoint, const cha
     mx_layer listed;
     MX_TRY(list_projections(checkpoint, layer, &listed));
     *kind = MXJIT_LAYER_PLAIN;
-    for (int i = 0, count = experts_to_check(&listed) * listed.count;
-         i < count && *kind != MXJIT_LAYER_BLOCK_SCALED; i++) {
-        const mx_projection *projection = &listed.projections[i % listed.count];
-        char name[MX_MATRIX_NAME_BYTES];
-        mx_name_matrix(projection->module, projection->index, i / listed.count, name);
-        mxjit_layer_kind own = mx_matrix_kind(checkpoint, projection->module, name);
-        *kind = own > *kind ? own : *kind;
+    for (int expert = experts_to_check(&listed) - 1;
+         expert >= 0 && *kind != MXJIT_LAYER_BLOCK_SCALED; expert--) {
+        for (int i = 0; i < listed.count && i < MX_MAX_PROJECTIONS; i++) {
+            const mx_projection *projection = &listed.projections[i];
+            char name[MX_MATRIX_NAME_BYTES];
+            mx_name_matrix(projection->module, projection->index, expert, name);
+            *kind = mx_max(*kind, mx_matrix_kind(checkpoint, projection->module, name));
+        }
     }
     return MXJIT_OK;
 }
@@ -160,9 +161,13 @@ static mxjit_status find_stored(const mx_layer *layer, int index, int expert,
     return check_input_scale(layer, stored);
 }
 
+static int w2_index(const mx_layer *layer) {
+    return layer->count == 3 ? 2 : 1;
+}
+
 /* The shape of one of an expert's projections, from [intermediate, hidden]. */
 static mx_shape expert_shape(const mx_layer *layer, int index, mx_shape sizes) {
-    if (index == layer->count - 1)
+    if (index == w2_index(layer))
         return (mx_shape){sizes.columns, sizes.rows, sizes.bias};
     sizes.rows *= layer->projections[0].module->layout->fused ? 2 : 1;
     return sizes;
@@ -221,15 +226,15 @@ mxjit_status mx_layer_find(const mx_layer *layer, int index, int expert, mx_stor
 
 static mxjit_status check_experts(const mx_layer *layer) {
     const mx_module *module = layer->projections[0].module;
-    mx_shape w13 = layer->projections[0].shape, w2 = layer->projections[layer->count - 1].shape;
+    mx_shape w13 = layer->projections[0].shape, w2 = layer->projections[w2_index(layer)].shape;
     if (module->layout->fused && w13.columns == 2 * w2.rows && w13.rows == w2.columns)
         return MX_FAIL(MXJIT_UNSUPPORTED,
                        "'%s' has its blocks along N, and mxjit needs them along K", layer->name);
-    for (int i = 0; i < layer->count - 1; i++)
+    for (int i = 0; i < w2_index(layer); i++)
         MX_TRY(check_fit(layer, module->layout->projections[i], layer->projections[i].shape,
                          expert_shape(layer, i, (mx_shape){w2.columns, w2.rows, w2.bias})));
     char beyond[MX_MATRIX_NAME_BYTES];
-    mx_name_matrix(module, layer->count - 1, layer->problem.groups, beyond);
+    mx_name_matrix(module, w2_index(layer), layer->problem.groups, beyond);
     if (module->place == MX_APART && mx_stored_rank(layer->checkpoint, beyond) > 0)
         return MX_FAIL(MXJIT_BAD_FILE, "%s holds '%s', but its config counts only %d experts",
                        layer->checkpoint->folder, beyond, layer->problem.groups);
@@ -239,7 +244,7 @@ static mxjit_status check_experts(const mx_layer *layer) {
 static mxjit_status size_experts(mx_layer *layer, int64_t block) {
     mxjit_problem *problem = &layer->problem;
     MX_TRY(check_experts(layer));
-    mx_projection *w2 = &layer->projections[layer->count - 1];
+    mx_projection *w2 = &layer->projections[w2_index(layer)];
     mx_span share;
     MX_TRY(
         about(layer, mx_ranks_share_experts(layer->checkpoint, w2->shape.columns, block, &share)));
@@ -251,7 +256,7 @@ static mxjit_status size_experts(mx_layer *layer, int64_t block) {
         w13.rows[0] = (mx_span){2 * share.first, 2 * share.count};
     else if (w2->module->layout->fused)
         w13.rows[w13.runs++] = (mx_span){w2->shape.columns + share.first, share.count};
-    for (int i = 0; i < layer->count - 1; i++)
+    for (int i = 0; i < w2_index(layer); i++)
         layer->projections[i].share = w13;
     problem->global_scale =
         problem->gate == MXJIT_GATE_NONE ? MXJIT_GLOBAL_SCALE_TENSOR : MXJIT_GLOBAL_SCALE_HALF;

@@ -92,10 +92,10 @@ static mxjit_status view_weights(const piece *p, mx_copy **copy, mxjit_stored_ma
     int64_t code_bytes = swapped || p->stored->transposed ? elements * bits / 8 : 0;
     int64_t scale_bytes =
         weights->tile_rows || p->stored->transposed ? elements / weights->block : 0;
-    if (code_bytes + scale_bytes > 0 &&
-        !(*copy = malloc(sizeof **copy + (size_t)(code_bytes + scale_bytes))))
+    *copy = malloc(sizeof **copy + (size_t)(code_bytes + scale_bytes));
+    if (!*copy)
         return MX_OUT_OF_MEMORY();
-    uint8_t *codes = *copy ? (*copy)->bytes : NULL, *scales = *copy ? codes + code_bytes : NULL;
+    uint8_t *codes = (*copy)->bytes, *scales = codes + code_bytes;
     matrix->codes = view(p, &p->stored->codes, bits, 1, codes, &matrix->codes_stride);
     if (swapped)
         swap_nibbles(codes, matrix);
@@ -104,6 +104,10 @@ static mxjit_status view_weights(const piece *p, mx_copy **copy, mxjit_stored_ma
     else
         matrix->scales =
             view(p, &p->stored->scales, 8, weights->block, scales, &matrix->scales_stride);
+    if (code_bytes + scale_bytes == 0) {
+        free(*copy);
+        *copy = NULL;
+    }
     return MXJIT_OK;
 }
 

@@ -63,8 +63,10 @@ mxjit_status mx_pattern_match(const mx_pattern *pattern, const char *name, bool 
         return MXJIT_OK;
     char stem[MX_LAYER_NAME_BYTES];
     (void)snprintf(stem, sizeof stem, "%s", name);
-    for (char *dot; !(*matches = fnmatch(pattern->text, stem, 0) == 0); *dot = 0)
-        if (!pattern->children || !(dot = strrchr(stem, '.')))
-            break;
+    for (char *end = stem + strlen(stem); end && !*matches;
+         end = pattern->children ? strrchr(stem, '.') : NULL) {
+        *end = 0;
+        *matches = fnmatch(pattern->text, stem, 0) == 0;
+    }
     return MXJIT_OK;
 }

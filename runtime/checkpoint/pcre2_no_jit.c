@@ -2,8 +2,7 @@
  * here, the linker leaves that compiler out, which saves the runtime 200 KB. They are weak, in case
  * another release of PCRE2 pulls it in all the same. */
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
- * misc-use-internal-linkage) */
+/* NOLINTBEGIN: the names and the linkage are PCRE2's. */
 #define NEVER_CALLED(name)                                                                         \
     __attribute__((weak)) void name(void);                                                         \
     void name(void) {                                                                              \
@@ -12,5 +11,4 @@
 NEVER_CALLED(_pcre2_jit_check_exec_8)
 NEVER_CALLED(_pcre2_jit_free_8)
 NEVER_CALLED(pcre2_jit_match_8)
-/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, misc-use-internal-linkage)
- */
+/* NOLINTEND */

@@ -10,7 +10,7 @@
 static mxjit_status cut_term(const mxjit_checkpoint *checkpoint, const char *leaf, const char *what,
                              const mx_term *term, mx_span *span) {
     int64_t ranks = checkpoint->options.tensor_parallel, rank = checkpoint->options.rank;
-    int64_t units = term->units ?: span->count;
+    int64_t units = term->units ?: mx_max(span->count, 1);
     if (term->repeats && ranks % units == 0) {
         rank /= ranks / units;
         ranks = units;
@@ -56,7 +56,8 @@ mxjit_status mx_ranks_share(const mxjit_checkpoint *checkpoint, const char *name
     const char *leaf = mx_leaf_of(name);
     if (ranks == 1 && !(linear && linear->cut == MX_GROUPS))
         return MXJIT_OK;
-    MX_TRY(mx_require_family(checkpoint, "how ranks share a layer"));
+    if (!checkpoint->family)
+        return mx_refuse_family(checkpoint, "how ranks share a layer");
     if (!linear)
         return MX_FAIL(MXJIT_UNSUPPORTED, "mxjit does not know how ranks share this %s", leaf);
     if (linear->cut == MX_WHOLE || linear->cut == MX_ROUTER)

@@ -138,8 +138,8 @@ static const struct {
 LOOP_TEST(a_stack_of_experts_reads_in_its_own_orientation, MX_COUNT(stacks)) {
     model_folder apart = folder_begin(
         MODELOPT_NVFP4,
-        test_format("'model_type': '%s', 'num_local_experts': 3, 'num_experts_per_tok': 1,",
-                    stacks[_i].type));
+        test_format("'model_type': '%s', %s 'num_local_experts': 3, 'num_experts_per_tok': 1,",
+                    stacks[_i].type, stacks[_i].leaves[2] ? "'swiglu_limits': [0.5]," : ""));
     model_folder folder = apart;
     int last = stacks[_i].leaves[2] ? 2 : 1;
     stored_matrix w[3][EXPERTS];
