@@ -1,6 +1,5 @@
 """The host's time in one eager call, beside that of torch's own linear layer."""
 
-import statistics
 import time
 from collections.abc import Callable
 
@@ -9,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 
-def microseconds(call: Callable[[Tensor], object], x: Tensor, calls: int = 100) -> float:
+def microseconds(call: Callable[[Tensor], object], x: Tensor, calls: int = 20) -> float:
     """Too few calls to fill the GPU's queue, so none of them waits."""
+    call(x)
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(calls):
@@ -42,8 +42,11 @@ def main() -> None:
     inputs = [weight.new_empty(m, 4096).normal_() for m in routing]
     print(torch.cuda.get_device_name())
     print("| µs for a call |", " | ".join(f"M = {len(x)}" for x in inputs), "|\n|" + "---|" * 4)
-    for name, call in calls.items():
-        medians = (statistics.median(microseconds(call, x) for _ in range(15)) for x in inputs)
+    # Rounds take every call in turn, so that a busy moment of the host spoils none of them alone.
+    rounds = [
+        [[microseconds(call, x) for x in inputs] for call in calls.values()] for _ in range(75)
+    ]
+    for name, medians in zip(calls, torch.tensor(rounds).median(0).values.tolist(), strict=True):
         print(f"| {name} |", " | ".join(f"{median:.1f}" for median in medians), "|")
 
 

@@ -339,8 +339,9 @@ MXJIT_API mxjit_status mxjit_emit(mxjit_device *device, const mxjit_problem *pro
  * means dense rows. */
 
 /* Repacked weights. They suit every plan with the same target, format, block, types of x and
- * `acts`, MXJIT_PROBLEM_FP8, N, K, groups and gate in this build of the library, and must not be
- * stored. The bytes may be moved; keep `layout`. This struct never grows. */
+ * `acts`, N, K, groups and gate in this build of the library, and must not be stored. The FP8 path
+ * without `acts` shares those of a bf16 x. The bytes may be moved; keep `layout`. This struct never
+ * grows. */
 typedef struct mxjit_weights {
     void *data;
     uint64_t layout;
@@ -349,8 +350,8 @@ typedef struct mxjit_weights {
 typedef struct mxjit_repack_args {
     size_t size;
     void *stream;
-    const void
-        *codes; /* [N, K * bits / 8] bytes, 2N rows with a gate; element 0 in the lowest bits */
+    /* [N, K * bits / 8] bytes, or 2N rows with a gate. Element 0 is in the lowest bits. */
+    const void *codes;
     int64_t codes_stride;
     const void *scales; /* [N, K / block] bytes */
     int64_t scales_stride;
