@@ -103,7 +103,7 @@ class Plan:
     def repack(self, packed: Operand, *, stream: int = 0, **matrices: Operand | None) -> Weights:
         """Fills `packed` from `codes` and `scales`, and for moe `w2_codes` and `w2_scales`."""
         seen = _see(self.place, stream, matrices)
-        check_operands(self.problem, _c.MATRIX, _listed(seen))
+        check_operands(self.problem.to_c(), _c.MATRIX, _listed(seen))
         to = _buffer("packed", packed, self.place, stream, self.packed_bytes)
         return Weights(packed, self._repack(seen, to, stream))
 
@@ -121,7 +121,7 @@ class Plan:
         Pass `constant_weights` only if no launch will follow unfinished work that writes them.
         """
         seen = _see(self.place, stream, terms)
-        check_operands(self.problem, _c.TERM, held := _listed(seen))
+        check_operands(self.problem.to_c(), _c.TERM, held := _listed(seen))
         packed = _buffer("packed", weights.packed, self.place, stream, self.packed_bytes)
         layout, flags = weights.layout % 2**64, _c.flags(constant_weights, not overlap)
         launch = self._launcher(packed.address, layout, flags, held + _c.NO_MORE_OPERANDS)
@@ -318,8 +318,8 @@ def _listed(seen: Mapping[str, View]) -> bytes:
     return b"".join(_c.operand(n, v.dtype, v.address, v.shape, v.strides) for n, v in seen.items())
 
 
-def check_operands(problem: Problem, roles: int, listed: bytes) -> None:
-    _c.call("operands_check", problem.to_c(), roles, listed + _c.NO_MORE_OPERANDS)
+def check_operands(problem: _c.Struct, roles: int, listed: bytes) -> None:
+    _c.call("operands_check", problem, roles, listed + _c.NO_MORE_OPERANDS)
 
 
 def _buffer(name: str, array: Operand, place: Place, stream: int, least: int = 0) -> View:

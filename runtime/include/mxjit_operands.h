@@ -88,7 +88,8 @@ typedef struct mxjit_launch_args { /* as in mxjit_gemm_args */
     uint64_t flags;
 } mxjit_launch_args;
 
-/* As mxjit_gemm, mxjit_bmm, mxjit_grouped or mxjit_moe, whichever the plan is for. */
+/* As mxjit_gemm, mxjit_bmm, mxjit_grouped or mxjit_moe, whichever the plan is for. Here topk_ids
+ * may also be "i64", unless the kernels come from a pack that is too old to read them. */
 MXJIT_API mxjit_status mxjit_launch(const mxjit_plan *plan, const mxjit_operand *operands,
                                     const mxjit_launch_args *args);
 

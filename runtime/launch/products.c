@@ -42,6 +42,18 @@ static mxjit_status check_alignment(const mxjit_problem *p, const mx_region *x,
     return mx_region_check_rows(p, y, p->top_k ? MX_ROW_ALIGNMENT : pair_bytes);
 }
 
+/* The kernels of older packs would take the halves of such ids for two. */
+static mxjit_status check_wide_ids(const mx_program *program, const mx_steps *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        const mx_recipe *recipe = &program->kernels[steps->kernels[i]].recipe;
+        for (const mx_node_rule *node = recipe->nodes; node < recipe->nodes + recipe->node_count;
+             node++)
+            if (node->op == MX_NODE_INPUT && node->literal == MX_IN_TOPK_IDS_ARE_WIDE)
+                return MXJIT_OK;
+    }
+    return MX_FAIL(MXJIT_UNSUPPORTED, "topk_ids is i64, but this plan's kernels read only i32");
+}
+
 mxjit_status mx_launch_product(const mxjit_plan *plan, const mx_arguments *arguments,
                                const mxjit_launch_args *args) {
     if (args->flags & ~(uint64_t)KNOWN_FLAGS)
@@ -64,8 +76,11 @@ mxjit_status mx_launch_product(const mxjit_plan *plan, const mx_arguments *argum
     MX_TRY(check_alignment(&plan->problem, &regions.of[0], y));
     MX_TRY(take_weights(plan->program, args->weights, &regions.of[regions.count++]));
 
+    const mx_steps *steps = mx_steps_for(plan, arguments->m);
+    if (arguments->ids_are_wide)
+        MX_TRY(check_wide_ids(plan->program, steps));
     mx_launches launches;
-    MX_TRY(mx_launches_prepare(plan, mx_steps_for(plan, arguments->m), &call, &launches));
+    MX_TRY(mx_launches_prepare(plan, steps, &call, &launches));
     mx_region workspace;
     MX_TRY(mx_region_of_buffer("the workspace", args->workspace, args->workspace_bytes,
                                launches.workspace_bytes, &workspace));
@@ -80,8 +95,8 @@ mxjit_status mxjit_launch(const mxjit_plan *plan, const mxjit_operand *operands,
     mxjit_launch_args args;
     MX_TRY(MX_SIZED_READ(mxjit_launch_args, given, &args));
     mx_arguments arguments;
-    MX_TRY(
-        mx_read_operands(&plan->problem, MX_LAUNCH_ROLES, MXJIT_ROLE_MATRIX, operands, &arguments));
+    MX_TRY(mx_read_operands(&plan->problem, MX_LAUNCH_ROLES, MXJIT_ROLE_MATRIX | MX_WIDE_IDS,
+                            operands, &arguments));
     return mx_launch_product(plan, &arguments, &args);
 }
 

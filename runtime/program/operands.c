@@ -157,6 +157,18 @@ int mx_operands_of(const mxjit_problem *problem, uint32_t roles, int64_t m,
     return count;
 }
 
+static int operands_of_call(const mxjit_problem *problem, uint32_t roles, const mx_arguments *call,
+                            mx_operand operands[MX_MAX_OPERANDS]) {
+    int count = mx_operands_of(problem, roles, call->m, call->expert_map_count, operands);
+    for (mx_operand *one = operands; call->ids_are_wide && one < operands + count; one++) {
+        if (one->inputs->data == MX_IN_TOPK_IDS) {
+            one->dense.dtype = one->other_dtype = "i64";
+            one->extents.element_bytes = sizeof(int64_t);
+        }
+    }
+    return count;
+}
+
 mxjit_status mxjit_problem_operands(const mxjit_problem *given, int64_t m,
                                     mxjit_operand operands[MXJIT_MAX_OPERANDS]) {
     mxjit_problem problem;
@@ -205,6 +217,7 @@ mxjit_status mx_take_arguments(const mxjit_problem *problem, uint32_t roles,
                                const mx_arguments *arguments, mx_regions *regions,
                                int64_t inputs[MX_INPUT_COUNT]) {
     int64_t map_count = inputs[MX_IN_EXPERT_MAP_COUNT] = arguments->expert_map_count;
+    inputs[MX_IN_TOPK_IDS_ARE_WIDE] = arguments->ids_are_wide;
     if (map_count < 0 || map_count > INT32_MAX ||
         !arguments->of[MX_IN_EXPERT_MAP].data != !map_count)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
@@ -213,8 +226,7 @@ mxjit_status mx_take_arguments(const mxjit_problem *problem, uint32_t roles,
                        map_count);
     mx_operand operands[MX_MAX_OPERANDS];
     const mx_operand *next = operands;
-    const mx_operand *end =
-        next + mx_operands_of(problem, roles, arguments->m, map_count, operands);
+    const mx_operand *end = next + operands_of_call(problem, roles, arguments, operands);
     for (const struct row *row = table; row < table + MX_COUNT(table); row++) {
         mx_argument given = arguments->of[row->inputs->data];
         const char *name = row->inputs->name;
@@ -286,13 +298,13 @@ static mxjit_status read_array(const mx_operand *operand, const mxjit_operand *a
 }
 
 static mxjit_status refuse_spare(const mxjit_operand *given, const mx_operand *operands, int count,
-                                 uint32_t ignored) {
+                                 uint32_t tolerated) {
     for (const mxjit_operand *array = given; array->name; array++) {
         bool is_known = false;
         for (int i = 0; i < count; i++)
             is_known |= strcmp(operands[i].dense.name, array->name) == 0;
         for (const struct row *row = table; row < table + MX_COUNT(table); row++)
-            is_known |= row->role & ignored && strcmp(row->inputs->name, array->name) == 0;
+            is_known |= row->role & tolerated && strcmp(row->inputs->name, array->name) == 0;
         if (!is_known)
             return MX_FAIL(MXJIT_INVALID_ARGUMENT, "this call of the problem takes no %s",
                            array->name);
@@ -302,18 +314,20 @@ static mxjit_status refuse_spare(const mxjit_operand *given, const mx_operand *o
     return MXJIT_OK;
 }
 
-mxjit_status mx_read_operands(const mxjit_problem *problem, uint32_t roles, uint32_t ignored,
+mxjit_status mx_read_operands(const mxjit_problem *problem, uint32_t roles, uint32_t tolerated,
                               const mxjit_operand *given, mx_arguments *arguments) {
     MX_TRY(mx_check_given("the list of operands", given));
     const mxjit_operand *x = find(given, "x"), *map = find(given, "expert_map");
-    int m_axis = x && x->rank > 2 ? 1 : 0;
-    *arguments = (mx_arguments){.m = x && roles & INPUT ? x->shape[m_axis] : 0,
-                                .expert_map_count = map ? mx_max(map->shape[0], 1) : 0};
+    const mxjit_operand *ids = tolerated & MX_WIDE_IDS ? find(given, "topk_ids") : NULL;
+    *arguments = (mx_arguments){
+        .m = x && x->rank > 0 && roles & INPUT ? x->shape[x->rank > 2] : 0,
+        .expert_map_count = map ? mx_min(mx_max(map->shape[0], 1), INT32_MAX) : 0,
+        .ids_are_wide = ids && ids->dtype && strcmp(ids->dtype, "i64") == 0,
+    };
     if (arguments->m < 0 || arguments->m > MX_MAX_M / mx_rows_per_m(problem))
         return mx_problem_check_m(problem, arguments->m);
     mx_operand operands[MX_MAX_OPERANDS];
-    int count = mx_operands_of(problem, roles, arguments->m,
-                               mx_min(arguments->expert_map_count, INT32_MAX), operands);
+    int count = operands_of_call(problem, roles, arguments, operands);
     for (const mx_operand *operand = operands; operand < operands + count; operand++) {
         const mxjit_operand *array = find(given, operand->dense.name);
         if (!array)
@@ -323,7 +337,7 @@ mxjit_status mx_read_operands(const mxjit_problem *problem, uint32_t roles, uint
     int listed = 0;
     while (given[listed].name)
         listed++;
-    return listed > count ? refuse_spare(given, operands, count, ignored) : MXJIT_OK;
+    return listed > count ? refuse_spare(given, operands, count, tolerated) : MXJIT_OK;
 }
 
 mxjit_status mxjit_operands_check(const mxjit_problem *given, uint32_t roles,

@@ -10,6 +10,7 @@
 enum {
     MX_LAUNCH_ROLES = MXJIT_ROLE_TERM | MXJIT_ROLE_INPUT | MXJIT_ROLE_OUTPUT,
     MX_ALL_ROLES = MXJIT_ROLE_MATRIX | MX_LAUNCH_ROLES,
+    MX_WIDE_IDS = 1 << 8, /* no role, but lets topk_ids be i64 */
 };
 
 /* The inputs that carry one array to a kernel. Without one for a stride, the array is dense. */
@@ -38,6 +39,7 @@ typedef struct {
     int64_t m;
     int64_t expert_map_count;
     mx_argument of[MX_INPUT_COUNT];
+    bool ids_are_wide;
 } mx_arguments;
 
 /* An operand of one call. `index` is 1 for those of w2, and otherwise 0. */
@@ -56,9 +58,9 @@ enum { MX_MAX_OPERANDS = 24 };
 int mx_operands_of(const mxjit_problem *problem, uint32_t roles, int64_t m,
                    int64_t expert_map_count, mx_operand operands[MX_MAX_OPERANDS]);
 
-/* From operands by name to arguments. It refuses wrong names, types, shapes and strides, and passes
- * over operands of the roles in `ignored`. */
-mxjit_status mx_read_operands(const mxjit_problem *problem, uint32_t roles, uint32_t ignored,
+/* From operands by name to arguments. It refuses wrong names, types, shapes and strides.
+ * `tolerated` has the roles of operands to pass over, and perhaps MX_WIDE_IDS. */
+mxjit_status mx_read_operands(const mxjit_problem *problem, uint32_t roles, uint32_t tolerated,
                               const mxjit_operand *given, mx_arguments *arguments);
 
 /* The memory of a call. y comes last, and there is room for the buffers of a launch. */

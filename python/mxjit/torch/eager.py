@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import _c
 from ..arrays import check_place, dense_strides
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 from ..plan import Layer, Plan
 from . import host
 from .tensors import DTYPES, aligned, allocator, current_gpu, gpu_stream, name_of, place_of
@@ -101,11 +101,17 @@ def product(layer: Layer) -> Product:
             else:
                 operands += _pack_matrix(y_name, y_dtype, out.data_ptr(), 2, m, n, n, 1)
         stream = gpu_stream(gpu) if gpu >= 0 else 0
-        if room:
-            workspace = allocate((room,), (1,), uint8)
-            launch(operands, stream, workspace.data_ptr(), room)
+        workspace = allocate((room,), (1,), uint8) if room else None
+        try:
+            launch(operands, stream, 0 if workspace is None else workspace.data_ptr(), room)
+        except (InvalidArgumentError, UnsupportedError):
+            ids = inputs.get("topk_ids")
+            if ids is None or ids.dtype is not torch.int64:
+                raise
         else:
-            launch(operands, stream, 0, 0)
-        return out
+            return out
+        # The reference and older packs read only 32 bits. Clamping keeps ids from wrapping.
+        inputs["topk_ids"] = ids.clamp(-1, 2**31 - 1).int()
+        return product(layer)(x.view(shape), out, **inputs)
 
     return run

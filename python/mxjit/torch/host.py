@@ -61,9 +61,10 @@ def serves(plan: Plan) -> bool:
 
 def launcher(layer: Layer) -> Launch:
     """Stands in for the layer's own. Its operands are x and then y."""
+    problem = layer.plan.problem.to_c()
 
     def launch(operands: bytes, stream: int, workspace: int, room: int) -> None:
-        check_operands(layer.plan.problem, _c.INPUT | _c.OUTPUT, operands)
+        check_operands(problem, _c.INPUT | _c.OUTPUT, operands)
         x, y = (
             in_host_memory(
                 View(one.data, one.dtype.decode(), (*one.shape[:2],), (*one.strides[:2],), CPU)

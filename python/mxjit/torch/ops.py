@@ -26,7 +26,8 @@ from .tensors import DTYPES, aligned, name_of, place_of, plan_for, stream_of, vi
 F = TypeVar("F", bound=Callable[..., object])
 
 _library = torch.library.Library("mxjit", "FRAGMENT")
-_any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad
+_ID_TYPES = torch.int32, torch.int64
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 
 
@@ -137,10 +138,10 @@ def _fake_product(x: Tensor, problem: str, *_: object, **__: object) -> Tensor:
 
 def routing(topk_ids: Tensor, topk_weights: Tensor) -> tuple[Tensor, Tensor]:
     """From [..., top k] of any integers and floats to what kernels read."""
-    if topk_ids.dtype is not torch.int32:
+    if topk_ids.dtype not in _ID_TYPES:
         if topk_ids.is_floating_point():
             raise InvalidArgumentError(f"topk_ids is {topk_ids.dtype}, but must hold integers")
-        topk_ids = topk_ids.long().clamp(-1, 2**31 - 1).int()  # so that no id wraps into range
+        topk_ids = topk_ids.long()
     if topk_weights.dtype is not torch.float32:
         topk_weights = topk_weights.float()
     if topk_ids.dim() != 2:
