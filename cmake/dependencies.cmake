@@ -1,18 +1,19 @@
 # Everything is linked statically, so that the libraries need only libc, libstdc++, zlib and zstd.
+# The exceptions are those of which conda-forge, where pip's build may have to turn, has no archive.
 find_package(Threads REQUIRED)
 
 function(mxjit_static_dependency target header suffix)
   find_path(${target}_INCLUDE_DIR ${header} PATH_SUFFIXES ${suffix} REQUIRED)
-  find_library(${target}_LIBRARY NAMES ${ARGN} REQUIRED)
+  find_library(${target}_LIBRARY NAMES ${ARGN} NAMES_PER_DIR REQUIRED)
   add_library(deps::${target} INTERFACE IMPORTED)
   target_include_directories(deps::${target} INTERFACE ${${target}_INCLUDE_DIR})
   target_link_libraries(deps::${target} INTERFACE ${${target}_LIBRARY})
 endfunction()
 
-mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a)
-mxjit_static_dependency(jansson jansson.h . libjansson.a)
+mxjit_static_dependency(lua lua.h lua5.4 liblua5.4.a liblua.so.5.4)
+mxjit_static_dependency(jansson jansson.h . libjansson.a libjansson.so)
 mxjit_static_dependency(json_c json-c/json_object.h . libjson-c.a)
-mxjit_static_dependency(pcre2 pcre2.h . libpcre2-8.a)
+mxjit_static_dependency(pcre2 pcre2.h . libpcre2-8.a libpcre2-8.so)
 mxjit_static_dependency(xxhash xxhash.h . libxxhash.a)
 
 # Debian compiles these three for programs, and the way they refer to the standard streams cannot be
@@ -22,6 +23,9 @@ add_library(no_streams STATIC cmake/no_streams.c)
 set(json_c_renames --redefine-sym json_object_get=json_c_object_get
                    --redefine-sym json_object_iter_next=json_c_object_iter_next)
 foreach(name lua jansson json_c)
+  if(NOT ${name}_LIBRARY MATCHES "\\.a$")
+    continue()
+  endif()
   set(copy ${PROJECT_BINARY_DIR}/lib${name}_no_streams.a)
   add_custom_command(OUTPUT ${copy} DEPENDS ${${name}_LIBRARY}
     COMMAND ${CMAKE_OBJCOPY} --redefine-sym stdin=mx_no_stdin --redefine-sym stdout=mx_no_stdout
@@ -55,9 +59,12 @@ separate_arguments(llvm_libraries)
 list(FILTER llvm_libraries EXCLUDE REGEX "Polly")
 list(TRANSFORM llvm_libraries PREPEND ${llvm_library_dir}/)
 
+find_library(zlib_LIBRARY z REQUIRED)
+find_library(zstd_LIBRARY zstd REQUIRED)
 add_library(deps::llvm INTERFACE IMPORTED)
 target_include_directories(deps::llvm INTERFACE ${llvm_include_dir})
-target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} z zstd stdc++ m)
+target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} ${zlib_LIBRARY} ${zstd_LIBRARY}
+                      stdc++ m)
 
 # lld links LLVM several times faster than the default linker does.
 if(EXISTS ${llvm_program_dir}/ld.lld)

@@ -8,7 +8,11 @@ say() { echo "dev: $*" >&2; }
 die() { say "$@"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
+# pip's build names its own Python here. Nobody expects pip to change the system or to ask for root.
+under_pip() { [[ ${MXJIT_PIP_PYTHON-} ]]; }
+
 apt_get() {
+    under_pip && die "pip's build does not install system packages; as root, run: apt-get $*"
     local as_root=()
     if ((EUID != 0)); then
         have sudo || die "installing needs root, and there is no sudo; as root, run: apt-get $*"
@@ -24,13 +28,18 @@ refresh_package_lists() {
 }
 
 # Each argument is a Debian package, or PACKAGE:COMMAND if that command will do from anywhere.
-need_packages() {
-    local wanted missing=()
+missing_packages() {
+    local wanted
     for wanted; do
         [[ $wanted == *:* ]] && have "${wanted#*:}" && continue
         [[ $(dpkg-query -W -f '${Status}' "${wanted%:*}" 2>/dev/null) == *"ok installed"* ]] ||
-            missing+=("${wanted%:*}")
+            echo "${wanted%:*}"
     done
+}
+
+need_packages() {
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
     ((${#missing[@]})) || return 0
     if ! have apt-get; then
         say "this is not Debian or Ubuntu; if the next step fails, install the like of: ${missing[*]}"
@@ -72,8 +81,14 @@ conda_install() {
             return
         fi
     done
-    need_python_packages py-rattler==0.30.0
-    "$deps/python/bin/python" cmake/conda_install.py "$prefix" "$@"
+    under_pip || need_python_packages py-rattler==0.30.0
+    "${MXJIT_PIP_PYTHON:-$deps/python/bin/python}" cmake/conda_install.py "$prefix" "$@"
+}
+
+need_conda() {
+    [[ -e $1/complete ]] && return
+    conda_install "$@"
+    touch "$1/complete"
 }
 
 # Sets LLVM_CONFIG to the first candidate that is LLVM 22 and has its static libraries.
@@ -92,8 +107,8 @@ find_llvm() {
 need_llvm() {
     find_llvm && return
     say "LLVM 22 is missing"
-    have apt-get && refresh_package_lists
-    if [[ $(LC_ALL=C apt-cache policy llvm-22-dev 2>/dev/null) == *Candidate:\ [0-9]* ]]; then
+    ! under_pip && have apt-get && refresh_package_lists
+    if ! under_pip && [[ $(LC_ALL=C apt-cache policy llvm-22-dev 2>/dev/null) == *Candidate:\ [0-9]* ]]; then
         need_packages llvm-22-dev lld-22
     else
         conda_install "$deps/llvm" llvmdev=22 lld=22
@@ -101,19 +116,40 @@ need_llvm() {
     find_llvm || die "found no LLVM 22 with static libraries; set LLVM_CONFIG to its llvm-config"
 }
 
+build_libraries=(liblua5.4-dev libjansson-dev libjson-c-dev libpcre2-dev libxxhash-dev zlib1g-dev
+    libzstd-dev)
+
+# Some of conda-forge's libraries are only shared, so the wheel carries them beside our own.
+need_build_tools_without_root() {
+    have c++ || die "building needs a C and C++ compiler, and there is no c++"
+    if ! have cmake || ! have ninja; then
+        need_conda "$deps/tools" cmake ninja
+        PATH=$deps/tools/bin:$PATH
+    fi
+    if [[ $(missing_packages "${build_libraries[@]}") ]]; then
+        need_conda "$deps/libraries" lua=5.4 jansson json-c pcre2 xxhash zlib zstd
+        # shellcheck disable=SC2016 # the loader expands it
+        cmake_options+=(-DCMAKE_PREFIX_PATH="$deps/libraries" -DCMAKE_INSTALL_RPATH='$ORIGIN')
+    fi
+}
+
+# Sets cmake_options.
 need_build_tools() {
-    need_packages g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
-        libjansson-dev libjson-c-dev libpcre2-dev libxxhash-dev zlib1g-dev libzstd-dev check
+    if under_pip; then
+        cmake_options=(-DMXJIT_TESTS=OFF)
+        need_build_tools_without_root
+    else
+        cmake_options=(-DMXJIT_TESTS=ON)
+        need_packages g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config check \
+            "${build_libraries[@]}"
+    fi
     need_llvm
 }
 
 # PyPI's torch brings gigabytes of CUDA with it, and conda-forge has one for the CPU alone.
 torch_python=$deps/pytorch/bin/python
 need_torch() {
-    if [[ ! -e $deps/pytorch/complete ]]; then
-        conda_install "$deps/pytorch" python=3.12 pip "pytorch ==2.9.1 cpu_generic*"
-        touch "$deps/pytorch/complete"
-    fi
+    need_conda "$deps/pytorch" python=3.12 pip "pytorch ==2.9.1 cpu_generic*"
     pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
 }
 

@@ -24,7 +24,13 @@ print(pathlib.Path("/proc/self/maps").read_text())
 
 
 def run(folder, *command):
-    options = {"cwd": folder, "env": OUTSIDE, "text": True, "stdout": subprocess.PIPE}
+    path = f"{folder / 'programs'}:{OUTSIDE['PATH']}"
+    options = {
+        "cwd": folder,
+        "env": {**OUTSIDE, "PATH": path},
+        "text": True,
+        "stdout": subprocess.PIPE,
+    }
     return subprocess.run(command, check=True, **options).stdout
 
 
@@ -52,5 +58,13 @@ def test_the_wheel_is_self_contained(tmp_path):
 
 
 @pytest.mark.slow
-def test_pip_installs_from_a_git_url(tmp_path):
-    assert install_and_use(tmp_path, f"git+{ROOT.as_uri()}") == {"libmxjit.so.0"}
+def test_pip_installs_from_a_git_url_without_root_or_system_packages(tmp_path):
+    """Here dpkg knows of no package, and asking for one leaves a trace."""
+    (tmp_path / "programs").mkdir()
+    for name in ("sudo", "apt-get", "apt-cache", "dpkg-query"):
+        program = tmp_path / "programs" / name
+        program.write_text(f'#!/bin/sh\necho {name} >>"{tmp_path}/called"\nexit 1\n')
+        program.chmod(0o755)
+    own = install_and_use(tmp_path, f"git+{ROOT.as_uri()}")
+    assert {"libmxjit.so.0", "liblua.so.5.4"} <= own
+    assert set((tmp_path / "called").read_text().split()) == {"dpkg-query"}
