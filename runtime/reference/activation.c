@@ -160,7 +160,5 @@ mx_bounded mx_reference_activate(const mx_expression *graph, const mx_bounded ro
     range r = ranges[graph->root];
     if (isnan(r.low) || (isinf(r.low) && r.low == r.high))
         return (mx_bounded){r.low, 0};
-    if (!isfinite(value))
-        return (mx_bounded){0, INFINITY};
-    return (mx_bounded){value, fmax(r.high - value, value - r.low)};
+    return (mx_bounded){value, isfinite(value) ? fmax(r.high - value, value - r.low) : INFINITY};
 }

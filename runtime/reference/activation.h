@@ -13,8 +13,8 @@ typedef struct {
 
 /* `graph` is from mx_activation_graph, and `rows` are the gate and, if there is one, up.
  *
- * A value that is NaN or infinite has no error: the kernel must give the same. An infinite error
- * says that the kernel may give anything, NaN too, as where a divisor could be zero. */
+ * An infinite error says that the kernel may give anything, NaN too, as where a divisor could be
+ * zero. Otherwise it must repeat a value that is NaN or infinite. */
 mx_bounded mx_reference_activate(const mx_expression *graph, const mx_bounded rows[]);
 
 #endif

@@ -1,4 +1,5 @@
 /* This program is linked to libmxjit_rt alone, and is told so wherever it needs the compiler. */
+#include "mxjit_host.h"
 #include "runtime/device/device.h"
 #include "tests/support/harness.h"
 
@@ -24,4 +25,22 @@ TEST(a_kernel_that_is_not_stored_is_named) {
     size_t bytes;
     ASSERT_REFUSED(mxjit_emit(&gpu, &problem, NULL, 1, MXJIT_CODE_LLVM, &code, &bytes),
                    MXJIT_NO_KERNEL, "needs the compiler");
+}
+
+/* x picks the first code of each row, so the gate is 3 and up is -2. */
+TEST(the_reference_evaluates_an_expression_without_the_compiler) {
+    mxjit_problem problem = {.size = sizeof problem,
+                             .weights = MXJIT_MXFP4,
+                             .y = MXJIT_F32,
+                             .n = 1,
+                             .k = 32,
+                             .expression = "gate^2 - min(up, 1) / 4"};
+    uint16_t x[32] = {0x3f80};
+    uint8_t codes[2][16] = {{0x5}, {0xc}}, scales[] = {127, 127};
+    float y = 9.5F;
+    mxjit_check_args args = {
+        .size = sizeof args, .m = 1, .x = x, .codes = codes, .scales = scales, .y = &y};
+    ASSERT_OK(mxjit_host_check(&problem, &args, NULL));
+    y = 9.501F;
+    ASSERT_STATUS(mxjit_host_check(&problem, &args, NULL), MXJIT_WRONG_RESULT);
 }

@@ -110,6 +110,8 @@ term draw_term(dice *d, int depth, bool is_tame, real g, real u) {
     case 4:
         return (term){test_format("-%s/(1+(%s)^2)", within(a, 2), b.text), 2,
                       -a.value / (1 + b.value * b.value)};
-    default: return (term){test_format("%s/%s", within(a, 2), within(b, 3)), 2, a.value / b.value};
+    default: /* a zero has no certain sign, so dividing by one has no value */
+        return (term){test_format("%s/%s", within(a, 2), within(b, 3)), 2,
+                      b.value == 0 ? NAN : a.value / b.value};
     }
 }

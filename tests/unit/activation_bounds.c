@@ -75,6 +75,14 @@ TEST(the_reference_says_what_becomes_of_infinities_and_overflow) {
     }
 }
 
+TEST(a_result_without_a_bound_still_has_its_value) {
+    mx_expression graph = graph_of("gate / up");
+    mx_bounded pole = mx_reference_activate(&graph, (mx_bounded[]){{1, 0}, {0, 1e-9}});
+    ck_assert(pole.value == INFINITY && pole.error == INFINITY);
+    pole = mx_reference_activate(&graph, (mx_bounded[]){{0, 0}, {0, 1e-9}});
+    ck_assert(isnan(pole.value) && pole.error == INFINITY);
+}
+
 LOOP_TEST(the_reference_gives_the_formula_and_bounds_its_neighbours, test_options.full ? 40 : 4) {
     dice d = {test_seed()};
     int bounded = 0, tight = 0, all = 300;
@@ -84,7 +92,7 @@ LOOP_TEST(the_reference_gives_the_formula_and_bounds_its_neighbours, test_option
         term centre = draw_term(&(dice){shape.state}, 4, false, g, u);
         mx_expression graph = graph_of(centre.text);
         mx_bounded bound = mx_reference_activate(&graph, (mx_bounded[]){{g, doubt}, {u, doubt}});
-        if (!isfinite(bound.error) || !(fabs(bound.value) < 1e6))
+        if (isnan(centre.value) || isinf(bound.error) || fabs(bound.value) > 1e6)
             continue;
         bounded++;
         real farthest = 0;

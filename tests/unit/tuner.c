@@ -195,6 +195,27 @@ LOOP_TEST(every_op_can_be_tuned, MX_COUNT(others)) {
     mxjit_device_close(device);
 }
 
+TEST(a_record_serves_every_spelling_of_its_activation_and_no_other) {
+    timed = (timed_script){.microseconds = {0, 9, 7, 8}};
+    mxjit_problem problem = {.size = sizeof problem,
+                             .weights = MXJIT_MXFP4,
+                             .n = 64,
+                             .k = 64,
+                             .max_m = 1,
+                             .expression = "relu(gate) * up"};
+    mxjit_tune_options options = {.size = sizeof options, .schedule = three_candidates()};
+    mxjit_device *device = timed_open(NULL);
+    ASSERT_OK(mxjit_tune(device, &problem, 1, &options));
+    for (int i = 0; i < 2; i++) {
+        mxjit_plan *plan;
+        ASSERT_OK(mxjit_problem_set_activation(&problem, i ? "up * abs(gate)" : "up*RELU( gate )"));
+        ASSERT_OK(mxjit_plan_create(device, &problem, NULL, &plan));
+        ck_assert_int_eq(plan->program->buckets[0].chosen_by, i ? MX_BY_DEFAULT : MX_BY_RECORD);
+        mxjit_plan_destroy(plan);
+    }
+    mxjit_device_close(device);
+}
+
 TEST(shards_share_the_searches_and_merge) {
     timed = (timed_script){.microseconds = {0, 9, 7, 8}};
     const char *all = test_scratch_path("all.json");
