@@ -95,16 +95,18 @@ static int expand(parser *p, const char *where, const char *definition, const in
     return node < 0 ? fail(p, where, "%s", inner.reason) : checked(p, where, node);
 }
 
-static bool parse_arguments(parser *p, const char *name, int count, int arguments[]) {
+static bool parse_arguments(parser *p, const char *name, int count, int arguments[MX_MAX_ARITY]) {
     const char *opening = skip_spaces(p);
-    if (!accept(p, "("))
-        return expected(p, "'(' after the name of a function") >= 0;
+    if (!accept(p, "(")) {
+        expected(p, "'(' after the name of a function");
+        return false;
+    }
     int given = 0;
     do {
         int node = parse_sum(p);
         if (node < 0)
             return false;
-        if (given < count)
+        if (given < MX_MAX_ARITY)
             arguments[given] = node;
         given++;
     } while (accept(p, ","));

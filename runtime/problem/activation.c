@@ -38,11 +38,15 @@ static bool is_word(const char *text, const char *word) {
     return starts && !text[length + strspn(text + length, spaces)];
 }
 
-static mxjit_activation find_name(const char *text) {
-    mxjit_activation activation = 0;
-    while (activation < MXJIT_ACTIVATION_EXPRESSION && !is_word(text, named[activation].name))
-        activation++;
-    return activation;
+/* Any other text counts as an expression. */
+static mxjit_status find_name(mxjit_op op, const char *text, mxjit_activation *activation) {
+    *activation = MXJIT_ACTIVATION_NONE;
+    while (*activation < MXJIT_ACTIVATION_EXPRESSION && !is_word(text, named[*activation].name))
+        (*activation)++;
+    if (op == MXJIT_MOE && !*activation) /* which would be taken for the default */
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "a MoE layer needs an activation, if only 'gate * up' or 'gate'");
+    return MXJIT_OK;
 }
 
 static void set_named(mxjit_problem *problem, mxjit_activation activation) {
@@ -76,7 +80,8 @@ mxjit_status mxjit_problem_set_activation(mxjit_problem *problem, const char *te
     MX_TRY(check_size(problem));
     MX_TRY(mx_check_given("the activation", text));
     MX_TRY(check_length(text));
-    mxjit_activation activation = find_name(text);
+    mxjit_activation activation;
+    MX_TRY(find_name(problem->op, text, &activation));
     char expression[MXJIT_EXPRESSION_BYTES] = {0}; /* the text may be the problem's own */
     if (activation == MXJIT_ACTIVATION_EXPRESSION) {
         mx_expression graph;
@@ -203,7 +208,7 @@ static mxjit_status resolve_text(mxjit_problem *problem) {
         set_named(problem, MXJIT_ACTIVATION_RELU2);
         return MXJIT_OK;
     }
-    problem->activation = find_name(problem->expression);
+    MX_TRY(find_name(problem->op, problem->expression, &problem->activation));
     return problem->activation == MXJIT_ACTIVATION_EXPRESSION ? resolve_expression(problem)
                                                               : MXJIT_OK;
 }

@@ -129,7 +129,7 @@ value activate(const context *c, const value rows[]) {
     mx_expression graph;
     mx_activation_graph(&c->blueprint->problem, &graph);
     value values[MX_MAX_EXPRESSION_NODES];
-    for (int i = 0; i <= graph.root; i++) {
+    for (int i = 0;; i++) {
         const mx_expression_node *node = &graph.nodes[i];
         if (node->op == MX_OP_NUMBER)
             values[i] = real(c, node->number);
@@ -137,6 +137,7 @@ value activate(const context *c, const value rows[]) {
             values[i] = rows[node->op == MX_OP_UP];
         else
             values[i] = operate(c, &graph, node, values);
+        if (i == graph.root)
+            return values[i];
     }
-    return values[graph.root];
 }

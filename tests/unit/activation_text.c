@@ -1,5 +1,6 @@
 /* The language of activations: canonical forms, which packs hold, and mistakes. */
 #include <locale.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,10 @@ static mxjit_problem experts(void) {
                            .k = 128,
                            .groups = 2,
                            .top_k = 1};
+}
+
+static void put(char field[MXJIT_EXPRESSION_BYTES], const char *text) {
+    (void)snprintf(field, MXJIT_EXPRESSION_BYTES, "%s", text);
 }
 
 static mxjit_status resolve(const char *text, mxjit_problem *problem) {
@@ -70,7 +75,7 @@ static const char *line_of(mxjit_problem problem) {
 
 TEST(a_line_holds_the_expression_and_reads_back) {
     mxjit_problem problem = experts();
-    strcpy(problem.expression, "up * relu(gate)");
+    put(problem.expression, "up * relu(gate)");
     const char *line = "moe { weights = \"mxfp4\", n = 64, k = 128, groups = 2, top_k = 1, "
                        "activation = \"relu(gate)*up\" }";
     ck_assert_str_eq(line_of(problem), line);
@@ -87,17 +92,17 @@ TEST(what_has_a_released_name_keeps_its_line) {
     mxjit_problem named = experts(), spelt = experts();
     named.activation = MXJIT_ACTIVATION_SWIGLU_OAI;
     named.swiglu_limit = 7.1F;
-    strcpy(spelt.expression,
-           "(1 + clamp(up, -7.1, 7.1)) * (min(gate, 7.1) * sigmoid(1.702 * min(gate, 7.1)))");
+    put(spelt.expression,
+        "(1 + clamp(up, -7.1, 7.1)) * (min(gate, 7.1) * sigmoid(1.702 * min(gate, 7.1)))");
     ck_assert_str_eq(line_of(spelt), line_of(named));
 
     named = spelt = experts();
     named.activation = MXJIT_ACTIVATION_RELU2;
     named.gate = MXJIT_GATE_NONE;
-    strcpy(spelt.expression, "relu2_no_mul");
+    put(spelt.expression, "relu2_no_mul");
     ck_assert_str_eq(line_of(spelt), line_of(named));
     spelt.gate = MXJIT_GATE_NONE;
-    strcpy(spelt.expression, "relu(gate)^2");
+    put(spelt.expression, "relu(gate)^2");
     ck_assert_str_eq(line_of(spelt), line_of(named));
 }
 
@@ -123,6 +128,7 @@ static const char *const mistakes[][2] = {
     {"gate + 1/0", "position 9: this gives inf"},
     {"situ(gate, 2)", "position 1: the arguments of situ must be positive numbers"},
     {"swiglustep(-1)", "position 1: the arguments of swiglustep must be positive numbers"},
+    {"none", "a MoE layer needs an activation"},
     {"silu(3)", "the activation reads neither gate nor up"},
 };
 
@@ -134,7 +140,7 @@ LOOP_TEST(a_mistake_gets_its_position_and_reason, MX_COUNT(mistakes)) {
 #define REFUSES(text, change, complaint)                                                           \
     do {                                                                                           \
         mxjit_problem p = experts();                                                               \
-        strcpy(p.expression, text);                                                                \
+        put(p.expression, text);                                                                   \
         change;                                                                                    \
         ASSERT_REFUSED(mxjit_problem_resolve(&p, &p), MXJIT_INVALID_ARGUMENT, complaint);          \
     } while (0)
@@ -142,6 +148,7 @@ LOOP_TEST(a_mistake_gets_its_position_and_reason, MX_COUNT(mistakes)) {
 TEST(fields_that_contradict_the_expression_are_refused) {
     REFUSES("gate * up", p.gate = MXJIT_GATE_NONE, "reads up, but the problem has no gate");
     REFUSES("gelu(gate)", (p.op = MXJIT_GROUPED, p.top_k = 0), "never reads up");
+    REFUSES("none", (void)0, "a MoE layer needs an activation");
     REFUSES("situ", p.gate = MXJIT_GATE_NONE, "reads up");
     REFUSES("swiglu_clamp", p.swiglu_limit = 7, "only swigluoai takes swiglu_limit");
     REFUSES("gate * up", p.activation = MXJIT_ACTIVATION_GELU, "both the activation gelu and");
@@ -198,7 +205,7 @@ TEST(garbled_text_is_refused_with_a_position_or_has_a_stable_form) {
     int accepted = 0;
     for (int turn = 0; turn < (test_options.full ? 300000 : 10000); turn++) {
         char text[MXJIT_EXPRESSION_BYTES] = {0};
-        strcpy(text, forms[dice_between(&d, 0, MX_COUNT(forms) - 1)][0]);
+        put(text, forms[dice_between(&d, 0, MX_COUNT(forms) - 1)][0]);
         for (int edits = dice_between(&d, 1, 3); edits > 0; edits--) {
             const char *piece = pieces[dice_between(&d, 0, MX_COUNT(pieces) - 1)];
             char *at = text + dice_between(&d, 0, (int)strlen(text));
