@@ -139,8 +139,7 @@ static void add_result(const mx_batch *b, const mx_pair *pair, const mx_estimate
     double energy = 0;
     for (int64_t i = 0; i < b->column_count; i++) {
         mx_estimate term = result[i];
-        double value = isfinite(weight * term.value) ? term.value : 0;
-        double size = fabs(value) + mx_error_limit(&term);
+        double size = fabs(term.value) + mx_error_limit(&term);
         if (isfinite(size))
             term.error += rounding * size + (held_as ? mx_half_gap(held_as, size) : 0);
         mx_estimate *sum = &b->expected[pair->slot * b->column_count + i];
@@ -153,7 +152,7 @@ static void add_result(const mx_batch *b, const mx_pair *pair, const mx_estimate
             weight > 0 ? term.may_be_plus_infinity : term.may_be_minus_infinity;
         sum->may_be_minus_infinity |=
             weight > 0 ? term.may_be_minus_infinity : term.may_be_plus_infinity;
-        energy += weight * value * weight * value;
+        energy += isfinite(weight * term.value) ? pow(weight * term.value, 2) : 0;
     }
     b->slope_variances[pair->slot] += repeats * gain_variance * energy * energy;
 }

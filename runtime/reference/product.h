@@ -20,8 +20,8 @@ typedef struct {
 } mx_host_product;
 
 /* `index` is 1 for the second product of a MoE layer. */
-mxjit_status mx_host_product_open(const mxjit_problem *problem, int index,
-                                  const int64_t inputs[MX_INPUT_COUNT], mx_host_product *product);
+mxjit_status mx_host_product_open(const mxjit_problem *whole, int index,
+                                  const int64_t inputs[MX_INPUT_COUNT], mx_host_product *p);
 
 /* Some rows, and the columns of y that are wanted for them. */
 typedef struct {

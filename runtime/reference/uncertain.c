@@ -67,7 +67,7 @@ static void allow_largest_move(const float *rows, int64_t k, int block, float *d
         if (moved > most)
             most = moved, chosen = first;
     }
-    for (int64_t i = chosen; i < chosen + block; i++)
+    for (int64_t i = chosen; i < mx_min(chosen + block, k); i++)
         deviations[i] = (float)hypot(deviations[i], step_of(rows, k, i, INTERVALS - 1));
 }
 

@@ -265,3 +265,33 @@ TEST(a_budget_still_sees_every_row_and_column_and_any_nan) {
     ASSERT_OK(check(&s, MXJIT_F32));
     sample_destroy(&s);
 }
+
+/* Every weight is 1.5 * 1.125 = 1.6875, a tie in E4M3 that goes to 1.75. The second block of x has
+ * 0.3 of the first one's scale, which becomes 0.3125. */
+TEST(the_fp8_path_folds_both_operands_to_e4m3) {
+    enum { K = 256, E4M3_ONE = 0x38 };
+    uint8_t x[K], codes[K / 2], scales[K / 16];
+    memset(x, E4M3_ONE, sizeof x);
+    memset(codes, 0x33, sizeof codes);
+    memset(scales, E4M3_ONE + 1, sizeof scales);
+    float x_scales[] = {10, 3}, y;
+    mxjit_problem problem = {.size = sizeof problem,
+                             .weights = MXJIT_NVFP4,
+                             .x = MXJIT_E4M3,
+                             .y = MXJIT_F32,
+                             .acts_block = 128,
+                             .flags = MXJIT_PROBLEM_FP8,
+                             .n = 1,
+                             .k = K};
+    mxjit_check_args args = {.size = sizeof args,
+                             .m = 1,
+                             .x = x,
+                             .x_scales = x_scales,
+                             .codes = codes,
+                             .scales = scales};
+    ASSERT_OK(mxjit_host_product(&problem, &args, &y));
+    ck_assert_float_eq(y, 10 * 128 * (1 + 0.3125F) * 1.75F);
+    x_scales[1] = INFINITY;
+    ASSERT_OK(mxjit_host_product(&problem, &args, &y));
+    ck_assert_float_nan(y);
+}

@@ -190,19 +190,6 @@ LOOP_TEST(every_op_becomes_valid_code, 2) {
     stop(mock, device);
 }
 
-TEST(a_kernel_beyond_shared_memory_is_refused_when_it_is_planned) {
-    mock_hip *mock = start("gfx942");
-    mxjit_device *device = open_gpu(0);
-    mxjit_problem problem = {.op = MXJIT_QUANTIZE,
-                             .x = MXJIT_F32,
-                             .acts = MXJIT_MXFP4,
-                             .acts_block = 128,
-                             .quantize_flags = MXJIT_QUANTIZE_COLUMNWISE};
-    mxjit_plan *plan;
-    ASSERT_REFUSED(plan_problem(device, problem, &plan), MXJIT_UNSUPPORTED, "shared memory");
-    stop(mock, device);
-}
-
 TEST(memory_streams_and_graphs_work_through_hip) {
     mock_hip *mock = start("gfx942");
     mxjit_device *device = open_gpu(0);

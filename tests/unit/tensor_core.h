@@ -19,13 +19,14 @@ static inline float tensor_core_sum(const float *x, const float *w, int64_t coun
     double sum = 0;
     for (int64_t first = 0; first < count; first += depth) {
         double largest = fabs(sum);
-        for (int64_t k = first; k < first + depth; k++) {
+        int64_t end = first + depth < count ? first + depth : count;
+        for (int64_t k = first; k < end; k++) {
             double size = fabs((double)x[k] * w[k]);
             largest = size > largest ? size : largest;
         }
         double unit = largest > 0 ? ldexp(1, ilogb(largest) - aligned_bits) : 1;
         sum = cut_to(sum, unit);
-        for (int64_t k = first; k < first + depth; k++)
+        for (int64_t k = first; k < end; k++)
             sum += cut_to((double)x[k] * w[k], unit);
         sum = sum != 0 ? cut_to(sum, ldexp(1, ilogb(sum) - kept_bits)) : 0;
     }
