@@ -106,7 +106,7 @@ mxjit_status mx_round_h(const mxjit_problem *problem, const float *global_scale,
     enum { ROWS = 1 + INTERVALS * CORNERS };
     int64_t k = problem->k;
     int block = problem->acts ? problem->acts_block : 1;
-    float *rows = calloc((size_t)k, ROWS * sizeof *rows);
+    float *rows = k > 0 ? calloc((size_t)k, ROWS * sizeof *rows) : NULL;
     if (!rows)
         return MX_OUT_OF_MEMORY();
     for (int64_t i = 0; i < k; i++)
