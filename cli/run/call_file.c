@@ -85,16 +85,25 @@ void cli_call_read(cli_call *call, uint32_t roles) {
     cli_must(mxjit_problem_operands(&call->problem, call->m, call->operands));
     const char *known[MXJIT_MAX_OPERANDS] = {0}, **next = known;
     mxjit_operand *operand = call->operands;
-    for (; operand->name; operand++)
-        if (operand->role & roles)
-            (operand->role == MXJIT_ROLE_TERM ? take_term : take_exactly)(
-                call, operand, *next++ = name_in_file(op, operand->name));
-    if (op == MXJIT_MOE && has(&call->input, *next++ = "expert_map")) {
+    for (; operand->name; operand++) {
+        if (!(operand->role & roles))
+            continue;
+        *next = name_in_file(op, operand->name);
+        (operand->role == MXJIT_ROLE_TERM ? take_term : take_exactly)(call, operand, *next++);
+    }
+    if (op == MXJIT_MOE)
+        *next++ = "expert_map";
+    if (op == MXJIT_MOE && has(&call->input, "expert_map")) {
         mxjit_tensor map = cli_take_tensor(&call->input, "expert_map", CLI_LIST("I32"));
         if (map.rank != 1 || map.shape[0] == 0)
             cli_refuse_tensor(&call->input, &map, "its shape must be [experts of all ranks]");
-        *operand = (mxjit_operand){"expert_map",   "i32", (void *)map.data, 1,
-                                   {map.shape[0]}, {1},   MXJIT_ROLE_INPUT, map.bytes};
+        *operand = (mxjit_operand){"expert_map",
+                                   "i32",
+                                   (void *)map.data,
+                                   .rank = 1,
+                                   .shape = {map.shape[0]},
+                                   .strides = {1},
+                                   .bytes = map.bytes};
     }
     static const char *const optional[] = {"bias", "global_scale", "w2_bias", "w2_global_scale"};
     for (int i = 0; roles & MXJIT_ROLE_TERM && i < (op == MXJIT_MOE ? 4 : 2); i++)

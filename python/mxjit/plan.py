@@ -57,14 +57,11 @@ class Layer:
         expert_map. Any op: x_scales, if x comes as codes or as FP8.
         """
         seen = _see(self.plan.place, stream, {"x": x, "y": y, **inputs}, written=("y",))
-        work = (
-            _buffer("workspace", workspace, self.plan.place, stream)
-            if workspace is not None
-            else None
-        )
-        self.launch(
-            _listed(seen), stream, work.address if work else 0, work.shape[0] if work else 0
-        )
+        address = room = 0
+        if workspace is not None:
+            work = _buffer("workspace", workspace, self.plan.place, stream)
+            address, room = work.address, work.shape[0]
+        self.launch(_listed(seen), stream, address, room)
 
     def raw_gemm(self) -> RawGemm:
         """The dense product on addresses, whose types and shapes it cannot check."""
@@ -185,10 +182,8 @@ class Plan:
 
     def _repack(self, matrices: Mapping[str, View], to: View, stream: int) -> int:
         weights, operands = (ctypes.c_uint64 * 2)(), _listed(matrices) + _c.NO_MORE_OPERANDS
-        buffer = ctypes.c_void_p(to.address), ctypes.c_size_t(to.shape[0])
-        _c.call(
-            "repack_operands", self._handle, operands, ctypes.c_void_p(stream), *buffer, weights
-        )
+        where = ctypes.c_void_p(stream), ctypes.c_void_p(to.address), ctypes.c_size_t(to.shape[0])
+        _c.call("repack_operands", self._handle, operands, *where, weights)
         return int(weights[1])
 
     def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
@@ -225,12 +220,8 @@ class HostPlan(Plan):
 
     @functools.cached_property
     def layout(self) -> int:
-        return (
-            hash(
-                (_c.TYPES[str(self.problem.weights)], *(m.shape for m in self.matrices(0).values()))
-            )
-            % 2**63
-        )
+        shapes = (matrix.shape for matrix in self.matrices(0).values())
+        return hash((_c.TYPES[str(self.problem.weights)], *shapes)) % 2**63
 
     def _cast(self, name: str, args: _c.Struct) -> None:
         _c.call(f"host_{name}", args)
@@ -272,10 +263,8 @@ class TwoPathPlan(Plan):
 
     def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
         exact, fast = (p._launcher(packed, layout, flags, held) for p in (self._exact, self._fast))
-        m_of = struct.Struct(
-            f"{_c.Operand.shape.offset + 8 * self.problem.is_batched()}xq"
-        ).unpack_from
-        above = self.problem.fp8_above
+        m_offset = _c.Operand.shape.offset + 8 * self.problem.is_batched()  # in x's shape
+        m_of, above = struct.Struct(f"{m_offset}xq").unpack_from, self.problem.fp8_above
 
         def launch(operands: bytes, stream: int, workspace: int, room: int) -> None:
             (fast if m_of(operands)[0] > above else exact)(operands, stream, workspace, room)
@@ -300,7 +289,7 @@ def check(problem: Problem, x: Operand, y: Operand, **operands: Operand | None) 
     _c.call("host_check_operands", path.to_c(), listed, ctypes.c_void_p(address), None)
 
 
-# ---- From arrays to what C takes. It checks their types and shapes, but cannot tell their place. ----
+# ---- From arrays to operands. C checks their types and shapes, but cannot see their place. ----
 
 
 def _see(

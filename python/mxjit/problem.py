@@ -85,7 +85,7 @@ class Problem:
         whole = p.resolved()
         if self.fp8_above < 0 or whole.x != "bf16" or whole.acts or p.fp8 or p.batch_invariant:
             raise InvalidArgumentError(
-                "fp8_above must be positive, and takes a bf16 x without acts, fp8 or batch_invariant"
+                "fp8_above must be positive, with a bf16 x and no acts, fp8 or batch_invariant"
             )
         exact = dataclasses.replace(p, max_m=min(whole.max_m, self.fp8_above))
         fast = dataclasses.replace(p, fp8=True, min_m=max(whole.min_m, self.fp8_above + 1))

@@ -135,7 +135,8 @@ mxjit_status mxjit_bmm(const mxjit_plan *plan, const mxjit_bmm_args *given) {
 }
 
 mxjit_status mxjit_grouped(const mxjit_plan *plan, const mxjit_grouped_args *given) {
-    if (!plan || plan->problem.op != MXJIT_MASKED)
+    MX_TRY(mx_check_given("the plan", plan));
+    if (plan->problem.op != MXJIT_MASKED)
         MX_TRY(mx_plan_check_op(plan, MXJIT_GROUPED));
     mxjit_grouped_args a;
     MX_TRY(MX_SIZED_READ(mxjit_grouped_args, given, &a));

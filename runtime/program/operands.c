@@ -41,8 +41,8 @@ const mx_part_inputs mx_column_inputs[MX_PARTS] = {
     PART("column_scales", COLUMN_SCALES, 0, MX_IN_COLUMN_SCALES_LAYOUT, .is_scales = true)};
 const mx_part_inputs mx_x_inputs[MX_PARTS] = {
     PART("x", X, MX_IN_X_GROUP_STRIDE, MX_IN_X_LAYOUT, .is_scales = false),
-    PART("x_scales", X_SCALES, MX_IN_X_SCALES_GROUP_STRIDE, MX_IN_X_SCALES_LAYOUT, true,
-         MX_IN_X_SCALES_BLOCK_STRIDE)};
+    PART("x_scales", X_SCALES, MX_IN_X_SCALES_GROUP_STRIDE, MX_IN_X_SCALES_LAYOUT,
+         .is_scales = true, .column_stride = MX_IN_X_SCALES_BLOCK_STRIDE)};
 static const mx_part_inputs y_inputs = PART("y", Y, .group_stride = MX_IN_Y_GROUP_STRIDE);
 static const mx_part_inputs w2_scales_inputs = {"w2_scales", MX_IN_W2_SCALES, .is_scales = true};
 
@@ -272,7 +272,7 @@ static const mxjit_operand *find(const mxjit_operand *list, const char *name) {
 static mxjit_status read_array(const mx_operand *operand, const mxjit_operand *array,
                                mx_argument *argument) {
     const mxjit_operand *dense = &operand->dense;
-    int rank = dense->rank;
+    int rank = (int)mx_min(dense->rank, MXJIT_OPERAND_RANK);
     const char *dtype = array->dtype ? array->dtype : "untyped";
     if ((strcmp(dtype, dense->dtype) != 0 && strcmp(dtype, operand->other_dtype) != 0) ||
         array->rank != rank ||

@@ -145,7 +145,7 @@ static mxjit_status fill_all(const mxjit_problem *problem, const mx_buffer *all,
     mx_operand operands[MX_MAX_OPERANDS];
     int count = mx_operands_of(problem, MX_ALL_ROLES, m, 0, operands);
     for (int i = 0; i < count; i++)
-        if (operands[i].dense.bytes)
+        if (operands[i].dense.bytes && all[operands[i].inputs->data].host)
             MX_TRY(fill(problem, &operands[i], all, m, mx_random_bits(seed)));
     return MXJIT_OK;
 }

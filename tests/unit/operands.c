@@ -49,7 +49,7 @@ LOOP_TEST(what_is_listed_is_enough_to_run, MX_COUNT(listings)) {
     const char *text = "";
     for (const mxjit_operand *one = operands; one->name; one++) {
         text = test_format("%s %s %s", text, one->name, one->dtype);
-        for (int i = 0; i < one->rank; i++)
+        for (int i = 0; i < mx_min(one->rank, MXJIT_OPERAND_RANK); i++)
             text = test_format("%s %d%s", text, (int)one->shape[i], i + 1 < one->rank ? "" : ",");
     }
     ck_assert_str_eq(text, listings[_i].listed);

@@ -66,12 +66,8 @@ def product(layer: Layer) -> Product:
     plan, p = layer.plan, layer.plan.problem
     gpu = -1 if plan.place[0] == "cpu" else plan.place[1]
     launch = host.launcher(layer) if host.serves(plan) else layer.launch
-    is_batched, n, y_type, allocate = (
-        p.is_batched(),
-        p.y_columns(),
-        DTYPES[str(p.y)],
-        allocator(gpu),
-    )
+    is_batched, n, y_type = p.is_batched(), p.y_columns(), DTYPES[str(p.y)]
+    allocate = allocator(gpu)
     x_name, y_name, y_dtype, uint8 = _name("x"), _name("y"), _dtype(y_type), torch.uint8
 
     def run(x: Tensor, out: Tensor | None = None, **inputs: Tensor | None) -> Tensor:

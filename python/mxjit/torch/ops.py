@@ -49,11 +49,8 @@ def _autograd_kernel(op: Any, function: Callable[..., Any]) -> Callable[..., Any
             if is_tracked:
                 raise UnsupportedError("an op with `out` has no gradients; use torch.no_grad()")
             torch.autograd.graph.increment_version(out)  # backward may have saved that tensor
-            return (
-                function(*args, out=out)
-                if keys.raw_repr() in direct
-                else below(keys, *args, out=out)
-            )
+            run = function if keys.raw_repr() in direct else functools.partial(below, keys)
+            return run(*args, out=out)
         if not is_tracked:  # a second dispatch would take as long as a launch
             return function(*args) if keys.raw_repr() in direct else below(keys, *args)
         y = below(keys, *tree_map_only(Tensor, Tensor.detach, args))
