@@ -4,7 +4,7 @@ local ceil_div = require("sizes").ceil_div
 local estimate = require("hopper_time")
 local tiles = require("hopper_tiles")
 
-local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 128, 192, 256 }
+local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
 
 local DIRECT = {
@@ -24,6 +24,7 @@ local SPECIALIZED = {
     { tile_n = 128, warps = 8, tokens = { 8, 256 } },
     { tile_n = 128, warps = 8, tokens = { 8, 64 }, blocks = 2 },
     { tile_n = 192, warps = 12, tokens = { 8, 192 } },
+    { tile_n = 256, warps = 8, tokens = { 96, 160 } },
     { tile_n = 256, warps = 16, tokens = { 8, 64 } },
 }
 
@@ -35,6 +36,15 @@ local function shares_x(problem, device, config)
         and across * ceil_div(problem.m, config.tile_m) >= 3 * device.compute_units
 end
 
+-- The same, with products that shrink to the tokens that a tile has, down to half.
+local function with_heights(config)
+    local copy = { m_step = config.tile_m < 128 and 8 or 16, min_tile_m = config.tile_m // 2 }
+    for name, value in pairs(config) do
+        copy[name] = value
+    end
+    return copy
+end
+
 local function candidates(problem, work, device)
     local found, m = {}, problem.m
     for _, tile_m in ipairs(TOKEN_TILES) do
@@ -43,21 +53,35 @@ local function candidates(problem, work, device)
             for _, shape in ipairs(is_small and DIRECT or {}) do
                 found[#found + 1] = tiles.direct(work, device, shape, tile_m)
             end
-            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, SPLITS)
+            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, SPLITS, m)
             tiles.add_clusters(found, work, device, SPECIALIZED, tile_m, m)
         end
     end
-    for _, config in ipairs(found) do
+    for i = 1, #found do
+        local config = found[i]
         config.cluster_n = shares_x(problem, device, config) and 2 or 1
+        found[#found + 1] = config.tile_m >= 64 and with_heights(config) or nil
     end
     return found
 end
 
+-- Engines meet every M, and pad many to round sizes. So the time is a geometric mean over the
+-- bucket, in which its end counts for a third.
+local SAMPLES = { 0.07, 0.31, 0.55, 0.79, 1, 1 }
+
 return function(problem, device)
     local work = estimate.work(problem, device)
-    -- Engines pad to round sizes, so the bucket's end counts double.
-    local middle = (problem.min_m + problem.m) // 2
+    local function time_at(config, share)
+        local m = problem.min_m + math.floor(share * (problem.m - problem.min_m))
+        return estimate.time(work, config, m)
+    end
     return tiles.rank(candidates(problem, work, device), function(config)
-        return estimate.time(work, config, problem.m) * 2 + estimate.time(work, config, middle)
+        local product = 1
+        for _, share in ipairs(problem.m > 32 and SAMPLES or { 0.5, 1, 1 }) do
+            product = product * time_at(config, share)
+        end
+        return product
+    end, function(config)
+        return time_at(config, 1)
     end)
 end

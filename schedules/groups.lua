@@ -87,7 +87,7 @@ local function candidates(problem, work, device)
             for _, shape in ipairs(most <= 16 and DIRECT or {}) do
                 found[#found + 1] = direct(work, device, shape, tile_m)
             end
-            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, { 1, 8 })
+            tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, { 1, 8 }, tile_m)
         end
     end
     -- Threads can gather, which spares a layer of few tokens the kernel that copies them for TMA.
@@ -108,5 +108,7 @@ return function(problem, device)
         return time_at(problem, work, config, inner, 0) ^ (is_first and 2 or 1)
             * time_at(problem, work, config, problem.m, -1)
             * time_at(problem, work, config, problem.m, 1)
+    end, function(config)
+        return time_at(problem, work, config, problem.m, 0)
     end)
 end

@@ -31,20 +31,20 @@ end
 -- Long steps spare barriers, and the rest of shared memory goes to stages.
 local function specialized(work, device, shape, tile_m, cluster_k)
     local blocks = shape.blocks or 1
-    local teams = math.max(shape.warps * 16 // shape.tile_n, 1)
+    local k_slices = math.max(shape.warps * 16 // shape.tile_n, 1)
     local sum_bytes = tile_m * shape.tile_n * 4
-    local inbox_bytes = sum_bytes - sum_bytes // cluster_k + BARRIER_BYTES
-    local bytes = room(device, blocks) - (teams - 1) * sum_bytes - inbox_bytes
+    local dsmem_bytes = sum_bytes - sum_bytes // cluster_k + BARRIER_BYTES
+    local bytes = room(device, blocks) - (k_slices - 1) * sum_bytes - dsmem_bytes
     local chunk_bytes = tile_m * 128 + shape.tile_n * work.row_bytes
     local own_chunks = work.chunks // cluster_k
     -- Sixteen warps on a unit lack the registers for four chunks, and ptxas would serialize them.
     local is_light = tile_m <= 64 and shape.tile_n <= 128 and shape.warps <= 8 and blocks == 1
-    local chunks = teams * (shape.chunks or is_light and 4 or 2)
-    while chunks > teams and (chunks > own_chunks or chunks * chunk_bytes * 3.1 > bytes) do
+    local chunks = k_slices * (shape.chunks or is_light and 4 or 2)
+    while chunks > k_slices and (chunks > own_chunks or chunks * chunk_bytes * 3.1 > bytes) do
         chunks = chunks // 2
     end
     -- A last step that is short costs as much as a whole one.
-    if teams == 1 and chunks > 1 and work.chunks % chunks > 0 and work.chunks % 3 == 0
+    if k_slices == 1 and chunks > 1 and work.chunks % chunks > 0 and work.chunks % 3 == 0
         and 3 * chunk_bytes * 3.1 <= bytes and own_chunks >= 3 then
         chunks = 3
     end
@@ -62,13 +62,13 @@ local function has_tokens(shape, tile_m)
 end
 
 -- Adds each split of each shape whose range of `tokens` has this tile_m.
-function M.add_specialized(found, work, device, shapes, tile_m, splits)
+function M.add_specialized(found, work, device, shapes, tile_m, splits, m)
     for _, shape in ipairs(shapes) do
         for _, split_k in ipairs(has_tokens(shape, tile_m) and splits or {}) do
             local config = specialized(work, device, shape, tile_m, 1)
             if config.stages >= 2 then
                 config.split_k = split_k
-                config.split_gain = split_k > 1 and estimate.split_gain(work, config) or nil
+                config.split_gain = split_k > 1 and estimate.split_gain(work, config, m) or nil
                 found[#found + 1] = config
             end
         end
@@ -90,7 +90,7 @@ function M.add_clusters(found, work, device, shapes, tile_m, m)
     end
 end
 
--- A longer lookahead delays the start, and then hides more of each copy. Returns the time.
+-- A longer lookahead delays the start, and then hides more of each copy.
 local function choose_lookahead(config, time_of)
     local time = time_of(config)
     for _, longer in ipairs(config.lookahead and LOOKAHEADS or {}) do
@@ -103,14 +103,15 @@ local function choose_lookahead(config, time_of)
         end
         time = new_time
     end
-    return time
 end
 
 -- The fastest first. A split that changes nothing has the time of the one before it, and goes.
-function M.rank(configs, time_of)
+-- `usual_time` is a quicker measure, by which to choose the lookahead.
+function M.rank(configs, time_of, usual_time)
     local ranked, times, seen = {}, {}, {}
     for _, config in ipairs(configs) do
-        local time = choose_lookahead(config, time_of)
+        choose_lookahead(config, usual_time)
+        local time = time_of(config)
         if not seen[time] then
             ranked[#ranked + 1], times[config], seen[time] = config, time, true
         end

@@ -14,6 +14,7 @@ local SPECIALIZED = {
     multiply = 0.00109, -- a chunk of a panel, for each token
     decode = 0.0421, -- 64 k of a panel,
     decode_byte = 0.000522, -- and each byte that a row has of the chunk
+    branch = 0.006, -- and the choice of its height
     latency = 0.0208, -- a warp's chunk of one strip, when nothing hides it,
     latency_byte = 0.000826, -- likewise for each byte,
     serial = 0.632, -- and the share of its products that it awaits if a step has no other
@@ -21,8 +22,8 @@ local SPECIALIZED = {
     step_warp = 0.000226,
     tile = 0.184,
     store = 3.62e-5, -- for each sum
-    unite = 0.112, -- a further team's sums,
-    unite_token = 0.00012, -- and for each token
+    reduce = 0.112, -- a further k-slice's partial sums,
+    reduce_token = 0.00012, -- and for each token
     join = 0.403, -- a cluster's sums,
     join_sum = 3.67e-5, -- and for each of them
     share = 1.6, -- a tile among blocks, through the workspace,
@@ -48,7 +49,7 @@ local DIRECT = {
     latency = 0.185, -- of a round of loads
     crowd = 0.581, -- the share of its spare room that the fullest unit fills, as blocks come and go
     wave = 0.822,
-    unite = 1.76e-5, -- each sum of each warp
+    reduce = 1.76e-5, -- each sum of each warp
     memory_blend = 3.09,
 }
 
@@ -81,14 +82,33 @@ function M.work(problem, device)
     }
 end
 
-local function count_tiles(work, config, m)
-    return ceil_div(m, config.tile_m) * ceil_div(work.n, config.tile_n)
+-- How the kernel cuts M (templates/common/placement.c): the count of tiles down it, and the height
+-- of their products.
+local function cut_m(work, config, m)
+    local fewest, least = ceil_div(m, config.tile_m), config.min_tile_m or 0
+    if least == 0 then
+        return fewest, config.tile_m
+    end
+    local down = fewest
+    if config.blocks > 0 then
+        local across = ceil_div(work.n, config.tile_n * config.cluster_n)
+        local clusters = math.max(work.units * config.blocks // config.cluster_n, 1)
+        local room = ceil_div(fewest * across, clusters) * clusters
+        down = math.min(room // across, ceil_div(m, least))
+        down = (config.split_k == 1 or (room - down * across) * 8 < clusters) and down or fewest
+    end
+    return down, M.height_for(config, ceil_div(m, down))
+end
+
+function M.height_for(config, tokens)
+    local least = (config.min_tile_m or 0) > 0 and config.min_tile_m or config.tile_m
+    return tokens <= least and least or least + ceil_div(tokens - least, config.m_step) * config.m_step
 end
 
 -- The work in a compute unit during a wave, beside what the wave's `tiles`, of `all_tiles`, must
 -- get from memory and from L2.
-local function with_traffic(c, work, config, tiles, all_tiles, computing, waste)
-    local tile_bytes = work.chunks * (config.tile_m * 128 + config.tile_n * work.row_bytes)
+local function with_traffic(c, work, config, height, tiles, all_tiles, computing, waste)
+    local tile_bytes = work.chunks * (height * 128 + config.tile_n * work.row_bytes)
     return blend(c.memory_blend, computing, tiles * tile_bytes / c.l2_rate,
         (1 + waste) * tiles / all_tiles * work.weight_bytes / c.memory_rate)
 end
@@ -101,12 +121,13 @@ local function direct_wave_time(work, config, tiles, all_tiles)
     local chunk = config.tile_n / 16 * strip + c.copy * config.tile_m
     local computing = busy * work.chunks * chunk
         + ceil_div(work.chunks, config.warps) * (c.latency / config.stages + c.lone * chunk)
-    return with_traffic(c, work, config, tiles, all_tiles, computing, 0)
-        + c.wave + busy * c.unite * config.warps * config.tile_m * config.tile_n
+    return with_traffic(c, work, config, config.tile_m, tiles, all_tiles, computing, 0)
+        + c.wave + busy * c.reduce * config.warps * config.tile_m * config.tile_n
 end
 
 local function direct_time(work, config, m)
-    local tiles, blocks = count_tiles(work, config, m), work.units * config.occupancy
+    local tiles = ceil_div(m, config.tile_m) * ceil_div(work.n, config.tile_n)
+    local blocks = work.units * config.occupancy
     local waves, left = tiles // blocks, tiles % blocks
     return DIRECT.start + waves * direct_wave_time(work, config, blocks, tiles)
         + (left > 0 and direct_wave_time(work, config, left, tiles) or 0)
@@ -114,13 +135,13 @@ end
 
 -- One step along K, while `busy` blocks share a compute unit. Products and other instructions
 -- overlap only in part, a warp may have to wait for its own, and the copies make a round trip.
-local function step_time(work, config, busy)
+local function step_time(work, config, height, busy)
     local c = SPECIALIZED
     local chunks = config.tile_k // work.chunk_k
     local panels = chunks * config.tile_n / 64
-    local multiplying = panels * config.tile_m * c.multiply
+    local multiplying = panels * height * c.multiply
     local decoding = panels * (c.decode * work.chunk_k / 64 + c.decode_byte * work.row_bytes)
-        + config.warps * c.step_warp
+        + config.warps * c.step_warp + ((config.min_tile_m or 0) > 0 and panels * c.branch or 0)
     local turns = panels * 4 / config.warps
     local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes)
         + (turns == 1 and multiplying * 4 / config.warps * c.serial or 0)
@@ -134,43 +155,49 @@ local function sharing_time(config, ragged, ways, busy)
     return c.share + ragged * c.ragged + sums * ((1 + ragged) * c.share_sum + ways * c.share_read)
 end
 
--- The k that sharing a tile must spare a block, to pay for itself.
-function M.split_gain(work, config)
-    local steps = sharing_time(config, 0, 2, 1) / step_time(work, config, 1)
-    return math.floor(steps) * config.tile_k
+-- Blocks at different k lose more if a wave's x does not fit in L2.
+local function drift_of(work, config, m)
+    local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
+    return wave_x_bytes > SPECIALIZED.l2_bytes and SPECIALIZED.far_drift or SPECIALIZED.drift
+end
+
+-- The k that splitting a tile must spare a block, to pay for the fixup and for the drift.
+function M.split_gain(work, config, m)
+    local steps = sharing_time(config, 0, 2, 1) / step_time(work, config, config.tile_m, 1)
+    local drifting = work.chunks * work.chunk_k * (1 - 1 / drift_of(work, config, m))
+    return math.floor(steps + drifting / config.tile_k) * config.tile_k
 end
 
 -- What it takes to bring a tile's sums together in one warp for each strip, and to store them.
-local function finishing_time(config)
+local function finishing_time(config, height)
     local c = SPECIALIZED
     local sums = config.tile_m * config.tile_n
-    local more_teams = math.max(config.warps * 16 // config.tile_n - 1, 0)
-    return c.tile + c.store * sums + more_teams * (c.unite + c.unite_token * config.tile_m)
+    local more_slices = math.max(config.warps * 16 // config.tile_n - 1, 0)
+    return c.tile + c.store * height * config.tile_n
+        + more_slices * (c.reduce + c.reduce_token * config.tile_m)
         + (config.cluster_k > 1 and c.join + c.join_sum * sums or 0)
 end
 
 -- A last wave of `tiles`, whose steps may be shared. Returns the time of the steps, and of sharing.
-local function last_wave_times(work, config, m, tiles, steps)
-    local c = SPECIALIZED
+local function last_wave_times(work, config, m, height, tiles, steps)
     local blocks = work.units * config.occupancy
     local run = math.max(ceil_div(tiles * steps, blocks), ceil_div(steps, config.split_k))
     run = (steps - run) * config.tile_k > (config.split_gain or 0) and run or steps
     local busy = ceil_div(ceil_div(tiles * steps, run), work.units)
     local ragged = steps % run > 0 and 1 or 0
-    local wave_x_bytes = math.min(m, 8 * config.tile_m) * work.chunks * 128
-    local drift = wave_x_bytes > c.l2_bytes and c.far_drift or c.drift
-    return run * step_time(work, config, busy) * drift ^ ragged,
+    return run * step_time(work, config, height, busy) * drift_of(work, config, m) ^ ragged,
         run < steps and sharing_time(config, ragged, ceil_div(steps, run) + ragged, busy) or 0
 end
 
--- Follows the walker: whole waves, and then a last one. Each block of a cluster that divides K
+-- Follows the tile scheduler: whole waves, and then a last one. Each block of a cluster that divides K
 -- counts as a short tile.
 local function specialized_time(work, config, m)
     local c = SPECIALIZED
     local blocks = work.units * config.occupancy
     local chunks = config.tile_k // work.chunk_k
     local steps = ceil_div(ceil_div(work.chunks, chunks), config.cluster_k)
-    local all_tiles = count_tiles(work, config, m)
+    local down, height = cut_m(work, config, m)
+    local all_tiles = down * ceil_div(work.n, config.tile_n)
     local tiles = all_tiles * config.cluster_k
     local waves, left = tiles // blocks, tiles % blocks
     local bytes_ahead = config.occupancy * math.min(lookahead_of(config), steps) * chunks
@@ -180,19 +207,19 @@ local function specialized_time(work, config, m)
 
     local filling, time = bytes_ahead / c.fill_rate, 0
     local function add_waves(count, computing)
-        time = time + with_traffic(c, work, config, count / config.cluster_k, all_tiles,
+        time = time + with_traffic(c, work, config, height, count / config.cluster_k, all_tiles,
             filling + computing, waste)
         filling = 0
     end
     if waves > 0 then
-        add_waves(waves * blocks, waves * steps * step_time(work, config, config.occupancy))
+        add_waves(waves * blocks, waves * steps * step_time(work, config, height, config.occupancy))
     end
     if left > 0 then
-        local computing, sharing = last_wave_times(work, config, m, left, steps)
+        local computing, sharing = last_wave_times(work, config, m, height, left, steps)
         add_waves(left, computing)
         time = time + sharing
     end
-    return c.start + ceil_div(tiles, blocks) * finishing_time(config)
+    return c.start + ceil_div(tiles, blocks) * finishing_time(config, height)
         + time * (config.cluster_n > 1 and SHARED_X or 1)
 end
 

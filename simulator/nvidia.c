@@ -107,6 +107,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.rcp.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_RECIPROCAL},
     {"llvm.nvvm.sqrt.approx.ftz.f", .run = mx_sim_approximate, MX_SIM_SQUARE_ROOT},
     {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
+    {"llvm.nvvm.prefetch.global.L2", .run = mx_ptx_do_nothing},
     {"llvm.nvvm.prmt", .run = permute_bytes},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle},
     {"elect.sync _|$0, -1;", MX_SIM_FULL_WARP, .run = elect},

@@ -12,10 +12,12 @@
 static void name_kernel(const mxjit_device *device, const mx_job *job, const char *role) {
     const mxjit_problem *problem = &job->blueprint.problem;
     mx_kernel *kernel = job->kernel;
-    if (problem->weights)
+    const mx_packing *packing = &job->blueprint.packing;
+    if (packing->format)
         (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s_%s_n%lld_k%lld", role,
-                       mxjit_type_name(problem->weights), job->blueprint.packing.compute->name,
-                       (long long)problem->n, (long long)problem->k);
+                       packing->format->name, packing->compute->name,
+                       (long long)(problem->weights ? problem->n : packing->rows),
+                       (long long)packing->k);
     else
         (void)snprintf(kernel->name, sizeof kernel->name, "mxjit_%s_%s", role,
                        mxjit_type_name(problem->acts));
@@ -25,10 +27,13 @@ static void name_kernel(const mxjit_device *device, const mx_job *job, const cha
     char
         description[MX_NAME_BYTES + sizeof problem_text + MX_SCHEDULE_BYTES + sizeof bindings + 64];
     mx_bindings_describe(&job->bindings, bindings);
-    mx_problem_describe(problem, problem_text);
-    (void)snprintf(description, sizeof description, "kernel %s %d %s %s %s %s",
+    if (packing->format && !problem->weights)
+        mx_packing_describe(packing, problem_text, sizeof problem_text);
+    else
+        mx_problem_describe(problem, problem_text);
+    (void)snprintf(description, sizeof description, "kernel %s %d %s %s %d %s %s",
                    device->facts.target, (int)mx_device_loads(device), kernel->name, problem_text,
-                   kernel->schedule, bindings);
+                   (int)job->blueprint.placement, kernel->schedule, bindings);
     kernel->key = mx_cache_key(description);
 }
 
@@ -40,6 +45,10 @@ mxjit_status mx_job_open(const mxjit_device *device, const mx_kernel_spec *spec,
     job->emit = spec->emit;
     job->bindings = spec->bindings;
     MX_TRY(mx_blueprint_start(&device->facts, &spec->problem, &job->blueprint));
+    if (spec->is_repack)
+        mx_blueprint_keep_layout(&job->blueprint);
+    if (spec->placement)
+        job->blueprint.placement = spec->placement;
     kernel->is_unproven = !job->blueprint.target->ran_on_hardware;
     if (!config) {
         name_kernel(device, job, spec->role);

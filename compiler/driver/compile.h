@@ -11,7 +11,9 @@ typedef struct {
     const char *role; /* in the kernel's name and key, so no two templates share one */
     mx_template *emit;
     mxjit_problem problem;
+    mx_placement placement;
     const mx_config *config; /* NULL for a kernel that no schedule shapes */
+    bool is_repack;          /* which sees only the layout of the problem's weights */
     mx_bindings bindings;
 } mx_kernel_spec;
 

@@ -10,7 +10,6 @@
 #include "compiler/lua/manifest_script.h"
 #include "compiler/lua/schedule.h"
 #include "runtime/base/status.h"
-#include "runtime/problem/acts.h"
 #include "simulator/simulator.h"
 
 static mxjit_status describe_target(const char *name, mx_device_facts *facts) {
@@ -26,9 +25,6 @@ static int least_shared_bytes(const char *name) {
 }
 
 static mxjit_status supported(const mx_device_facts *facts, const mxjit_problem *problem) {
-    if (problem->flags & MXJIT_PROBLEM_FP8 && !mx_fp8_by_table(problem))
-        return MX_FAIL(MXJIT_UNSUPPORTED,
-                       "the FP8 path needs mxfp4 weights, a dense product and MX activations");
     mx_blueprint blueprint;
     return mx_blueprint_start(facts, problem, &blueprint);
 }
@@ -58,8 +54,7 @@ static mxjit_status place_chain(mxjit_device *device, const mx_chain *chain, mx_
 
 static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_program *program,
                             mx_task tasks[]) {
-    const mx_op *op = mx_op_of(request->problem);
-    mx_chain repack = op->repack(&device->facts, request->problem);
+    mx_chain repack = mx_repack_chain(&device->facts, request->problem);
     MX_TRY(place_chain(device, &repack, program, tasks, &program->repack));
     program->layout = 1;
     for (int i = 0; i < program->kernel_count; i++) {
@@ -75,7 +70,7 @@ static mxjit_status lay_out(mxjit_device *device, const mx_request *request, mx_
         *bucket = (mx_bucket){.min_m = choice->min_m, .max_m = choice->max_m};
         if (request->schedule || choice->is_recorded)
             bucket->chosen_by = request->schedule ? MX_BY_SCHEDULE : MX_BY_RECORD;
-        mx_chain chain = op->chain(&device->facts, request->problem, choice->configs);
+        mx_chain chain = mx_launch_chain(&device->facts, request->problem, choice->configs);
         MX_TRY(place_chain(device, &chain, program, tasks, &bucket->steps));
     }
     return MXJIT_OK;
@@ -136,7 +131,7 @@ static mxjit_status emit(mxjit_device *device, const mx_request *request, int64_
 
     mx_kernel kernel;
     mx_job job;
-    mx_chain chain = mx_op_of(&problem)->chain(&device->facts, &problem, chosen.choices[0].configs);
+    mx_chain chain = mx_launch_chain(&device->facts, &problem, chosen.choices[0].configs);
     MX_TRY(mx_job_open(device, &chain.kernels[chain.main], &kernel, &job));
     return mx_job_emit(device, &job, kind, code);
 }

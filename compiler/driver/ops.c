@@ -1,68 +1,65 @@
 #include "compiler/driver/ops.h"
 
-#include "compiler/driver/cast_ops.h"
-#include "compiler/driver/group_ops.h"
-#include "compiler/driver/scaled_ops.h"
-#include "runtime/problem/acts.h"
+#include "compiler/driver/moe.h"
 #include "runtime/problem/groups.h"
 
-mx_kernel_spec mx_repack_spec(const mx_device_facts *device, const mxjit_problem *problem) {
-    /* Only what the layout depends on, so that problems which differ in the rest share a kernel. */
-    mx_kernel_spec spec = {
-        .role = "repack",
-        .emit = mx_emit_repack,
-        .problem = {.weights = problem->weights,
-                    .block = problem->block,
-                    .x = mx_compute_type(problem),
-                    .y = mx_compute_type(problem),
-                    .flags = problem->flags & MXJIT_PROBLEM_FP8,
-                    .n = problem->n,
-                    .k = problem->k,
-                    .op = problem->groups > 1 || mx_is_gated(problem) ? MXJIT_GROUPED : MXJIT_GEMM,
-                    .groups = problem->groups,
-                    .activation =
-                        mx_is_gated(problem) ? MXJIT_ACTIVATION_SILU : MXJIT_ACTIVATION_NONE,
-                    .gate = mx_is_gated(problem) ? problem->gate : MXJIT_GATE_FIRST}};
-    if (mx_multiplies_codes(device, problem))
-        mx_repack_as_codes(device, problem, &spec);
-    return spec;
+static void add_repack(mx_chain *chain) {
+    mx_chain_repack(chain, chain->problem);
 }
 
-mx_kernel_spec mx_product_spec(const char *role, const mxjit_problem *problem,
-                               const mx_config *config) {
-    static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
-                                         [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop,
-                                         [MX_LOOP_PIPELINED] = mx_emit_pipelined_loop,
-                                         [MX_LOOP_STREAMED] = mx_emit_streamed_loop,
-                                         [MX_LOOP_TENSOR] = mx_emit_tensor_loop};
-    return (mx_kernel_spec){
-        .role = role, .emit = loops[config->loop], .problem = *problem, .config = config};
+static void add_product(mx_chain *chain, const mx_config configs[]) {
+    const mxjit_problem *problem = chain->problem;
+    const mx_op_traits *op = mx_traits_of(problem->op);
+    if (op->has_experts) {
+        mx_chain_bind_tile_list(chain, MX_IN_TILE_LIST);
+        mx_chain_bind_number(chain, MX_IN_TILE_TOKENS, configs->tile_m);
+        mx_chain_add(chain, (mx_kernel_spec){
+                                .role = "list", .emit = mx_emit_tile_list, .problem = *problem});
+        chain->awaits_routing = true;
+    }
+    if (mx_converts_x(problem))
+        mx_chain_stage(chain, problem, MX_PLACE_AS_OP, configs);
+    chain->main = chain->count;
+    mx_chain_product(chain, op->name, problem, MX_PLACE_AS_OP, configs, true);
 }
 
-static mx_chain gemm_repack(const mx_device_facts *device, const mxjit_problem *problem) {
-    return (mx_chain){.count = 1, .kernels = {mx_repack_spec(device, problem)}};
+static void add_cast(mx_chain *chain, const mx_config configs[]) {
+    (void)configs;
+    const mxjit_problem *problem = chain->problem;
+    mx_kernel_spec spec = {.role = "quantize", .emit = mx_emit_quantize, .problem = *problem};
+    if (problem->op == MXJIT_DEQUANTIZE) {
+        spec.role = "dequantize";
+        spec.emit = mx_emit_dequantize;
+    } else if (problem->quantize_flags & MXJIT_QUANTIZE_COLUMNWISE) {
+        spec.role = "quantize_both_ways";
+        spec.emit = mx_emit_quantize_both_ways;
+    }
+    mx_chain_add(chain, spec);
 }
 
-static mx_chain gemm_chain(const mx_device_facts *device, const mxjit_problem *problem,
-                           const mx_config *config) {
-    if (mx_multiplies_codes(device, problem))
-        return mx_scaled_chain(device, problem, config);
-    mx_kernel_spec product = mx_product_spec("gemm", problem, config);
-    if (!problem->acts)
-        return (mx_chain){.count = 1, .kernels = {product}};
-    mx_kernel_spec round = mx_round_x_spec(&product);
-    return (mx_chain){.count = 2, .kernels = {round, product}, .main = 1};
+static const struct {
+    void (*add_repack)(mx_chain *chain); /* NULL if there are no weights */
+    void (*add_launch)(mx_chain *chain, const mx_config configs[]);
+} ops[] = {
+    [MXJIT_GEMM] = {add_repack, add_product},
+    [MXJIT_BMM] = {add_repack, add_product},
+    [MXJIT_GROUPED] = {add_repack, add_product},
+    [MXJIT_MASKED] = {add_repack, add_product},
+    [MXJIT_MOE] = {mx_add_moe_repack, mx_add_moe_layer},
+    [MXJIT_QUANTIZE] = {NULL, add_cast},
+    [MXJIT_DEQUANTIZE] = {NULL, add_cast},
+};
+
+mx_chain mx_repack_chain(const mx_device_facts *device, const mxjit_problem *problem) {
+    mx_chain chain = {.device = device, .problem = problem};
+    if (ops[problem->op].add_repack)
+        ops[problem->op].add_repack(&chain);
+    return chain;
 }
 
-const mx_op *mx_op_of(const mxjit_problem *problem) {
-    static const mx_op ops[] = {
-        [MXJIT_GEMM] = {gemm_repack, gemm_chain},
-        [MXJIT_BMM] = {gemm_repack, mx_grouped_chain},
-        [MXJIT_GROUPED] = {gemm_repack, mx_grouped_chain},
-        [MXJIT_MASKED] = {gemm_repack, mx_grouped_chain},
-        [MXJIT_MOE] = {mx_moe_repack, mx_moe_chain},
-        [MXJIT_QUANTIZE] = {mx_cast_repack, mx_cast_chain},
-        [MXJIT_DEQUANTIZE] = {mx_cast_repack, mx_cast_chain},
-    };
-    return &ops[problem->op];
+mx_chain mx_launch_chain(const mx_device_facts *device, const mxjit_problem *problem,
+                         const mx_config configs[]) {
+    mx_chain chain = {.device = device, .problem = problem};
+    ops[problem->op].add_launch(&chain, configs);
+    return chain;
 }

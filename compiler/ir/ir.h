@@ -167,6 +167,7 @@ void store_many(value address, int count, const value values[]);
 value load_atomic(value address, ir_type type);
 value load_acquire(value address, ir_type type); /* but this one orders what follows it */
 void store_atomic(value address, value v);
+value exchange_atomic(value address, value v); /* returns what was there */
 void swap_if_equal(value address, value expected, value desired);
 /* IR_ADD, IR_MIN, IR_MAX or IR_OR. Returns what was there. Floats can only be added, and
  * may lose their subnormals. */

@@ -90,19 +90,27 @@ void swap_if_equal(value address, value expected, value desired) {
     set_scope(node, address);
 }
 
-value update_atomic(ir_operator op, value address, value operand) {
-    static const LLVMAtomicRMWBinOp operations[] = {[IR_ADD] = LLVMAtomicRMWBinOpAdd,
-                                                    [IR_MIN] = LLVMAtomicRMWBinOpUMin,
-                                                    [IR_MAX] = LLVMAtomicRMWBinOpUMax,
-                                                    [IR_OR] = LLVMAtomicRMWBinOpOr};
+static value read_modify_write(LLVMAtomicRMWBinOp operation, value address, value operand) {
     mx_ir *ir = address.ir;
     operand = ir_on_device(ir, operand, IR_I32);
-    LLVMAtomicRMWBinOp operation = operand.type == IR_F32 ? LLVMAtomicRMWBinOpFAdd : operations[op];
     LLVMValueRef node = LLVMBuildAtomicRMW(ir->builder, operation, address.node, operand.node,
                                            LLVMAtomicOrderingMonotonic, false);
     LLVMSetAlignment(node, size_of(operand.type));
     set_scope(node, address);
     return ir_wrap(ir, operand.type, node);
+}
+
+value update_atomic(ir_operator op, value address, value operand) {
+    static const LLVMAtomicRMWBinOp operations[] = {[IR_ADD] = LLVMAtomicRMWBinOpAdd,
+                                                    [IR_MIN] = LLVMAtomicRMWBinOpUMin,
+                                                    [IR_MAX] = LLVMAtomicRMWBinOpUMax,
+                                                    [IR_OR] = LLVMAtomicRMWBinOpOr};
+    return read_modify_write(operand.type == IR_F32 ? LLVMAtomicRMWBinOpFAdd : operations[op],
+                             address, operand);
+}
+
+value exchange_atomic(value address, value v) {
+    return read_modify_write(LLVMAtomicRMWBinOpXchg, address, v);
 }
 
 void ir_fence(mx_ir *ir, LLVMAtomicOrdering ordering, const char *scope) {

@@ -14,11 +14,14 @@
 
 /* A schedule is asked once for each bucket of M, and sees the bucket's upper end whatever the
  * plan's range, so that a narrow plan picks the kernels of a wide one. The last has no end. */
-static const int64_t bucket_ends[] = {8,   16,  32,  48,  64,   96,   128,  192,
-                                      256, 384, 512, 768, 1024, 2048, 4096, 8192};
-_Static_assert(MX_COUNT(bucket_ends) <= MX_MAX_BUCKETS, "each bucket may need a route");
+static const int64_t bucket_ends[] = {1,   2,   4,   8,   16,  32,   48,   64,   96,  128,
+                                      192, 256, 384, 512, 768, 1024, 2048, 4096, 8192};
+
+/* Up to 8 tokens a product has one tile, but each token of a MoE layer brings its own experts. */
+enum { BUCKETS_FOR_MOE_ALONE = 3 };
+_Static_assert(MX_COUNT(bucket_ends) <= MX_MAX_BUCKETS, "each bucket may need its own chain");
 _Static_assert((MX_COUNT(bucket_ends) + 1) * MX_MAX_STEPS <= MX_MAX_KERNELS,
-               "each step of each route, and of the repack, may need a kernel");
+               "each step of each bucket, and of the repack, may need a kernel");
 
 static const mx_sandbox_limits limits = {.bytes = 16 << 20, .instructions = 10000000, .seconds = 3};
 
@@ -161,8 +164,9 @@ static mxjit_status ask(const mx_script *script, question *asked) {
 
 int mx_schedule_buckets(const mxjit_problem *problem, mx_m_range buckets[MX_MAX_BUCKETS]) {
     int count = 0;
-    for (int i = 0; i < MX_COUNT(bucket_ends); i++) {
-        mx_m_range bucket = {.min_m = i ? bucket_ends[i - 1] + 1 : 1,
+    int first = problem->op == MXJIT_MOE ? 0 : BUCKETS_FOR_MOE_ALONE;
+    for (int i = first; i < MX_COUNT(bucket_ends); i++) {
+        mx_m_range bucket = {.min_m = i > first ? bucket_ends[i - 1] + 1 : 1,
                              .max_m = i + 1 < MX_COUNT(bucket_ends) ? bucket_ends[i] : MX_MAX_M,
                              .m = bucket_ends[i]};
         if (bucket.min_m <= problem->max_m && bucket.max_m >= problem->min_m)

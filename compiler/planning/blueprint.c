@@ -3,6 +3,7 @@
 #include "compiler/planning/loop_rules.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
 
 static mxjit_status check_residency(const mx_device_facts *device, const mx_blueprint *b) {
     const mx_resources *r = &b->resources;
@@ -37,11 +38,26 @@ static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *con
 
 mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
                                 mx_blueprint *blueprint) {
-    *blueprint = (mx_blueprint){.problem = *problem};
+    static const mx_placement placements[] = {
+        [MXJIT_GEMM] = MX_PLACE_DENSE,       [MXJIT_BMM] = MX_PLACE_BATCHED,
+        [MXJIT_GROUPED] = MX_PLACE_GROUPED,  [MXJIT_MASKED] = MX_PLACE_MASKED,
+        [MXJIT_MOE] = MX_PLACE_GATHERED,     [MXJIT_QUANTIZE] = MX_PLACE_DENSE,
+        [MXJIT_DEQUANTIZE] = MX_PLACE_DENSE,
+    };
+    *blueprint = (mx_blueprint){.problem = *problem, .placement = placements[problem->op]};
     MX_TRY(mx_target_find(device->target, &blueprint->target));
     if (!problem->weights)
         return MXJIT_OK;
-    return mx_packing_plan(blueprint->target, problem, &blueprint->packing);
+    MX_TRY(mx_packing_plan(blueprint->target, problem, &blueprint->stored));
+    blueprint->packing = blueprint->stored;
+    if (problem->flags & MXJIT_PROBLEM_FP8 && !mx_fp8_by_table(problem))
+        return mx_packing_narrow(blueprint->target, &blueprint->stored, &blueprint->packing);
+    return MXJIT_OK;
+}
+
+void mx_blueprint_keep_layout(mx_blueprint *blueprint) {
+    *blueprint = (mx_blueprint){
+        .target = blueprint->target, .packing = blueprint->stored, .stored = blueprint->stored};
 }
 
 mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,

@@ -16,11 +16,25 @@ enum {
     MX_MAX_DIRECT_STAGES = 8   /* they live in registers */
 };
 
+/* Where a product finds the rows of x and y that belong to each matrix of weights. */
+typedef enum {
+    MX_PLACE_AS_OP,    /* as the problem's op defines it, which is one of the next five */
+    MX_PLACE_DENSE,    /* M rows */
+    MX_PLACE_BATCHED,  /* M rows for each group */
+    MX_PLACE_GROUPED,  /* the groups' rows one after another, in listed tiles */
+    MX_PLACE_MASKED,   /* the first rows of each group's matrix, in listed tiles */
+    MX_PLACE_GATHERED, /* y as if grouped, and x by token, through the sorted pairs */
+    MX_PLACE_UNSORTED, /* a tile and a row of y for each pair, and x by token */
+    MX_PLACE_BY_PAIR,  /* a tile for each pair, and its own rows */
+} mx_placement;
+
 typedef struct {
     const mx_target *target;
     mxjit_problem problem;
-    mx_packing packing;
-    mx_packing x_packing; /* only with MX_DECODE_NOTHING */
+    mx_placement placement; /* never MX_PLACE_AS_OP */
+    mx_packing packing;     /* as the main loop sees the weights */
+    mx_packing stored;      /* as they are repacked, which differs only on the FP8 path */
+    mx_packing x_packing;   /* only with MX_DECODE_NOTHING */
 
     mx_config config; /* its loader is never MX_LOADER_AUTO */
     mx_resources resources;
@@ -40,8 +54,9 @@ typedef struct {
 
     /* The specialized, the streamed and the tensor loop have producers, which fill a ring. */
     struct {
-        int x_warps;   /* after the consumers comes one warp for the weights, and then these */
-        int registers; /* 0 if the roles keep equal shares */
+        int x_warps;     /* after the consumers comes one warp for the weights, and then these */
+        int registers;   /* 0 if the roles keep equal shares */
+        int rows_offset; /* where threads that load x keep the address of each of a tile's rows */
     } producers;
 
     struct {
@@ -58,6 +73,14 @@ typedef struct {
         int dsmem_offset;    /* and where the other blocks of the cluster send theirs */
         int dsmem_bytes;
     } specialized;
+
+    /* With MX_STORE_STAGED each warpgroup has two buffers, of a few rows of its part of y. */
+    struct {
+        int offset;
+        int tokens;
+        int row_bytes;
+        int pitch;
+    } staged;
 
     struct {
         int accumulators; /* tensor memory has these, and then each stage's scales */
@@ -77,6 +100,9 @@ typedef struct {
 /* Fills in the target, the problem and the packing, which are all that a repack needs. */
 mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_problem *problem,
                                 mx_blueprint *blueprint);
+
+/* Leaves only what a repack may depend on, so that problems with one layout share its kernel. */
+void mx_blueprint_keep_layout(mx_blueprint *blueprint);
 
 /* Fills in the rest, or gives MXJIT_BAD_SCHEDULE and the reason. */
 mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,

@@ -8,6 +8,7 @@
 static const char *const mx_loop_names[] = {"direct", "specialized", "pipelined", "streamed",
                                             "tensor"};
 static const char *const mx_loader_names[] = {"auto", "tma", "threads"};
+static const char *const mx_store_names[] = {"direct", "staged"};
 
 const mx_config_field mx_config_fields[] = {
 #define MX_ROW(name, ...) {#name, offsetof(mx_config, name), __VA_ARGS__},

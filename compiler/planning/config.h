@@ -12,6 +12,8 @@
 #define MX_CONFIG_FIELDS(X)                                                                        \
     X(loop, MX_REQUIRED, 0, MX_LOOP_TENSOR, mx_loop_names)                                         \
     X(tile_m, MX_REQUIRED, 8, MX_MAX_TILE_M, NULL)                                                 \
+    X(min_tile_m, 0, 0, MX_MAX_TILE_M, NULL)                                                       \
+    X(m_step, 16, 8, 128, NULL)                                                                    \
     X(tile_n, MX_REQUIRED, 16, 512, NULL)                                                          \
     X(tile_k, 64, 64, 512, NULL)                                                                   \
     X(warps, MX_REQUIRED, 1, 32, NULL)                                                             \
@@ -19,6 +21,8 @@
     X(lookahead, 0, 0, 32, NULL)                                                                   \
     X(swizzle, 128, 32, 128, NULL)                                                                 \
     X(loader, MX_LOADER_AUTO, 0, 2, mx_loader_names)                                               \
+    X(store, MX_STORE_DIRECT, 0, 1, mx_store_names)                                                \
+    X(sort, 1, 0, 1, NULL)                                                                         \
     X(split_k, 1, 1, 64, NULL)                                                                     \
     X(split_gain, 0, 0, 1 << 22, NULL)                                                             \
     X(cluster_k, 1, 1, 4, NULL)                                                                    \
@@ -37,6 +41,7 @@ enum {
     MX_LOOP_TENSOR,
 };
 enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS };
+enum { MX_STORE_DIRECT, MX_STORE_STAGED };
 
 typedef struct {
 #define MX_MEMBER(name, ...) int name;

@@ -2,6 +2,7 @@
 
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/problem/groups.h"
 
 /* Registers are granted in steps, and addresses and counters take about this many. */
 enum { REGISTER_STEP = 8, BOOKKEEPING_REGISTERS = 20 };
@@ -64,6 +65,19 @@ static mxjit_status configure_direct(mx_blueprint *b) {
         .registers = equal_share(b, c->warps),
     };
     return check_registers(b, registers_needed(b, c->stages * b->warp_strips, 0) + b->strip_accs);
+}
+
+/* A MoE layer's second product, which has no activation, gives each of a token's experts its own
+ * warps. */
+static mxjit_status check_unsorted(const mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mxjit_problem *p = &b->problem;
+    MX_REQUIRE(p->op == MXJIT_MOE && c->loop == MX_LOOP_DIRECT && c->blocks == 0,
+               "sort = 0 is for a MoE layer, with the direct loop and blocks = 0");
+    MX_REQUIRE(p->activation || c->warps % p->top_k == 0,
+               "with sort = 0 the second product needs warps to be a multiple of top_k, %d",
+               p->top_k);
+    return MXJIT_OK;
 }
 
 /* ---- The pipelined loop ---------------------------------------------------------------------- */
@@ -197,17 +211,51 @@ static mxjit_status check_cluster(const mx_blueprint *b) {
     return MXJIT_OK;
 }
 
-/* Between the ring and its barriers lie the k-slices' accumulators, the DSMEM buffer, and its
- * mbarrier. */
+static mxjit_status check_heights(const mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    MX_REQUIRE(c->m_step % b->packing.mma.tokens == 0, "m_step must be a multiple of %d, not %d",
+               b->packing.mma.tokens, c->m_step);
+    MX_REQUIRE(c->min_tile_m == 0 ||
+                   (c->min_tile_m <= c->tile_m && (c->tile_m - c->min_tile_m) % c->m_step == 0),
+               "min_tile_m must be tile_m less a multiple of m_step, not %d", c->min_tile_m);
+    return MXJIT_OK;
+}
+
+/* The padding of a row spreads the four tokens that a warp writes at once over all the banks. */
+static mxjit_status plan_staged_store(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mxjit_problem *p = &b->problem;
+    int element_bytes = mxjit_type_bits(p->y) / 8;
+    MX_REQUIRE(c->split_k == 1 && c->cluster_k == 1,
+               "a staged store needs split_k and cluster_k of 1");
+    MX_REQUIRE(
+        !(p->flags & (MXJIT_PROBLEM_UNALIGNED | MXJIT_PROBLEM_ACCUMULATE)) &&
+            p->n * element_bytes % MX_PIECE_BYTES == 0,
+        "a staged store writes aligned rows of y in pieces of %d bytes, and cannot accumulate",
+        MX_PIECE_BYTES);
+    int columns = b->warp_strips * MX_PANEL_ROWS / (mx_is_gated(p) ? 2 : 1);
+    b->staged.row_bytes = columns * element_bytes;
+    b->staged.pitch = b->staged.row_bytes + MX_PIECE_BYTES;
+    b->staged.tokens = (int)mx_min(b->staged.row_bytes <= 128 ? 32 : 16, c->tile_m);
+    return MXJIT_OK;
+}
+
+/* Between the ring and its barriers lie the buffers of a staged store, the addresses of x's rows,
+ * the k-slices' partial sums, the DSMEM buffer, and its mbarrier. */
 static void lay_out_specialized(mx_blueprint *b) {
     const mx_config *c = &b->config;
+    int warpgroups = b->specialized.slice_warps / MX_WARPGROUP_WARPS;
+    int staged_bytes = 2 * warpgroups * b->staged.tokens * b->staged.pitch;
+    int address_bytes = c->loader == MX_LOADER_THREADS ? c->tile_m * 8 : 0;
     int tile_bytes = c->tile_m * c->tile_n * 4;
     int slice_bytes = (b->specialized.k_slices - 1) * tile_bytes;
     b->specialized.dsmem_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
-    int spare_bytes =
-        slice_bytes + b->specialized.dsmem_bytes + (c->cluster_k > 1 ? NV_BARRIER_BYTES : 0);
+    int spare_bytes = staged_bytes + address_bytes + slice_bytes + b->specialized.dsmem_bytes +
+                      (c->cluster_k > 1 ? NV_BARRIER_BYTES : 0);
     lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), spare_bytes);
-    b->specialized.partials_offset = b->ring.barriers_offset - spare_bytes;
+    b->staged.offset = b->ring.barriers_offset - spare_bytes;
+    b->producers.rows_offset = b->staged.offset + staged_bytes;
+    b->specialized.partials_offset = b->producers.rows_offset + address_bytes;
     b->specialized.dsmem_offset = b->specialized.partials_offset + slice_bytes;
 }
 
@@ -227,9 +275,12 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
     if (c->loader == MX_LOADER_AUTO)
         c->loader = is_unaligned(b) ? MX_LOADER_THREADS : MX_LOADER_TMA;
     MX_TRY(check_cluster(b));
+    MX_TRY(check_heights(b));
+    if (c->store == MX_STORE_STAGED)
+        MX_TRY(plan_staged_store(b));
 
     int needed = registers_needed(b, 2, 2);
-    share_registers(b, needed, c->loader == MX_LOADER_THREADS ? 56 : 32);
+    share_registers(b, needed, is_unaligned(b) ? 56 : c->loader == MX_LOADER_THREADS ? 40 : 32);
     lay_out_specialized(b);
     return check_registers(b, needed);
 }
@@ -319,5 +370,10 @@ mxjit_status mx_apply_loop_rules(mx_blueprint *b) {
                "only the specialized loop takes cluster_k or cluster_n above 1");
     MX_REQUIRE(c->lookahead == 0 || (c->loop != MX_LOOP_DIRECT && c->loop != MX_LOOP_PIPELINED),
                "only the loops with producers take a lookahead");
+    MX_REQUIRE((c->min_tile_m == 0 && c->store == MX_STORE_DIRECT) ||
+                   c->loop == MX_LOOP_SPECIALIZED,
+               "only the specialized loop takes a min_tile_m or a staged store");
+    if (!c->sort)
+        MX_TRY(check_unsorted(b));
     return configure_loop[c->loop](b);
 }

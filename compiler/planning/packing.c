@@ -1,5 +1,7 @@
 #include "compiler/planning/packing.h"
 
+#include <stdio.h>
+
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
@@ -20,14 +22,15 @@ static void plan_decoded_chunk(mx_packing *p) {
     p->chunk_bytes = p->panel_rows / p->mma.rows * (p->strip_code_bytes + p->strip_scale_bytes);
 }
 
-static void plan_extents(mx_packing *p, const mxjit_problem *problem, int group_alignment) {
-    p->panels = (int)mx_ceil_div(mx_weight_rows(problem), p->panel_rows);
+static void plan_extents(mx_packing *p, int least_tail_bytes, int group_alignment) {
+    p->panels = (int)mx_ceil_div(p->rows, p->panel_rows);
     p->strips = p->panels * p->panel_rows / p->mma.rows;
-    p->chunks = (int)mx_ceil_div(problem->k, p->chunk_k);
-    p->factors_offset = (int64_t)p->panels * p->chunks * p->chunk_bytes;
-    p->group_bytes =
-        mx_round_up(p->factors_offset + (int64_t)p->panels * p->panel_rows * 4, group_alignment);
-    p->bytes = p->group_bytes * mx_max(problem->groups, 1);
+    p->chunks = (int)mx_ceil_div(p->k, p->chunk_k);
+    p->panel_bytes = (int64_t)p->chunks * p->chunk_bytes;
+    p->factors_offset = p->panels * p->panel_bytes;
+    int64_t tail_bytes = mx_max((int64_t)p->panels * p->panel_rows * 4, least_tail_bytes);
+    p->group_bytes = mx_round_up(p->factors_offset + tail_bytes, group_alignment);
+    p->bytes = p->group_bytes * p->groups;
 }
 
 /* The multiplier for a scale of 2^e is 2^(e + compute bias - element bias). */
@@ -160,7 +163,7 @@ static void plan_scaled_chunk(mx_packing *p) {
     p->chunk_bytes = p->scales_offset + scale_rows * p->chunk_k / p->scale_span;
 }
 
-static void plan_scaled(const mx_mma *mma, const mxjit_problem *problem, mx_packing *p) {
+static void plan_scaled(const mx_mma *mma, mx_packing *p) {
     p->decoder = MX_DECODE_NOTHING;
     p->mma = mx_mma_with_adjacent_rows(mma);
     p->code_bits = mx_encoding_bits(p->element);
@@ -168,7 +171,7 @@ static void plan_scaled(const mx_mma *mma, const mxjit_problem *problem, mx_pack
         p->panel_rows = NV_TENSOR_LANES;
     plan_scaled_chunk(p);
     /* One tensor map then reaches every group's chunks. */
-    plan_extents(p, problem, mma->order == MX_IN_ROWS ? p->chunk_bytes : 1);
+    plan_extents(p, 0, mma->order == MX_IN_ROWS ? p->chunk_bytes : 1);
 }
 
 /* Unlike the weights, x is small enough to lie just as the instruction takes it. */
@@ -188,9 +191,16 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
                              mx_packing *packing) {
     const mx_format *format = mx_format_of(problem->weights);
     *packing = (mx_packing){
+        .format = format,
+        .groups = (int)mx_max(problem->groups, 1),
+        .rows = mx_weight_rows(problem),
+        .k = problem->k,
+        .gate = mx_is_gated(problem) ? problem->gate : MXJIT_GATE_NONE,
         .element = format->element,
         .scale = format->scale,
-        .compute = mx_operand_format(problem)->element,
+        .compute =
+            mx_format_of(mx_fp8_by_table(problem) ? MXJIT_MXFP8_E4M3 : mx_compute_type(problem))
+                ->element,
         .block = problem->block,
         .lanes = target->isa->lanes,
         .mma = *target->mma,
@@ -198,14 +208,40 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
     };
     const mx_mma *scaled = mx_scaled_instruction(target, problem);
     if (scaled) {
-        plan_scaled(scaled, problem, packing);
+        plan_scaled(scaled, packing);
         return MXJIT_OK;
     }
     bool is_narrow = mx_encoding_bits(packing->compute) == 8;
     MX_TRY(is_narrow ? plan_table(target, packing) : plan_halves(target, packing));
     plan_decoded_chunk(packing);
-    plan_extents(packing, problem, 1);
+    /* After an odd count of chunks the FP8 path reads one more, and multiplies it by zeros. */
+    bool is_overread = target->mma_8_bit && mx_ceil_div(packing->k, packing->chunk_k) % 2;
+    plan_extents(packing, is_overread ? packing->chunk_bytes : 0, 1);
     return MXJIT_OK;
+}
+
+mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
+                               mx_packing *narrow) {
+    if (!target->mma_8_bit)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no FP8 path", target->name);
+    *narrow = *stored;
+    narrow->decoder = MX_DECODE_BY_NARROWING;
+    narrow->compute = mx_format_of(MXJIT_MXFP8_E4M3)->element;
+    narrow->mma = mx_mma_with_adjacent_rows(target->mma_8_bit);
+    narrow->chunk_k *= 2;
+    narrow->chunk_bytes *= 2;
+    narrow->code_words *= 2;
+    narrow->scale_words *= 2;
+    narrow->chunks = (int)mx_ceil_div(stored->chunks, 2);
+    narrow->may_need_exact = false;
+    return MXJIT_OK;
+}
+
+void mx_packing_describe(const mx_packing *p, char *text, size_t size) {
+    (void)snprintf(text, size, "%s/%d %dx%lldx%lld gate %d as %s by %d for %d/%d/%d",
+                   p->format->name, p->block, p->groups, (long long)p->rows, (long long)p->k,
+                   (int)p->gate, p->compute->name, (int)p->decoder, p->mma.depth, p->mma.span,
+                   p->mma.code_bits);
 }
 
 mx_coordinate mx_pair_offset(const mx_packing *packing, int pair) {

@@ -13,13 +13,12 @@
  * the accumulators back. Hardware that converts codes (templates/weights/decoder_convert.c) has a
  * window too.
  *
- * If a row's scales spread too far for that, its strip is "wide": its factors are negative, its
- * scale bytes are left as they came, and it takes the exact path (templates/gemm/exact.h). A row
- * with a NaN in it has a NaN for a factor.
+ * If a row's scales spread too far for that, its strip keeps its scale bytes as they came, and
+ * takes the exact path (templates/gemm/exact.h). A row with a NaN in it has a NaN for a factor.
  *
- * 8-bit operands come from a table instead (templates/weights/decoder_table.c), and are never wide.
- * Nor are codes that the instruction takes as they are. That instruction sets the size of their
- * panels and chunks, and the order within a chunk (templates/weights/scaled_layout.c). */
+ * The FP8 path reads the layout for bf16 too (templates/weights/decoder_narrow.h). Codes that an
+ * instruction takes as they are need no decoding. That instruction sets the size of their panels
+ * and chunks, and the order within a chunk (templates/weights/scaled_layout.c). */
 #ifndef MX_COMPILER_PLANNING_PACKING_H
 #define MX_COMPILER_PLANNING_PACKING_H
 
@@ -39,10 +38,15 @@ enum {
     MX_MAX_SCALE_SLOTS = 4 * MX_MAX_SCALE_WORDS,
 };
 
+/* The bits of a row's factor, which is a power of two or a NaN. Its sign marks a strip for the
+ * exact path, and its lowest bits have the level of the row's largest scale, for the FP8 path. */
+enum { MX_FACTOR_VALUE = 0x7FC00000, MX_FACTOR_TOP_LEVEL = 0x3FF };
+
 typedef enum {
     MX_DECODE_BY_MULTIPLYING,
     MX_DECODE_BY_CONVERTING,
     MX_DECODE_BY_TABLE,
+    MX_DECODE_BY_NARROWING,
     MX_DECODE_NOTHING,
 } mx_decoder_kind;
 
@@ -52,10 +56,17 @@ typedef struct {
 } mx_exponents;
 
 typedef struct {
+    /* The weights as the caller has them. A repack knows nothing else of the problem. */
+    const mx_format *format;
+    int block;
+    int groups;
+    int64_t rows;
+    int64_t k;
+    mxjit_gate gate;
+
     const mx_encoding *element;
     const mx_encoding *scale;
     const mx_encoding *compute;
-    int block;
     mx_mma mma;
     int lanes;
 
@@ -75,6 +86,7 @@ typedef struct {
     int chunk_bytes;
     int code_bits;     /* with MX_DECODE_NOTHING: the room that each code has, */
     int scales_offset; /* and where in a chunk the codes end */
+    int64_t panel_bytes;
     int64_t factors_offset;
     int64_t group_bytes; /* one matrix; those of a batch, or of experts, follow one another */
     int64_t bytes;
@@ -91,6 +103,13 @@ typedef struct {
 /* The problem is resolved. MXJIT_UNSUPPORTED if its type of x cannot hold the weights exactly. */
 mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *problem,
                              mx_packing *packing);
+
+/* How the FP8 path sees weights that are packed for bf16: each of its chunks is two of theirs. */
+mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
+                               mx_packing *narrow);
+
+/* All that a repack depends on, besides the target. */
+void mx_packing_describe(const mx_packing *packing, char *text, size_t size);
 
 /* The instruction that takes this problem's codes and scales as they are, or NULL; and if there is
  * one, how x is packed for it, with a tile's tokens for a panel. */

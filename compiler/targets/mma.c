@@ -157,6 +157,14 @@ mx_coordinate mx_fragment_offset(const mx_fragment *fragment, int element) {
     return offset;
 }
 
+int mx_fragment_element(const mx_fragment *fragment, int row, int column) {
+    for (int element = 0;; element++) {
+        mx_coordinate offset = mx_fragment_offset(fragment, element);
+        if (offset.row == row && offset.column == column)
+            return element;
+    }
+}
+
 int mx_fragment_rows(const mx_fragment *fragment) {
     int rows = 1;
     for (int i = 0; i < MX_COUNT(fragment->element); i++)

@@ -78,6 +78,9 @@ value mx_mma_own_row(const mx_mma *mma, value row);
 /* Where an element lies, counted from the lane's first. */
 mx_coordinate mx_fragment_offset(const mx_fragment *fragment, int element);
 
+/* The element that lies so far from the lane's first. There must be one. */
+int mx_fragment_element(const mx_fragment *fragment, int row, int column);
+
 /* How many rows one lane touches. */
 int mx_fragment_rows(const mx_fragment *fragment);
 

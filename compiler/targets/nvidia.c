@@ -42,13 +42,11 @@ static value broadcast(value v) {
 }
 
 static value four_to_e4m3(const value values[4]) {
-    value word = VALUE(0);
-    for (int i = 0; i < 4; i += 2) {
-        value two = ir_call(values[i].ir, "llvm.nvvm.ff.to.e4m3x2.rn", IR_I16,
-                            ARGUMENTS(values[i + 1], values[i]));
-        word = bor(shl(convert(two, IR_I32), 8 * i), word);
-    }
-    return word;
+    value halves[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] = ir_call(values[0].ir, "llvm.nvvm.ff.to.e4m3x2.rn", IR_I16,
+                            ARGUMENTS(values[2 * i + 1], values[2 * i]));
+    return reinterpret(vector_of(2, halves), IR_I32);
 }
 
 static value look_up_bytes(value low, value high, value indices) {
@@ -85,6 +83,12 @@ value nv_elect(mx_ir *ir) {
 void nv_sync_first_threads(mx_ir *ir, int threads) {
     run(ir, "llvm.nvvm.barrier.cta.sync.aligned.count",
         ARGUMENTS(ir_literal(1), ir_literal(threads)));
+}
+
+void nv_sync_warpgroup(value warpgroup) {
+    enum { FIRST_FREE_BARRIER = 2, WARPGROUP_THREADS = 128 };
+    run(warpgroup.ir, "llvm.nvvm.barrier.cta.sync.aligned.count",
+        ARGUMENTS(add(warpgroup, FIRST_FREE_BARRIER), ir_literal(WARPGROUP_THREADS)));
 }
 
 void nv_shrink_registers(mx_ir *ir, int registers) {
@@ -191,6 +195,10 @@ void nv_tensor_copy(value to, value map, int rank, const value coordinates[], va
 
 void nv_tensor_map_prefetch(value map) {
     run(map.ir, "llvm.nvvm.prefetch.tensormap.p0", ARGUMENTS(map));
+}
+
+void nv_prefetch_to_l2(value address) {
+    run(address.ir, "llvm.nvvm.prefetch.global.L2", ARGUMENTS(address));
 }
 
 static void async_copy(value to, value from, value valid) {

@@ -11,6 +11,9 @@ extern const mx_isa mx_nvidia;
  * in uniform registers, where copies and products want their operands. */
 value nv_elect(mx_ir *ir);
 
+/* A barrier for one warpgroup alone. */
+void nv_sync_warpgroup(value warpgroup);
+
 /* A barrier for the block's first `threads` threads alone. */
 void nv_sync_first_threads(mx_ir *ir, int threads);
 
@@ -34,6 +37,8 @@ void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_onc
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier,
                     int blocks);
 void nv_tensor_map_prefetch(value map);
+
+void nv_prefetch_to_l2(value address);
 
 /* Arrives once the thread's own asynchronous copies so far have landed. */
 void nv_async_arrive(value barrier);

@@ -60,6 +60,10 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem) {
     return MXJIT_OK;
 }
 
+/* Up to this K a second product is bound by its stores, and folding h would cost more than FP8
+ * saves. */
+enum { MX_EXACT_W2_K = 512 };
+
 mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
     mxjit_problem product = *problem;
     if (mx_traits_of(problem->op)->products == 1)
@@ -76,6 +80,8 @@ mxjit_problem mx_product_of(const mxjit_problem *problem, int index) {
     }
     product.x = between;
     product.acts_block = problem->acts ? problem->acts_block : 0;
+    if (!problem->acts && problem->n <= MX_EXACT_W2_K)
+        product.flags &= ~(uint32_t)MXJIT_PROBLEM_FP8;
     product.n = problem->k;
     product.k = problem->n;
     /* An expert's output could pass the range of f16 where its weighted share does not. */

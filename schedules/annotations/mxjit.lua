@@ -16,6 +16,10 @@
 ---@field tile_k? integer The k in one stage. Default: 64.
 ---@field warps integer Warps that multiply.
 ---@field stages integer Steps along K that shared memory holds.
+---@field min_tile_m? integer The least height to which a tile's products shrink. Default: 0, none.
+---@field m_step? integer The step between those heights. Default: 16.
+---@field store? "direct" | "staged" Whether y goes through shared memory. Default: "direct".
+---@field sort? 0 | 1 Whether a MoE layer sorts its pairs by expert. Default: 1.
 ---@field lookahead? integer The most stages of weights on their way at once; 0 is all. Default: 0.
 ---@field swizzle? 32 | 64 | 128 Bytes of x's rows in shared memory. Default: 128.
 ---@field loader? "auto" | "tma" | "threads" What copies x. Default: "auto".
@@ -41,6 +45,7 @@
 ---@field n integer Rows of one weight matrix, the gate's included.
 ---@field k integer
 ---@field groups integer Weight matrices.
+---@field top_k integer Experts for each token of a MoE layer, and otherwise 0.
 ---@field rows integer Rows of x at `m`, over all groups.
 ---@field activation mxjit.Activation
 ---@field unaligned boolean

@@ -1,7 +1,5 @@
 #include "templates/common/context.h"
 
-#include "runtime/problem/acts.h"
-
 context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = {
         .ir = ir,
@@ -10,7 +8,8 @@ context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
         .packing = &blueprint->packing,
         .mma = &blueprint->packing.mma,
         .isa = blueprint->target->isa,
-        .pair = pair_type(mx_compute_type(&blueprint->problem)),
+        .pair =
+            blueprint->stored.compute == mx_format_of(MXJIT_F16)->element ? IR_F16X2 : IR_BF16X2,
     };
     c.block = c.isa->block_index(ir);
     bool has_clusters = blueprint->cluster_blocks > 1;
@@ -21,6 +20,13 @@ context context_open(mx_ir *ir, const mx_blueprint *blueprint) {
     /* The broadcast tells the assembler that the whole warp agrees on it. */
     c.warp = c.isa->broadcast(quot(c.thread, c.isa->lanes));
     return c;
+}
+
+context stored_context(const context *c) {
+    context stored = *c;
+    stored.packing = &c->blueprint->stored;
+    stored.mma = &stored.packing->mma;
+    return stored;
 }
 
 value argument(const context *c, mx_input input, ir_type type) {

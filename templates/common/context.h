@@ -22,6 +22,9 @@ typedef struct {
 
 context context_open(mx_ir *ir, const mx_blueprint *blueprint);
 
+/* The same, for reading the weights as they are stored. */
+context stored_context(const context *c);
+
 /* A pointer or an integer that the call supplies. */
 value argument(const context *c, mx_input input, ir_type type);
 

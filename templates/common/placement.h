@@ -14,13 +14,16 @@ typedef struct {
 } token_tile;
 
 typedef struct {
-    /* A host value, which never falls as M rises. */
+    /* A bound on the count of tiles: a host value, which never falls as M rises. */
     value (*most_tiles)(const context *c);
-    /* The same, or a device value if the tiles were listed on the device. */
+    /* A host value, or a device value if the tiles were listed on the device. */
     value (*count_tiles)(const context *c);
     /* In any one tile: a host value, or a literal. */
     value (*most_tokens)(const context *c);
-    token_tile (*find_tile)(const context *c, value index);
+    /* Loads the 64 bits that describe a listed tile. NULL if tiles are not listed. It stands apart
+     * from find_tile so that a kernel can ask for the next tile while it works on this one. */
+    value (*read_entry)(const context *c, value index);
+    token_tile (*find_tile)(const context *c, value index, value entry);
     /* `token` counts from the tile's first. */
     value (*x_row)(const context *c, const token_tile *t, value token);
     value (*y_row)(const context *c, const token_tile *t, value token);
@@ -28,14 +31,36 @@ typedef struct {
 
 const placement *placement_of(const context *c);
 
+/* read_entry and find_tile at once. */
+token_tile find_token_tile(const context *c, value index);
+
 /* How many tiles M rows fill, as a host value. */
 value tiles_in_m(const context *c);
 
-/* For MXJIT_MOE: the index into the top-k ids and weights that a token of the tile stands for. */
+/* The rows of the weights that a cluster takes at once, and how many such tiles a matrix has. */
+int cluster_rows(const context *c);
+int row_tiles(const context *c);
+
+/* The clusters of a persistent grid, as a host value. */
+value resident_clusters(const context *c);
+
+/* A pair is an index into the top-k ids and weights. This gives the local experts of some pairs,
+ * and for a pair that has none, the count of experts or more. */
+enum { MAX_PAIRS_AT_ONCE = 16 };
+void experts_of_pairs(const context *c, int count, const value pairs[], value experts[]);
+
+/* On the FP8 path, each row of y has a factor. */
+value token_factor_address(const context *c, const token_tile *t, value token);
+
+/* The pair that a token of a gathered tile stands for. */
 value routed_pair(const context *c, const token_tile *t, value token);
 
+/* With MXJIT_PROBLEM_WEIGHT_ON_INPUT, scales elements of such a token, and rounds them to x's type.
+ */
+void weigh_input(const context *c, const token_tile *t, value token, int count, value elements[]);
+
 /* A tile list is in the workspace: the count of tiles, and after it the tiles. */
-enum { MX_LISTED_TILE_BYTES = 16 };
+enum { MX_LISTED_TILE_BYTES = 8 };
 void list_tile_count(value list, value count);
 void list_tile(value list, value index, const token_tile *t);
 

@@ -16,6 +16,7 @@ mx_template mx_emit_tile_list;
 mx_template mx_emit_sort;
 mx_template mx_emit_staging;
 mx_template mx_emit_combine;
+mx_template mx_emit_combining_product;
 mx_template mx_emit_quantize;
 mx_template mx_emit_quantize_both_ways;
 mx_template mx_emit_dequantize;

@@ -1,15 +1,6 @@
 #include "templates/common/tile_scheduler.h"
 
 #include "runtime/base/arithmetic.h"
-#include "runtime/problem/groups.h"
-
-int cluster_rows(const context *c) {
-    return c->config->cluster_n * c->config->tile_n;
-}
-
-static int row_tiles(const context *c) {
-    return (int)mx_ceil_div(mx_weight_rows(&c->blueprint->problem), cluster_rows(c));
-}
 
 static bool splits_tiles(const context *c) {
     return c->config->split_k > 1;
@@ -21,7 +12,7 @@ static bool is_persistent(const context *c) {
 
 /* Whether only the device knows how many tiles there are. A block may then have none. */
 static bool is_listed(const context *c) {
-    return mx_traits_of(c->blueprint->problem.op)->has_experts;
+    return placement_of(c)->read_entry != NULL;
 }
 
 /* Cuts the last wave into runs, where that pays. Returns how many there are. The operands are host
@@ -43,12 +34,6 @@ static value split_last_wave(tile_scheduler *scheduler, value tiles, value clust
     scheduler->run_begin = least(mul(scheduler->c->cluster, scheduler->run_steps), all_steps);
     scheduler->run_end = least(add(scheduler->run_begin, scheduler->run_steps), all_steps);
     return ceil_div(split_steps, run_steps);
-}
-
-static value resident_clusters(const context *c) {
-    value blocks = mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), c->config->blocks);
-    return c->blueprint->cluster_blocks > 1 ? most(quot(blocks, c->blueprint->cluster_blocks), 1)
-                                            : blocks;
 }
 
 tile_scheduler scheduler_open(const context *c) {
@@ -78,13 +63,53 @@ tile_scheduler scheduler_open(const context *c) {
     return scheduler;
 }
 
+typedef struct {
+    value down; /* among the token tiles */
+    value across;
+} position;
+
+/* Tiles go down a group of `group_m` token tiles and then across, so that the blocks of a wave
+ * find each other's x and weights in L2. An index past the last tile gets some position too. */
+static position position_of(const tile_scheduler *scheduler, value index) {
+    const context *c = scheduler->c;
+    int group_m = c->config->group_m;
+    int64_t group_tiles = (int64_t)group_m * row_tiles(c);
+    value group_top = mul(quot(index, group_tiles), group_m);
+    value in_group = rem(index, group_tiles);
+    value height =
+        group_m == 1 ? VALUE(1) : clamp(sub(scheduler->token_tiles, group_top), 1, group_m);
+    position at = {.across = quot(in_group, height)};
+    at.down = add(group_top, sub(in_group, mul(at.across, height)));
+    return at;
+}
+
+static value upcoming_index(const tile_cursor *cursor) {
+    const tile_scheduler *scheduler = cursor->scheduler;
+    value index = get(cursor->next_whole);
+    if (!splits_tiles(scheduler->c))
+        return index;
+    value split_index = quot(get(cursor->next_split_step), scheduler->c->blueprint->steps);
+    return pick(lt(index, scheduler->whole_tiles), index, add(scheduler->whole_tiles, split_index));
+}
+
+/* A short tile takes no longer than a load from L2, so its entry is read one tile ahead. The list
+ * has room for the most tiles that there could be, and what lies past its count is never used. */
+static value read_ahead(const tile_cursor *cursor) {
+    const context *c = cursor->scheduler->c;
+    value down = position_of(cursor->scheduler, upcoming_index(cursor)).down;
+    value last = on_device(sub(placement_of(c)->most_tiles(c), 1));
+    return placement_of(c)->read_entry(c, least(down, last));
+}
+
 tile_cursor scheduler_start(const tile_scheduler *scheduler) {
-    tile_cursor cursor = {.scheduler = scheduler, .next_whole = declare(scheduler->c->cluster)};
-    cursor.is_fresh =
-        declare(is_listed(scheduler->c) ? lt(scheduler->c->cluster, scheduler->whole_tiles)
-                                        : ir_constant(scheduler->c->ir, IR_BOOL, true));
-    if (splits_tiles(scheduler->c))
+    const context *c = scheduler->c;
+    tile_cursor cursor = {.scheduler = scheduler, .next_whole = declare(c->cluster)};
+    if (splits_tiles(c))
         cursor.next_split_step = declare(scheduler->run_begin);
+    if (is_listed(c))
+        cursor.next_entry = declare(read_ahead(&cursor));
+    cursor.is_fresh = declare(is_listed(c) ? lt(c->cluster, scheduler->whole_tiles)
+                                           : ir_constant(c->ir, IR_BOOL, true));
     return cursor;
 }
 
@@ -98,50 +123,49 @@ value has_next_tile(const tile_cursor *cursor) {
     return bor(has_whole, lt(get(cursor->next_split_step), scheduler->run_end));
 }
 
-/* Tiles go down a group of `group_m` token tiles and then across, so that the blocks of a wave
- * find each other's x and weights in L2. */
-static void place_tile(const tile_scheduler *scheduler, value index, tile *t) {
-    const context *c = scheduler->c;
-    int group_m = c->config->group_m;
-    int64_t group_tiles = (int64_t)group_m * row_tiles(c);
-    value group_top = mul(quot(index, group_tiles), group_m);
-    value in_group = rem(index, group_tiles);
-    value height = group_m == 1 ? VALUE(1) : least(sub(scheduler->token_tiles, group_top), group_m);
-    value across = quot(in_group, height);
-    value down = add(group_top, sub(in_group, mul(across, height)));
-
-    t->x = placement_of(c)->find_tile(c, down);
-    if (c->config->cluster_n > 1)
-        across = add(mul(across, c->config->cluster_n), c->rank);
+void tile_place(const context *c, token_tile x, value across, tile *t) {
+    t->x = x;
     t->first_strip = mul(across, c->blueprint->tile_strips);
-    t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), t->x.group,
+    t->packed = row_address(argument(c, MX_IN_PACKED, IR_GLOBAL), x.group,
                             ir_literal(c->packing->group_bytes));
+}
+
+/* Takes the next part of the block's run, once the whole tiles are done. */
+static void take_split_steps(const tile_cursor *cursor, value index, tile *t) {
+    const tile_scheduler *scheduler = cursor->scheduler;
+    int steps = scheduler->c->blueprint->steps;
+    value at = get(cursor->next_split_step);
+    value first_step = rem(at, steps);
+    value length = least(sub(steps, first_step), sub(scheduler->run_end, at));
+    t->is_split = le(scheduler->whole_tiles, index);
+    t->split_index = quot(at, steps);
+    t->first_step = pick(t->is_split, first_step, 0);
+    t->end_step = pick(t->is_split, add(first_step, length), steps);
+    set(cursor->next_split_step, pick(t->is_split, add(at, length), at));
 }
 
 tile next_tile(const tile_cursor *cursor) {
     const tile_scheduler *scheduler = cursor->scheduler;
-    int steps = scheduler->c->blueprint->steps;
+    const context *c = scheduler->c;
+    int steps = c->blueprint->steps;
     tile t = {.first_step = VALUE(0), .end_step = VALUE(steps), .is_split = VALUE(false)};
-    value index = get(cursor->next_whole);
+    value index = upcoming_index(cursor);
     set(cursor->is_fresh, VALUE(false));
-    set(cursor->next_whole, add(index, parameter(scheduler->most_clusters, IR_I32)));
-    if (splits_tiles(scheduler->c)) {
-        value at = get(cursor->next_split_step);
-        value first_step = rem(at, steps);
-        value length = least(sub(steps, first_step), sub(scheduler->run_end, at));
-        t.is_split = le(scheduler->whole_tiles, index);
-        t.split_index = quot(at, steps);
-        t.first_step = pick(t.is_split, first_step, 0);
-        t.end_step = pick(t.is_split, add(first_step, length), steps);
-        index = pick(t.is_split, add(scheduler->whole_tiles, t.split_index), index);
-        set(cursor->next_split_step, pick(t.is_split, add(at, length), at));
+    set(cursor->next_whole,
+        add(get(cursor->next_whole), parameter(scheduler->most_clusters, IR_I32)));
+    if (splits_tiles(c))
+        take_split_steps(cursor, index, &t);
+    if (c->config->cluster_k > 1) {
+        t.first_step = quot(mul(c->rank, steps), c->config->cluster_k);
+        t.end_step = quot(mul(add(c->rank, 1), steps), c->config->cluster_k);
     }
-    int cluster_k = scheduler->c->config->cluster_k;
-    if (cluster_k > 1) {
-        t.first_step = quot(mul(scheduler->c->rank, steps), cluster_k);
-        t.end_step = quot(mul(add(scheduler->c->rank, 1), steps), cluster_k);
-    }
-    place_tile(scheduler, index, &t);
+    position at = position_of(scheduler, index);
+    if (c->config->cluster_n > 1)
+        at.across = add(mul(at.across, c->config->cluster_n), c->rank);
+    value entry = is_listed(c) ? get(cursor->next_entry) : VALUE(0);
+    tile_place(c, placement_of(c)->find_tile(c, at.down, entry), at.across, &t);
+    if (is_listed(c) && is_persistent(c))
+        set(cursor->next_entry, read_ahead(cursor));
     return t;
 }
 
@@ -178,5 +202,5 @@ value tile_panel_address(const context *c, const tile *t, value panel) {
     const mx_packing *p = c->packing;
     int panel_strips = MX_PANEL_ROWS / c->mma->rows;
     value index = quot(tile_strip(c, t, mul(panel, panel_strips)), panel_strips);
-    return row_address(t->packed, index, ir_literal((int64_t)p->chunks * p->chunk_bytes));
+    return row_address(t->packed, index, ir_literal(p->panel_bytes));
 }

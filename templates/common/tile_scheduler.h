@@ -40,6 +40,7 @@ typedef struct {
     variable is_fresh;
     variable next_whole;
     variable next_split_step;
+    variable next_entry;
 } tile_cursor;
 
 /* After pdl_begin, since it may read a list of tiles. */
@@ -51,8 +52,8 @@ tile next_tile(const tile_cursor *cursor);
 /* Ends the kernel, and sets its launch: as many blocks as have work. */
 void launch_over_tiles(const tile_scheduler *scheduler, value workspace_bytes);
 
-/* The rows of the weights that a cluster takes at once. */
-int cluster_rows(const context *c);
+/* Puts a tile where these tokens meet the `across`-th tile of their weights' rows. */
+void tile_place(const context *c, token_tile x, value across, tile *t);
 
 /* The rows of a token, counted from the tile's first. */
 value tile_x_row(const context *c, const tile *t, value token);

@@ -23,7 +23,7 @@ static void consume(const tile_scheduler *scheduler, const x_loader *loader,
         warp_tile_load_terms(c, &t, terms);
         variable acc[MX_MAX_ACCS] = {0};
         declare_acc(c, acc);
-        multiply_tile(loader, &ring, &t, acc);
+        multiply_tile(loader, &ring, &t, terms, acc);
         IF (reduce_k(c, acc))
             warp_tile_finish(scheduler, &t, terms, acc);
         /* Lanes that might stay apart would keep the ring out of the uniform registers. */
@@ -39,8 +39,7 @@ void emit_consumers_and_producers(const x_loader *loader, tile_multiplier *multi
         nv_cluster_arrive(c->ir);
     pdl_begin(c);
     tile_scheduler scheduler = scheduler_open(c);
-    if (c->config->cluster_n >
-        1) /* blocks that divide K meet only when they unite their accumulators */
+    if (c->config->cluster_n > 1) /* blocks that divide K wait only before they reduce */
         nv_cluster_wait(c->ir);
 
     ir_scope role = ir_if(lt(c->warp, c->config->warps));

@@ -1,8 +1,10 @@
 #include "templates/gemm/epilogue.h"
 
+#include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
 #include "templates/gemm/activation.h"
+#include "templates/weights/decoder_narrow.h"
 
 static int lane_rows(const context *c) {
     return mx_fragment_rows(&c->mma->acc);
@@ -56,9 +58,12 @@ value strip_needs_exact(const context *c, const strip_terms *terms) {
     return lt(INT32_MAX, c->isa->broadcast(reinterpret(terms->factor[0], IR_I32)));
 }
 
-static value finish(const context *c, const strip_terms *terms, int row, value sum) {
+value epilogue_scale(const context *c, const strip_terms *terms, int row, value sum) {
     const mxjit_problem *problem = &c->blueprint->problem;
-    value factor = reinterpret(band(reinterpret(terms->factor[row], IR_I32), INT32_MAX), IR_F32);
+    value factor = terms->factor[row];
+    if (c->packing->decoder == MX_DECODE_BY_NARROWING)
+        factor = narrow_factor(c, factor);
+    factor = reinterpret(band(reinterpret(factor, IR_I32), MX_FACTOR_VALUE), IR_F32);
     if (mx_has_x_global_scale(problem))
         factor = mul(factor, terms->x_global_scale);
     if (problem->global_scale) {
@@ -95,52 +100,76 @@ static void store_columns(const context *c, value address, const value results[]
         store(address, convert(results[0], float_type(type)));
 }
 
-/* The element of a fragment at this offset from the lane's first. */
-static int element_at(const mx_fragment *fragment, int row, int column) {
-    int element = 0;
-    for (;; element++) {
-        mx_coordinate offset = mx_fragment_offset(fragment, element);
-        if (offset.row == row && offset.column == column)
-            return element;
-    }
-}
-
 /* One element of y, from the fragment that holds its accumulators. */
 static value finish_column(const context *c, const strip_terms *terms, const value acc[],
                            int first_row, int token) {
     value rows[2];
     for (int i = 0; i < column_rows(c); i++)
-        rows[i] =
-            finish(c, terms, first_row + i, acc[element_at(&c->mma->acc, first_row + i, token)]);
+        rows[i] = epilogue_scale(c, terms, first_row + i,
+                                 acc[mx_fragment_element(&c->mma->acc, first_row + i, token)]);
     value result = activate(c, rows);
     return terms->y_scale.ir ? mul(result, quot(1, terms->y_scale)) : result;
 }
 
-void epilogue_store(const context *c, const tile *t, const strip_terms *terms, value first_token,
-                    int groups, const value acc[]) {
+value epilogue_column(const context *c, const strip_terms *terms) {
+    return quot(terms->first_row, column_rows(c));
+}
+
+enum { BATCH_GROUPS = 4 };
+
+/* Writes one store's width of columns, for a few groups of tokens. An activation is a long chain of
+ * dependent instructions, and left alone each would sink into its own store's branch. */
+static void write_batch(const context *c, const strip_terms *terms, int row, destination to,
+                        int first_group, int groups, const value acc[]) {
     const mx_fragment *fragment = &c->mma->acc;
     int lane_tokens = fragment->elements / lane_rows(c);
-    int element_bytes = type_bytes(c->blueprint->problem.y);
-    value token = add(first_token, mx_fragment_column(fragment, c->lane));
-    value stride = argument(c, MX_IN_Y_STRIDE, IR_I64);
+    int width = store_width(c);
+    value results[BATCH_GROUPS * MX_MAX_FRAGMENT];
+    int count = 0;
+    for (int group = first_group; group < first_group + groups; group++)
+        for (int i = 0; i < lane_tokens * width; i++)
+            results[count++] = finish_column(c, terms, &acc[group * fragment->elements],
+                                             row + i % width * column_rows(c), i / width);
+    if (c->blueprint->problem.activation)
+        c->isa->pin(count, results);
 
+    for (int group = 0; group < groups; group++) {
+        value address = to.address;
+        for (int i = 0; i < lane_tokens; i++) {
+            IF (lt((first_group + group) * c->mma->tokens + i, to.tokens))
+                store_columns(c, address, &results[(group * lane_tokens + i) * width]);
+            address = add(address, to.stride);
+        }
+        to.address = add(to.address, mul(to.stride, c->mma->tokens));
+    }
+}
+
+void epilogue_write(const context *c, const strip_terms *terms, const destination *to, int groups,
+                    const value acc[]) {
+    const mxjit_problem *problem = &c->blueprint->problem;
     for (int row = 0; row < lane_rows(c); row += store_width(c) * column_rows(c)) {
-        value column = quot(add(terms->first_row, row), column_rows(c));
-        value exists = within(column, c->blueprint->problem.n, cluster_rows(c) / column_rows(c));
-        value tokens_left = pick(exists, sub(most(t->x.tokens, token), token), 0);
-        value group_address = add(tile_y_row(c, t, token), mul(column, element_bytes));
-        for (int group = 0; group < groups; group++) {
-            value address = group_address;
-            for (int i = 0; i < lane_tokens; i++) {
-                value results[2];
-                for (int j = 0; j < store_width(c); j++)
-                    results[j] = finish_column(c, terms, &acc[group * fragment->elements],
-                                               row + j * column_rows(c), i);
-                IF (lt(group * c->mma->tokens + i, tokens_left))
-                    store_columns(c, address, results);
-                address = add(address, stride);
-            }
-            group_address = add(group_address, mul(stride, c->mma->tokens));
+        value column = add(epilogue_column(c, terms), row / column_rows(c));
+        value exists = to->address.type == IR_SHARED
+                           ? VALUE(true)
+                           : within(column, problem->n, cluster_rows(c) / column_rows(c));
+        destination own = {.stride = to->stride, .tokens = pick(exists, to->tokens, 0)};
+        own.address = add(to->address, row / column_rows(c) * type_bytes(problem->y));
+        for (int first = 0; first < groups; first += BATCH_GROUPS) {
+            /* The tokens of a tall tile of experts often end early. */
+            IF (first && problem->activation ? lt(first * c->mma->tokens, own.tokens) : VALUE(true))
+                write_batch(c, terms, row, own, first, (int)mx_min(groups - first, BATCH_GROUPS),
+                            acc);
+            own.address = add(own.address, mul(to->stride, BATCH_GROUPS * c->mma->tokens));
         }
     }
+}
+
+void epilogue_store(const context *c, const tile *t, const strip_terms *terms, value first_token,
+                    int groups, const value acc[]) {
+    value token = add(first_token, mx_fragment_column(&c->mma->acc, c->lane));
+    destination y = {.stride = argument(c, MX_IN_Y_STRIDE, IR_I64)};
+    y.address = add(tile_y_row(c, t, token),
+                    mul(epilogue_column(c, terms), type_bytes(c->blueprint->problem.y)));
+    y.tokens = sub(most(t->x.tokens, token), token);
+    epilogue_write(c, terms, &y, groups, acc);
 }

@@ -81,8 +81,8 @@ static void add_chunk(const context *c, const strip_address *strip, value index,
     }
 }
 
-static void compute_fragment(const context *c, const tile *t, value strip, value first_token,
-                             value results[]) {
+void exact_fragment(const context *c, const tile *t, value strip, value first_token,
+                    value results[]) {
     const mx_packing *p = c->packing;
     strip_address weights = strip_locate(c, t->packed, p->chunks, tile_strip(c, t, strip));
     value token =
@@ -104,7 +104,7 @@ void exact_fragments(const context *c, const tile *t, value begin, value end, in
         strip_terms terms = epilogue_load(c, t, strip);
         IF (band(strip_needs_exact(c, &terms), lt(first_token, t->x.tokens))) {
             value acc[MX_MAX_FRAGMENT];
-            compute_fragment(c, t, strip, first_token, acc);
+            exact_fragment(c, t, strip, first_token, acc);
             epilogue_store(c, t, &terms, first_token, 1, acc);
         }
     }

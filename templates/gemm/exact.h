@@ -8,6 +8,10 @@
 
 #include "templates/common/tile_scheduler.h"
 
+/* The accumulators of one fragment, over all of K. */
+void exact_fragment(const context *c, const tile *t, value strip, value first_token,
+                    value results[]);
+
 /* Computes and stores, over all of K, those of the given fragments that lie in wide strips. A
  * tile's fragments are numbered by strip, and within a strip by group of tokens. */
 void exact_fragments(const context *c, const tile *t, value begin, value end, int step);

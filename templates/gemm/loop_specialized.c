@@ -9,6 +9,7 @@
 #include "templates/gemm/reduce_k.h"
 #include "templates/gemm/warp_tile.h"
 #include "templates/weights/decoder.h"
+#include "templates/weights/decoder_narrow.h"
 
 /* A warp's work on a stage is a row of units, each one chunk of one strip. This counts from its
  * k-slice's first chunk. */
@@ -30,37 +31,97 @@ static void pin_acc(const context *c, const variable acc[]) {
     }
 }
 
-/* Starts the products of one strip's chunk, as one group. */
-static void start_products(const context *c, const chunk *packed, nv_descriptor x,
-                           const variable acc[], int strip) {
+/* One unit, decoded and ready to multiply. */
+typedef struct {
+    const context *c;
+    const variable *acc;
+    int strip;
+    value tokens;
+    nv_descriptor x;
     value operands[MX_CHUNK_OPERANDS];
-    decoder_of(c)->decode(c, packed, operands);
-    nv_pin(MX_CHUNK_OPERANDS, operands);
+} products;
 
+/* Starts them as one group, for the tile's first `height` tokens. */
+static void start_products(const products *p, int height) {
+    const context *c = p->c;
     value values[MX_MAX_ACCS];
-    read_acc(c, acc, strip, values);
+    read_acc(c, p->acc, p->strip, values);
     nv_wgmma_fence(c->ir);
     int instructions = c->packing->chunk_k / c->mma->depth;
     for (int i = 0; i < instructions; i++) {
         int offset = (int)x_offset(c, VALUE(0), VALUE(i * MX_X_ROW_BYTES / instructions)).number;
-        nv_wgmma(c->packing->compute, c->config->tile_m,
-                 &operands[i * MX_CHUNK_OPERANDS / instructions], nv_wgmma_advance(x, offset),
-                 values);
+        nv_wgmma(c->packing->compute, height, &p->operands[i * MX_CHUNK_OPERANDS / instructions],
+                 nv_wgmma_advance(p->x, offset), values);
     }
     nv_wgmma_commit(c->ir);
-    write_acc(c, acc, strip, values);
+    write_acc(c, p->acc, p->strip, values);
 }
 
-static chunk load_unit(const context *c, const stage *s, int unit) {
-    int strips = c->blueprint->warp_strips;
-    strip_address strip =
-        strip_locate(c, s->weights, c->blueprint->step_chunks, own_strip(c, unit % strips));
-    value index = add(own_k_slice(c), chunk_of_unit(c, unit));
-    return chunk_load(c, &strip, mul(index, c->packing->chunk_bytes));
+/* wgmma pays for every token of its shape, which is a constant. So a binary search finds the least
+ * height from `lowest` to `highest` that holds the tile's tokens. It is made for each unit: given a
+ * whole loop for each height, ptxas keeps registers for the operands of them all. */
+static void start_at_least_height(const products *p, int lowest, int highest) {
+    if (lowest == highest) {
+        start_products(p, highest);
+        return;
+    }
+    int step = p->c->config->m_step;
+    bool is_first = highest == p->c->config->tile_m; /* whole tiles take just one branch */
+    int middle = is_first ? highest - step : lowest + (highest - lowest) / step / 2 * step;
+    ir_scope fits = ir_if(le(p->tokens, middle));
+    start_at_least_height(p, lowest, middle);
+    ir_else(&fits);
+    start_at_least_height(p, middle + step, highest);
+    ir_end(&fits);
+}
+
+/* A unit's weights: one stored chunk, or on the FP8 path two. */
+typedef struct {
+    chunk parts[2];
+} unit_weights;
+
+static int unit_parts(const context *c) {
+    return c->packing->chunk_k / c->blueprint->stored.chunk_k;
+}
+
+static unit_weights load_unit(const context *c, const stage *s, value step, int unit) {
+    context stored = stored_context(c);
+    int parts = unit_parts(c);
+    value own = own_strip(c, unit % c->blueprint->warp_strips);
+    strip_address strip = strip_locate(&stored, s->weights, c->blueprint->step_chunks * parts, own);
+    value offset = mul(add(own_k_slice(c), chunk_of_unit(c, unit)), c->packing->chunk_bytes);
+    unit_weights weights = {0};
+    for (int part = 0; part < parts; part++)
+        weights.parts[part] =
+            chunk_load(&stored, &strip, add(offset, part * stored.packing->chunk_bytes));
+    /* After an odd count of stored chunks comes a stray one. x is zero there, so that is harmless
+     * as long as its scales are finite. */
+    if (stored.packing->chunks % parts) {
+        value index = add(own_k_slice(c), chunk_of_unit(c, unit));
+        value is_last =
+            band(eq(index, c->blueprint->step_chunks - 1), eq(step, c->blueprint->steps - 1));
+        for (int i = 0; i < stored.packing->scale_words; i++)
+            weights.parts[1].scales[i] = pick(is_last, 0, weights.parts[1].scales[i]);
+    }
+    return weights;
+}
+
+static void multiply_unit(products *p, const unit_weights *weights, const row_raises *raises) {
+    const context *c = p->c;
+    context stored = stored_context(c);
+    if (unit_parts(c) == 1)
+        decoder_of(c)->decode(c, weights->parts, p->operands);
+    else
+        for (int part = 0; part < 2; part++)
+            narrow_decode(&stored, &weights->parts[part], raises,
+                          &p->operands[part * MX_CHUNK_OPERANDS / 2]);
+    nv_pin(MX_CHUNK_OPERANDS, p->operands);
+    int tile_m = c->config->tile_m;
+    start_at_least_height(p, c->config->min_tile_m ? c->config->min_tile_m : tile_m, tile_m);
 }
 
 static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const tile *t,
-                          const variable acc[]) {
+                          const strip_terms terms[], const variable acc[]) {
     const context *c = loader->c;
     int strips = c->blueprint->warp_strips;
     int units = c->blueprint->step_chunks / c->blueprint->specialized.k_slices * strips;
@@ -68,6 +129,13 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
      * registers that they read. */
     bool runs_on = units > 1;
     variable last_empty = declare(shared_memory(c->ir));
+    context stored = stored_context(c);
+    row_raises raises[MX_MAX_WARP_STRIPS];
+    for (int strip = 0; unit_parts(c) > 1 && strip < strips; strip++)
+        raises[strip] = narrow_raises(&stored, terms[strip].factor);
+    products p = {.c = c, .acc = acc};
+    if (c->config->min_tile_m) /* ptxas must see that the lanes stay together */
+        p.tokens = c->isa->broadcast(t->x.tokens);
     pin_acc(c, acc);
     FOR (c->ir, step, t->first_step, t->end_step, 1) {
         stage s = await_full_stage(c, ring);
@@ -75,14 +143,14 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
             nv_fence_async_proxy(c->ir);
         value slice_x = add(s.x, mul(own_k_slice(c), c->blueprint->x_chunk_bytes));
         nv_descriptor x = nv_wgmma_descriptor(slice_x, c->config->swizzle);
-        chunk next = load_unit(c, &s, 0);
+        unit_weights next = load_unit(c, &s, step, 0);
         for (int unit = 0; unit < units; unit++) {
-            chunk packed = next;
+            unit_weights weights = next;
             if (unit + 1 < units)
-                next = load_unit(c, &s, unit + 1);
-            nv_descriptor x_chunk =
-                nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->blueprint->x_chunk_bytes);
-            start_products(c, &packed, x_chunk, acc, unit % strips);
+                next = load_unit(c, &s, step, unit + 1);
+            p.strip = unit % strips;
+            p.x = nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->blueprint->x_chunk_bytes);
+            multiply_unit(&p, &weights, &raises[p.strip]);
             nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
             /* Only now is it sure that nothing still reads the stage before this one. */
             IF (runs_on && unit == 0 ? ne(step, t->first_step) : VALUE(false))

@@ -9,7 +9,8 @@
 #include "templates/gemm/scaled_operands.h"
 
 static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const tile *t,
-                          const variable acc[]) {
+                          const strip_terms terms[], const variable acc[]) {
+    (void)terms;
     const context *c = loader->c;
     FOR (c->ir, step, t->first_step, t->end_step, 1) {
         (void)step;

@@ -51,6 +51,16 @@ static void keep_pace(const context *c, const ring_cursor *landed, variable on_t
     set(on_their_way, least(add(get(on_their_way), 1), lookahead));
 }
 
+/* The consumers ask for these as they begin the tile, and neither a short K nor the FP8 path
+ * would hide a miss. */
+static void prefetch_factors(const context *c, const tile *t) {
+    enum { LINE_BYTES = 128 };
+    int strip_bytes = c->mma->rows * 4;
+    value factors = add(t->packed, c->packing->factors_offset);
+    for (int strip = 0; strip < c->blueprint->tile_strips; strip += LINE_BYTES / strip_bytes)
+        nv_prefetch_to_l2(add(factors, mul(tile_strip(c, t, VALUE(strip)), strip_bytes)));
+}
+
 static void produce_weights(const tile_scheduler *scheduler) {
     const context *c = scheduler->c;
     const mx_packing *p = c->packing;
@@ -63,6 +73,8 @@ static void produce_weights(const tile_scheduler *scheduler) {
     tile_cursor tiles = scheduler_start(scheduler);
     WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
+        if (c->config->store == MX_STORE_STAGED || c->packing->decoder == MX_DECODE_BY_NARROWING)
+            prefetch_factors(c, &t);
         FOR (c->ir, step, t.first_step, t.end_step, 1) {
             keep_pace(c, &landed, on_their_way);
             stage s = await_empty_stage(c, &ring);
@@ -85,8 +97,11 @@ static void produce_x(const tile_scheduler *scheduler, const x_loader *loader, v
             for (int i = 0; i < c->blueprint->step_chunks; i++)
                 chunk_indices[i] = x_chunk_of(c, step, i);
             stage s = await_empty_stage(c, &ring);
-            IF (eq(step, t.first_step)) /* this late, finding the tile comes before the wait */
+            IF (eq(step, t.first_step)) { /* this late, finding the tile comes before the wait */
                 pdl_wait(c);
+                if (loader->begin_tile)
+                    loader->begin_tile(loader, &t, member);
+            }
             loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
         }
     }

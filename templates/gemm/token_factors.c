@@ -5,12 +5,12 @@ void apply_token_factors(const context *c, const tile *t, const variable acc[]) 
         return;
     const mx_fragment *fragment = &c->mma->acc;
     int lane_tokens = fragment->elements / mx_fragment_rows(fragment);
-    value token = add(t->x.first_token, mx_fragment_column(fragment, c->lane));
-    value first = add(argument(c, MX_IN_TOKEN_FACTORS, IR_GLOBAL), mul(token, 4));
+    value first = token_factor_address(c, &t->x, mx_fragment_column(fragment, c->lane));
     for (int group = 0; group < c->blueprint->token_groups; group++) {
         /* The array has room to spare, so tokens past M read something, which is never stored. */
         value factors[MX_MAX_FRAGMENT];
-        load_many(add(first, group * c->mma->tokens * 4), IR_F32, lane_tokens, factors);
+        for (int i = 0; i < lane_tokens; i++)
+            factors[i] = load(add(first, (group * c->mma->tokens + i) * 4), IR_F32);
         for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
             const variable *own =
                 &acc[strip * c->blueprint->strip_accs + group * fragment->elements];

@@ -1,6 +1,7 @@
 #include "templates/gemm/warp_tile.h"
 
 #include "templates/gemm/exact.h"
+#include "templates/gemm/staged_store.h"
 #include "templates/gemm/stream_k.h"
 #include "templates/gemm/token_factors.h"
 
@@ -41,12 +42,15 @@ void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]) 
 
 static void store_strips(const context *c, const tile *t, const strip_terms terms[],
                          const variable acc[]) {
+    bool is_staged = c->config->store == MX_STORE_STAGED;
+    if (is_staged)
+        staged_store(c, t, terms, acc);
     value any_exact = VALUE(false);
     for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
         value needs_exact = strip_needs_exact(c, &terms[strip]);
         value values[MX_MAX_ACCS];
         read_acc(c, acc, strip, values);
-        IF (negate(needs_exact))
+        IF (is_staged ? VALUE(false) : negate(needs_exact))
             epilogue_store(c, t, &terms[strip], VALUE(0), c->blueprint->token_groups, values);
         any_exact = bor(needs_exact, any_exact);
     }

@@ -1,6 +1,7 @@
 #include "templates/gemm/x_loader.h"
 
 #include "compiler/targets/nvidia.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/problem/groups.h"
 
 enum { ROW_PIECES = MX_X_ROW_BYTES / MX_PIECE_BYTES };
@@ -21,11 +22,15 @@ static bool is_aligned(const context *c) {
     return !(c->blueprint->problem.flags & MXJIT_PROBLEM_UNALIGNED);
 }
 
+static value is_within_k(const context *c, value row_byte) {
+    return within(row_byte, c->blueprint->problem.k * element_bytes(c),
+                  (int64_t)c->config->tile_k * element_bytes(c));
+}
+
 static piece piece_of(const context *c, const tile *t, value chunk_index, value to, value token,
                       value k_byte) {
     value row_byte = add(mul(chunk_index, MX_X_ROW_BYTES), k_byte);
-    value in_k = within(row_byte, c->blueprint->problem.k * element_bytes(c),
-                        (int64_t)c->config->tile_k * element_bytes(c));
+    value in_k = is_within_k(c, row_byte);
     value is_real = band(lt(token, t->x.tokens), in_k);
     value from = add(tile_x_row(c, t, least(token, sub(t->x.tokens, 1))), pick(in_k, row_byte, 0));
     return (piece){.to = add(to, x_offset(c, token, k_byte)),
@@ -106,16 +111,70 @@ void x_read_group(const context *c, value chunk, int group, value operands[]) {
     }
 }
 
-static void fill_by_threads(const x_loader *loader, const tile *t, const value chunk_indices[],
-                            value stage, value barrier, value member) {
+static void fill_unaligned(const x_loader *loader, const tile *t, const value chunk_indices[],
+                           value stage, value barrier, value member) {
     const context *c = loader->c;
     for (int i = 0; i < c->blueprint->step_chunks; i++)
         x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes), member,
                      loader->threads);
-    if (is_aligned(c))
-        nv_async_arrive(barrier);
-    else
-        nv_barrier_arrive(barrier);
+    nv_barrier_arrive(barrier);
+}
+
+/* The warps of the crew take the tile's rows in turn, in groups of one swizzle period. Finding a
+ * row may take a load, so each warp notes its rows' addresses once for the whole of K. */
+enum { GROUP_ROWS = 8, ADDRESS_BYTES = 8 };
+
+static value noted_address(const context *c, value token) {
+    return add(add(shared_memory(c->ir), c->blueprint->producers.rows_offset),
+               mul(token, ADDRESS_BYTES));
+}
+
+static value own_first_row(const context *c, value member) {
+    return mul(c->isa->broadcast(quot(member, c->isa->lanes)), GROUP_ROWS);
+}
+
+static void note_rows(const x_loader *loader, const tile *t, value member) {
+    const context *c = loader->c;
+    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
+    value first = add(own_first_row(c, member),
+                      add(mul(quot(c->lane, GROUP_ROWS), turn_rows), rem(c->lane, GROUP_ROWS)));
+    value rows[MX_MAX_TILE_M / 32];
+    int count = (int)mx_ceil_div(c->config->tile_m, loader->threads);
+    for (int i = 0; i < count; i++)
+        rows[i] = tile_x_row(c, t, least(add(first, i * loader->threads), sub(t->x.tokens, 1)));
+    c->isa->sync_warp(c->ir);
+    for (int i = 0; i < count; i++) {
+        value token = add(first, i * loader->threads);
+        IF (lt(token, c->config->tile_m))
+            store(noted_address(c, token), reinterpret(rows[i], IR_I64));
+    }
+    c->isa->sync_warp(c->ir);
+}
+
+/* A lane has one piece of each chunk, in two neighbouring rows of each group. */
+static void gather_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
+                        value stage, value barrier, value member) {
+    const context *c = loader->c;
+    value own_row = mul(quot(c->lane, ROW_PIECES), 2);
+    value k_byte = mul(rem(c->lane, ROW_PIECES), MX_PIECE_BYTES);
+    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
+    FOR (c->ir, group_top, own_first_row(c, member), t->x.tokens, turn_rows) {
+        value rows[2];
+        load_many(noted_address(c, add(group_top, own_row)), IR_I64, 2, rows);
+        for (int r = 0; r < 2; r++) {
+            value token = add(own_row, r);
+            value to =
+                add(add(stage, x_offset(c, token, k_byte)), mul(group_top, c->config->swizzle));
+            for (int i = 0; i < c->blueprint->step_chunks; i++) {
+                value row_byte = add(mul(chunk_indices[i], MX_X_ROW_BYTES), k_byte);
+                value in_k = is_within_k(c, row_byte);
+                value from = add(reinterpret(rows[r], IR_GLOBAL), pick(in_k, row_byte, 0));
+                IF (lt(add(group_top, token), t->x.tokens))
+                    c->isa->async_copy(add(to, i * c->blueprint->x_chunk_bytes), from, in_k);
+            }
+        }
+    }
+    nv_async_arrive(barrier);
 }
 
 static int x_rank(const context *c) {
@@ -151,7 +210,8 @@ x_loader x_loader_open(const context *c) {
         return (x_loader){.c = c,
                           .threads = c->blueprint->producers.x_warps * c->isa->lanes,
                           .needs_proxy_fence = true,
-                          .fill = fill_by_threads};
+                          .begin_tile = is_aligned(c) ? note_rows : NULL,
+                          .fill = is_aligned(c) ? gather_rows : fill_unaligned};
 
     ir_tensor x = {
         .rank = x_rank(c), .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};

@@ -31,6 +31,8 @@ struct x_loader {
     int threads;            /* each arrives once */
     bool needs_proxy_fence; /* consumers must fence before wgmma reads the stage */
     value map;
+    /* Before a tile's first fill, and after the wait for the previous kernel. May be NULL. */
+    void (*begin_tile)(const x_loader *loader, const tile *t, value member);
     /* chunk_indices[i] goes to the stage's i-th chunk. */
     void (*fill)(const x_loader *loader, const tile *t, const value chunk_indices[], value stage,
                  value barrier, value member);

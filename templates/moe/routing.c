@@ -1,20 +1,18 @@
 /* From routing to tile lists (placement.h): out of the caller's counts of rows, or by sorting the
  * pairs of a token and one of its experts.
  *
- * A thread stands for an expert. The sort is stable, so results repeat. Its blocks never meet: each
- * counts all the pairs for itself, and then places its own. */
+ * A thread stands for an expert. The sort is stable, so results repeat. Its blocks are independent:
+ * each counts all the pairs for itself, and then places its own. */
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/groups.h"
 #include "templates/common/placement.h"
 #include "templates/common/templates.h"
 
-enum { FEWEST_THREADS = 256, BATCH = 4 };
-
 /* What is summed over the experts: rows, and then tiles for each list. */
 enum { ROWS, TILES, MAX_SUMMED = TILES + MX_MAX_PRODUCTS };
 
 /* Shared memory has these arrays, with a word for each thread. */
-typedef enum { TOTALS, NEXT_ROWS, KEYS, SUMS, ARRAYS = SUMS + 2 * MAX_SUMMED } array;
+typedef enum { LATER_PAIRS, NEXT_ROWS, HEADS, LINKS, SUMS, ARRAYS = SUMS + 2 * MAX_SUMMED } array;
 
 static const mx_input lists[] = {MX_IN_TILE_LIST, MX_IN_W2_TILE_LIST};
 static const mx_input tile_sizes[] = {MX_IN_TILE_TOKENS, MX_IN_W2_TILE_TOKENS};
@@ -23,8 +21,13 @@ static int experts(const context *c) {
     return c->blueprint->problem.groups;
 }
 
+/* Tall tiles are for many pairs, where throughput counts. Otherwise latency does. */
+static bool expects_many_pairs(const context *c) {
+    return launch_input(c->ir, MX_IN_TILE_TOKENS).number > 16;
+}
+
 static int threads(const context *c) {
-    return (int)mx_max(mx_round_up(experts(c), c->isa->lanes), FEWEST_THREADS);
+    return expects_many_pairs(c) ? 1024 : (int)mx_max(mx_round_up(experts(c), c->isa->lanes), 256);
 }
 
 static value slot(const context *c, int array_index, value index) {
@@ -59,14 +62,17 @@ static value tile_size(const context *c, int list) {
     return launch_input(c->ir, tile_sizes[list]);
 }
 
-/* The blocks take an expert's tiles in turn. */
+/* The blocks take an expert's tiles in turn. These share its rows evenly, since a tile of very few
+ * wastes the decoding of its weights; but x that is packed into tiles has whole ones. */
 static void write_list(const context *c, int list, value first_row, value rows, value first_tile,
                        value blocks) {
     value address = argument(c, lists[list], IR_GLOBAL);
-    value size = tile_size(c, list);
-    value tiles = ceil_div(rows, size);
+    value tiles = ceil_div(rows, tile_size(c, list));
     IF (band(eq(c->thread, experts(c) - 1), eq(c->block, 0)))
         list_tile_count(address, add(first_tile, tiles));
+    value size = multiplies_codes(c)
+                     ? tile_size(c, list)
+                     : mul(ceil_div(rows, mul(most(tiles, 1), c->mma->tokens)), c->mma->tokens);
     FOR (c->ir, index, c->block, tiles, blocks) {
         value skipped = mul(index, size);
         token_tile t = {.group = c->thread, .first_token = add(first_row, skipped)};
@@ -110,43 +116,34 @@ void mx_emit_tile_list(mx_ir *ir, const mx_blueprint *blueprint) {
 
 /* The experts of `count` pairs, a block's width apart. None is the count of experts, or more. */
 static void find_experts(const context *c, value first, value end, int count, value found[]) {
-    for (int i = 0; i < count; i++) {
-        value pair = add(first, i * threads(c));
-        value id = load(word_of(c, MX_IN_TOPK_IDS, least(pair, sub(end, 1))), IR_I32);
-        found[i] = pick(lt(pair, end), id, -1);
-    }
-    value entries = argument(c, MX_IN_EXPERT_MAP_COUNT, IR_I32);
-    variable mapped[BATCH];
+    value pairs[MAX_PAIRS_AT_ONCE] = {0};
     for (int i = 0; i < count; i++)
-        mapped[i] = declare(found[i]);
-    IF (ne(entries, 0)) {
-        for (int i = 0; i < count; i++) {
-            value entry = word_of(c, MX_IN_EXPERT_MAP, least(found[i], sub(entries, 1)));
-            set(mapped[i], pick(lt(found[i], entries), load(entry, IR_I32), -1));
-        }
-    }
+        pairs[i] = least(add(first, i * threads(c)), sub(end, 1));
+    experts_of_pairs(c, count, pairs, found);
     for (int i = 0; i < count; i++)
-        found[i] = get(mapped[i]);
+        found[i] = pick(lt(add(first, i * threads(c)), end), found[i], -1);
 }
 
-/* Counts each expert's pairs: all of them, and those that earlier blocks place. */
+/* Counts each expert's pairs: those that earlier blocks place, and the rest. */
 static void count_pairs(const context *c, value begin) {
+    int batch = expects_many_pairs(c) ? 8 : 4;
     value pairs = argument(c, MX_IN_M, IR_I32);
-    FOR (c->ir, first, c->thread, pairs, BATCH * threads(c)) {
-        value found[BATCH];
-        find_experts(c, first, pairs, BATCH, found);
-        for (int i = 0; i < BATCH; i++) {
-            IF (lt(found[i], experts(c))) {
-                update_atomic(IR_ADD, slot(c, TOTALS, found[i]), VALUE(1));
-                IF (lt(add(first, i * threads(c)), begin))
-                    update_atomic(IR_ADD, slot(c, NEXT_ROWS, found[i]), VALUE(1));
-            }
+    FOR (c->ir, first, c->thread, pairs, batch * threads(c)) {
+        value found[MAX_PAIRS_AT_ONCE];
+        find_experts(c, first, pairs, batch, found);
+        for (int i = 0; i < batch; i++) {
+            value is_earlier = lt(add(first, i * threads(c)), begin);
+            value earlier = slot(c, NEXT_ROWS, found[i]);
+            value counter = pick(is_earlier, earlier, slot(c, LATER_PAIRS, found[i]));
+            IF (lt(found[i], experts(c)))
+                update_atomic(IR_ADD, counter, VALUE(1));
         }
     }
 }
 
 static void lay_out_experts(const context *c, value blocks) {
-    value own[MAX_SUMMED] = {[ROWS] = load(slot(c, TOTALS, c->thread), IR_I32)};
+    value own[MAX_SUMMED] = {[ROWS] = load(slot(c, NEXT_ROWS, c->thread), IR_I32)};
+    own[ROWS] = add(own[ROWS], load(slot(c, LATER_PAIRS, c->thread), IR_I32));
     for (int list = 0; list < MX_MAX_PRODUCTS; list++)
         own[TILES + list] = ceil_div(own[ROWS], tile_size(c, list));
     value earlier[MAX_SUMMED];
@@ -156,54 +153,75 @@ static void lay_out_experts(const context *c, value blocks) {
         write_list(c, list, earlier[ROWS], own[ROWS], earlier[TILES + list], blocks);
 }
 
-/* How many threads before this one have the same expert. */
-static value rank_among_keys(const context *c, value expert) {
+enum { NO_LINK = -1 };
+
+/* How many threads before this one are in the expert's linked list. */
+static value rank_in_list(const context *c, value expert) {
     variable rank = declare(ir_constant(c->ir, IR_I32, 0));
-    FOR (c->ir, first, 0, c->thread, 4) {
-        value keys[4];
-        load_many(slot(c, KEYS, first), IR_I32, 4, keys);
-        for (int i = 0; i < 4; i++)
-            set(rank, add(get(rank), band(eq(keys[i], expert), lt(add(first, i), c->thread))));
+    variable other = declare(load(slot(c, HEADS, expert), IR_I32));
+    WHILE (c->ir, ne(get(other), NO_LINK)) {
+        set(rank, add(get(rank), lt(get(other), c->thread)));
+        set(other, load(slot(c, LINKS, get(other)), IR_I32));
     }
     return get(rank);
 }
 
-static void place_pairs(const context *c, value first, value end) {
-    value pair = add(first, c->thread);
-    value expert;
-    find_experts(c, pair, end, 1, &expert);
+/* Each thread has a pair, and links itself into its expert's list. The order of a list varies from
+ * run to run, but a thread's rank among its members does not. */
+static void place_pairs(const context *c, value pair, value expert, value end) {
     value is_routed = lt(expert, experts(c));
-    store(slot(c, KEYS, c->thread), expert);
+    IF (is_routed) {
+        value next = exchange_atomic(slot(c, HEADS, expert), c->thread);
+        store(slot(c, LINKS, c->thread), next);
+    }
     c->isa->sync_block(c->ir);
 
     variable row = declare(ir_constant(c->ir, IR_I32, -1));
     IF (is_routed) {
-        set(row, add(load(slot(c, NEXT_ROWS, expert), IR_I32), rank_among_keys(c, expert)));
+        set(row, add(load(slot(c, NEXT_ROWS, expert), IR_I32), rank_in_list(c, expert)));
         store(word_of(c, MX_IN_SORTED_PAIRS, get(row)), pair);
     }
     IF (lt(pair, end))
         store(word_of(c, MX_IN_PAIR_ROWS, pair), get(row));
-    c->isa->sync_block(c->ir);
-    IF (is_routed)
-        update_atomic(IR_ADD, slot(c, NEXT_ROWS, expert), VALUE(1));
+}
+
+static void place_share(const context *c, value begin, value end, value first_expert) {
+    variable expert = declare(first_expert);
+    FOR (c->ir, first, begin, end, threads(c)) {
+        value pair = add(first, c->thread);
+        place_pairs(c, pair, get(expert), end);
+        IF (lt(add(first, threads(c)), end)) {
+            c->isa->sync_block(c->ir);
+            store(slot(c, HEADS, c->thread), VALUE(NO_LINK));
+            IF (lt(get(expert), experts(c)))
+                update_atomic(IR_ADD, slot(c, NEXT_ROWS, get(expert)), VALUE(1));
+            value next;
+            find_experts(c, add(pair, threads(c)), end, 1, &next);
+            set(expert, next);
+            c->isa->sync_block(c->ir);
+        }
+    }
 }
 
 void mx_emit_sort(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     value pairs = launch_input(ir, MX_IN_M);
-    value blocks = least(ceil_div(pairs, threads(&c)), launch_input(ir, MX_IN_COMPUTE_UNITS));
+    /* A small share keeps the lists short, even where many tokens name one expert. */
+    value blocks = least(ceil_div(pairs, threads(&c) / 2), launch_input(ir, MX_IN_COMPUTE_UNITS));
     value share = parameter(ceil_div(pairs, blocks), IR_I32);
     value begin = mul(c.block, share);
     value end = least(add(begin, share), parameter(pairs, IR_I32));
 
-    store(slot(&c, TOTALS, c.thread), VALUE(0));
+    store(slot(&c, LATER_PAIRS, c.thread), VALUE(0));
+    store(slot(&c, HEADS, c.thread), VALUE(NO_LINK));
     store(slot(&c, NEXT_ROWS, c.thread), VALUE(0));
     c.isa->sync_block(ir);
     pdl_wait(&c);
+    value first_expert;
+    find_experts(&c, add(begin, c.thread), end, 1, &first_expert);
     count_pairs(&c, begin);
     c.isa->sync_block(ir);
     lay_out_experts(&c, parameter(blocks, IR_I32));
-    FOR (ir, first, begin, end, threads(&c))
-        place_pairs(&c, first, end);
+    place_share(&c, begin, end, first_expert);
     launch_routing(&c, blocks);
 }

@@ -12,14 +12,6 @@
 
 enum { THREADS = 256, BLOCK_TOKENS = 4, BATCH = 3 };
 
-static void weigh(const context *c, const token_tile *t, value token, int count, value elements[]) {
-    value weights = argument(c, MX_IN_TOPK_WEIGHTS, IR_GLOBAL);
-    value weight = load(add(weights, mul(routed_pair(c, t, token), 4)), IR_F32);
-    for (int i = 0; i < count; i++)
-        elements[i] =
-            convert(convert(mul(elements[i], weight), float_type(c->blueprint->problem.x)), IR_F32);
-}
-
 static quantizer quantizer_of(const context *c, const token_tile *t) {
     bool has_experts = mx_traits_of(c->blueprint->problem.op)->has_experts;
     quantizer q = quantizer_open(c, has_experts ? t->group : VALUE(0));
@@ -73,8 +65,7 @@ static void stage_tokens(const context *c, const token_tile *t, value first_toke
                             !(problem->flags & MXJIT_PROBLEM_UNALIGNED), &elements[i][j]);
         }
         for (int i = 0; i < batch; i++) {
-            if (problem->flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT)
-                weigh(c, t, token[i], width, elements[i]);
+            weigh_input(c, t, token[i], width, elements[i]);
             IF (lt(index[i], vectors)) {
                 if (multiplies_codes(c))
                     store_codes(c, t, token[i], column[i], elements[i]);
@@ -96,7 +87,7 @@ void mx_emit_staging(mx_ir *ir, const mx_blueprint *blueprint) {
 
     pdl_wait(&c);
     IF (lt(index, on_device(place->count_tiles(&c)))) {
-        token_tile t = place->find_tile(&c, index);
+        token_tile t = find_token_tile(&c, index);
         IF (lt(first_token, t.tokens))
             stage_tokens(&c, &t, first_token, least(sub(t.tokens, first_token), BLOCK_TOKENS));
     }

@@ -1,72 +1,235 @@
-/* The first step of the FP8 path: x becomes E4M3 operands, and a factor for each token.
+/* The step before a product on the FP8 path: x becomes E4M3 operands, and a factor for each token.
  *
- * A block takes one row and reads it twice, first for its largest magnitude. That is brought into
- * [2^7, 2^8), the highest binade that E4M3 has whole. */
+ * Some threads take each row, and find its largest magnitude. That is brought
+ * into [2^7, 2^8), the highest binade that E4M3 has whole. An x that comes in FP8 keeps its largest
+ * scale for a factor instead. The kernel follows the placement's tiles, and so skips unused rows.
+ */
+#include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
+#include "runtime/problem/groups.h"
 #include "runtime/problem/quantizing.h"
-#include "templates/common/scaled_matrix.h"
+#include "templates/common/elements.h"
+#include "templates/common/placement.h"
 #include "templates/common/templates.h"
+#include "templates/common/vectors.h"
 #include "templates/quantize/cast.h"
-#include "templates/quantize/quantizer.h"
+#include "templates/weights/decoder_narrow.h"
 
-enum { THREADS = 128, HEADROOM = 7, F32_NAN = 0x7FC00000 };
+enum { FEWEST_THREADS = 128, MOST_THREADS = 512, HELD_VALUES = 64 };
+enum { HEADROOM = 7, F32_INFINITY = 0x7F800000, F32_NAN = 0x7FC00000 };
 
-static value largest_in_row(const cast *k, value blocks) {
-    const context *c = &k->c;
-    variable own = declare(ir_constant(c->ir, IR_I32, 0));
-    FOR (c->ir, block, c->thread, blocks, THREADS) {
-        value values[MX_MAX_BLOCK];
-        cast_read_x(k, (spot){c->block, block}, values);
-        set(own, most(get(own), reinterpret(largest_magnitude(k->block, values), IR_I32)));
+/* A row, as one of its threads sees it. It takes every `threads`-th run of elements. */
+typedef struct {
+    cast k;
+    token_tile t;
+    value token;
+    value x;
+    value first_run;
+    int threads;
+    int runs;
+    int batch; /* the runs that a thread holds at once */
+} row;
+
+typedef struct {
+    value index;
+    value values[MX_MAX_BLOCK];
+    value scale; /* of an x that comes in FP8 */
+} run_of_x;
+
+static value bits_of_magnitude(value number) {
+    return band(reinterpret(number, IR_I32), INT32_MAX);
+}
+
+static void read_floats(const row *r, value run, value values[]) {
+    const mxjit_problem *problem = r->k.problem;
+    if (mx_x_is_codes(problem)) {
+        cast_read_x(&r->k, (spot){add(r->t.first_token, r->token), run}, values);
+        return;
     }
-    /* Magnitudes are in the order of their bits, with the NaNs on top. */
-    value largest = shared_memory(c->ir);
-    IF (eq(c->thread, 0))
+    for (int i = 0; i < r->k.block; i += VECTOR_ELEMENTS)
+        vector_load(r->x, add(mul(run, r->k.block), i), problem->x,
+                    !(problem->flags & MXJIT_PROBLEM_UNALIGNED), &values[i]);
+    weigh_input(&r->k.c, &r->t, r->token, r->k.block, values);
+}
+
+/* Gives the values of a run's codes, and returns their scale. */
+static value read_fp8(const row *r, value run, value values[]) {
+    const context *c = &r->k.c;
+    value words[NARROW_RUN / 4];
+    load_many(add(r->x, mul(run, NARROW_RUN)), IR_I32, NARROW_RUN / 4, words);
+    for (int i = 0; i < NARROW_RUN; i++)
+        values[i] =
+            element_value(mx_format_of(MXJIT_MXFP8_E4M3)->element, element_unpack(8, words, i));
+
+    bool is_gathered = c->blueprint->placement == MX_PLACE_GATHERED;
+    value token = is_gathered ? quot(routed_pair(c, &r->t, r->token), r->k.problem->top_k)
+                              : add(r->t.first_token, r->token);
+    value scale = argument(c, MX_IN_X_SCALES, IR_GLOBAL);
+    scale = row_address(scale, token, argument(c, MX_IN_X_SCALES_STRIDE, IR_I64));
+    if (mx_traits_of(r->k.problem->op)->is_batched)
+        scale = row_address(scale, r->t.group, argument(c, MX_IN_X_SCALES_GROUP_STRIDE, IR_I64));
+    if (r->k.problem->acts_block) {
+        value block = quot(run, MX_FP8_BLOCK / NARROW_RUN);
+        scale = row_address(scale, block, argument(c, MX_IN_X_SCALES_BLOCK_STRIDE, IR_I64));
+    }
+    return load(scale, IR_F32);
+}
+
+/* A run past the end repeats the last. */
+static void read_batch(const row *r, value first, run_of_x runs[]) {
+    for (int i = 0; i < r->batch; i++) {
+        runs[i].index = add(first, i * r->threads);
+        value index = least(runs[i].index, r->runs - 1);
+        if (mx_x_is_fp8(r->k.problem))
+            runs[i].scale = read_fp8(r, index, runs[i].values);
+        else
+            read_floats(r, index, runs[i].values);
+    }
+}
+
+/* Magnitudes are in the order of their bits, with the NaNs on top. */
+static void note_largest(const row *r, const run_of_x runs[], variable largest) {
+    for (const run_of_x *run = runs; run < runs + r->batch; run++) {
+        value bits = bits_of_magnitude(largest_magnitude(r->k.block, run->values));
+        if (mx_x_is_fp8(r->k.problem)) {
+            value scale = bits_of_magnitude(run->scale);
+            bits = pick(le(F32_INFINITY, most(scale, bits)), F32_NAN, pick(ne(bits, 0), scale, 0));
+        }
+        set(largest, most(get(largest), bits));
+    }
+}
+
+static value power_of_two_factor(const row *r, value largest) {
+    if (r->k.problem->acts && !mx_x_is_codes(r->k.problem)) {
+        /* Rounding keeps the order, so the largest stays the largest. */
+        quantizer alone = quantizer_open(&r->k.c, VALUE(0));
+        alone.block = 1;
+        quantize_in_place(&alone, &largest);
+    }
+    value field = shr(bits_of_magnitude(largest), MX_F32_MANTISSA_BITS);
+    value bits = shl(sub(most(field, HEADROOM + 1), HEADROOM), MX_F32_MANTISSA_BITS);
+    return reinterpret(pick(eq(field, 0xFF), F32_NAN, bits), IR_F32);
+}
+
+/* What turns the run's values into operands. */
+static value ratio_of(const row *r, const run_of_x *run, value factor) {
+    if (!mx_x_is_fp8(r->k.problem))
+        return reinterpret(
+            sub(2 * MX_F32_BIAS << MX_F32_MANTISSA_BITS, reinterpret(factor, IR_I32)), IR_F32);
+    /* Only zeros can have a scale above the factor. */
+    value size = bits_of_magnitude(run->scale);
+    return pick(band(ne(size, 0), le(size, bits_of_magnitude(factor))), quot(run->scale, factor),
+                0);
+}
+
+static void write_batch(const row *r, run_of_x runs[], value factor) {
+    const context *c = &r->k.c;
+    bool is_reordered = c->packing->decoder == MX_DECODE_BY_NARROWING;
+    value y = placement_of(c)->y_row(c, &r->t, r->token);
+    for (run_of_x *run = runs; run < runs + r->batch; run++) {
+        if (r->k.problem->acts && !mx_x_is_codes(r->k.problem)) {
+            quantizer q = quantizer_open(c, VALUE(0));
+            quantize_in_place(&q, run->values);
+        }
+        value ratio = ratio_of(r, run, factor);
+        value operands[MX_MAX_BLOCK];
+        for (int i = 0; i < r->k.block; i++) {
+            int k = is_reordered ? i - i % NARROW_RUN + narrow_order(i % NARROW_RUN) : i;
+            operands[i] = mul(run->values[k], ratio);
+        }
+        value words[MX_MAX_BLOCK / 4];
+        for (int i = 0; i < r->k.block / 4; i++)
+            words[i] = c->isa->four_to_e4m3(&operands[4 * i]);
+        IF (within(run->index, r->runs, (int64_t)r->batch * r->threads))
+            store_words(add(y, mul(run->index, r->k.block)), 16, r->k.block / 4, words);
+    }
+}
+
+/* A MoE layer's tokens are folded once, and their factors go to the sorted rows of all their pairs.
+ */
+static void write_factor(const row *r, value factor) {
+    const context *c = &r->k.c;
+    int top_k = r->k.problem->top_k;
+    if (top_k == 0 || c->blueprint->placement != MX_PLACE_DENSE) {
+        IF (eq(r->first_run, 0))
+            store(token_factor_address(c, &r->t, r->token), factor);
+        return;
+    }
+    FOR (c->ir, choice, r->first_run, top_k, r->threads) {
+        value pair = add(mul(add(r->t.first_token, r->token), top_k), choice);
+        value sorted = load(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), mul(pair, 4)), IR_I32);
+        IF (ne(sorted, -1))
+            store(add(argument(c, MX_IN_TOKEN_FACTORS, IR_GLOBAL), mul(sorted, 4)), factor);
+    }
+}
+
+/* A thread's first batch stays in its registers. Only a very long row has more, to read twice. */
+static void fold_rows(row *r, value first_token) {
+    const context *c = &r->k.c;
+    value own_row = quot(c->thread, r->threads);
+    r->token = least(add(first_token, own_row), sub(r->t.tokens, 1));
+    r->x = placement_of(c)->x_row(c, &r->t, r->token);
+    int round = r->batch * r->threads;
+    run_of_x held[HELD_VALUES / NARROW_RUN];
+    run_of_x others[HELD_VALUES / NARROW_RUN];
+    variable own = declare(ir_constant(c->ir, IR_I32, 0));
+    read_batch(r, r->first_run, held);
+    note_largest(r, held, own);
+    if (r->runs > round)
+        FOR (c->ir, first, add(r->first_run, round), r->runs, round) {
+            read_batch(r, first, others);
+            note_largest(r, others, own);
+        }
+
+    value largest = add(shared_memory(c->ir), mul(own_row, 4));
+    IF (eq(r->first_run, 0))
         store(largest, VALUE(0));
     c->isa->sync_block(c->ir);
     update_atomic(IR_MAX, largest, get(own));
     c->isa->sync_block(c->ir);
-    return load(largest, IR_F32);
+    value factor = load(largest, IR_F32);
+    if (!mx_x_is_fp8(r->k.problem))
+        factor = power_of_two_factor(r, factor);
+
+    IF (lt(add(first_token, own_row), r->t.tokens)) {
+        write_batch(r, held, factor);
+        write_factor(r, factor);
+        if (r->runs > round)
+            FOR (c->ir, first, add(r->first_run, round), r->runs, round) {
+                read_batch(r, first, others);
+                write_batch(r, others, factor);
+            }
+    }
 }
 
 void mx_emit_fold_x(mx_ir *ir, const mx_blueprint *blueprint) {
-    cast k = cast_open(ir, blueprint);
-    const context *c = &k.c;
-    bool rounds = !mx_x_is_codes(k.problem);
-    value blocks = quot(k.columns, k.block);
-    value largest = largest_in_row(&k, blocks);
-    quantizer q = quantizer_open(c, VALUE(0));
-    if (rounds) {
-        /* Rounding keeps the order, so the largest stays the largest. */
-        quantizer alone = q;
-        alone.block = 1;
-        quantize_in_place(&alone, &largest);
-    }
-    value field = band(shr(reinterpret(largest, IR_I32), MX_F32_MANTISSA_BITS), 0xFF);
-    value factor_field = sub(most(field, HEADROOM + 1), HEADROOM);
-    value factor = pick(eq(field, 0xFF), F32_NAN, shl(factor_field, MX_F32_MANTISSA_BITS));
-    value inverse =
-        reinterpret(shl(sub(2 * MX_F32_BIAS, factor_field), MX_F32_MANTISSA_BITS), IR_F32);
-    IF (eq(c->thread, 0))
-        store(add(argument(c, MX_IN_TOKEN_FACTORS, IR_GLOBAL), mul(c->block, 4)), factor);
+    row r = {.k = cast_open(ir, blueprint), .threads = 4};
+    context *c = &r.k.c;
+    r.k.block = blueprint->problem.acts ? blueprint->problem.acts_block : NARROW_RUN;
+    r.runs = (int)(blueprint->problem.k / r.k.block);
+    int most_batch = (int)mx_max(HELD_VALUES / r.k.block, 1);
+    int most_threads = r.k.block > HELD_VALUES ? FEWEST_THREADS : MOST_THREADS;
+    while (r.threads * most_batch < r.runs && r.threads < most_threads)
+        r.threads *= 2;
+    r.batch = (int)mx_min(mx_ceil_div(r.runs, r.threads), most_batch);
+    r.first_run = rem(c->thread, r.threads);
+    int threads = (int)mx_max(r.threads, FEWEST_THREADS);
+    int block_rows = threads / r.threads;
 
-    value y = argument(c, MX_IN_Y, IR_GLOBAL);
-    value row = row_address(y, c->block, argument(c, MX_IN_Y_STRIDE, IR_I64));
-    FOR (ir, block, c->thread, blocks, THREADS) {
-        value values[MX_MAX_BLOCK];
-        cast_read_x(&k, (spot){c->block, block}, values);
-        if (rounds)
-            quantize_in_place(&q, values);
-        value words[MX_MAX_BLOCK / 4];
-        for (int i = 0; i < k.block; i++)
-            values[i] = mul(values[i], inverse);
-        for (int i = 0; i < k.block / 4; i++)
-            words[i] = c->isa->four_to_e4m3(&values[4 * i]);
-        store_words(add(row, mul(block, k.block)), 16, k.block / 4, words);
-    }
-    set_launch(ir, &(ir_launch){.blocks = launch_input(ir, MX_IN_M),
-                                .threads = THREADS,
-                                .shared_bytes = 4,
-                                .occupancy = k.block > 32 ? 2 : 8,
+    bool is_listed = placement_of(c)->read_entry;
+    mx_config tiles = {.tile_m = is_listed ? (int)launch_input(ir, MX_IN_TILE_TOKENS).number
+                                           : block_rows};
+    c->config = &tiles;
+    int64_t tile_blocks = mx_ceil_div(tiles.tile_m, block_rows);
+    value index = quot(c->block, tile_blocks);
+    value first_token = mul(rem(c->block, tile_blocks), block_rows);
+    r.t = find_token_tile(c, index);
+    value exists = is_listed ? lt(index, placement_of(c)->count_tiles(c)) : VALUE(true);
+    IF (band(lt(first_token, r.t.tokens), exists))
+        fold_rows(&r, first_token);
+    set_launch(ir, &(ir_launch){.blocks = mul(placement_of(c)->most_tiles(c), tile_blocks),
+                                .threads = threads,
+                                .shared_bytes = 4 * block_rows,
+                                .occupancy = r.k.block > HELD_VALUES ? 2 : MOST_THREADS / threads,
                                 .overlaps = blueprint->target->has_pdl});
 }

@@ -20,7 +20,7 @@ typedef struct {
     /* Gives MX_CHUNK_OPERANDS words: those of the chunk's instructions, one after another. */
     void (*decode)(const context *c, const chunk *packed, value operands[]);
     /* The same in two halves, for the exact path: as far as the codes alone go, and then one pair
-     * by a scale within the window. NULL if no strip can be wide. */
+     * by a scale within the window. NULL if no strip can need that path. */
     void (*spread)(const context *c, const chunk *packed, value pairs[]);
     value (*apply_scale)(const context *c, value spread, int pair, const scale_parts *scale);
 } decoder;
@@ -28,6 +28,10 @@ typedef struct {
 extern const decoder decoder_convert;
 extern const decoder decoder_multiply;
 extern const decoder decoder_table;
+
+/* Of decoder_multiply: one mask makes the multipliers of two slots of a row, and a multiplication
+ * picks its half for free. This slot's is half `slot % 4 / 2`. */
+value decoder_two_multipliers(const context *c, const chunk *packed, int slot);
 
 static inline const decoder *decoder_of(const context *c) {
     switch (c->packing->decoder) {

@@ -68,8 +68,7 @@ static value apply_scale(const context *c, value in_position, int pair, const sc
     return scale_pair(c, in_position, scale_multiplier(c, scale->level, scale->fraction), 0);
 }
 
-/* One mask makes two multipliers, and the multiplication picks its half for free. */
-static value two_multipliers(const context *c, const chunk *packed, int slot) {
+value decoder_two_multipliers(const context *c, const chunk *packed, int slot) {
     const mx_packing *p = c->packing;
     value word = rotr(packed->scales[slot / 4], slot % 2 * 8);
     return bor(band(word, (0xFFU << p->stored_bit) * both_halves), p->implied_bits * both_halves);
@@ -78,7 +77,7 @@ static value two_multipliers(const context *c, const chunk *packed, int slot) {
 static void decode(const context *c, const chunk *packed, value operands[]) {
     value multipliers[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < c->packing->scale_slots; slot++)
-        multipliers[slot] = two_multipliers(c, packed, slot);
+        multipliers[slot] = decoder_two_multipliers(c, packed, slot);
     spread(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
         int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));

@@ -3,13 +3,15 @@
  *
  * A block takes one strip and reads it twice: first to survey each row's scales, then to write. */
 #include "runtime/base/arithmetic.h"
+#include "runtime/problem/quantizing.h"
 #include "templates/common/templates.h"
 #include "templates/weights/decoder.h"
 #include "templates/weights/repack_source.h"
 
 enum { WARPS = 8 };
 
-/* In shared memory, a word of each for every row; then one word that says if the strip is wide. */
+/* In shared memory, a word of each for every row; then one word that says if it needs the exact
+ * path. */
 typedef enum { LOWEST_LEVEL, HIGHEST_LEVEL, HAS_NAN, FINDINGS } finding;
 
 static value finding_address(const context *c, finding what, value row) {
@@ -52,7 +54,7 @@ static void survey(const context *c, const source *s) {
     for (finding what = 0; what < FINDINGS; what++)
         found[what] = declare(ir_constant(c->ir, IR_I32, what == LOWEST_LEVEL ? -1 : 0));
 
-    FOR (c->ir, index, s->turn, c->blueprint->problem.k / s->unit_k, s->row_threads) {
+    FOR (c->ir, index, s->turn, c->packing->k / s->unit_k, s->row_threads) {
         source_unit unit = source_read_unit(c, s, index);
         value any = VALUE(0);
         value special = VALUE(0);
@@ -85,6 +87,13 @@ static value row_shift(const context *c, value row) {
         p->window.highest);
 }
 
+/* The level of the row's largest scale, as far as the FP8 path follows it down. */
+static value row_top(const context *c, value row) {
+    int least_exponent = (int)mx_max(mx_smallest_exponent(c->packing->scale), MX_FP8_LEAST_TOP);
+    return most(load(finding_address(c, HIGHEST_LEVEL, row), IR_I32),
+                LEVEL_OF_ONE + least_exponent);
+}
+
 static value shifted(value level, value shift) {
     return sub(add(level, LEVEL_OF_ONE), shift);
 }
@@ -102,19 +111,22 @@ static void write_factor(const context *c, value packed, value row, value needs_
     value factor = reinterpret(power_of_two(row_shift(c, row)), IR_I32);
     factor = pick(needs_exact, reinterpret(ir_constant(c->ir, IR_F32, 1), IR_I32), factor);
     factor = pick(ne(load(finding_address(c, HAS_NAN, row), IR_I32), 0), 0x7FC00000, factor);
-    factor = bor(factor, pick(needs_exact, 0x80000000, 0));
+    factor = bor(bor(factor, row_top(c, row)), pick(needs_exact, 0x80000000, 0));
     value index = add(mul(own_strip(c), c->mma->rows), row);
     store(add(add(packed, c->packing->factors_offset), mul(index, 4)), factor);
 }
 
 static chunk encode_chunk(const context *c, const source *s, const value shifts[],
-                          value needs_exact) {
+                          const value tops[], value needs_exact) {
     const mx_packing *p = c->packing;
     source_chunk read = source_take_chunk(c, s);
     plain_chunk plain;
+    value levels[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < p->scale_slots; slot++) {
         plain.scales[slot] = scale_take_apart(c, read.scale_bytes[slot]);
-        plain.scales[slot].level = shifted(plain.scales[slot].level, shifts[slot % p->lane_rows]);
+        /* Only the scale of zeros can exceed the top, and on the FP8 path it could overflow. */
+        levels[slot] = least(plain.scales[slot].level, tops[slot % p->lane_rows]);
+        plain.scales[slot].level = shifted(levels[slot], shifts[slot % p->lane_rows]);
     }
     /* A scale's sign, or its being zero, goes into the codes. */
     for (int i = 0; i < p->lane_pairs; i++) {
@@ -125,8 +137,11 @@ static chunk encode_chunk(const context *c, const source *s, const value shifts[
     chunk written;
     value bytes[MX_MAX_SCALE_SLOTS];
     decoder_of(c)->encode(c, &plain, &written, bytes);
-    for (int slot = 0; slot < p->scale_slots; slot++)
-        bytes[slot] = pick(needs_exact, read.scale_bytes[slot], bytes[slot]);
+    for (int slot = 0; slot < p->scale_slots; slot++) {
+        value as_given = p->scale->mantissa_bits ? read.scale_bytes[slot]
+                                                 : sub(levels[slot], LEVEL_OF_ONE - p->scale->bias);
+        bytes[slot] = pick(needs_exact, as_given, bytes[slot]);
+    }
     chunk_set_scale_bytes(c, bytes, &written);
     return written;
 }
@@ -135,15 +150,18 @@ static void write_chunks(const context *c, const source *s, value packed, value 
     const mx_packing *p = c->packing;
     strip_address strip = strip_locate(c, packed, p->chunks, own_strip(c));
     value shifts[MX_MAX_FRAGMENT] = {0};
-    for (int row = 0; row < p->lane_rows; row++)
+    value tops[MX_MAX_FRAGMENT] = {0};
+    for (int row = 0; row < p->lane_rows; row++) {
         shifts[row] = row_shift(c, own_row(c, row));
+        tops[row] = row_top(c, own_row(c, row));
+    }
 
     FOR (c->ir, span, 0, mx_ceil_div(p->chunks, WARPS), 1) {
         source_stage_span(c, s, span);
         c->isa->sync_block(c->ir);
         value index = add(mul(span, WARPS), c->warp);
         IF (within(index, p->chunks, WARPS)) {
-            chunk written = encode_chunk(c, s, shifts, needs_exact);
+            chunk written = encode_chunk(c, s, shifts, tops, needs_exact);
             chunk_store(c, &strip, mul(index, p->chunk_bytes), &written);
         }
         c->isa->sync_block(c->ir);
@@ -177,9 +195,9 @@ void mx_emit_repack(mx_ir *ir, const mx_blueprint *blueprint) {
         write_factor(&c, packed, c.thread, needs_exact);
     write_chunks(&c, &s, packed, needs_exact);
 
-    set_launch(ir, &(ir_launch){
-                       .blocks = ir_literal((int64_t)c.packing->strips * blueprint->problem.groups),
-                       .threads = WARPS * c.isa->lanes,
-                       .shared_bytes = findings_bytes + s.shared_bytes,
-                       .occupancy = 4});
+    set_launch(ir,
+               &(ir_launch){.blocks = ir_literal((int64_t)c.packing->strips * c.packing->groups),
+                            .threads = WARPS * c.isa->lanes,
+                            .shared_bytes = findings_bytes + s.shared_bytes,
+                            .occupancy = 4});
 }

@@ -47,8 +47,7 @@ void mx_emit_repack_scaled(mx_ir *ir, const mx_blueprint *blueprint) {
         repack_run(&c, &s, packed, row, k);
     IF (eq(s.turn, 0))
         store(add(add(packed, p->factors_offset), mul(row, 4)), ir_constant(ir, IR_F32, 1));
-    set_launch(ir,
-               &(ir_launch){.blocks = ir_literal((int64_t)p->strips * blueprint->problem.groups),
-                            .threads = WARPS * c.isa->lanes,
-                            .occupancy = 2});
+    set_launch(ir, &(ir_launch){.blocks = ir_literal((int64_t)p->strips * p->groups),
+                                .threads = WARPS * c.isa->lanes,
+                                .occupancy = 2});
 }

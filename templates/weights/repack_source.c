@@ -1,18 +1,16 @@
 #include "templates/weights/repack_source.h"
 
 #include "runtime/base/arithmetic.h"
-#include "runtime/problem/groups.h"
 #include "templates/common/placement.h"
 
 enum { BANK_SKEW_BYTES = 16 };
 
 static void open_matrix(const context *c, value group, source *s) {
     static const mx_input group_strides[] = {MX_IN_CODES_GROUP_STRIDE, MX_IN_SCALES_GROUP_STRIDE};
-    const mxjit_problem *problem = &c->blueprint->problem;
-    const mx_format *format = mx_format_of(problem->weights);
+    const mx_format *format = c->packing->format;
     s->matrix = scaled_matrix_open(c, mx_row_inputs, format, s->unit_k,
-                                   mx_codes_alignment(format, s->unit_k),
-                                   VALUE(mx_weight_rows(problem)), VALUE(problem->k));
+                                   mx_codes_alignment(format, s->unit_k), VALUE(c->packing->rows),
+                                   VALUE(c->packing->k));
     for (int i = 0; i < MX_PARTS; i++) {
         byte_matrix *part = &s->matrix.parts[i];
         part->data = row_address(part->data, group, argument(c, group_strides[i], IR_I64));
@@ -32,7 +30,7 @@ source source_open(const context *c, int warps, value group, value strip, value 
     s.row = quot(c->thread, s.row_threads);
     s.turn = rem(c->thread, s.row_threads);
     value row = add(mul(strip, c->mma->rows), s.row);
-    s.row_is_real = within(row, mx_weight_rows(&c->blueprint->problem), p->panel_rows);
+    s.row_is_real = within(row, c->packing->rows, p->panel_rows);
     s.stored_row = stored_row(c, pick(s.row_is_real, row, 0));
 
     s.code_pitch = s.span_k * mx_encoding_bits(p->element) / 8 + BANK_SKEW_BYTES;
@@ -64,8 +62,7 @@ static void load_codes(const context *c, const source *s, value index, value wor
 }
 
 source_unit source_read_unit(const context *c, const source *s, value index) {
-    value is_real =
-        band(within(mul(index, s->unit_k), c->blueprint->problem.k, s->span_k), s->row_is_real);
+    value is_real = band(within(mul(index, s->unit_k), c->packing->k, s->span_k), s->row_is_real);
     index = pick(is_real, index, 0);
     source_unit unit;
     value block = quot(index, c->packing->block / s->unit_k);

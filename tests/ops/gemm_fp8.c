@@ -1,6 +1,7 @@
 /* The FP8 path: exact where scales fold, and rounded as the contract says where they do not. */
 #include <math.h>
 
+#include "mxjit_workload.h"
 #include "tests/ops/product.h"
 
 static const char *const fp8_configs[] = {
@@ -27,17 +28,23 @@ static product_spec fp8_spec(mxjit_type acts, const char *config, int64_t m) {
                           .compute_units = 5};
 }
 
-LOOP_TEST(random_products_agree_with_the_reference, 2 * MX_COUNT(fp8_configs)) {
+LOOP_TEST(random_products_agree_with_the_reference, 4 * MX_COUNT(fp8_configs)) {
     dice d = {test_seed()};
-    product_spec spec = fp8_spec(_i % 2 ? MXJIT_MXFP8_E4M3 : MXJIT_MXFP4, fp8_configs[_i / 2],
-                                 dice_between(&d, 1, 300));
+    product_spec spec =
+        fp8_spec(_i % 2 ? MXJIT_MXFP8_E4M3 : MXJIT_MXFP4,
+                 fp8_configs[_i / 2 % MX_COUNT(fp8_configs)], dice_between(&d, 1, 300));
     spec.problem.n = dice_between(&d, 1, 300);
+    if (_i >= 2 * MX_COUNT(fp8_configs)) {
+        spec.problem.weights = weight_formats[_i % MX_COUNT(weight_formats)];
+        spec.problem.acts =
+            _i % 2 || spec.problem.weights == MXJIT_MXFP4 ? MXJIT_NONE : MXJIT_MXFP4;
+    }
     spec.problem.block = DICE_PICK(&d, 32, 32, 64, 128);
     spec.problem.k = spec.problem.block * dice_between(&d, 8, 13);
     spec.problem.x = x_types[dice_between(&d, 0, 1)];
     spec.problem.y = DICE_PICK(&d, MXJIT_F32, MXJIT_BF16);
     spec.problem.bias = DICE_PICK(&d, MXJIT_NONE, MXJIT_BF16);
-    spec.problem.scale_rule = dice_between(&d, 0, 3);
+    spec.problem.scale_rule = spec.problem.acts ? dice_between(&d, 0, 3) : 0;
     if (_i % 3 == 0) {
         spec.problem.flags |= MXJIT_PROBLEM_UNALIGNED;
         spec.x_gap = spec.y_offset = 1;
@@ -93,18 +100,6 @@ TEST(a_token_that_is_not_finite_spoils_its_own_row_alone) {
     product_close(&p);
 }
 
-TEST(the_path_is_refused_where_it_does_not_apply) {
-    mxjit_problem problem = fp8_spec(MXJIT_NONE, NULL, 1).problem;
-    problem.size = sizeof problem;
-    const mxjit_device *device = shared_device(0);
-    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "MX activations");
-    problem.acts = MXJIT_MXFP4;
-    problem.block = 16;
-    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "blocks of at least 32");
-    problem.weights = MXJIT_NVFP4;
-    ASSERT_REFUSED(mxjit_supported(device, &problem), MXJIT_UNSUPPORTED, "needs mxfp4 weights");
-}
-
 /* Their repacks differ in nothing but the flag. */
 TEST(the_exact_path_shares_neither_kernels_nor_weights_with_it) {
     product_spec spec = fp8_spec(MXJIT_MXFP4, NULL, 3);
@@ -118,4 +113,46 @@ TEST(the_exact_path_shares_neither_kernels_nor_weights_with_it) {
     ASSERT_REFUSED(mxjit_gemm(folded.plan, &args), MXJIT_INVALID_ARGUMENT, "repack");
     product_close(&exact);
     product_close(&folded);
+}
+
+LOOP_TEST(without_acts_it_shares_the_weights_of_the_exact_path, MX_COUNT(weight_formats)) {
+    product_spec spec = fp8_spec(MXJIT_NONE, NULL, 3);
+    spec.problem.weights = weight_formats[_i];
+    product folded = product_open(spec);
+    spec.problem.flags = 0;
+    product exact = product_open(spec);
+    product_run(&folded, spec.m);
+    product_run(&exact, spec.m);
+    ck_assert(folded.weights.layout == exact.weights.layout);
+    ck_assert_uint_eq(mxjit_packed_bytes(folded.plan), mxjit_packed_bytes(exact.plan));
+    product_close(&exact);
+    product_close(&folded);
+}
+
+/* The last layer is wide enough for its second product to take the path too. */
+LOOP_TEST(x_may_come_in_fp8, 12) {
+    static const mxjit_op ops[] = {MXJIT_GEMM,   MXJIT_BMM, MXJIT_GROUPED,
+                                   MXJIT_MASKED, MXJIT_MOE, MXJIT_MOE};
+    product_spec spec =
+        fp8_spec(MXJIT_NONE,
+                 _i == 8 ? "{loop='specialized', tile_m=8, tile_n=64, tile_k=problem.operand_bits "
+                           "== 8 and 128 or 64, warps=4, stages=2}"
+                         : NULL,
+                 13);
+    mxjit_problem *p = &spec.problem;
+    p->op = ops[_i / 2];
+    p->weights = _i % 3 ? MXJIT_NVFP4 : MXJIT_MXFP8_E4M3;
+    p->x = MXJIT_E4M3;
+    p->acts_block = _i % 2 ? 128 : 0;
+    p->groups = p->op == MXJIT_GEMM ? 1 : 3;
+    p->top_k = p->op == MXJIT_MOE ? 2 : 0;
+    p->n = _i < 10 ? 128 : 544;
+    p->k = 256;
+    mxjit_plan *plan;
+    mxjit_workload *workload;
+    ASSERT_OK(plan_spec(shared_device(0), spec, &plan));
+    ASSERT_OK(mxjit_workload_create(plan, spec.m, &workload));
+    ASSERT_OK(mxjit_workload_check(workload, plan, spec.m, NULL));
+    mxjit_workload_destroy(workload);
+    mxjit_plan_destroy(plan);
 }

@@ -62,6 +62,13 @@ static const char *draw_direct_fields(dice *d) {
     return with_field(fields, "stages", dice_between(d, 1, 6));
 }
 
+static const char *with_heights(dice *d, const char *fields, int tile_m) {
+    int step = DICE_PICK(d, 8, 16, 40);
+    int lower_heights = dice_between(d, 0, (int)mx_min((tile_m - 8) / step, 3));
+    return test_format("%s, tile_m=%d, m_step=%d, min_tile_m=%d", fields, tile_m, step,
+                       lower_heights ? tile_m - lower_heights * step : 0);
+}
+
 static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem) {
     const char *loader = dice_one_in(d, 3)                          ? "threads"
                          : problem->flags & MXJIT_PROBLEM_UNALIGNED ? "auto"
@@ -70,16 +77,20 @@ static const char *draw_specialized_fields(dice *d, const mxjit_problem *problem
     int warps = 4 * dice_between(d, 1, 4);
     int most_m = DICE_PICK(d, 32, 64, 256);
     int most_k = (int)mx_min(512, mx_round_up(problem->k, 64));
-    int teams = dice_one_in(d, 2) ? warps / 4 / DICE_PICK(d, 1, 1, 2) : 1;
-    teams = teams > 1 && teams <= most_k / 64 ? teams : 1;
+    int k_slices = dice_one_in(d, 2) ? warps / 4 / DICE_PICK(d, 1, 1, 2) : 1;
+    k_slices = k_slices > 1 && k_slices <= most_k / 64 ? k_slices : 1;
     fields = with_field(fields, "warps", warps);
-    fields = with_field(fields, "tile_n",
-                        teams > 1 ? 16 * warps / teams : 16 * warps * DICE_PICK(d, 1, 1, 2, 4));
-    fields = with_field(fields, "tile_m", 8 * dice_between(d, 1, most_m / 8));
-    fields = with_field(fields, "tile_k", 64 * teams * dice_between(d, 1, most_k / 64 / teams));
+    fields =
+        with_field(fields, "tile_n",
+                   k_slices > 1 ? 16 * warps / k_slices : 16 * warps * DICE_PICK(d, 1, 1, 2, 4));
+    fields = with_heights(d, fields, 8 * dice_between(d, 1, most_m / 8));
+    fields =
+        with_field(fields, "tile_k", 64 * k_slices * dice_between(d, 1, most_k / 64 / k_slices));
     fields = with_field(fields, "stages", dice_between(d, 2, 8));
     fields = with_field(fields, "lookahead", dice_between(d, 0, 4));
     fields = with_field(fields, "split_k", DICE_PICK(d, 1, 2, 3, 4, 7, 64));
+    if (!(problem->flags & MXJIT_PROBLEM_UNALIGNED) && problem->n % 8 == 0 && !dice_one_in(d, 4))
+        fields = test_format("%s, split_k=1, store='staged'", fields);
     return with_field(fields, "group_m", DICE_PICK(d, 1, 2, 3, 8));
 }
 
@@ -101,8 +112,8 @@ static const char *with_cluster(dice *d, const char *fields, const mxjit_problem
     if (problem->k <= 64)
         return fields;
     if (problem->flags & MXJIT_PROBLEM_UNALIGNED || dice_one_in(d, 2))
-        return with_field(test_format("%s, blocks=0, split_k=1", fields), "cluster_k",
-                          DICE_PICK(d, 2, 2, 4));
+        return with_field(test_format("%s, blocks=0, split_k=1, store='direct'", fields),
+                          "cluster_k", DICE_PICK(d, 2, 2, 4));
     return with_field(fields, "cluster_n", 2);
 }
 

@@ -8,10 +8,16 @@ static const char *draw_config(dice *d, int turn) {
         "{loop='direct', tile_m=8, tile_n=48, warps=3, stages=2, blocks=0, group_m=1}",
         "{loop='specialized', tile_m=8, tile_n=64, warps=4, stages=2, blocks=0}",
         "{loop='pipelined', tile_m=16, tile_n=64, warps=2, stages=2, split_k=3}",
+        "{loop='specialized', tile_m=24, min_tile_m=8, m_step=8, tile_n=128, warps=4, stages=3,"
+        " loader='threads', store=problem.n % 16 == 0 and not problem.unaligned and 'staged' or "
+        "nil}",
+        "{loop='specialized', tile_m=40, min_tile_m=8, tile_n=128, warps=8, stages=2, group_m=1,"
+        " store=problem.n % 16 == 0 and not problem.unaligned and 'staged' or nil}",
         NULL,
     };
     const char *first = turn < CONFIG_COUNT ? configs[turn] : own[turn - CONFIG_COUNT];
-    const char *second = configs[dice_between(d, 0, CONFIG_COUNT - 1)];
+    int other = dice_between(d, 0, CONFIG_COUNT + MX_COUNT(own) - 2);
+    const char *second = other < CONFIG_COUNT ? configs[other] : own[other - CONFIG_COUNT];
     if (!first)
         return NULL;
     return test_format("(problem.op ~= 'moe' or problem.activation ~= 'none') and %s or %s", first,
@@ -85,18 +91,14 @@ static void widen_some_rows(layer *l) {
             *buffer_at(&w->scales, dice_between(&l->dice, 0, (int)w->scales.rows - 1), 1) = 1;
 }
 
-enum { CONFIG_TURNS = CONFIG_COUNT + 4 };
+enum { CONFIG_TURNS = CONFIG_COUNT + 6 };
 
-LOOP_TEST(every_op_agrees_with_the_reference_and_with_itself,
-          MX_COUNT(ops) * CONFIG_TURNS * (test_options.full ? 8 : 1)) {
-    dice d = {~test_seed()};
-    product_spec spec = draw_spec(&d, ops[_i % MX_COUNT(ops)]);
-    spec.config = draw_config(&d, _i / MX_COUNT(ops) % CONFIG_TURNS);
+static void assert_right_and_repeatable(dice *d, product_spec spec) {
     layer l = layer_open(spec);
     mxjit_op op = spec.problem.op;
-    l.token_major = (op == MXJIT_BMM || op == MXJIT_MASKED) && dice_one_in(&d, 2);
+    l.token_major = (op == MXJIT_BMM || op == MXJIT_MASKED) && dice_one_in(d, 2);
     draw_routing(&l);
-    if (dice_one_in(&d, 2))
+    if (dice_one_in(d, 2))
         widen_some_rows(&l);
     uint64_t digest = layer_run(&l);
 
@@ -106,4 +108,49 @@ LOOP_TEST(every_op_agrees_with_the_reference_and_with_itself,
     layer_launch(&l);
     ck_assert_msg(layer_verify(&l) == digest, "the bits changed: %s", layer_describe(&l));
     layer_close(&l);
+}
+
+LOOP_TEST(every_op_agrees_with_the_reference_and_with_itself,
+          MX_COUNT(ops) * CONFIG_TURNS * (test_options.full ? 8 : 1)) {
+    dice d = {~test_seed()};
+    product_spec spec = draw_spec(&d, ops[_i % MX_COUNT(ops)]);
+    spec.config = draw_config(&d, _i / MX_COUNT(ops) % CONFIG_TURNS);
+    assert_right_and_repeatable(&d, spec);
+}
+
+/* Layers whose x must be staged take the sorted chain, whatever the configuration says. */
+LOOP_TEST(unsorted_layers_agree_with_the_reference_and_with_themselves,
+          test_options.full ? 96 : 16) {
+    dice d = {~test_seed()};
+    product_spec spec = draw_spec(&d, MXJIT_MOE);
+    spec.m = dice_between(&d, 1, 6);
+    spec.problem.acts = MXJIT_NONE;
+    int tile_n = 16 * dice_between(&d, 1, 4);
+    int warps = spec.problem.top_k * dice_between(&d, 1, 3);
+    int stages = dice_between(&d, 1, 3);
+    spec.config = test_format(
+        "{loop='direct', sort=0, blocks=0, tile_m=8, tile_n=%d, warps=%d, stages=%d, group_m=%d}",
+        tile_n, warps, stages, DICE_PICK(&d, 1, 4, 1024));
+    assert_right_and_repeatable(&d, spec);
+}
+
+static const char *const fp8_configs[] = {
+    "{loop='specialized', tile_m=16, min_tile_m=8, m_step=8, tile_n=128, warps=4, stages=3,"
+    " tile_k=device.tile_k_step, loader='threads'}",
+    "{loop='specialized', tile_m=24, tile_n=64, tile_k=device.tile_k_step, warps=4, stages=2,"
+    " split_k=2}",
+    NULL,
+};
+
+LOOP_TEST(the_fp8_path_agrees_with_the_reference_and_with_itself,
+          (MX_COUNT(ops) * MX_COUNT(fp8_configs)) * (test_options.full ? 8 : 1)) {
+    if (!has_specialized_loop())
+        test_skip("the target has no FP8 path");
+    dice d = {~test_seed()};
+    product_spec spec = draw_spec(&d, ops[_i % MX_COUNT(ops)]);
+    spec.problem.flags |= MXJIT_PROBLEM_FP8;
+    if (spec.problem.acts == MXJIT_NVFP4)
+        spec.problem.acts = MXJIT_NONE;
+    spec.config = fp8_configs[_i / MX_COUNT(ops) % MX_COUNT(fp8_configs)];
+    assert_right_and_repeatable(&d, spec);
 }

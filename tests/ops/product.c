@@ -73,7 +73,7 @@ const char *schedule_of(const char *config) {
         "return function(problem, device)\n"
         "  local c = %s\n"
         "  if device.has_warpgroup_mma or #c > 0 then return c end\n"
-        "  c.cluster_k, c.cluster_n = nil, nil\n"
+        "  c.cluster_k, c.cluster_n, c.min_tile_m, c.store = nil\n"
         "  local m, n, k = device.tile_m_step, device.tile_n_step, device.tile_k_step\n"
         "  c.tile_m, c.tile_n = -(-c.tile_m // m) * m, -(-c.tile_n // n) * n\n"
         "  c.tile_k = -(-(c.tile_k or 64) // k) * k\n"

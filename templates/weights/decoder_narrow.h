@@ -1,0 +1,34 @@
+/* The FP8 path's decoder: from weights that are packed for bf16 to E4M3 operands.
+ *
+ * It decodes them exactly, with each row's multipliers raised so that the row's largest scale is
+ * 2^mx_fp8_top_exponent, and then rounds. A lane holds other k of a bf16 instruction than of an FP8
+ * one, so x is stored in the order that suits: see narrow_order. */
+#ifndef MX_TEMPLATES_WEIGHTS_DECODER_NARROW_H
+#define MX_TEMPLATES_WEIGHTS_DECODER_NARROW_H
+
+#include "templates/weights/chunk.h"
+
+enum { NARROW_ROWS = 2, NARROW_RUN = 16 };
+
+/* The k that comes `position`-th in a run of x. */
+static inline int narrow_order(int position) {
+    return position / 4 * 2 + position % 2 + position % 4 / 2 * 8;
+}
+
+/* What raises the multipliers of a lane's rows. bf16 has too small a range for one factor. */
+typedef struct {
+    value first[NARROW_ROWS];
+    value second[NARROW_ROWS];
+} row_raises;
+
+/* These take the stored_context. `factors` are the rows' own, as they are packed. */
+row_raises narrow_raises(const context *c, const value factors[]);
+
+/* What then takes the place of a row's factor. */
+value narrow_factor(const context *c, value factor);
+
+/* Gives half of MX_CHUNK_OPERANDS words. */
+void narrow_decode(const context *c, const chunk *packed, const row_raises *raises,
+                   value operands[]);
+
+#endif
