@@ -94,7 +94,7 @@ TEST(every_bucket_of_m_may_have_kernels_of_its_own) {
         shell_in("CUDA_HOME=/nowhere PATH=",
                  "mxjit pack manifest.lua --schedule own.lua --target sm_120a -o pack --json");
     ASSERT_EXIT(result, 0);
-    ASSERT_CONTAINS(result.out, "\"kernels\": 98");
+    ASSERT_CONTAINS(result.out, "\"kernels\": 100");
     mxjit("pack verify pack");
 }
 
