@@ -30,6 +30,12 @@ def edit(folder, tensors=lambda state: None, config=lambda config: None):
     (folder / "config.json").write_text(json.dumps(fields))
 
 
+def save_as(folder, model, state, **scheme):
+    save_file({key: t.contiguous() for key, t in state.items()}, folder / "model.safetensors")
+    config = {**model.config.to_dict(), "quantization_config": scheme}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def load(folder, **options):
     return load_model(folder, dtype=torch.float32, **options)
 
@@ -50,6 +56,14 @@ def test_a_saved_model_loads_the_same(tmp_path, format, with_acts):
     assert config["quant_method"] == ("quark" if format[-2:] == "m2" else "compressed-tensors")
     stem = "model.layers.1.block_sparse_moe.experts.3.w3"
     assert f"{stem}.weight_scale" in load_file(tmp_path / "second/model.safetensors")
+
+
+def test_a_pack_for_the_folder_serves_the_loaded_model(tmp_path):
+    quantize_model(tiny_model("mixtral"), "nvfp4").save_pretrained(tmp_path)
+    checkpoint = mxjit.Checkpoint(tmp_path)
+    layers = [name for name in checkpoint.layers() if checkpoint.kind(name) != "plain"]
+    ours = {problem.resolved() for problem in mxjit.torch.problems(load_model(tmp_path))}
+    assert ours == {checkpoint.problem(name).resolved() for name in layers}
 
 
 def test_a_mix_of_schemes_is_saved(tmp_path):
@@ -86,6 +100,39 @@ def test_a_misshapen_tensor_is_refused(tmp_path):
     edit(tmp_path, lambda state: state.update({"model.norm.weight": torch.ones(1)}))
     with pytest.raises(mxjit.BadFileError, match=r"model\.norm\.weight is \[1\]"):
         load(tmp_path)
+
+
+def test_files_that_the_reader_would_not_open_are_refused(tmp_path):
+    model = quantize_model(tiny_model("llama"), "mxfp4")
+    for variant in (None, "other"):
+        model.save_pretrained(tmp_path, variant=variant)
+    with pytest.raises(mxjit.UnsupportedError, match=r"not from model\.other\.safetensors"):
+        load(tmp_path, variant="other")
+
+
+def test_a_bad_option_does_not_dequantize_the_model(tmp_path):
+    quantize_model(tiny_model("llama"), "mxfp4").save_pretrained(tmp_path)
+    with pytest.raises(mxjit.UnsupportedError, match=r"^model\.layers\.0.*has no activation"):
+        load(tmp_path, activation="silu", gate="none")
+
+
+@pytest.mark.parametrize(("family", "gate"), [("gpt_oss", "interleaved"), ("llama4", "first")])
+def test_experts_stored_as_stacks(tmp_path, family, gate):
+    """As ModelOpt stores them: transposed, and with one global scale."""
+    model = quantize_model(tiny_model(family), "nvfp4", skip=["*lm_head", "*_proj", "*router"])
+    state = {k: t for k, t in model.state_dict().items() if ".experts." not in k}
+    for name in summary(model).replaced:
+        stored = model.get_submodule(name).stored
+        for prefix, key in (("", f"{name}.gate_up_proj"), ("w2_", f"{name}.down_proj")):
+            scales = stored[prefix + "scales"].view(torch.float8_e4m3fn)
+            state[key], state[f"{key}_weight_scale"] = stored[prefix + "codes"].mT, scales.mT
+            state[f"{key}_weight_scale_2"] = stored[prefix + "global_scale"][0].clone()
+            if prefix + "bias" in stored:
+                state[f"{key}_bias"] = stored[prefix + "bias"]
+    save_as(tmp_path, model, state, quant_method="modelopt", quant_algo="W4A16_NVFP4")
+    loaded = load(tmp_path)
+    assert loaded.get_submodule(name).problem.gate == gate
+    assert distance(logits(loaded), logits(model)) < 1e-4
 
 
 def test_the_router_s_bias_stays_in_float32(tmp_path):
@@ -178,12 +225,8 @@ def test_fp8_with_float_scales_is_dequantized(tmp_path, blocks):
 def test_awq_s_input_scale(tmp_path):
     model = quantize_model(tiny_model("llama"), "nvfp4")
     scale, x = torch.rand(96) + 0.5, torch.randn(3, 96)
-    scheme = {"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ", "group_size": 16}
-    save_file(
-        {**model.state_dict(), f"{DOWN}.pre_quant_scale": scale}, tmp_path / "model.safetensors"
-    )
-    config = {**model.config.to_dict(), "quantization_config": scheme}
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    state = {**model.state_dict(), f"{DOWN}.pre_quant_scale": scale}
+    save_as(tmp_path, model, state, quant_method="modelopt", quant_algo="NVFP4_AWQ")
     loaded = load(tmp_path, weight_only=True)
     assert isinstance(loaded.get_submodule(DOWN), Linear)
     assert torch.equal(loaded.get_submodule(DOWN)(x), model.get_submodule(DOWN)(x * scale))

@@ -60,6 +60,18 @@ def test_a_layer_and_its_copies_agree_after_any_write():
     assert not layer(x).any()
 
 
+def test_a_shard_does_not_lose_the_layer_s_hooks(tmp_path):
+    layer = Linear.from_float(normal(64, 64))
+    layer.register_forward_pre_hook(lambda _, args: (2 * args[0],))
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        with pytest.raises(mxjit.UnsupportedError, match="a shard would lose"):
+            mxjit.torch.parallel.RowParallelLinear(layer)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_a_parent_reads_the_weight_as_floats(where):
     layer = Linear.from_float(normal(8, 64).to(where), "nvfp4", dtype=torch.float32, max_m=8)
     weight, x = layer.weight, torch.randn(3, 64).to(where)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 from ..problem import Problem, code_bytes
 from . import ops
 from .modules import Linear, MoE
@@ -37,6 +37,8 @@ def _block(layer: Linear) -> int:
 
 
 def _like(whole: Layer, problem: Problem, operands: dict[str, Tensor], device: Device) -> Layer:
+    if whole._forward_pre_hooks or whole._forward_hooks or whole._modules:
+        raise UnsupportedError("the layer has hooks or submodules, which a shard would lose")
     return type(whole)(problem, operands, whole.device if device is None else device, whole.dtype)
 
 

@@ -1,6 +1,7 @@
 """Quantizing the float layers of a model."""
 
 import collections
+import contextlib
 import dataclasses
 import fnmatch
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -100,15 +101,22 @@ def quantized(
     scales: list[float | None] = []
     for name, stand_in in stand_ins.items():
         module, weights = group[name], own[name]
-        try:
+        with naming(name):
             scales = scales or [_global_scale(settings.format, each) for each in shared]
             inputs: Sequence[float | None] = largest_inputs.get(module) or [None] * len(weights)
             matrices = [
                 _quantize(settings, *each) for each in zip(weights, scales, inputs, strict=True)
             ]
-            yield name, stand_in.make(module, matrices, weights[0].device, options)
-        except Error as error:
-            raise type(error)(f"{name}: {error}") from None
+            layer = stand_in.make(module, matrices, weights[0].device, options)
+        yield name, layer
+
+
+@contextlib.contextmanager
+def naming(layer: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{layer}: {error}") from None
 
 
 def _global_scale(format: str, weights: Sequence[Tensor]) -> float | None:
@@ -136,10 +144,9 @@ def _quantize(
         if scale is not None:
             parts[name] = torch.full(weight.shape[:-1], scale, dtype=torch.float32, device="cpu")
     n, k = weight.shape[-2:]
-    kind = "tensor" if global_scale else None
     acts_block = settings.options.get("acts_block", 0)
     scheme = Problem(weights=format, block=block, acts=acts, acts_block=acts_block, n=n, k=k)
-    return Rows(dataclasses.replace(scheme, global_scale=kind), parts)
+    return Rows(scheme, parts)
 
 
 def install(model: nn.Module, name: str, layer: QuantizedLayer) -> None:

@@ -29,6 +29,8 @@ class Rows:
         for name in ("global_scale", "x_global_scale", "bias"):
             if (term := operands.get(prefix + name)) is not None:
                 term = term.reshape(*(stack if problem.op == "moe" else [1] * len(stack)), -1)
+                if (name, problem.global_scale, problem.gate) == ("global_scale", "half", "second"):
+                    term = term.flip(-1)  # the gate's comes first, wherever its rows are
                 each = count // term.shape[-1]
                 alternates = problem.gate == "interleaved"
                 term = term.tile(each) if alternates else term.repeat_interleave(each, -1)

@@ -79,8 +79,6 @@ class StandIn:
     ) -> QuantizedLayer:
         """The layer with these weights, and the module's biases, children and hooks."""
         first, experts = matrices[0], len(matrices) == 2
-        if any(rows.scheme != first.scheme for rows in matrices):
-            raise UnsupportedError("its matrices are in several schemes")
         biases = [getattr(module, name) for name in originals.bias_names(module)]
         problem = dataclasses.replace(
             first.scheme,
@@ -129,14 +127,16 @@ def _check_plain(module: nn.Module) -> None:
     forward = vars(module).get("_old_forward" if hasattr(module, "_hf_hook") else "forward")
     if not ours <= own.keys():
         raise UnsupportedError("a hook computes its weight")
+    if others := [type(own[name]) for name in ours if type(own[name]) is not nn.Parameter]:
+        raise UnsupportedError(f"its weight is a {others[0].__name__}")
     if getattr(getattr(module, "_hf_hook", None), "offload", False):
         raise UnsupportedError("it is offloaded")
     if forward and getattr(forward, "__func__", None) is not type(module).forward:
         raise UnsupportedError("its forward is patched")
     if any(vars(module)[name] for name in _HOOKS if name not in _CALL_HOOKS):
         raise UnsupportedError("it has hooks on its state dict")
-    if others := [name for name, t in own.items() if t is not None and name not in ours]:
-        raise UnsupportedError(f"it also holds `{others[0]}`")
+    if extras := [name for name, t in own.items() if t is not None and name not in ours]:
+        raise UnsupportedError(f"it also holds `{extras[0]}`")
     is_subclass = isinstance(module, nn.Linear) and type(module) is not nn.Linear
     if is_subclass and (module._modules or type(module).forward is nn.Linear.forward):
         raise UnsupportedError(f"{type(module).__name__} is more than a linear layer")
@@ -269,7 +269,8 @@ def _global_scale_kind(problem: Problem, matrices: Sequence[Rows]) -> str | None
     if source.global_scale == "column" and not second:
         return "column"
     gated = bool(second) and problem.gate != "none"
-    in_one = not gated or (source.op, source.global_scale) == ("moe", "tensor")
+    stored_apart = source.op != "moe" and source.global_scale is not None
+    in_one = not gated or not (stored_apart or source.global_scale == "half")
     if in_one and all(map(_is_uniform, (first, *second))):
         return "tensor"
     in_halves = gated and all(map(_is_uniform, (_by_half(problem, first), *second)))
@@ -284,7 +285,7 @@ def _operands(problem: Problem, matrices: Sequence[Rows], share_x_scale: bool) -
             if name == "bias" or prefix + name not in wanted:
                 continue
             if name == "x_global_scale" and not (share_x_scale or _is_uniform(part)):
-                raise UnequalScalesError(
+                raise UnsupportedError(
                     "its matrices round x with unequal global scales; "
                     "pass weight_only or share_x_scale"
                 )
@@ -293,7 +294,3 @@ def _operands(problem: Problem, matrices: Sequence[Rows], share_x_scale: bool) -
             shape = wanted[prefix + name][1]
             operands[prefix + name] = part if part.shape == shape else part.amax(-1).view(shape)
     return operands
-
-
-class UnequalScalesError(UnsupportedError):
-    """Only the caller can choose between the ways around it."""

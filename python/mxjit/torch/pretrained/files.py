@@ -29,7 +29,14 @@ class Files:
         opened = [safe_open(path, "pt") for path in paths if path.endswith(".safetensors")]
         self._file_of = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
         self.folder = Path(paths[0]).parent if paths else None
-        self.config = _quantization_config(self.folder) if self.folder else {}
+        model = self._json("config.json")
+        found = (
+            each.get("quantization_config") for each in (model, model.get("text_config") or {})
+        )
+        self.config = next(filter(None, found), None) or self._json("hf_quant_config.json")
+        """The quantization config, or an empty one."""
+        self.had_linear_routers = str(model.get("transformers_version")).startswith("4.")
+        """Then a transform of every linear layer has changed the routers too."""
         self._weight_only = weight_only
         self.leaves = collections.defaultdict(list)
         """The last parts of the keys, by what comes before."""
@@ -47,8 +54,16 @@ class Files:
             )
         # transformers would load such a model too, but without its rotations.
         self._refusal = UnsupportedError if self.config.get("transform_config") else UnreadableError
+        index = self._json("model.safetensors.index.json").get("weight_map", {})
+        others = {Path(path).name for path in paths} - {"model.safetensors", *index.values()}
+        if self.config and others:  # the library's reader would open other files than these
+            raise self._refusal(f"mxjit reads codes from model.safetensors, not from {min(others)}")
         self._reader = functools.cache(self._open)
         self._layers = set(self._reader(True).layers() if self.config else ())
+
+    def _json(self, name: str) -> dict[str, Any]:
+        path = self.folder and self.folder / name
+        return dict(json.loads(path.read_bytes())) if path and path.exists() else {}
 
     def _open(self, weight_only: bool) -> Checkpoint:
         assert self.folder
@@ -137,16 +152,6 @@ class Files:
         if values is None:
             raise self._refusal(f"mxjit cannot read {self.keys[name]}: {reason}")
         return values
-
-
-def _quantization_config(folder: Path) -> dict[str, Any]:
-    def read(name: str) -> Any:  # noqa: ANN401
-        return json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
-
-    config = read("config.json")
-    owners = config, config.get("text_config") or {}
-    found = next(filter(None, (owner.get("quantization_config") for owner in owners)), None)
-    return dict(found or read("hf_quant_config.json"))
 
 
 def as_floats(matrix: Rows | Tensor) -> Tensor:

@@ -105,6 +105,12 @@ def attach(model: Any, settings: Settings) -> None:  # noqa: ANN401
         config = MxjitConfig(settings.format, acts=settings.acts, skip=settings.skip)
         model.hf_quantizer = MxjitQuantizer(config, pre_quantized=False)
         model.config.quantization_config = config
+    elif not isinstance(model.hf_quantizer, MxjitQuantizer):
+        model.hf_quantizer.is_serializable = _never  # it would save our layers as plain floats
+
+
+def _never(*_: object, **__: object) -> bool:
+    return False
 
 
 def load(

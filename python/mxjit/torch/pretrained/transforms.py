@@ -24,7 +24,7 @@ class Rotation(nn.Module):
 
     def __init__(self, weight: Tensor, perm: Tensor | None, hadamard: bool, inverse: bool) -> None:
         super().__init__()
-        self.register_buffer("weight", weight.float() if hadamard else weight)
+        self.register_buffer("weight", weight.to(torch.float32 if hadamard else None, copy=True))
         self.register_buffer("perm", perm)
         self.transposes, self.factor = hadamard and inverse, len(weight) ** -0.5 if hadamard else 1
 
@@ -44,7 +44,7 @@ class InputScale(nn.Module):
 
     def __init__(self, scale: Tensor) -> None:
         super().__init__()
-        self.register_buffer("scale", scale.flatten())
+        self.register_buffer("scale", scale.flatten().clone())
 
     def forward(self, x: Tensor, transposed: bool = False) -> Tensor:
         return (x * self.scale).to(x.dtype)
