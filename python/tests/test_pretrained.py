@@ -98,7 +98,8 @@ def test_a_folder_that_does_not_describe_its_tensors_is_refused(tmp_path):
 def test_a_misshapen_tensor_is_refused(tmp_path):
     quantize_model(tiny_model("llama"), "mxfp4").save_pretrained(tmp_path)
     edit(tmp_path, lambda state: state.update({"model.norm.weight": torch.ones(1)}))
-    with pytest.raises(mxjit.BadFileError, match=r"model\.norm\.weight is \[1\]"):
+    causes = r"model\.norm\.weight is \[1\]|mismatched_sizes"  # newer transformers sees it first
+    with pytest.raises((mxjit.BadFileError, RuntimeError), match=causes):
         load(tmp_path)
 
 

@@ -144,10 +144,8 @@ class Deferral:
 
     def check_loaded(self) -> None:
         """Refuses what transformers did with the rest, if our layers cannot join it."""
-        for (
-            name,
-            tensor,
-        ) in self.model.state_dict().items():  # with a quantizer, transformers does not
+        # With a quantizer, older transformers does not check shapes.
+        for name, tensor in self.model.state_dict().items():
             if tensor.shape != self.shapes.get(name, tensor.shape):
                 raise BadFileError(
                     f"{name} is {list(tensor.shape)}, but the model needs {list(self.shapes[name])}"

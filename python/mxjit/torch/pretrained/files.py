@@ -30,10 +30,11 @@ class Files:
         self._file_of = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
         self.folder = Path(paths[0]).parent if paths else None
         model = self._json("config.json")
-        found = (
-            each.get("quantization_config") for each in (model, model.get("text_config") or {})
+        self.config: dict[str, Any] = (
+            model.get("quantization_config")
+            or (model.get("text_config") or {}).get("quantization_config")
+            or self._json("hf_quant_config.json")
         )
-        self.config = next(filter(None, found), None) or self._json("hf_quant_config.json")
         """The quantization config, or an empty one."""
         self.had_linear_routers = str(model.get("transformers_version")).startswith("4.")
         """Then a transform of every linear layer has changed the routers too."""

@@ -128,9 +128,8 @@ class Loader:
         if key not in self.ready:
             made = self._from_stack(key, source) if isinstance(source, str) else self._from(source)
             for target, value in made.items():
-                self.ready.update(
-                    dict.fromkeys((target, *self.deferral.aliases.get(target, ())), value)
-                )
+                tied = self.deferral.aliases.get(target, ())
+                self.ready.update(dict.fromkeys((target, *tied), value))
         (owner, leaf), value = self.deferral.owner(key), self.ready.pop(key)
         own = getattr(owner, leaf)
         shape = (originals.oriented(owner, own) if isinstance(value, Rows) else own).shape

@@ -18,6 +18,9 @@ from ..rows import Rows, gather, is_intact, matrices_in, numbered
 from . import writers
 from .transforms import InputScale, Rotation
 
+# A family's renamings apply to the path of its experts, but must not catch these names.
+_MASKS = {"gate_proj": "<1>", "down_proj": "<2>", "up_proj": "<3>"}
+
 
 def standard_checkpoint(
     model: Any,  # noqa: ANN401
@@ -104,7 +107,13 @@ def _matrices(model: Any, layers: Mapping[str, QuantizedLayer]) -> dict[str, Row
     for key in [k for k, each in stored.items() if not (k.endswith(".weight") and is_intact(each))]:
         lost = matrices_in(stored.pop(key))
         stored.update({k: each for k, each in stand_ins.items() if matrices_in(each) <= lost})
-    return {key.removesuffix(".weight"): gather(flat, each) for key, each in stored.items()}
+    return {_stem(key): gather(flat, each) for key, each in stored.items()}
+
+
+def _stem(key: str) -> str:
+    for member, mask in _MASKS.items():
+        key = key.replace(mask, member)
+    return key.removesuffix(".weight")
 
 
 def _splitters(model: Any) -> Sequence[Any]:  # noqa: ANN401
@@ -127,7 +136,7 @@ def _apart(name: str, leaf: str, gate: str, stack: Tensor) -> dict[str, Tensor]:
         order = ("up_proj", "gate_proj") if gate == "second" else ("gate_proj", "up_proj")
         members = dict(zip(order, halves, strict=True))
     return {
-        f"{name}.{e}.{member}.weight": matrix
+        f"{name}.{e}.{_MASKS[member]}.weight": matrix
         for member, matrices in members.items()
         for e, matrix in enumerate(matrices)
     }
