@@ -135,7 +135,6 @@ def test_a_tensor_without_memory_is_refused(where):
         linear(where)(normal(3, 64, device="meta"))
 
 
-@pytest.mark.parametrize("where", ["host", "gpu"], indirect=True)
 def test_a_layer_is_exact_up_to_an_m_and_takes_fp8_above(where):
     w13, w2 = normal(4, 256, 128, device=where) / 8, normal(4, 128, 128, device=where) / 8
     exact, fast, both = (
@@ -151,7 +150,6 @@ def test_a_layer_is_exact_up_to_an_m_and_takes_fp8_above(where):
         both.half()
 
 
-@pytest.mark.parametrize("where", ["host", "gpu"], indirect=True)
 def test_x_comes_as_fp8_with_scales_in_rows_or_columns(where):
     w = mxjit.quantize(normal(16, 256, device=where), "mxfp4")
     problem = mxjit.Problem(weights="mxfp4", x="e4m3", acts_block=128, fp8=True, n=16, k=256, **FEW)
