@@ -4,14 +4,11 @@
 
 #include "runtime/base/status.h"
 
-/* No release will come near this, so a greater size is an uninitialized one. */
-enum { LARGEST_SIZE = 4096 };
-
 static mxjit_status read_size(const char *name, const void *theirs, size_t *size) {
     if (!theirs)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the pointer to the %s is null", name);
     memcpy(size, theirs, sizeof *size);
-    if (*size <= sizeof *size || *size > LARGEST_SIZE || *size % _Alignof(size_t) != 0)
+    if (*size <= sizeof *size || *size > MX_LARGEST_SIZE || *size % _Alignof(size_t) != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", name, *size,
                        name);
     return MXJIT_OK;

@@ -4,6 +4,9 @@
 
 #include "mxjit.h"
 
+/* No release will come near this, so a greater size is an uninitialized one. */
+enum { MX_LARGEST_SIZE = 4096 };
+
 /* Copies a caller's struct into ours, which has `size` bytes. Fields that an older caller lacks
  * read as zero, and those of a newer caller must be zero. `name` is for messages. */
 mxjit_status mx_sized_read(const char *name, const void *theirs, void *ours, size_t size);

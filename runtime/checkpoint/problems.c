@@ -13,11 +13,18 @@ mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const 
     mx_layer described;
     MX_TRY(mx_layer_describe(checkpoint, layer, &described));
     described.problem.min_m = described.problem.max_m = 0;
-    return MX_SIZED_WRITE(mxjit_problem, problem, &described.problem);
+    MX_TRY(MX_SIZED_WRITE(mxjit_problem, problem, &described.problem));
+    if (described.problem.expression[0] && problem->size <= offsetof(mxjit_problem, expression))
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "'%s' has the activation %s, for which this program's mxjit_problem has no "
+                       "room; compile it with the headers of this release",
+                       layer, described.problem.expression);
+    return MXJIT_OK;
 }
 
 typedef struct {
     const mxjit_checkpoint *checkpoint;
+    size_t size; /* of the problems that the visitor gets */
     mxjit_problem_visitor *visit;
     void *context;
     json_object *seen;
@@ -27,18 +34,22 @@ typedef struct {
 static mxjit_status visit_share(walk *w, const char *name, int32_t rank) {
     mxjit_checkpoint of_rank = *w->checkpoint;
     of_rank.options.rank = rank;
-    mxjit_problem problem = {.size = sizeof problem};
-    mxjit_status status = mxjit_checkpoint_problem(&of_rank, name, &problem);
+    union {
+        char of_a_later_release[MX_LARGEST_SIZE];
+        mxjit_problem problem;
+    } room = {0};
+    room.problem.size = w->size;
+    mxjit_status status = mxjit_checkpoint_problem(&of_rank, name, &room.problem);
     if (status == MXJIT_UNSUPPORTED && (!w->refusal[0] || strstr(w->refusal, "not quantized")))
         (void)snprintf(w->refusal, sizeof w->refusal, "%s", mxjit_last_error());
     if (status != MXJIT_OK)
         return status == MXJIT_UNSUPPORTED ? MXJIT_OK : status;
     char key[MX_PROBLEM_TEXT_BYTES];
-    mx_problem_describe(&problem, key);
+    mx_problem_describe(&room.problem, key);
     if (mx_json_get(w->seen, key))
         return MXJIT_OK;
     MX_TRY(mx_json_put(w->seen, key, 0));
-    return w->visit(w->context, name, &problem);
+    return w->visit(w->context, name, &room.problem);
 }
 
 /* Every rank's share is as large as the first one's or as the last one's. */
@@ -66,16 +77,25 @@ static mxjit_status visit_layers(walk *w) {
     return MXJIT_OK;
 }
 
-mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
-                                       mxjit_problem_visitor *visit, void *context) {
+mxjit_status mxjit_checkpoint_problems_sized(const mxjit_checkpoint *checkpoint, size_t size,
+                                             mxjit_problem_visitor *visit, void *context) {
     MX_TRY(mx_check_given("the checkpoint", checkpoint));
     if (!visit)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the visitor is a null pointer");
+    if (size > MX_LARGEST_SIZE)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the size is %zu; pass sizeof(mxjit_problem)", size);
     walk w = {.checkpoint = checkpoint,
+              .size = size,
               .visit = visit,
               .context = context,
               .seen = json_object_new_object()};
     mxjit_status status = w.seen ? visit_layers(&w) : MX_OUT_OF_MEMORY();
     json_object_put(w.seen);
     return status;
+}
+
+mxjit_status(mxjit_checkpoint_problems)(const mxjit_checkpoint *checkpoint,
+                                        mxjit_problem_visitor *visit, void *context) {
+    size_t first_size = offsetof(mxjit_problem, expression);
+    return mxjit_checkpoint_problems_sized(checkpoint, first_size, visit, context);
 }

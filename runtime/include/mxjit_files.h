@@ -123,6 +123,14 @@ typedef mxjit_status mxjit_problem_visitor(void *context, const char *layer,
 MXJIT_API mxjit_status mxjit_checkpoint_problems(const mxjit_checkpoint *checkpoint,
                                                  mxjit_problem_visitor *visit, void *context);
 
+/* A visitor may copy its problem, so that must have the caller's `size`. The macro passes it. The
+ * function of the same name serves programs that were compiled before the struct grew. */
+MXJIT_API mxjit_status mxjit_checkpoint_problems_sized(const mxjit_checkpoint *checkpoint,
+                                                       size_t size, mxjit_problem_visitor *visit,
+                                                       void *context);
+#define mxjit_checkpoint_problems(checkpoint, ...)                                                 \
+    mxjit_checkpoint_problems_sized(checkpoint, sizeof(mxjit_problem), __VA_ARGS__)
+
 /* A layer on a device: what mxjit_gemm or mxjit_moe takes besides x, y and the routing. */
 typedef struct mxjit_layer {
     size_t size;

@@ -82,6 +82,35 @@ static mxjit_status walk(mxjit_checkpoint_options options) {
     return status;
 }
 
+static mxjit_status note_size(void *size, const char *layer, const mxjit_problem *problem) {
+    (void)layer;
+    *(size_t *)size = problem->size;
+    return MXJIT_OK;
+}
+
+/* A program of the first release calls the function, and not the macro. Its problems have 112
+ * bytes. */
+TEST(a_visitor_gets_problems_that_it_can_copy) {
+    write_json("config.json", GPT_OSS_20B);
+    mxjit_checkpoint *checkpoint = must_open(test_scratch_path(""), AS_STORED);
+    size_t size = 0;
+    ASSERT_OK(mxjit_checkpoint_problems(checkpoint, note_size, &size));
+    ck_assert_uint_eq(size, sizeof(mxjit_problem));
+    ASSERT_OK((mxjit_checkpoint_problems)(checkpoint, note_size, &size));
+    ck_assert_uint_eq(size, 112);
+    ASSERT_OK(mxjit_checkpoint_problems_sized(checkpoint, 1024, note_size, &size));
+    ck_assert_uint_eq(size, 1024);
+    mxjit_checkpoint_close(checkpoint);
+
+    checkpoint = must_open(test_scratch_path(""), (mxjit_checkpoint_options){.activation = "situ"});
+    ASSERT_OK(mxjit_checkpoint_problems(checkpoint, note_size, &size));
+    ASSERT_STATUS((mxjit_checkpoint_problems)(checkpoint, note_size, &size), MXJIT_UNSUPPORTED);
+    mxjit_problem older = {.size = 112};
+    ASSERT_REFUSED(mxjit_checkpoint_problem(checkpoint, "model.layers.0.mlp.experts", &older),
+                   MXJIT_UNSUPPORTED, "has no room");
+    mxjit_checkpoint_close(checkpoint);
+}
+
 TEST(ranks_share_whole_blocks) {
     write_json("config.json", GPT_OSS_20B);
     ck_assert_str_eq(problems_of((mxjit_checkpoint_options){.tensor_parallel = 4, .rank = 3}),
