@@ -62,6 +62,17 @@ def test_generating_on_a_device(where):
     assert sorted(problem.n for problem in mxjit.torch.problems(model)) == [64, 192]
 
 
+def test_a_model_is_calibrated_and_quantized_on_the_gpu(gpu):
+    plain = new_model("mixtral").to(gpu)
+    options = {"acts": "nvfp4", "calibrate": lambda model: model(TOKENS.to(gpu)), "max_m": 8}
+    model = quantize_model(copy.deepcopy(plain), "nvfp4", **options)
+    x, ids = torch.randn(7, 64), torch.rand(7, 3).argsort()[:, :2]
+    inputs = x, ids, torch.rand(7, 2)
+    experts = model.model.layers[0].mlp.experts
+    y = experts(*(each.to(gpu) for each in inputs)).cpu()
+    assert families.distance(y, experts.cpu()(*inputs)) < 0.05
+
+
 def test_a_model_that_looks_at_its_weights():
     config = transformers.T5Config(vocab_size=32, d_model=64, d_ff=64, num_layers=1, num_heads=1)
     plain = transformers.T5EncoderModel(config).eval()

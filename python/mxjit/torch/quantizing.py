@@ -130,12 +130,8 @@ def _quantize(
     settings: Settings, weight: Tensor, global_scale: float | None, largest_input: float | None
 ) -> Rows:
     format, acts, block = settings.format, settings.acts, settings.block
-    # As llmcompressor does. The default rule would clip E4M3's values from 1.75 to 1.94 times 2^n.
-    rule = "even175" if format == "mxfp8_e4m3" else "even"
     with stream_of(weight.device):
-        q = functions.quantize(
-            weight.contiguous(), format, block=block, scale_rule=rule, global_scale=global_scale
-        )
+        q = functions.quantize(weight.contiguous(), format, block=block, global_scale=global_scale)
     parts = {"codes": q.codes.cpu(), "scales": q.scales.cpu()}
     x_scale = (
         None if largest_input is None else functions.fit_global_scale(str(acts), largest_input)

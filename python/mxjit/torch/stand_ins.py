@@ -197,10 +197,8 @@ def _probe_linear(module: nn.Module) -> None:
     (own,), rows = originals.weights_of(module), 8
     k = own.shape[1]
     for dtype, tolerance in ((torch.float32, 1e-5), (own.dtype, 0.02)):
-        x, weight = (
-            _tokens(k).unflatten(0, (2, -1)).to(dtype) / 16,
-            _small_numbers(rows, k).to(dtype),
-        )
+        x = (_tokens(k) / 16).view(2, -1, k).to(dtype)
+        weight = _small_numbers(rows, k).to(dtype)
         bias = dict.fromkeys(originals.bias_names(module), _small_numbers(rows).to(dtype))
         twin = _twin(module, weight=originals.oriented(module, weight), **bias)
         twin.nf = twin.out_features = rows
@@ -242,9 +240,8 @@ def _probe_experts(experts: nn.Module, stand_in: StandIn) -> None:
     expert_map[live] = torch.arange(len(live), dtype=torch.int32)
     ids = live[(torch.arange(len(x))[:, None] + torch.arange(2)) % len(live)]
     routing = torch.tensor([0.75, 0.5]).repeat(len(x), 1)
-    _compare(
-        experts, ours(x, ids, routing, expert_map), type(twin).forward(twin, x, ids, routing), 0.01
-    )
+    theirs = type(twin).forward(twin, x, ids, routing)
+    _compare(experts, ours(x, ids, routing, expert_map), theirs, 0.01)
 
 
 # ---- Operands ----

@@ -71,12 +71,13 @@ class Files:
         rotates = self.config.get("quant_method") == "compressed-tensors"  # the one kind we apply
         try:
             # Any activation will do, for we take that of the experts from their module.
-            options: dict[str, Any] = {
-                "scales_input": True,
-                "rotates": rotates,
-                "activation": "silu",
-            }
-            return Checkpoint(self.folder, weight_only=weight_only, **options)
+            return Checkpoint(
+                self.folder,
+                weight_only=weight_only,
+                scales_input=True,
+                rotates=rotates,
+                activation="silu",
+            )
         except UnsupportedError as error:
             raise self._refusal(str(error)) from None
 
