@@ -39,7 +39,7 @@ typedef struct {
     int pair_count;
     mx_pair *pairs;
     mx_estimate *expected;   /* the results: `column_count` for each row */
-    double *slope_variances; /* for each row, of the sum of error * value; see uncertain.h */
+    double *slope_variances; /* what its gains add to each row's sum of error * value */
     float *x;                /* the rest serve one group at a time */
     float *factors;
     mx_gain *gains;

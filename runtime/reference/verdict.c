@@ -59,7 +59,9 @@ static void add_to_slope(mx_verdict *verdict, const mx_estimate *expected, float
         return;
     verdict->samples++;
     verdict->energy += value * value;
-    verdict->covariance += error > 0 ? (got - value) * value : 0;
+    /* Where y's type is coarse, as among subnormals, its rounding is no error. */
+    bool is_coarse = fabs(got - value) - error > 0x1p-8 * fabs(value);
+    verdict->covariance += (is_coarse ? copysign(error, got - value) : got - value) * value;
     verdict->systematic += expected->error * fabs(value);
     verdict->variance += expected->variance * value * value;
 }
@@ -96,13 +98,13 @@ void mx_judge_row(mx_verdict *verdict, const mx_batch *b, int slot, const float 
     merge_reports(&verdict->report, &row);
 }
 
-/* Any slope within 1% passes, which covers two roundings to bf16 that go one way throughout. */
+/* Any slope within 1% passes, which covers two roundings to bf16 that go one way throughout. The
+ * noise of few samples is far from Gaussian, so it gets more room. */
 static double share_of_slope(const mx_verdict *v) {
-    enum { FEWEST_SAMPLES = 64 };
-    if (v->samples < FEWEST_SAMPLES || v->energy == 0)
+    if (v->energy == 0)
         return 0;
-    return fabs(v->covariance) /
-           fmax(0.01 * v->energy, hypot(v->systematic, MX_SLOPE_DEVIATIONS * sqrt(v->variance)));
+    double noise = MX_SLOPE_DEVIATIONS * (1 + 256 / (double)v->samples) * sqrt(v->variance);
+    return fabs(v->covariance) / fmax(0.01 * v->energy, hypot(v->systematic, noise));
 }
 
 mxjit_status mx_verdict_close(mx_verdict *verdict) {

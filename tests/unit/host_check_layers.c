@@ -7,6 +7,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/groups.h"
 #include "runtime/reference/arguments.h"
+#include "tests/support/dice.h"
 #include "tests/support/harness.h"
 #include "tests/unit/tensor_core.h"
 
@@ -299,4 +300,25 @@ LOOP_TEST(right_results_pass_on_structured_data, 3 * PATTERNS * PATHS) {
     run(&l);
     ASSERT_OK(check(&l, NO_FAULT, 0));
     model_close(&l);
+}
+
+/* Few samples give chance the most room. */
+LOOP_TEST(right_results_pass_at_small_sizes, PATHS) {
+    dice d = {test_seed()};
+    for (int turn = 0; turn < (test_options.full ? 100 : 6); turn++) {
+        shape s = {MXJIT_GEMM, 1, 0, .m = dice_between(&d, 1, 4)};
+        s.k = 32 * dice_between(&d, 1, 24);
+        s.n = dice_between(&d, 1, 96);
+        if (turn % 2) {
+            s.op = MXJIT_MOE;
+            s.groups = dice_between(&d, 1, 3);
+            s.top_k = dice_between(&d, 1, 3);
+            s.n = mx_round_up(s.n, 32);
+        }
+        model l = open_shape(s, _i, DICE_PICK(&d, MXJIT_F32, MXJIT_BF16));
+        ASSERT_OK(mxjit_host_random(&l.problem, l.operands, dice_bits(&d)));
+        run(&l);
+        ASSERT_OK(check(&l, NO_FAULT, 0));
+        model_close(&l);
+    }
 }
