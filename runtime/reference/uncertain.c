@@ -79,7 +79,9 @@ static mx_gain gain_of(const mx_estimate *h, const float *rows, int64_t k,
         if (isinf(h[i].error) || isinf(deviations[i]))
             return (mx_gain){.error = INFINITY};
         energy += h[i].value * h[i].value;
-        error += h[i].error * fabs(h[i].value);
+        /* Elements that repeat one another all round the same way. */
+        bool repeats = i > 0 && h[i].value == h[i - 1].value;
+        error += (repeats ? step_of(rows, k, i, INTERVALS - 1) : h[i].error) * fabs(h[i].value);
         rounded_energy += size * size;
         variance += deviations[i] * size * deviations[i] * size;
         largest = fmax(largest, step_of(rows, k, i, INTERVALS - 1) * size);

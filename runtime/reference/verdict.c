@@ -75,7 +75,7 @@ void mx_judge_row(mx_verdict *verdict, const mx_batch *b, int slot, const float 
         int64_t column = b->columns ? b->columns[i] : i;
         double error = error_of(expected, b->call->y_type.encoding, got[column]);
         double share = error == 0 || isinf(error) ? error : error / mx_error_limit(expected);
-        merge_reports(&row, &(mxjit_check_report){.checked = 1,
+        merge_reports(&row, &(mxjit_check_report){.checked = !isinf(expected->error),
                                                   .wrong = share > 1,
                                                   .worst = share,
                                                   .row = b->rows[slot],

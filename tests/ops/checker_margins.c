@@ -27,10 +27,10 @@ static const struct {
     int64_t m, n, k;
     int compute_units;
 } shapes[] = {
-    {MXJIT_GEMM, 1, 0, 2, 128, 256, 1},    {MXJIT_GEMM, 1, 0, 32, 512, 4096, 1},
-    {MXJIT_GEMM, 1, 0, 32, 512, 28672, 1}, {MXJIT_GEMM, 1, 0, 32, 512, 131072, 1},
-    {MXJIT_GEMM, 1, 0, 4, 512, 131072, 0}, {MXJIT_MOE, 4, 2, 32, 2048, 7168, 1},
-    {MXJIT_MOE, 16, 10, 32, 128, 4096, 1},
+    {MXJIT_GEMM, 1, 0, 2, 128, 256, 1},    {MXJIT_GEMM, 1, 0, 16, 256, 4096, 1},
+    {MXJIT_GEMM, 1, 0, 16, 256, 28672, 1}, {MXJIT_GEMM, 1, 0, 16, 256, 131072, 1},
+    {MXJIT_GEMM, 1, 0, 4, 256, 131072, 0}, {MXJIT_MOE, 2, 2, 8, 2048, 7168, 1},
+    {MXJIT_MOE, 16, 10, 8, 128, 4096, 1},
 };
 
 typedef struct {

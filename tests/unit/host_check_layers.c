@@ -291,10 +291,11 @@ static void impose(model *l, pattern which) {
     }
 }
 
-LOOP_TEST(right_results_pass_on_structured_data, 3 * PATTERNS * PATHS) {
+LOOP_TEST(right_results_pass_on_structured_data, 4 * PATTERNS * PATHS) {
     static const shape small[] = {{MXJIT_GEMM, 1, 0, 1, 64, 28672},
                                   {MXJIT_GEMM, 1, 0, 20, 70, 256},
-                                  {MXJIT_MOE, 2, 3, 6, 64, 512}};
+                                  {MXJIT_MOE, 2, 3, 6, 64, 512},
+                                  {MXJIT_MOE, 2, 2, 2, 544, 128}};
     model l = open_shape(small[_i / PATHS / PATTERNS], _i % PATHS, MXJIT_F32);
     impose(&l, _i / PATHS % PATTERNS);
     run(&l);

@@ -218,6 +218,7 @@ static contents mutate(dice *d, contents file, size_t header_bytes) {
 static bool plans(mxjit_device *device) {
     mxjit_problem problem = sample_problem();
     mxjit_plan *plan;
+    device->first_checks.policy = MX_CHECK_NONE; /* the mock would not survive such kernels */
     if (mxjit_plan_create(device, &problem, NULL, &plan) != MXJIT_OK)
         return false;
     mxjit_workspace_bytes(plan, SAMPLE_MAX_M);
