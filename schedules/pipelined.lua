@@ -11,7 +11,7 @@ local function shapes(problem, device)
     local tiles = ceil_div(rows, 128) * ceil_div(problem.n, 256) * problem.groups
     local tile_m = sizes.height_for(rows, 64, device.tile_m_step)
     if rows > 64 and tiles >= 2 * device.compute_units then
-        -- Its sums leave no registers for walking from tile to tile.
+        -- Its accumulators leave no registers for a persistent loop over tiles.
         local tall = sizes.height_for(rows, 128, device.tile_m_step)
         found[1] = { tile_m = tall, tile_n = 256, warps = 8, occupancy = 1, blocks = 0 }
     elseif tile_m <= 32 then

@@ -26,10 +26,9 @@ void *mx_sim_global(mx_sim_thread *thread, uint64_t address, uint64_t bytes, uin
     if (address & (alignment - 1))
         mx_sim_fault(thread, "a global %s at 0x%" PRIx64 " is not aligned to %" PRIu64 " bytes",
                      verbs[use], address, alignment);
-    bool was_written = meets(allocation->predecessor_written, address, bytes);
-    if (!thread->follows_predecessor &&
-        (was_written ||
-         (use == MX_SIM_WRITE && meets(allocation->predecessor_read, address, bytes))))
+    bool was_written = meets(allocation->previous_written, address, bytes);
+    if (!thread->follows_previous &&
+        (was_written || (use == MX_SIM_WRITE && meets(allocation->previous_read, address, bytes))))
         mx_sim_fault(thread,
                      "a global %s comes before the wait for the previous launch, which %s that "
                      "allocation (of %zu bytes)",

@@ -1,5 +1,5 @@
-/* AMD's CDNA machines, modeled after the "Instruction Set Architecture" manuals of CDNA3 and CDNA4.
- */
+/* AMD's CDNA machines, modeled after the "Instruction Set Architecture" manuals of CDNA3 and
+ * CDNA4. */
 #include <math.h>
 #include <stdlib.h>
 

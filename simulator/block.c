@@ -218,7 +218,7 @@ static mxjit_status start_threads(mx_sim_block *block) {
         thread->warp = &block->warps[i / block->warp_lanes];
         thread->index = i;
         thread->lane = i % block->warp_lanes;
-        thread->follows_predecessor = !grid->launch->overlap;
+        thread->follows_previous = !grid->launch->overlap;
         thread->iterations = 0;
         if (thread->lane == 0)
             *thread->warp = (mx_sim_warp){.index = i / block->warp_lanes, .lanes = thread};

@@ -38,7 +38,7 @@ struct mx_sim_thread {
     mx_sim_warp *warp;
     int index;
     int lane;
-    bool follows_predecessor; /* what it does now comes after the whole previous launch */
+    bool follows_previous; /* what it does now comes after the whole previous launch */
     uint32_t iterations;
     const mx_sim_site *site; /* the instruction that it is in */
     const char *waits_for;

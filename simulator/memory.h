@@ -23,7 +23,7 @@ typedef struct mx_sim_allocation {
 
     /* What the latest launches to use it did, and the launch that the running one overlaps. */
     mx_sim_span read, written;
-    mx_sim_span predecessor_read, predecessor_written;
+    mx_sim_span previous_read, previous_written;
 
     int16_t owed_fill[]; /* for each chunk, the byte that it is yet to be filled with, or -1 */
 } mx_sim_allocation;

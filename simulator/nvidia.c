@@ -21,14 +21,14 @@ void mx_ptx_join_warpgroup(mx_sim_thread *thread, uint64_t operand) {
 
 /* One thread speaks for its block. */
 static void pdl_launch_dependents(mx_sim_thread *thread) {
-    if (!thread->follows_predecessor)
+    if (!thread->follows_previous)
         mx_sim_fault(thread,
                      "it admits its successor before it has waited for the previous launch");
-    mx_ptx_block_of(thread)->has_admitted_successor = true;
+    mx_ptx_block_of(thread)->has_launched_dependents = true;
 }
 
-static void wait_for_predecessor(mx_sim_thread *thread) {
-    thread->follows_predecessor = true;
+static void pdl_wait(mx_sim_thread *thread) {
+    thread->follows_previous = true;
     thread->block->grid->has_waited = true;
 }
 
@@ -113,7 +113,7 @@ static const mx_sim_model thread_models[] = {
     {"elect.sync _|$0, -1;", MX_SIM_FULL_WARP, .run = elect},
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},
     {"llvm.nvvm.setmaxnreg.inc.*", MX_SIM_FULL_WARP, .run = set_register_count, INCREASE},
-    {"llvm.nvvm.griddepcontrol.wait", .run = wait_for_predecessor},
+    {"llvm.nvvm.griddepcontrol.wait", .run = pdl_wait},
     {"llvm.nvvm.griddepcontrol.launch.dependents", .run = pdl_launch_dependents},
     {0},
 };

@@ -16,7 +16,7 @@ enum {
 typedef struct {
     int arrived;  /* warps */
     int expected; /* 0 for all that have not exited */
-    bool follows_predecessor;
+    bool follows_previous;
     mx_sim_queue waiters;
 } mx_ptx_barrier;
 
@@ -26,8 +26,8 @@ typedef struct {
     int expected;
     int pending;
     int64_t pending_bytes;
-    bool follows_predecessor;       /* a thread that does has arrived */
-    bool phase_follows_predecessor; /* and the phase in which it did is complete */
+    bool follows_previous;       /* a thread that does has arrived */
+    bool phase_follows_previous; /* and the phase in which it did is complete */
     mx_sim_queue waiters;
     char description[40];
 } mx_ptx_mbarrier;
@@ -103,7 +103,7 @@ typedef struct {
     mx_sim_queue register_waiters;
     mx_sim_queue cluster_waiters;
     uint32_t proxy_fence_at[MX_SIM_MAX_WARPS / MX_PTX_WARPGROUP];
-    bool has_admitted_successor;
+    bool has_launched_dependents;
     mx_ptx_tensor_memory *tensor_memory; /* NULL until it is used */
     mx_ptx_warp warps[MX_SIM_MAX_WARPS];
     mx_ptx_thread threads[MX_SIM_MAX_THREADS];

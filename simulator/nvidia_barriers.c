@@ -6,23 +6,23 @@
 
 /* ---- Barriers ------------------------------------------------------------------------------- */
 
-static bool any_lane_follows_predecessor(const mx_sim_warp *warp) {
+static bool any_lane_follows_previous(const mx_sim_warp *warp) {
     for (uint64_t rest = warp->live; rest; rest &= rest - 1)
-        if (warp->lanes[__builtin_ctzll(rest)].follows_predecessor)
+        if (warp->lanes[__builtin_ctzll(rest)].follows_previous)
             return true;
     return false;
 }
 
-static void follow_predecessor(mx_sim_warp *warp) {
+static void follow_previous(mx_sim_warp *warp) {
     for (uint64_t rest = warp->live; rest; rest &= rest - 1)
-        warp->lanes[__builtin_ctzll(rest)].follows_predecessor = true;
+        warp->lanes[__builtin_ctzll(rest)].follows_previous = true;
 }
 
 static void synchronize_warp(mx_sim_thread *thread) {
     if (thread->in[0].bits != UINT32_MAX)
         mx_sim_fault(thread, "only barriers of the whole warp are modeled");
-    if (any_lane_follows_predecessor(thread->warp))
-        follow_predecessor(thread->warp);
+    if (any_lane_follows_previous(thread->warp))
+        follow_previous(thread->warp);
 }
 
 static bool open_if_complete(const mx_sim_block *block, mx_ptx_barrier *barrier) {
@@ -31,9 +31,9 @@ static bool open_if_complete(const mx_sim_block *block, mx_ptx_barrier *barrier)
         expected += block->warps[i].live != 0;
     if (barrier->arrived == 0 || barrier->arrived < expected)
         return false;
-    if (barrier->follows_predecessor)
+    if (barrier->follows_previous)
         for (mx_sim_thread *it = barrier->waiters.first; it; it = it->next_in_queue)
-            follow_predecessor(it->warp);
+            follow_previous(it->warp);
     mx_sim_wake_all(&barrier->waiters);
     *barrier = (mx_ptx_barrier){0};
     return true;
@@ -61,14 +61,14 @@ static void synchronize_block(mx_sim_thread *thread) {
         mx_sim_fault(thread, "warps disagree on how many meet at barrier %" PRIu64, number);
     barrier->expected = expected;
     barrier->arrived++;
-    barrier->follows_predecessor |= any_lane_follows_predecessor(thread->warp);
-    bool follows = barrier->follows_predecessor;
+    barrier->follows_previous |= any_lane_follows_previous(thread->warp);
+    bool follows = barrier->follows_previous;
     if (!open_if_complete(thread->block, barrier)) {
         mx_sim_sleep(thread, &barrier->waiters, "other warps at a barrier");
         return;
     }
     if (follows)
-        follow_predecessor(thread->warp);
+        follow_previous(thread->warp);
     mx_sim_yield(thread); /* or the last to arrive would always be the first to leave */
 }
 
@@ -112,12 +112,12 @@ bool mx_ptx_signal_mbarrier(mx_ptx_mbarrier *mbarrier, const mx_sim_thread *thre
                             int64_t bytes) {
     mbarrier->pending -= arrivals;
     mbarrier->pending_bytes -= bytes;
-    mbarrier->follows_predecessor |= thread->follows_predecessor;
+    mbarrier->follows_previous |= thread->follows_previous;
     if (mbarrier->pending != 0 || mbarrier->pending_bytes != 0)
         return false;
     mbarrier->phase ^= 1;
     mbarrier->pending = mbarrier->expected;
-    mbarrier->phase_follows_predecessor = mbarrier->follows_predecessor;
+    mbarrier->phase_follows_previous = mbarrier->follows_previous;
     mx_sim_wake_all(&mbarrier->waiters);
     return true;
 }
@@ -157,7 +157,7 @@ static void wait_for_parity(mx_sim_thread *thread) {
                            mbarrier->address - thread->block->shared_begin);
         mx_sim_sleep(thread, &mbarrier->waiters, mbarrier->description);
     }
-    thread->follows_predecessor |= mbarrier->phase_follows_predecessor;
+    thread->follows_previous |= mbarrier->phase_follows_previous;
     thread->out[0].bits = true;
 }
 

@@ -205,8 +205,8 @@ static void start_box(mx_sim_thread *thread, const mx_ptx_signal *box) {
     signal_later(thread, thread->in[1].bits, *box);
 }
 
-/* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for those two.
- */
+/* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for those
+ * two. */
 static void start_tensor_copy(mx_sim_thread *thread) {
     int rank = thread->site->model->variant;
     const mx_tensor_map *map = find_tensor_map(thread, thread->in[2].bits);

@@ -104,7 +104,7 @@ static void allocate(mx_sim_thread *thread) {
     if (count < FEWEST_COLUMNS || count > COLUMNS || !mx_is_power_of_two(count) || memory->first ||
         memory->count)
         mx_sim_fault(thread, "cannot allocate %d columns of tensor memory", (int)count);
-    if (mx_ptx_block_of(thread)->has_admitted_successor)
+    if (mx_ptx_block_of(thread)->has_launched_dependents)
         mx_sim_fault(thread, "it asks for tensor memory after admitting its successor, which may "
                              "hold it all while it waits for this kernel");
     memory->count = count;

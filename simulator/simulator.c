@@ -132,8 +132,8 @@ static mxjit_status run_launch(const device *self, stream *queue, const mx_launc
         grid.arguments[launch->tensor_map_count + i] = launch->parameters[i];
     for (mx_sim_allocation *it = gpu.memory.allocations; it; it = it->next) {
         const mx_sim_span none = {0};
-        it->predecessor_read = it->read.serial == queue->unfinished ? it->read : none;
-        it->predecessor_written = it->written.serial == queue->unfinished ? it->written : none;
+        it->previous_read = it->read.serial == queue->unfinished ? it->read : none;
+        it->previous_written = it->written.serial == queue->unfinished ? it->written : none;
     }
     queue->unfinished = grid.serial;
     gpu.memory.takes_host = self->host_memory;

@@ -97,8 +97,8 @@ static mxjit_status place_matrix(void *context, const mxjit_stored_matrix *matri
                               (size_t)matrix->rows);
 }
 
-/* Each row gets its own matrix's global scale, so the check does not trust how loading fused them.
- */
+/* Each row gets its own matrix's global scale, so the check does not trust how loading fused
+ * them. */
 void cli_call_gather(cli_call *call) {
     if (call->problem.global_scale)
         call->problem.global_scale = MXJIT_GLOBAL_SCALE_COLUMN;

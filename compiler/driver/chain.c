@@ -90,7 +90,9 @@ bool mx_converts_x(const mxjit_problem *product) {
     return product->acts || product->flags & MXJIT_PROBLEM_FP8;
 }
 
-/* Only a dense product's x may come as codes, in any layout. The quantize kernels read those. */
+/* Only a dense product's x may come as codes, in any layout. The quantize kernels read those.
+ * Rounding x is a cast that knows nothing of the weights, so layers of every shape share its
+ * kernel. */
 static void stage_by_cast(mx_kernel_spec *spec, bool packs) {
     const mxjit_problem *product = &spec->problem;
     spec->role = packs ? "pack_x" : "round_x";

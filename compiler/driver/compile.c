@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "compiler/ir/lower.h"
+#include "compiler/planning/rules.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"

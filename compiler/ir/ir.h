@@ -150,8 +150,8 @@ value reinterpret(value v, ir_type type);
 value pair_from_floats(value low, value high, ir_type pair);
 value pair_splat(value pair, int half);
 
-/* A vector of values of one type, for an instruction or for reinterpret; and one of its elements.
- */
+/* A vector of values of one type, for an instruction or for reinterpret; and one of its
+ * elements. */
 value vector_of(int count, const value elements[]);
 value vector_element(value vector, ir_type type, int index);
 

@@ -203,8 +203,8 @@ bool mx_schedule_recorded(const mx_device_facts *device, const mx_request *reque
 }
 
 /* Replaces a configuration whose loop has failed with the best candidate of another loop, if there
- * is one. The built-in schedules need not propose one, so they have the portable loop in reserve.
- */
+ * is one. The built-in schedules need not propose one, so they have the portable loop in
+ * reserve. */
 static void avoid_failed_loops(const mx_device_facts *device, const mx_request *request,
                                const mx_m_range *bucket, int product, mx_config *config) {
     uint64_t failed = mx_failed_loops(request->failures, bucket->min_m, bucket->max_m);

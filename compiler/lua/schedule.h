@@ -33,7 +33,7 @@ typedef struct {
     int64_t m; /* what a schedule is asked about: max_m, but for the last bucket */
 } mx_m_range;
 
-/* The whole buckets that meet the problem's range, rising. Returns how many. */
+/* The whole buckets that overlap the problem's range, rising. Returns how many. */
 int mx_schedule_buckets(const mxjit_problem *problem, mx_m_range buckets[MX_MAX_BUCKETS]);
 
 /* Fills an empty ranking with the legal configurations that the schedule proposes: at least one. */

@@ -6,7 +6,7 @@
 
 #include <lua.h>
 
-#include "compiler/planning/legality.h"
+#include "compiler/planning/rules.h"
 
 /* These set a field of the table on top of the stack. */
 void mx_set_integer(lua_State *L, const char *field, int64_t value);

@@ -3,8 +3,9 @@
 #ifndef MX_COMPILER_PLANNING_BLUEPRINT_H
 #define MX_COMPILER_PLANNING_BLUEPRINT_H
 
-#include "compiler/planning/legality.h"
+#include "compiler/planning/config.h"
 #include "compiler/planning/packing.h"
+#include "runtime/drivers/driver.h"
 
 enum {
     MX_WARPGROUP_WARPS = 4,
@@ -28,7 +29,7 @@ typedef enum {
     MX_PLACE_BY_PAIR,  /* a tile for each pair, and its own rows */
 } mx_placement;
 
-typedef struct {
+typedef struct mx_blueprint {
     const mx_target *target;
     mxjit_problem problem;
     mx_placement placement; /* never MX_PLACE_AS_OP */
@@ -103,9 +104,5 @@ mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_probl
 
 /* Leaves only what a repack may depend on, so that problems with one layout share its kernel. */
 void mx_blueprint_keep_layout(mx_blueprint *blueprint);
-
-/* Fills in the rest, or gives MXJIT_BAD_SCHEDULE and the reason. */
-mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
-                                    mx_blueprint *blueprint);
 
 #endif

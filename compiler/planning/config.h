@@ -49,6 +49,13 @@ typedef struct {
 #undef MX_MEMBER
 } mx_config;
 
+/* What one block of a configuration takes. */
+typedef struct {
+    int threads;
+    int shared_bytes;
+    int registers; /* the most that a computing thread may use */
+} mx_resources;
+
 typedef struct {
     const char *name;
     size_t offset;

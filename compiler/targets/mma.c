@@ -26,7 +26,8 @@ const mx_mma mx_wgmma_k32 = {
 };
 
 /* CDNA3 ISA, "Matrix Arithmetic Instructions": two 16x16x16, one above the other, so that a lane
- * has as much of a chunk as NVIDIA's have. Unlike theirs, it sums other rows than it decodes. */
+ * has as much of a chunk as NVIDIA's have. Unlike theirs, it accumulates other rows than it
+ * decodes. */
 const mx_mma mx_mfma_32x16x16 = {
     .rows = 32,
     .tokens = 16,
@@ -38,8 +39,8 @@ const mx_mma mx_mfma_32x16x16 = {
 };
 
 /* CDNA4's, which is twice as deep in the same time. Its k are ours to assign: a lane's eight lie
- * side by side, for one read of x, or in two runs, for lanes to share the scales of blocks of 16.
- */
+ * side by side, for one read of x, or in two runs, for lanes to share the scales of blocks of
+ * 16. */
 #define MFMA_K32(lane_step, second_run)                                                            \
     {                                                                                              \
         .rows = 32,                                                                                \
@@ -106,8 +107,8 @@ const mx_mma mx_tcgen05_scaled[] = {
     {0},
 };
 
-/* The rank of a row bit among those of the accumulators: first the elements' bits, then the lanes'.
- */
+/* The rank of a row bit among those of the accumulators: first the elements' bits, then the
+ * lanes'. */
 static int adjacent_row(const mx_fragment *acc, int row) {
     int rank = 1;
     for (int i = 0; i < MX_COUNT(acc->element) + MX_COUNT(acc->lane); i++) {

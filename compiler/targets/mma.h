@@ -35,7 +35,7 @@ typedef struct {
 typedef enum {
     MX_IN_LANES,    /* each lane loads its own */
     MX_IN_MATRICES, /* a warp loads them together, as matrices of 8 rows of 16 bytes */
-    MX_IN_ROWS,     /* the instruction reads rows of shared memory, and sums in tensor memory */
+    MX_IN_ROWS, /* the instruction reads rows of shared memory, and accumulates in tensor memory */
 } mx_code_order;
 
 typedef struct {

@@ -127,21 +127,21 @@ static void mark_kernel(mx_ir *ir) {
 
 /* ---- Barriers and copies -------------------------------------------------------------------- */
 
-void nv_barrier_init(value barrier, int arrivals) {
+void nv_mbarrier_init(value barrier, int arrivals) {
     run(barrier.ir, "llvm.nvvm.mbarrier.init.shared", ARGUMENTS(barrier, ir_literal(arrivals)));
 }
 
-void nv_barrier_arrive(value barrier) {
+void nv_mbarrier_arrive(value barrier) {
     ir_call(barrier.ir, "llvm.nvvm.mbarrier.arrive.scope.cta.space.cta", IR_I64,
             ARGUMENTS(barrier, ir_literal(1)));
 }
 
-void nv_barrier_arrive_expecting(value barrier, value bytes) {
+void nv_mbarrier_arrive_expecting(value barrier, value bytes) {
     ir_call(barrier.ir, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", IR_I64,
             ARGUMENTS(barrier, bytes));
 }
 
-void nv_barrier_wait(value barrier, value parity) {
+void nv_mbarrier_wait(value barrier, value parity) {
     mx_ir *ir = barrier.ir;
     const char *try_wait = "llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta";
     WHILE (ir, negate(ir_call(ir, try_wait, IR_BOOL, ARGUMENTS(barrier, parity)))) {
@@ -218,7 +218,7 @@ void nv_async_arrive(value barrier) {
     run(barrier.ir, "llvm.nvvm.cp.async.mbarrier.arrive.noinc.shared", ARGUMENTS(barrier));
 }
 
-/* Not ld.global.nc, which ptxas may move above the wait for the predecessor. */
+/* Not ld.global.nc, which ptxas may move above griddepcontrol.wait. */
 static void load_once(value address, int count, value words[]) {
     line text = {0};
     line constraints = {0};

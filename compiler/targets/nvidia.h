@@ -21,18 +21,18 @@ void nv_sync_first_threads(mx_ir *ir, int threads);
 void nv_shrink_registers(mx_ir *ir, int registers);
 void nv_grow_registers(mx_ir *ir, int registers);
 
-/* Barriers of 8 bytes in shared memory. */
-enum { NV_BARRIER_BYTES = 8 };
-void nv_barrier_init(value barrier, int arrivals);
-void nv_barrier_arrive(value barrier);
-void nv_barrier_arrive_expecting(value barrier, value bytes);
-void nv_barrier_wait(value barrier, value parity);
+/* mbarriers, of 8 bytes in shared memory. */
+enum { NV_MBARRIER_BYTES = 8 };
+void nv_mbarrier_init(value barrier, int arrivals);
+void nv_mbarrier_arrive(value barrier);
+void nv_mbarrier_arrive_expecting(value barrier, value bytes);
+void nv_mbarrier_wait(value barrier, value parity);
 
 /* Lets TMA and wgmma see what ordinary instructions wrote to shared memory. */
 void nv_fence_async_proxy(mx_ir *ir);
 
-/* TMA. `read_once` marks the lines as the first to leave L2. A tensor copy goes to
- * the same place, and the same barrier, in each of the cluster's `blocks`. */
+/* TMA. `read_once` marks the lines as the first to leave L2. A tensor copy is multicast to the same
+ * place, and the same mbarrier, in each of the cluster's `blocks`. */
 void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_once);
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier,
                     int blocks);

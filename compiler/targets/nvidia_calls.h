@@ -1,5 +1,5 @@
-/* Spelling out calls of intrinsics and inline PTX, for the files that wrap NVIDIA's instructions.
- */
+/* Spelling out calls of intrinsics and inline PTX, for the files that wrap NVIDIA's
+ * instructions. */
 #ifndef MX_COMPILER_TARGETS_NVIDIA_CALLS_H
 #define MX_COMPILER_TARGETS_NVIDIA_CALLS_H
 

@@ -15,7 +15,7 @@ value nv_mapa(value shared, value rank) {
     return ir_call(shared.ir, "llvm.nvvm.mapa.shared.cluster", IR_CLUSTER, ARGUMENTS(shared, rank));
 }
 
-void nv_barrier_arrive_remote(value barrier) {
+void nv_mbarrier_arrive_remote(value barrier) {
     run(barrier.ir, "llvm.nvvm.mbarrier.arrive.scope.cta.space.cluster",
         ARGUMENTS(barrier, ir_literal(1)));
 }

@@ -21,7 +21,7 @@ enum { NV_SCALE_TILE_BYTES = 512, NV_SCALE_TILE_COLUMNS = 4 };
 void nv_tensor_allocate(value word, int columns);
 void nv_tensor_free(value address, int columns);
 
-/* These go around any meeting of threads by which tensor memory changes hands. */
+/* These go around any barrier by which tensor memory changes hands. */
 void nv_tensor_fence_before(mx_ir *ir);
 void nv_tensor_fence_after(mx_ir *ir);
 
@@ -34,7 +34,7 @@ typedef struct {
 
 /* One thread starts these. A product follows its earlier copies, and its earlier products into the
  * same accumulators; a copy follows nothing. A product takes the `step`-th 32 bytes of the rows. A
- * commit arrives at the barrier once all that came before it is complete. */
+ * commit arrives at the mbarrier once all that came before it is complete. */
 void nv_tensor_copy_scales(value to, value tile);
 void nv_tensor_mma(const mx_mma *mma, const nv_tensor_operand *weights, const nv_tensor_operand *x,
                    int step, value acc, value accumulates);

@@ -54,8 +54,8 @@ typedef struct {
      * The warp agrees on `to` and on `base`, and `offset` has 32 bits. */
     void (*warp_copy)(value to, value from);
     void (*warp_copy_near)(value to, value base, value offset);
-    /* The block meets, once all but each warp's latest `pending` copies have arrived. It orders
-     * shared memory alone. */
+    /* A barrier for the block, once all but each warp's latest `pending` copies have arrived. It
+     * orders shared memory alone. */
     void (*sync_after_warp_copies)(mx_ir *ir, int pending);
     /* Four 8 x 8 matrices of 16-bit elements from shared memory; each lane names one row. */
     void (*load_matrices)(value row, value words[4]);
@@ -65,7 +65,7 @@ typedef struct {
      * of two in f32. */
     value (*convert_codes)(const mx_encoding *element, ir_type pair, value word, int index,
                            value scale);
-    /* For targets that overlap launches. */
+    /* For targets with PDL. */
     void (*pdl_wait)(mx_ir *ir);
     void (*pdl_launch_dependents)(mx_ir *ir);
 } mx_isa;
@@ -80,13 +80,13 @@ typedef struct mx_target {
     const mx_mma *mma_8_bit;  /* NULL if there is no FP8 path */
     const mx_mma *mma_scaled; /* those for codes and scales as they are, or NULL */
 
-    bool has_tma;           /* bulk and tensor copies that complete on barriers in shared memory */
+    bool has_tma;           /* bulk and tensor copies that complete on mbarriers */
     bool has_local_copies;  /* which can name the block's own shared memory, not the cluster's */
     bool has_warp_copies;   /* straight to shared memory, where threads have no such copies */
     bool has_warpgroup_mma; /* asynchronous products with x in shared memory */
     bool has_bf16_multiply; /* of pairs */
     bool converts_codes;    /* of 4 or 8 bits, to 16, and scales them meanwhile */
-    bool has_pdl;           /* a kernel may start before its predecessor ends */
+    bool has_pdl;           /* a kernel may start before the previous one ends */
 
     /* One compute unit: its registers are split evenly among its schedulers. */
     int schedulers;

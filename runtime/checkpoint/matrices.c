@@ -37,8 +37,8 @@ static void transpose(uint8_t *to, const uint8_t *from, int64_t stride, int64_t 
                 to[row * width + column] = from[column * stride + row];
 }
 
-/* Views a piece of a tensor that has `bits` for every `each` elements, through `room` if need be.
- */
+/* Views a piece of a tensor that has `bits` for every `each` elements, through `room` if need
+ * be. */
 static const uint8_t *view(const piece *p, const mxjit_tensor *tensor, int64_t bits, int64_t each,
                            uint8_t *room, int64_t *stride) {
     mx_shape shape = p->stored->shape;

@@ -1,8 +1,8 @@
 /* One reader for each tool's quantization config.
  *
  * Each reader lists the keys that it knows, since any other may change the numbers. A setting that
- * we cannot honour spoils only the layers that it applies to: models mix our formats with others.
- */
+ * we cannot honour spoils only the layers that it applies to: models mix our formats with
+ * others. */
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>

@@ -37,8 +37,8 @@ typedef struct {
 mxjit_status mx_stored_find(const mxjit_checkpoint *checkpoint, const char *name,
                             const mx_scheme *scheme, int64_t stack, mx_stored *stored);
 
-/* A global scale as a multiplier. `half` is 1 for the up of a fused gate and up, and otherwise 0.
- */
+/* A global scale as a multiplier. `half` is 1 for the up of a fused gate and up, and otherwise
+ * 0. */
 mxjit_status mx_stored_multiplier(const mxjit_checkpoint *checkpoint, const mx_stored *stored,
                                   const mxjit_tensor *scale, int expert, int half,
                                   float *multiplier);

@@ -187,8 +187,8 @@ static mxjit_status replay(void *self, void *stream, void *graph, double *micros
     .begin_private_work = begin_private_work, .end_private_work = end_private_work,                \
     .watch = mx_cuda_watch
 
-/* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's cubins.
- */
+/* Ampere's PTX has nothing that later GPUs lack. It is stored as PTX, apart from Ampere's
+ * cubins. */
 static const mx_driver *for_older_target(void *self, const char *target) {
     static const mx_driver from_ptx = {COMMON_ENTRIES, .loads = MX_LOADS_ASSEMBLY};
     const mx_gpu *gpu = self;

@@ -372,10 +372,10 @@ MXJIT_API mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_a
                                     mxjit_weights *weights);
 
 enum {
-    /* No unfinished work on the stream writes the weights, so the kernel may fetch them while
-     * its predecessor still runs. */
+    /* No unfinished work on the stream writes the weights, so the kernel may fetch them while the
+     * previous kernel still runs. */
     MXJIT_LAUNCH_CONSTANT_WEIGHTS = 1 << 0,
-    /* Start only when the predecessor has ended: no programmatic dependent launch. */
+    /* Start only when the previous kernel has ended: no programmatic dependent launch. */
     MXJIT_LAUNCH_NO_OVERLAP = 1 << 1,
 };
 

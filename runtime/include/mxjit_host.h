@@ -57,8 +57,8 @@ typedef struct mxjit_check_args {
     int64_t y_stride; /* in elements */
     /* About how many products to spend; default: all M * N * K. With fewer, whole rows and whole
      * columns are sampled, the first and last always, and so is every row that has an element that
-     * is not finite. MXJIT_MOE samples only rows, and always enough to reach every expert in use.
-     */
+     * is not finite. MXJIT_MOE samples only rows, and always enough to reach every expert in
+     * use. */
     int64_t budget;
     const void *x_scales; /* these three as in mxjit_gemm_args; every layout is linear here */
     int64_t x_scales_stride;

@@ -1,5 +1,5 @@
-/* mxjit_quantize and mxjit_dequantize: check their arguments, and make a recipe's inputs of them.
- */
+/* mxjit_quantize and mxjit_dequantize: check their arguments, and make a recipe's inputs of
+ * them. */
 #include <inttypes.h>
 
 #include "runtime/base/arithmetic.h"

@@ -1,6 +1,6 @@
 /* The first check: a kernel whose target or assembler has never run our tests on hardware is
- * checked against the reference, on a small input, before the first plan that has it is handed out.
- */
+ * checked against the reference, on a small input, before the first plan that has it is handed
+ * out. */
 #ifndef MX_RUNTIME_PLAN_FIRST_CHECK_H
 #define MX_RUNTIME_PLAN_FIRST_CHECK_H
 

@@ -1,5 +1,5 @@
-/* Building a pack from a manifest, and checking that a pack has all that such a build would give.
- */
+/* Building a pack from a manifest, and checking that a pack has all that such a build would
+ * give. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

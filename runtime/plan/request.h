@@ -1,5 +1,5 @@
-/* From a request to its program or its code: out of a pack or the cache, or else from the compiler.
- */
+/* From a request to its program or its code: out of a pack or the cache, or else from the
+ * compiler. */
 #ifndef MX_RUNTIME_PLAN_REQUEST_H
 #define MX_RUNTIME_PLAN_REQUEST_H
 

@@ -131,7 +131,7 @@ typedef struct {
     mx_node workspace_bytes; /* reads only M and the compute units, and never falls as M rises */
     int threads;
     int shared_bytes;
-    bool overlaps; /* it may start early: it waits for its predecessor, then admits its successor */
+    bool overlaps; /* PDL: it may start early, and lets the next start only after its own wait */
 } mx_recipe;
 
 /* Fills values[0 .. node_count). */

@@ -39,8 +39,8 @@ static void transfer_tensor_map(mx_wire *s, mx_tensor_map_rule *map, int nodes) 
     }
 }
 
-/* Some stored kernels let their successor start before they have waited for their predecessor. That
- * is safe only if the predecessor has ended by then, so those are never started early. */
+/* Some stored kernels let the next kernel start before they have waited for the previous one. That
+ * is safe only if the previous one has ended by then, so those are never started early. */
 static void transfer_overlap(mx_wire *s, mx_recipe *recipe) {
     enum { NEVER_WAITS, SIGNALS_BEFORE_WAITING, WAITS_BEFORE_SIGNALLING };
     int stored = recipe->overlaps ? WAITS_BEFORE_SIGNALLING : NEVER_WAITS;

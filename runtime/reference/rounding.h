@@ -34,8 +34,8 @@ MX_INLINE double mx_double_of(int64_t bits) {
     return value;
 }
 
-/* To nearest even. It compares bits, since compilers do not vectorize a comparison that may trap.
- */
+/* To nearest even. It compares bits, since compilers do not vectorize a comparison that may
+ * trap. */
 MX_INLINE double mx_round_to_grid(double value, mx_grid grid) {
     int64_t binade = mx_bits_of_double(value) & mx_bits_of_double(INFINITY);
     int64_t least = mx_bits_of_double(grid.least_normal);

@@ -47,14 +47,13 @@ value load_unaligned_pair(value address);
 /* Whether index < limit, as a literal `true` where the limit is a multiple of `granule`. */
 value within(value index, int64_t limit, int64_t granule);
 
-/* Waits for the previous kernel to end, and only then lets the next one start. Other libraries rely
- * on that order: their kernels read, before their own wait, what was written two launches back. So
- * some thread of every grid must get here, since a block that exits lets the next kernel start too.
- */
+/* Programmatic dependent launch (PDL): waits for the previous kernel to end (griddepcontrol.wait),
+ * and only then lets the next one start (launch_dependents). Other libraries rely on that order:
+ * their kernels read, before their own wait, what was written two launches back. So some thread of
+ * every grid must get here, since a block that exits lets the next kernel start too. */
 void pdl_wait(const context *c);
 
-/* Begins a kernel that reads its weights before pdl_wait. Unless they are constant, it waits here.
- */
+/* Begins a kernel that reads its weights before pdl_wait. It waits unless they are constant. */
 void pdl_begin(const context *c);
 
 #endif

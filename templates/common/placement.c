@@ -35,8 +35,8 @@ static value shortest_tiles_in_m(const context *c) {
 }
 
 /* Where a shorter tile costs less, M is cut into as many as the same count of waves has room for.
- * If that still leaves an eighth of the last wave empty, stream-K does better with the tall ones.
- */
+ * If that still leaves an eighth of the last wave empty, stream-K does better with the tall
+ * ones. */
 static value wave_filling_tiles(const context *c) {
     int64_t across = (int64_t)row_tiles(c) * batches(c);
     value fewest = tiles_in_m(c);
@@ -50,7 +50,7 @@ static value wave_filling_tiles(const context *c) {
 }
 
 /* Tiles share the rows evenly, in pairs, so that little of the last one lies past the end. An x
- * that was packed into tiles beforehand has no end to meet. */
+ * that was packed into tiles beforehand is padded, so its tiles stay whole. */
 static value even_tokens(const context *c) {
     if (multiplies_codes(c) || (c->config->loader != MX_LOADER_TMA && !c->config->min_tile_m))
         return ir_literal(c->config->tile_m);
@@ -87,8 +87,8 @@ static token_tile find_even_tile(const context *c, value index, value entry) {
 
 /* ---- Tiles that an earlier kernel has listed ------------------------------------------------- */
 
-/* A kernel may read the routing before it waits, if that is older than its predecessor. Only the
- * wait clears the unit's own cache, so these loads go past it. */
+/* A kernel may read the routing before pdl_wait, unless the previous kernel wrote it. Only the wait
+ * clears the unit's own cache, so these loads go past it. */
 
 /* An entry's low word is the first token, and its high word has these. */
 enum { TOKENS_BIT = 16, IS_ALONE_BIT = 31 };

@@ -5,7 +5,7 @@
 
 #include "templates/common/context.h"
 
-/* Up to tile_m rows of x that meet the same weights. */
+/* Up to tile_m rows of x that are multiplied by the same weights. */
 typedef struct {
     value group;
     value first_token;
@@ -55,8 +55,8 @@ value token_factor_address(const context *c, const token_tile *t, value token);
 /* The pair that a token of a gathered tile stands for. */
 value routed_pair(const context *c, const token_tile *t, value token);
 
-/* With MXJIT_PROBLEM_WEIGHT_ON_INPUT, scales elements of such a token, and rounds them to x's type.
- */
+/* With MXJIT_PROBLEM_WEIGHT_ON_INPUT, scales elements of such a token, and rounds them to x's
+ * type. */
 void weigh_input(const context *c, const token_tile *t, value token, int count, value elements[]);
 
 /* A tile list is in the workspace: the count of tiles, and after it the tiles. */

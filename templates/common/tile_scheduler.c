@@ -56,8 +56,8 @@ tile_scheduler scheduler_open(const context *c) {
         scheduler.clusters = most(least(tiles, scheduler.most_clusters), runs);
     }
     scheduler.whole_tiles = on_device(tiles);
-    /* Where there is room for the successor's blocks, idle ones fill the gaps in the grid. Or the
-     * successor would put two of its own on one unit, and run at half speed. */
+    /* Where PDL has room for the next kernel's blocks, idle blocks fill the gaps in the grid.
+     * Otherwise that kernel would put two of its own on one unit, and run at half speed. */
     if (is_persistent(c) && config->occupancy > config->blocks)
         scheduler.clusters = scheduler.most_clusters;
     return scheduler;
@@ -171,7 +171,7 @@ tile next_tile(const tile_cursor *cursor) {
 
 void launch_over_tiles(const tile_scheduler *scheduler, value workspace_bytes) {
     const mx_blueprint *blueprint = scheduler->c->blueprint;
-    /* Even with no tiles at all, the kernel must not end before its predecessor. */
+    /* Even with no tiles at all, the kernel must not end before the previous one. */
     IF (is_listed(scheduler->c) ? eq(scheduler->c->cluster, 0) : VALUE(false))
         pdl_wait(scheduler->c);
     set_launch(scheduler->c->ir,

@@ -4,8 +4,8 @@
  * partial wave may be shared: their steps along K are laid end to end and cut into equal runs, one
  * for each block. With few tiles that is split-K, and with many it is stream-K.
  *
- * A cluster walks as one block. Its members divide each tile's steps, or take tiles side by side.
- */
+ * A cluster is scheduled as one block. Its members divide each tile's steps, or take tiles side by
+ * side. */
 #ifndef MX_TEMPLATES_COMMON_TILE_SCHEDULER_H
 #define MX_TEMPLATES_COMMON_TILE_SCHEDULER_H
 
@@ -34,7 +34,7 @@ typedef struct {
     value most_clusters;
 } tile_scheduler;
 
-/* Each role of a kernel walks the same tiles with a cursor of its own. */
+/* Each role of a kernel goes through the same tiles with a cursor of its own. */
 typedef struct {
     const tile_scheduler *scheduler;
     variable is_fresh;
@@ -52,7 +52,7 @@ tile next_tile(const tile_cursor *cursor);
 /* Ends the kernel, and sets its launch: as many blocks as have work. */
 void launch_over_tiles(const tile_scheduler *scheduler, value workspace_bytes);
 
-/* Puts a tile where these tokens meet the `across`-th tile of their weights' rows. */
+/* The tile of these tokens and the `across`-th tile of their weights' rows. */
 void tile_place(const context *c, token_tile x, value across, tile *t);
 
 /* The rows of a token, counted from the tile's first. */

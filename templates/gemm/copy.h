@@ -1,7 +1,7 @@
 /* A thread's own copies from global to shared memory, a piece at a time.
  *
- * They are asynchronous where the hardware can do that. The rest go through registers, and a
- * register_staging holds those while they load, so that other work can come between. */
+ * They are asynchronous (cp.async) where the hardware allows. The rest are staged in registers
+ * while they load, so that other work can come between. */
 #ifndef MX_TEMPLATES_GEMM_COPY_H
 #define MX_TEMPLATES_GEMM_COPY_H
 

@@ -19,8 +19,8 @@ static scale_parts scale_at(const context *c, const chunk *packed, mx_coordinate
     return scale_take_apart(c, chunk_scale_byte(c, packed, mx_scale_slot(c->packing, offset)));
 }
 
-/* Scales `weights`, which are one instruction's operand from pair `first` on, as far as is exact.
- */
+/* Scales `weights`, which are one instruction's operand from pair `first` on, as far as is
+ * exact. */
 static void scale_partly(const context *c, const chunk *packed, int first, value weights[]) {
     for (int i = 0; i < c->mma->weights.elements / 2; i++) {
         scale_parts scale = scale_at(c, packed, mx_pair_offset(c->packing, first + i));
@@ -29,8 +29,8 @@ static void scale_partly(const context *c, const chunk *packed, int first, value
     }
 }
 
-/* A lane may sum other rows than it decodes. These have their scales, as their decoders hold them.
- */
+/* A lane may accumulate other rows than it decodes. These have their scales, as their decoders hold
+ * them. */
 typedef struct {
     chunk holders[MAX_LANE_ROWS];
 } summed_scales;
@@ -47,7 +47,7 @@ static summed_scales load_summed_scales(const context *c, const strip_address *s
     return scales;
 }
 
-/* What scale_partly has left over for one of the rows that the lane sums. */
+/* What scale_partly has left over for one of the rows that the lane accumulates. */
 static value remaining_factor(const context *c, const summed_scales *scales, int row, int k) {
     int lane_rows = c->packing->lane_rows;
     value level =

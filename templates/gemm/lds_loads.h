@@ -1,5 +1,5 @@
-/* Direct-to-LDS loads: what fills the pipelined loop's stages where a warp copies straight to
- * shared memory.
+/* Direct-to-LDS loads, which fill the pipelined loop's stages on targets where a warp can copy
+ * straight to shared memory.
  *
  * Such a copy puts its lanes' pieces side by side, so each lane works back from its place in the
  * stage to its source. That is done once for a tile, and a step only adds an offset. */
@@ -42,7 +42,7 @@ void lds_plan_x(const context *c, const tile *t, lds_loads *f);
 /* These copies cannot bring zeros. In the place of a chunk past the end of K comes the last one. */
 void lds_loads_start(const context *c, const lds_loads *f, value step, value stage);
 
-/* The block meets, when the copies of at most so many steps are still under way. */
+/* A barrier for the block, once the copies of at most so many steps are still under way. */
 void lds_loads_await(const context *c, const lds_loads *f, int pending);
 
 #endif

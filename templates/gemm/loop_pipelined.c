@@ -1,15 +1,16 @@
-/* The pipelined main loop, for GPUs without warpgroup products.
+/* The pipelined (multistage) main loop, for GPUs without warpgroup products.
  *
- * Every warp both copies and multiplies. At each step the block meets once, starts to refill the
- * stage of the ring that it has just left, and multiplies the oldest one: each warp decodes its own
- * strips in registers, and takes the tile's x past them a group of tokens at a time. Where the
- * matrix instruction takes codes, x comes packed as the weights do, and nothing is decoded. */
+ * Every warp both copies and multiplies. At each step the block passes one barrier, starts to
+ * refill the stage of the ring that it has just left, and multiplies the oldest one: each warp
+ * decodes its own strips in registers, and takes the tile's x past them a group of tokens at a
+ * time. Where the matrix instruction takes codes, x comes packed as the weights do, and nothing is
+ * decoded. */
 #include "templates/common/templates.h"
 #include "templates/gemm/lds_loads.h"
-#include "templates/gemm/scaled_operands.h"
 #include "templates/gemm/stream_k.h"
 #include "templates/gemm/warp_tile.h"
 #include "templates/gemm/x_loader.h"
+#include "templates/quantize/packed_x.h"
 #include "templates/weights/decoder.h"
 
 typedef struct {
@@ -92,7 +93,7 @@ static void fetch_stage(const context *c, const tile *t, const lds_loads *f, val
     }
 }
 
-/* The block meets, when at most so many stages are still being filled. */
+/* A barrier for the block, once at most so many stages are still being filled. */
 static void await_stages(const context *c, const lds_loads *f, int pending) {
     if (f->count) {
         lds_loads_await(c, f, pending);
@@ -120,7 +121,7 @@ static void decode_and_multiply(const context *c, const stage *s, int index, con
     }
 }
 
-/* Past the end of K, x is zeros unless it was fed. */
+/* Past the end of K, x is zeros unless it came by direct-to-LDS loads. */
 static value is_worth_multiplying(const context *c, value step, int index) {
     int in_last_step = c->packing->chunks - (c->blueprint->steps - 1) * c->blueprint->step_chunks;
     bool always = index < in_last_step || !c->blueprint->pipelined.lds_loads_x;

@@ -1,8 +1,9 @@
 /* The warp-specialized main loop.
  *
- * Producers (templates/gemm/producers.h) fill a ring of stages in shared memory. Consumer warps
- * decode their own strips in registers and multiply them by the whole tile of x with wgmma,
- * decoding the next chunk while the last one's products run. */
+ * Producers (templates/gemm/producers.h) fill a ring of stages in shared memory, under mbarriers
+ * (docs/design.md shows the protocol). Consumer warps decode their own strips in registers and
+ * multiply them by the whole tile of x with wgmma, decoding the next chunk while the last one's
+ * products run. */
 #include "compiler/targets/nvidia.h"
 #include "templates/common/templates.h"
 #include "templates/gemm/consumers.h"

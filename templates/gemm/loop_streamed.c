@@ -5,8 +5,8 @@
 #include "compiler/targets/nvidia.h"
 #include "templates/common/templates.h"
 #include "templates/gemm/consumers.h"
-#include "templates/gemm/packed_x_loader.h"
-#include "templates/gemm/scaled_operands.h"
+#include "templates/gemm/producers.h"
+#include "templates/gemm/warp_tile.h"
 
 static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const tile *t,
                           const strip_terms terms[], const variable acc[]) {

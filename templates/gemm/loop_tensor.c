@@ -1,12 +1,11 @@
-/* The main loop for block-scaled products in tensor memory.
+/* The main loop for block-scaled products in tensor memory (tcgen05).
  *
  * Producers (templates/gemm/producers.h) fill a ring of stages with packed weights and packed x.
- * One thread issues the products, which read the codes where they lie, and sum in an accumulator in
- * tensor memory. The finishing warps take a whole tile's accumulators into their registers, and
- * store y while the next tile's products run. */
+ * One thread issues the products, which read the codes where they lie, and accumulate in tensor
+ * memory. The finishing warps take a whole tile's accumulators into their registers, and store y
+ * while the next tile's products run. */
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "templates/common/templates.h"
-#include "templates/gemm/packed_x_loader.h"
 #include "templates/gemm/producers.h"
 #include "templates/gemm/ring.h"
 #include "templates/gemm/stream_k.h"
@@ -27,8 +26,8 @@ static accumulator accumulator_for(const context *c, value tile_count) {
     value index = rem(tile_count, count);
     accumulator a = {.column = mul(index, c->blueprint->tensor.accumulator_columns)};
     a.summed = add(add(shared_memory(c->ir), c->blueprint->tensor.barriers_offset),
-                   mul(index, 2 * NV_BARRIER_BYTES));
-    a.drained = add(a.summed, NV_BARRIER_BYTES);
+                   mul(index, 2 * NV_MBARRIER_BYTES));
+    a.drained = add(a.summed, NV_MBARRIER_BYTES);
     a.phase = rem(quot(tile_count, count), 2);
     return a;
 }
@@ -43,8 +42,8 @@ static value is_issuing_warp(const context *c) {
     return eq(c->warp, c->blueprint->resources.threads / c->isa->lanes - 1);
 }
 
-/* Returns where the block's tensor memory begins. It is taken before a successor is admitted, which
- * might otherwise hold it while it waits for this kernel to end. */
+/* Returns where the block's tensor memory begins. It is allocated before PDL lets the next kernel
+ * start, which might otherwise hold it while waiting for this one to end. */
 static value open_memories(const context *c, const x_loader *loader) {
     value word = add(shared_memory(c->ir), c->blueprint->tensor.address_offset);
     IF (is_issuing_warp(c))
@@ -52,8 +51,8 @@ static value open_memories(const context *c, const x_loader *loader) {
     IF (eq(c->thread, 0)) {
         for (int i = 0; i < c->blueprint->tensor.accumulators; i++) {
             accumulator a = accumulator_for(c, ir_literal(i));
-            nv_barrier_init(a.summed, 1);
-            nv_barrier_init(a.drained, c->config->warps);
+            nv_mbarrier_init(a.summed, 1);
+            nv_mbarrier_init(a.drained, c->config->warps);
         }
     }
     nv_tensor_fence_before(c->ir);
@@ -106,7 +105,7 @@ static void issue(const tile_scheduler *scheduler, value memory) {
     WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
         accumulator a = next_accumulator(c, tile_count);
-        nv_barrier_wait(a.drained, bxor(a.phase, 1)); /* on the first pass this passes at once */
+        nv_mbarrier_wait(a.drained, bxor(a.phase, 1)); /* on the first pass this passes at once */
         FOR (c->ir, step, t.first_step, t.end_step, 1) {
             stage s = await_full_stage(c, &ring);
             nv_tensor_fence_after(c->ir);
@@ -121,7 +120,7 @@ static void issue(const tile_scheduler *scheduler, value memory) {
 /* ---- The finishing warps -------------------------------------------------------------------- */
 
 static void drain(const context *c, value memory, const accumulator *a, const variable acc[]) {
-    nv_barrier_wait(a->summed, a->phase);
+    nv_mbarrier_wait(a->summed, a->phase);
     c->isa->sync_warp(c->ir); /* lanes may leave the wait apart */
     nv_tensor_fence_after(c->ir);
     for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
@@ -134,7 +133,7 @@ static void drain(const context *c, value memory, const accumulator *a, const va
     nv_tensor_fence_before(c->ir);
     c->isa->sync_warp(c->ir);
     IF (eq(c->lane, 0))
-        nv_barrier_arrive(a->drained);
+        nv_mbarrier_arrive(a->drained);
 }
 
 static void finish_tiles(tile_scheduler scheduler, value memory) {

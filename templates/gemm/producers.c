@@ -2,7 +2,70 @@
 
 #include "compiler/targets/nvidia.h"
 #include "templates/gemm/ring.h"
-#include "templates/gemm/row_copies.h"
+#include "templates/quantize/packed_x.h"
+
+/* ---- Operands that are packed in rows (MX_IN_ROWS), and packed x ----------------------------- */
+
+/* The TMA tensor map for so many chunks, a host value. In a stage each row has 128 bytes, swizzled,
+ * and the chunk's tiles of scales follow the rows. */
+static value map_of_rows(const context *c, const mx_packing *p, mx_input operand, value chunks) {
+    ir_tensor rows = {
+        .rank = 3,
+        .element_bytes = 1,
+        .stored_bits = p->code_bits < p->mma.code_bits ? p->code_bits : 0,
+        .swizzle_bytes = MX_X_ROW_BYTES,
+        .extent = {ir_literal(MX_X_ROW_BYTES), ir_literal(p->panel_rows), chunks},
+        .stride = {[1] = ir_literal(p->scales_offset / p->panel_rows), ir_literal(p->chunk_bytes)},
+        .box = {ir_literal(MX_X_ROW_BYTES), ir_literal(p->panel_rows), ir_literal(1)},
+    };
+    rows.address = launch_input(c->ir, operand);
+    value map = tensor_parameter(c->ir, &rows);
+    IF (eq(c->lane, 0))
+        nv_tensor_map_prefetch(map);
+    return map;
+}
+
+/* The mbarrier counts the bytes that are read, and so none of the padding that TMA adds. */
+static void copy_rows(const context *c, const mx_packing *p, mx_input operand, value map,
+                      value chunk_index, value to, value barrier) {
+    value chunk =
+        row_address(argument(c, operand, IR_GLOBAL), chunk_index, ir_literal(p->chunk_bytes));
+    value scales = add(chunk, p->scales_offset);
+    nv_mbarrier_arrive_expecting(barrier, ir_literal(p->chunk_bytes));
+    nv_tensor_copy(to, map, 3, (value[]){VALUE(0), VALUE(0), chunk_index}, barrier, 1);
+    nv_bulk_copy(add(to, p->panel_rows * MX_X_ROW_BYTES), scales, p->chunk_bytes - p->scales_offset,
+                 barrier, VALUE(false));
+}
+
+static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
+                              value to, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    int bytes = c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
+    value panel = tile_x_panel_address(c, t, VALUE(0));
+    value from = add(panel, mul(chunk_indices[0], c->blueprint->x_chunk_bytes));
+    nv_mbarrier_arrive_expecting(barrier, ir_literal(bytes));
+    nv_bulk_copy(to, from, bytes, barrier, VALUE(false));
+}
+
+static void fill_with_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
+                           value to, value barrier, value member) {
+    (void)member;
+    const context *c = loader->c;
+    const mx_packing *p = &c->blueprint->x_packing;
+    value index = add(mul(x_panel_index(c, &t->x), p->chunks), chunk_indices[0]);
+    copy_rows(c, p, MX_IN_X, loader->map, index, to, barrier);
+}
+
+x_loader packed_x_loader_open(const context *c) {
+    const mx_packing *p = &c->blueprint->x_packing;
+    if (c->mma->order != MX_IN_ROWS)
+        return (x_loader){.c = c, .threads = 1, .fill = fill_by_bulk_copy};
+    value map = map_of_rows(c, p, MX_IN_X, mul(x_panel_count(c), p->chunks));
+    return (x_loader){.c = c, .threads = 1, .map = map, .fill = fill_with_rows};
+}
+
+/* ---- The roles ------------------------------------------------------------------------------- */
 
 /* Where K is no multiple of tile_k, the last step moves back to end with the weights. The chunks
  * that it repeats get zeros for x, so no stage ever holds stale weights. */
@@ -24,7 +87,7 @@ static value x_chunk_of(const context *c, value step, int index) {
 static void copy_panels(const context *c, const tile *t, value step, const stage *s) {
     int panel_bytes = c->blueprint->step_chunks * c->packing->chunk_bytes;
     value offset = mul(first_chunk_of(c, step), c->packing->chunk_bytes);
-    nv_barrier_arrive_expecting(s->full, ir_literal(c->blueprint->ring.weight_stage_bytes));
+    nv_mbarrier_arrive_expecting(s->full, ir_literal(c->blueprint->ring.weight_stage_bytes));
     for (int panel = 0; panel < c->config->tile_n / MX_PANEL_ROWS; panel++) {
         value from = add(tile_panel_address(c, t, VALUE(panel)), offset);
         nv_bulk_copy(add(s->weights, panel * panel_bytes), from, panel_bytes, s->full,

@@ -5,7 +5,11 @@
 
 #include "templates/gemm/x_loader.h"
 
-/* How many of them arrive at a stage's `full` barrier. */
+/* For an x that is packed (templates/quantize/packed_x.h): one thread, and TMA. The steps must
+ * divide the chunks evenly. */
+x_loader packed_x_loader_open(const context *c);
+
+/* How many producers arrive at a stage's `full` mbarrier. */
 int producer_arrivals(const x_loader *loader);
 
 void produce(const tile_scheduler *scheduler, const x_loader *loader);

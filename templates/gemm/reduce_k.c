@@ -2,7 +2,48 @@
 
 #include "compiler/targets/nvidia.h"
 #include "compiler/targets/nvidia_cluster.h"
-#include "templates/gemm/partials.h"
+
+/* ---- Slots ----------------------------------------------------------------------------------- */
+
+enum { ACC_BYTES = 4 };
+
+int slot_bytes(const context *c) {
+    return c->blueprint->thread_accs * c->isa->lanes * ACC_BYTES;
+}
+
+value own_place(const context *c, value slot) {
+    return add(slot, mul(c->lane, MX_ACC_VECTOR * ACC_BYTES));
+}
+
+static value vector_address(const context *c, value place, int first_acc) {
+    return add(place, first_acc * c->isa->lanes * ACC_BYTES);
+}
+
+static void get_vector(const variable acc[], value vector[MX_ACC_VECTOR]) {
+    for (int i = 0; i < MX_ACC_VECTOR; i++)
+        vector[i] = get(acc[i]);
+}
+
+void store_partials(const context *c, value place, const variable acc[]) {
+    for (int i = 0; i < c->blueprint->thread_accs; i += MX_ACC_VECTOR) {
+        value vector[MX_ACC_VECTOR];
+        get_vector(&acc[i], vector);
+        store_many(vector_address(c, place, i), MX_ACC_VECTOR, vector);
+    }
+}
+
+void add_partials(const context *c, value place, value counts, const variable acc[]) {
+    for (int i = 0; i < c->blueprint->thread_accs; i += MX_ACC_VECTOR) {
+        value theirs[MX_ACC_VECTOR];
+        load_many(vector_address(c, place, i), IR_F32, MX_ACC_VECTOR, theirs);
+        for (int j = 0; j < MX_ACC_VECTOR; j++) {
+            value sum = get(acc[i + j]);
+            set(acc[i + j], pick(counts, add(sum, theirs[j]), sum));
+        }
+    }
+}
+
+/* ---- Within a block, and within a cluster ---------------------------------------------------- */
 
 value own_k_slice(const context *c) {
     return c->blueprint->specialized.k_slices > 1
@@ -35,8 +76,7 @@ static void reduce_slices(const context *c, const variable acc[]) {
         add_slots(c, slot, c->blueprint->specialized.k_slices - 1, slice_warps, acc);
 }
 
-/* A cluster has one tile, so each block's DSMEM buffer is filled only once. Its barrier follows it.
- */
+/* A cluster has one tile, so a block's DSMEM buffer is filled once. Its mbarrier follows it. */
 static value dsmem_barrier(const context *c) {
     return add(shared_memory(c->ir),
                c->blueprint->specialized.dsmem_offset + c->blueprint->specialized.dsmem_bytes);
@@ -46,11 +86,11 @@ void reduce_k_prepare(const context *c) {
     if (c->config->cluster_k == 1)
         return;
     IF (eq(c->thread, 0))
-        nv_barrier_init(dsmem_barrier(c), 1);
+        nv_mbarrier_init(dsmem_barrier(c), 1);
     c->isa->sync_warp(c->ir); /* racecheck takes the set-up for a write by the whole warp */
     IF (eq(c->thread, 0))
-        nv_barrier_arrive_expecting(dsmem_barrier(c),
-                                    ir_literal(c->blueprint->specialized.dsmem_bytes));
+        nv_mbarrier_arrive_expecting(dsmem_barrier(c),
+                                     ir_literal(c->blueprint->specialized.dsmem_bytes));
 }
 
 /* The blocks take the warps in turn. So all of them store y, and none exits while accumulators are

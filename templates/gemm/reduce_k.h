@@ -1,9 +1,19 @@
-/* Adding up a tile whose K was divided among the k-slices of a block, and the blocks of a cluster.
- * The accumulators pass through shared memory, in an order that never changes. */
+/* Split-K reduction within a block, over its k-slices, and within a cluster, by st.async into
+ * distributed shared memory (DSMEM). The accumulators are added in an order that never changes. */
 #ifndef MX_TEMPLATES_GEMM_REDUCE_K_H
 #define MX_TEMPLATES_GEMM_REDUCE_K_H
 
 #include "templates/common/context.h"
+
+enum { MX_ACC_VECTOR = 4 };
+
+/* A warp hands its accumulators to another through a slot in memory. They lie there vector by
+ * vector, with the lanes' vectors side by side. The lane's place in a slot is what the rest
+ * take. */
+int slot_bytes(const context *c);
+value own_place(const context *c, value slot);
+void store_partials(const context *c, value place, const variable acc[]);
+void add_partials(const context *c, value place, value counts, const variable acc[]);
 
 value own_k_slice(const context *c);
 

@@ -10,8 +10,8 @@ static stage stage_at(const context *c, value index) {
     s.x = add(memory, mul(index, blueprint->ring.x_stage_bytes));
     s.weights = add(add(memory, blueprint->ring.weights_offset),
                     mul(index, blueprint->ring.weight_stage_bytes));
-    s.full = add(add(memory, blueprint->ring.barriers_offset), mul(index, NV_BARRIER_BYTES));
-    s.empty = add(s.full, c->config->stages * NV_BARRIER_BYTES);
+    s.full = add(add(memory, blueprint->ring.barriers_offset), mul(index, NV_MBARRIER_BYTES));
+    s.empty = add(s.full, c->config->stages * NV_MBARRIER_BYTES);
     return s;
 }
 
@@ -19,8 +19,8 @@ void ring_open(const context *c, int producers, int consumers) {
     IF (eq(c->thread, 0)) {
         for (int index = 0; index < c->config->stages; index++) {
             stage s = stage_at(c, ir_literal(index));
-            nv_barrier_init(s.full, producers);
-            nv_barrier_init(s.empty, consumers);
+            nv_mbarrier_init(s.full, producers);
+            nv_mbarrier_init(s.empty, consumers);
         }
         nv_fence_async_proxy(c->ir);
     }
@@ -46,21 +46,21 @@ static stage next_stage(const context *c, const ring_cursor *ring) {
 
 stage await_empty_stage(const context *c, const ring_cursor *ring) {
     stage s = next_stage(c, ring);
-    nv_barrier_wait(s.empty, bxor(s.phase, 1)); /* on the first pass this passes at once */
+    nv_mbarrier_wait(s.empty, bxor(s.phase, 1)); /* on the first pass this passes at once */
     return s;
 }
 
 stage await_full_stage(const context *c, const ring_cursor *ring) {
     stage s = next_stage(c, ring);
-    nv_barrier_wait(s.full, s.phase);
+    nv_mbarrier_wait(s.full, s.phase);
     return s;
 }
 
 /* One local arrival for each warp is no faster, and racecheck takes it for a race. */
 void release_stage(const context *c, value empty) {
-    nv_barrier_arrive(empty);
+    nv_mbarrier_arrive(empty);
     IF (c->config->cluster_n > 1 ? eq(c->lane, 0) : VALUE(false))
-        nv_barrier_arrive_remote(nv_mapa(empty, bxor(c->rank, 1)));
+        nv_mbarrier_arrive_remote(nv_mapa(empty, bxor(c->rank, 1)));
 }
 
 int release_arrivals(const context *c) {

@@ -1,7 +1,7 @@
 #include "templates/gemm/stream_k.h"
 
 #include "runtime/base/arithmetic.h"
-#include "templates/gemm/partials.h"
+#include "templates/gemm/reduce_k.h"
 
 /* The workspace may hold anything, and clearing it would cost a launch. So a counter is valid only
  * with this tag above its count, and the last to arrive clears it. Both halves are NaNs that no
@@ -10,7 +10,7 @@ static const int64_t tag = 0x7FA5C3D17F96B200;
 
 enum { COUNT_MASK = 0xFF, COUNTER_BYTES = 8 };
 
-/* Blocks that share x walk as one, with all their warps. */
+/* Blocks that multicast x count as one, with all their warps. */
 static int cluster_warps(const context *c) {
     return c->config->warps * c->config->cluster_n;
 }
@@ -40,7 +40,7 @@ static value counter_address(const context *c, value split_index) {
     return add(argument(c, MX_IN_WORKSPACE, IR_GLOBAL), mul(index, COUNTER_BYTES));
 }
 
-/* Runs and tiles both rise along K, so no two of their meetings have the same sum. */
+/* Run and tile indices both rise along K, so run + tile is unique to each overlap of the two. */
 static value slot_address(const tile_scheduler *scheduler, const tile *t, value run) {
     const context *c = scheduler->c;
     value slots =
@@ -53,8 +53,8 @@ void stream_k_prepare(const tile_scheduler *scheduler) {
     const context *c = scheduler->c;
     if (c->config->split_k == 1)
         return;
-    /* A run is shorter than a tile, so it meets at most two. Tagging their counters now hides the
-     * round trip, and a swap that fails means that somebody else has done it. */
+    /* A run is shorter than a tile, so it overlaps at most two. Tagging their counters now hides
+     * the round trip, and a swap that fails means that somebody else has done it. */
     IF (band(lt(scheduler->run_begin, scheduler->run_end), eq(c->lane, 0))) {
         value counters[2];
         value found[2];

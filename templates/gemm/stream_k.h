@@ -1,4 +1,4 @@
-/* Summing a tile that several blocks share.
+/* The stream-K fixup: adding up a tile whose K was split among several blocks.
  *
  * Each warp leaves its accumulators in the workspace and counts itself in. Whichever comes last
  * adds them up, always in the order of K, so results repeat. Nobody waits for anybody, so a kernel
@@ -11,7 +11,7 @@
 /* A host value. */
 value stream_k_workspace(const tile_scheduler *scheduler);
 
-/* Once in each computing warp, before its first tile and after the wait for the predecessor. */
+/* Once in each computing warp, before its first tile and after pdl_wait. */
 void stream_k_prepare(const tile_scheduler *scheduler);
 
 /* Whether this warp finishes its part of the tile. If so, `acc` now cover all of K. */

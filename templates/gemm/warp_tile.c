@@ -3,7 +3,8 @@
 #include "templates/gemm/exact.h"
 #include "templates/gemm/staged_store.h"
 #include "templates/gemm/stream_k.h"
-#include "templates/gemm/token_factors.h"
+#include "templates/quantize/packed_x.h"
+#include "templates/weights/scaled_layout.h"
 
 value own_strip(const context *c, int index) {
     int strips = c->blueprint->tile_strips;
@@ -35,6 +36,30 @@ void multiply_chunk(const context *c, const value weights[], const value x[], co
         set(own[i], values[i]);
 }
 
+void multiply_scaled_chunk(const context *c, value weights, value x, int index,
+                           const variable acc[]) {
+    const mx_blueprint *blueprint = c->blueprint;
+    int elements = c->mma->acc.elements;
+    context x_context = context_of_x(c, &blueprint->x_packing);
+    mx_scaled_operand strips[MX_MAX_WARP_STRIPS][MAX_CHUNK_STEPS];
+    for (int strip = 0; strip < blueprint->warp_strips; strip++)
+        load_operands(c, weights, own_strip(c, strip), index, strips[strip]);
+    for (int group = 0; group < blueprint->token_groups; group++) {
+        mx_scaled_operand tokens[MAX_CHUNK_STEPS];
+        load_operands(&x_context, x, ir_literal(group), index, tokens);
+        for (int strip = 0; strip < blueprint->warp_strips; strip++) {
+            const variable *own = &acc[strip * blueprint->strip_accs + group * elements];
+            value values[MX_MAX_FRAGMENT];
+            for (int i = 0; i < elements; i++)
+                values[i] = get(own[i]);
+            for (int step = 0; step < c->packing->chunk_k / c->mma->depth; step++)
+                c->mma->multiply_scaled(&strips[strip][step], &tokens[step], values);
+            for (int i = 0; i < elements; i++)
+                set(own[i], values[i]);
+        }
+    }
+}
+
 void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]) {
     for (int strip = 0; strip < c->blueprint->warp_strips; strip++)
         terms[strip] = epilogue_load(c, t, own_strip(c, strip));
@@ -58,6 +83,27 @@ static void store_strips(const context *c, const tile *t, const strip_terms term
     value first = mul(c->warp, fragments);
     IF (any_exact)
         exact_fragments(c, t, first, add(first, fragments), 1);
+}
+
+/* On the FP8 path each token has a factor (templates/quantize/fold_x.c). */
+static void apply_token_factors(const context *c, const tile *t, const variable acc[]) {
+    if (!(c->blueprint->problem.flags & MXJIT_PROBLEM_FP8))
+        return;
+    const mx_fragment *fragment = &c->mma->acc;
+    int lane_tokens = fragment->elements / mx_fragment_rows(fragment);
+    value first = token_factor_address(c, &t->x, mx_fragment_column(fragment, c->lane));
+    for (int group = 0; group < c->blueprint->token_groups; group++) {
+        /* The array has room to spare, so tokens past M read something, which is never stored. */
+        value factors[MX_MAX_FRAGMENT];
+        for (int i = 0; i < lane_tokens; i++)
+            factors[i] = load(add(first, (group * c->mma->tokens + i) * 4), IR_F32);
+        for (int strip = 0; strip < c->blueprint->warp_strips; strip++) {
+            const variable *own =
+                &acc[strip * c->blueprint->strip_accs + group * fragment->elements];
+            for (int i = 0; i < fragment->elements; i++)
+                set(own[i], mul(get(own[i]), factors[mx_fragment_offset(fragment, i).column]));
+        }
+    }
 }
 
 void warp_tile_finish(const tile_scheduler *scheduler, const tile *t, const strip_terms terms[],

@@ -16,6 +16,11 @@ void read_acc(const context *c, const variable acc[], int strip, value values[])
 void multiply_chunk(const context *c, const value weights[], const value x[], const variable acc[],
                     int strip, int group);
 
+/* The same where the instruction takes codes and scales as they are: all the warp's strips by all
+ * the tile's tokens, for the index-th chunk of a stage. */
+void multiply_scaled_chunk(const context *c, value weights, value x, int index,
+                           const variable acc[]);
+
 void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]);
 
 /* Adds what other blocks have summed, if that falls to this warp, and then stores y. */

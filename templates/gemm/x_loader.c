@@ -47,10 +47,10 @@ static void copy_token(const context *c, const tile *t, value chunk_index, value
 }
 
 void x_copy_chunk(const context *c, const tile *t, value chunk_index, value to, value member,
-                  int crew) {
+                  int threads) {
     enum { WORTH_UNROLLING = 4 };
     int tile_m = c->config->tile_m;
-    int rows_at_once = crew / ROW_PIECES;
+    int rows_at_once = threads / ROW_PIECES;
     value first = quot(member, ROW_PIECES);
     value k_byte = mul(rem(member, ROW_PIECES), MX_PIECE_BYTES);
     if (is_aligned(c) && tile_m % rows_at_once == 0 && tile_m / rows_at_once <= WORTH_UNROLLING) {
@@ -117,11 +117,11 @@ static void fill_unaligned(const x_loader *loader, const tile *t, const value ch
     for (int i = 0; i < c->blueprint->step_chunks; i++)
         x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes), member,
                      loader->threads);
-    nv_barrier_arrive(barrier);
+    nv_mbarrier_arrive(barrier);
 }
 
-/* The warps of the crew take the tile's rows in turn, in groups of one swizzle period. Finding a
- * row may take a load, so each warp notes its rows' addresses once for the whole of K. */
+/* The loader's warps take the tile's rows in turn, in groups of one swizzle period. Finding a row
+ * may take a load, so each warp notes its rows' addresses once for the whole of K. */
 enum { GROUP_ROWS = 8, ADDRESS_BYTES = 8 };
 
 static value noted_address(const context *c, value token) {
@@ -196,8 +196,8 @@ static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk
     (void)member;
     const context *c = loader->c;
     value tokens = on_device(placement_of(c)->most_tokens(c));
-    nv_barrier_arrive_expecting(barrier, mul(tokens, c->blueprint->step_chunks * MX_X_ROW_BYTES));
-    /* Blocks that share x take its chunks in turn, and each copy goes to all of them. */
+    nv_mbarrier_arrive_expecting(barrier, mul(tokens, c->blueprint->step_chunks * MX_X_ROW_BYTES));
+    /* With TMA multicast the blocks take the chunks in turn, and each copy goes to all of them. */
     int blocks = c->config->cluster_n;
     for (int i = 0; i < c->blueprint->step_chunks; i++)
         IF (blocks > 1 ? eq(rem(chunk_indices[i], blocks), c->rank) : VALUE(true))
@@ -220,8 +220,8 @@ x_loader x_loader_open(const context *c) {
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
     x.box[0] = ir_literal(c->config->swizzle / element_bytes(c));
-    /* TMA makes up a row past the end far more slowly than it reads one. The rest of the
-     * stage is left stale, and spoils only accumulators that nobody stores. */
+    /* TMA's zero fill of a row that is out of bounds is far slower than reading a row. The rest of
+     * the stage is left stale, and spoils only accumulators that nobody stores. */
     x.box[1] = placement_of(c)->most_tokens(c);
     if (x.rank == 3) {
         x.extent[2] = ir_literal(c->blueprint->problem.groups);

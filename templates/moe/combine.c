@@ -13,7 +13,7 @@ typedef struct {
     value address;
 } summand;
 
-/* The routing is older than the predecessor; placement.c says why the loads are atomic. */
+/* The previous kernel did not write the routing; placement.c says why the loads are atomic. */
 static summand find_summand(const context *c, value pair) {
     value offset = mul(pair, 4);
     value row = load_atomic(add(argument(c, MX_IN_PAIR_ROWS, IR_GLOBAL), offset), IR_I32);

@@ -25,7 +25,7 @@ typedef struct {
     value block;
 } spot;
 
-/* Waits for the predecessor, too. */
+/* Calls pdl_wait, too. */
 cast cast_open(mx_ir *ir, const mx_blueprint *blueprint);
 
 /* Sets the launch: so many blocks of CAST_THREADS threads. */
@@ -46,8 +46,8 @@ void cast_store_y(const cast *k, spot at, const value values[]);
 void cast_decode_block(const cast *k, const mx_part_inputs inputs[MX_PARTS], spot at,
                        value values[]);
 
-/* Stores a block's codes and its scale. Padding gets zeros, and so do the codes under a void scale.
- */
+/* Stores a block's codes and its scale. Padding gets zeros, and so do the codes under a void
+ * scale. */
 void cast_quantize_block(const cast *k, const quantizer *q, bool columnwise, spot at,
                          value values[]);
 

@@ -2,8 +2,8 @@
  *
  * Some threads take each row, and find its largest magnitude. That is brought
  * into [2^7, 2^8), the highest binade that E4M3 has whole. An x that comes in FP8 keeps its largest
- * scale for a factor instead. The kernel follows the placement's tiles, and so skips unused rows.
- */
+ * scale for a factor instead. The kernel follows the placement's tiles, and so skips unused
+ * rows. */
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
@@ -145,8 +145,8 @@ static void write_batch(const row *r, run_of_x runs[], value factor) {
     }
 }
 
-/* A MoE layer's tokens are folded once, and their factors go to the sorted rows of all their pairs.
- */
+/* A MoE layer's tokens are folded once, and their factors go to the sorted rows of all their
+ * pairs. */
 static void write_factor(const row *r, value factor) {
     const context *c = &r->k.c;
     int top_k = r->k.problem->top_k;

@@ -21,6 +21,14 @@ value x_panel_index(const context *c, const token_tile *t) {
     return add(quot(t->first_token, c->config->tile_m), skipped);
 }
 
+value tile_x_panel_address(const context *c, const tile *t, value panel) {
+    (void)panel;
+    const mx_packing *p = &c->blueprint->x_packing;
+    value index = x_panel_index(c, &t->x);
+    return row_address(argument(c, MX_IN_X, IR_GLOBAL), index,
+                       ir_literal((int64_t)p->chunks * p->chunk_bytes));
+}
+
 context context_of_x(const context *c, const mx_packing *x_packing) {
     context x = *c;
     x.packing = x_packing;

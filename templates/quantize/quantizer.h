@@ -16,7 +16,7 @@ typedef struct {
     value seed; /* mixed down to a word */
 } quantizer;
 
-/* Reads the seed, and the global scale with that index, so the predecessor must have ended. */
+/* Reads the seed, and the global scale with that index, so it must follow pdl_wait. */
 quantizer quantizer_open(const context *c, value index);
 
 /* One of the f32 at MX_IN_X_GLOBAL_SCALE, or 1 if that is null. */

@@ -47,7 +47,7 @@ static value convert_pair(const context *c, value word, int pair, value scale) {
     return reinterpret(convert(mul(codes, scales), c->pair), IR_I32);
 }
 
-/* Scales with a fraction span less than the window, so no strip is wide under them. */
+/* Scales with a fraction span less than the window, so no strip needs the exact path for them. */
 static value apply_scale(const context *c, value word, int pair, const scale_parts *scale) {
     return convert_pair(c, word, pair, power_of_two(scale->level));
 }

@@ -7,8 +7,8 @@
 /* A level is an exponent plus this, so that it is never negative. */
 enum { LEVEL_OF_ONE = 512 };
 
-/* The magnitude is 2^(level - LEVEL_OF_ONE) * 1.fraction. Flags that a format lacks are literals.
- */
+/* The magnitude is 2^(level - LEVEL_OF_ONE) * 1.fraction. Flags that a format lacks are
+ * literals. */
 typedef struct {
     value level;
     value fraction;

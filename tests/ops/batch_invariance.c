@@ -89,7 +89,7 @@ TEST(no_legal_tile_changes_a_bit) {
 TEST(other_orders_are_refused) {
     const char *const others[] = {configs[DIRECT], changed("c.blocks, c.split_k = 1, 2"),
                                   changed("c.tile_n, c.warps = 64, 8"), configs[CLUSTER_K]};
-    /* Only the specialized loop has teams of warps, and clusters. */
+    /* Only the specialized loop has k-slices, and clusters. */
     for (int i = 0; i < (has_specialized_loop() ? MX_COUNT(others) : 2); i++) {
         mxjit_plan *plan;
         ASSERT_REFUSED(

@@ -132,8 +132,8 @@ static mxjit_status read_ends(void *context, const mxjit_stored_matrix *matrix) 
     return MXJIT_OK;
 }
 
-/* Returns whether some layer is still whole. Every refusal must be of a kind that blames the input.
- */
+/* Returns whether some layer is still whole. Every refusal must be of a kind that blames the
+ * input. */
 static bool survey(int ranks) {
     mxjit_checkpoint *checkpoint;
     mxjit_checkpoint_options options = {.tensor_parallel = ranks, .rank = ranks - 1};

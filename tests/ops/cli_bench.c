@@ -43,8 +43,8 @@ LOOP_TEST(the_graph_of_every_op_is_checked, MX_COUNT(ops)) {
     ck_assert_int_eq(occurrences(result.err, "WRONG"), 2);
 }
 
-/* On the simulator, the 1024 calls of a timed graph are affordable only for the smallest product.
- */
+/* On the simulator, the 1024 calls of a timed graph are affordable only for the smallest
+ * product. */
 TEST(a_graph_that_works_only_once_gets_no_time) {
     const char *command =
         "bench --op bmm --batch 1 --shapes 8x32 --m 1 --variants mxjit --replays 2";

@@ -1,5 +1,5 @@
-/* What only gfx950's weight-only kernels have: loads straight to LDS, conversions, a deeper MFMA.
- */
+/* What only gfx950's weight-only kernels have: loads straight to LDS, conversions, a deeper
+ * MFMA. */
 #include <math.h>
 
 #include "tests/ops/product.h"
@@ -35,7 +35,7 @@ static const struct {
 
 /* The last chunk stands in for those past K, and an infinity in it must count once. The scales of
  * one strip spread too far for any decoder. */
-LOOP_TEST(ragged_steps_and_wide_strips_are_right, MX_COUNT(cases)) {
+LOOP_TEST(ragged_steps_and_the_exact_path_are_right, MX_COUNT(cases)) {
     enum { M = 21, WIDE_ROW = 37 };
     product p = open_on_cdna4(cases[_i].problem, M, cases[_i].config);
     product_set_x(&p, 2, cases[_i].problem.k - 1, INFINITY);

@@ -14,7 +14,7 @@ static const struct {
     /* Fewer steps than stages; and a last step that moves back, in three chunks for two blocks. */
     {"warps=4, cluster_n=2, stages=4", 9, 128, 64, 0},
     {"warps=4, cluster_n=2, tile_k=192, lookahead=1", 20, 256, 416, 2},
-    /* Teams within a cluster of either kind. */
+    /* k-slices within a cluster of either kind. */
     {"warps=8, tile_k=128, cluster_n=2", 20, 136, 416, 2},
     {"warps=8, tile_k=128, blocks=0, cluster_k=4", 20, 72, 608, 0},
     /* One step for each block, and threads that load x behind a lookahead. */

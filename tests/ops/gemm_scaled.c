@@ -178,7 +178,7 @@ LOOP_TEST(blackwells_loops_take_any_shape, 6 * (test_options.full ? 10 : 1)) {
     product_close(&p);
 }
 
-TEST(weights_that_the_copy_engine_pads_need_32_bytes_of_alignment) {
+TEST(weights_that_tma_pads_need_32_bytes_of_alignment) {
     product p = open_product(
         B200, (product_spec){
                   .problem = {.weights = MXJIT_MXFP4, .acts = MXJIT_MXFP8_E4M3, .n = 8, .k = 32},

@@ -31,7 +31,7 @@ static const char *disassemble(const char *target, mxjit_problem problem, const 
     return code;
 }
 
-/* Each team of warps reads x at an offset of its own. */
+/* Each k-slice reads x at an offset of its own. */
 LOOP_TEST(descriptors_keep_their_upper_word, 2) {
     static const char *const tables[] = {
         "{loop='specialized', tile_m=8, tile_n=64, tile_k=256, warps=16, stages=16}",

@@ -63,7 +63,7 @@ LOOP_TEST(it_runs_on_any_number_of_compute_units, 2) {
 }
 
 /* They admit their successor before they wait, which the simulator faults in an early launch. */
-TEST(its_kernels_never_start_before_their_predecessor_has_ended) {
+TEST(its_kernels_never_start_before_the_previous_one_has_ended) {
     mxjit_device *device = open_with_pack(0);
     product_spec spec = {.problem = gemm, .launch_flags = MXJIT_LAUNCH_CONSTANT_WEIGHTS};
     for (spec.m = 7; spec.m <= 70; spec.m *= 10) {

@@ -1,5 +1,5 @@
-/* The checker accepts what the numeric contract allows, and rejects the faults that kernels have.
- */
+/* The checker accepts what the numeric contract allows, and rejects the faults that kernels
+ * have. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "compiler/lua/schedule.h"
-#include "compiler/planning/legality.h"
+#include "compiler/planning/rules.h"
 #include "mxjit_tune.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/plan/request.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "compiler/planning/legality.h"
+#include "compiler/planning/rules.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/problem.h"
 #include "tests/support/harness.h"

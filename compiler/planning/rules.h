@@ -1,18 +1,14 @@
-/* Whether a configuration can serve a problem on a device, and what it takes to. */
-#ifndef MX_COMPILER_PLANNING_LEGALITY_H
-#define MX_COMPILER_PLANNING_LEGALITY_H
+/* Whether a configuration is legal: what each main loop requires of it, and how that loop divides
+ * registers and shared memory. */
+#ifndef MX_COMPILER_PLANNING_RULES_H
+#define MX_COMPILER_PLANNING_RULES_H
 
 #include "compiler/planning/config.h"
 #include "runtime/drivers/driver.h"
 
-typedef struct {
-    int threads;
-    int shared_bytes;
-    int registers; /* the most that a computing thread may use */
-} mx_resources;
+struct mx_blueprint;
 
-/* What a schedule may know of a device's target, and of the instruction that it has for a problem.
- */
+/* What a schedule may know of a device's target, and of its instruction for a problem. */
 typedef struct {
     bool has_warpgroup_mma;
     bool has_async_copies;
@@ -27,6 +23,10 @@ typedef struct {
 
 /* NULL stands for a weight-only problem. Zeros if the device does not support it. */
 mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem *problem);
+
+/* Completes a blueprint that was started, or gives MXJIT_BAD_SCHEDULE and the reason. */
+mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
+                                    struct mx_blueprint *blueprint);
 
 /* MXJIT_BAD_SCHEDULE with the reason, or the resources of one block. The problem is resolved, and
  * each field of the configuration is within its range. */

@@ -1,8 +1,16 @@
-#include "compiler/planning/loop_rules.h"
+#include "compiler/planning/rules.h"
 
+#include "compiler/planning/blueprint.h"
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/status.h"
 #include "runtime/problem/groups.h"
+
+#define MX_REQUIRE(condition, ...)                                                                 \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return MX_FAIL(MXJIT_BAD_SCHEDULE, __VA_ARGS__);                                       \
+    } while (0)
 
 /* Registers are granted in steps, and addresses and counters take about this many. */
 enum { REGISTER_STEP = 8, BOOKKEEPING_REGISTERS = 20 };
@@ -157,7 +165,7 @@ static void lay_out_ring(mx_blueprint *b, int x_bytes, int weight_bytes, int spa
     b->ring.weight_stage_bytes = weight_bytes;
     b->ring.weights_offset = stages * x_bytes;
     b->ring.barriers_offset = stages * (x_bytes + weight_bytes) + spare_bytes;
-    b->resources.shared_bytes = b->ring.barriers_offset + 2 * stages * NV_BARRIER_BYTES;
+    b->resources.shared_bytes = b->ring.barriers_offset + 2 * stages * NV_MBARRIER_BYTES;
 }
 
 /* For the loops whose producers copy packed x and packed weights. */
@@ -173,8 +181,8 @@ static mxjit_status lay_out_packed_ring(mx_blueprint *b, int x_bytes, int weight
 
 /* ---- The specialized loop -------------------------------------------------------------------- */
 
-/* Warps divide a tile's strips. If they outnumber them, they form k-slices that divide K as well.
- */
+/* Warps divide a tile's strips. If they outnumber them, they form k-slices that divide K as
+ * well. */
 static mxjit_status slice_k(mx_blueprint *b) {
     const mx_config *c = &b->config;
     int slice_warps = (int)mx_min(c->warps, b->tile_strips);
@@ -195,7 +203,8 @@ static mxjit_status slice_k(mx_blueprint *b) {
     return MXJIT_OK;
 }
 
-/* The blocks of a cluster either divide one tile's K, or take neighbouring tiles and share x. */
+/* The blocks of a cluster either divide one tile's K, or take neighbouring tiles and multicast
+ * x. */
 static mxjit_status check_cluster(const mx_blueprint *b) {
     const mx_config *c = &b->config;
     if (c->cluster_k > 1) {
@@ -251,7 +260,7 @@ static void lay_out_specialized(mx_blueprint *b) {
     int slice_bytes = (b->specialized.k_slices - 1) * tile_bytes;
     b->specialized.dsmem_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
     int spare_bytes = staged_bytes + address_bytes + slice_bytes + b->specialized.dsmem_bytes +
-                      (c->cluster_k > 1 ? NV_BARRIER_BYTES : 0);
+                      (c->cluster_k > 1 ? NV_MBARRIER_BYTES : 0);
     lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), spare_bytes);
     b->staged.offset = b->ring.barriers_offset - spare_bytes;
     b->producers.rows_offset = b->staged.offset + staged_bytes;
@@ -350,7 +359,7 @@ static mxjit_status configure_tensor(mx_blueprint *b) {
     MX_TRY(share_columns(b));
     b->tensor.barriers_offset = b->resources.shared_bytes;
     b->tensor.address_offset =
-        b->tensor.barriers_offset + 2 * b->tensor.accumulators * NV_BARRIER_BYTES;
+        b->tensor.barriers_offset + 2 * b->tensor.accumulators * NV_MBARRIER_BYTES;
     b->resources = (mx_resources){
         .threads = (c->warps + 3) * p->lanes,
         .shared_bytes = b->tensor.address_offset + 4,
@@ -359,7 +368,8 @@ static mxjit_status configure_tensor(mx_blueprint *b) {
     return check_registers(b, registers_needed(b, 0, 1));
 }
 
-mxjit_status mx_apply_loop_rules(mx_blueprint *b) {
+/* Settles the loader, and fills in the warps' strips, the resources and the loop's own part. */
+static mxjit_status apply_loop_rules(mx_blueprint *b) {
     static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
         [MX_LOOP_DIRECT] = configure_direct,       [MX_LOOP_SPECIALIZED] = configure_specialized,
         [MX_LOOP_PIPELINED] = configure_pipelined, [MX_LOOP_STREAMED] = configure_streamed,
@@ -376,4 +386,94 @@ mxjit_status mx_apply_loop_rules(mx_blueprint *b) {
     if (!c->sort)
         MX_TRY(check_unsorted(b));
     return configure_loop[c->loop](b);
+}
+
+static mxjit_status check_residency(const mx_device_facts *device, const mx_blueprint *b) {
+    const mx_resources *r = &b->resources;
+    int occupancy = b->config.occupancy;
+    int reserved = b->target->shared_bytes_reserved;
+    int room = (device->shared_bytes + reserved) / occupancy - reserved;
+    MX_REQUIRE(b->warp_strips <= MX_MAX_WARP_STRIPS,
+               "a warp would have %d rows, and the limit is %d",
+               b->warp_strips * b->packing.mma.rows, MX_MAX_WARP_STRIPS * b->packing.mma.rows);
+    MX_REQUIRE(r->threads <= 1024, "a block would have %d threads, and the limit is 1024",
+               r->threads);
+    MX_REQUIRE(r->threads / b->packing.lanes * occupancy <= b->target->warps_per_unit,
+               "%d blocks of %d threads do not fit on one compute unit", occupancy, r->threads);
+    MX_REQUIRE(r->shared_bytes <= room,
+               "a block needs %d bytes of shared memory, and at occupancy %d the device has %d",
+               r->shared_bytes, occupancy, room);
+    return MXJIT_OK;
+}
+
+/* Every configuration that passes adds up K from end to end, with the same instruction. */
+static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *config) {
+    bool specialized = b->target->has_warpgroup_mma;
+    MX_REQUIRE(specialized ? config->loop == MX_LOOP_SPECIALIZED : config->loop != MX_LOOP_DIRECT,
+               "on %s a batch-invariant problem needs %s loop", b->target->name,
+               specialized ? "the specialized" : "any but the direct");
+    MX_REQUIRE(config->split_k == 1 && config->cluster_k == 1 &&
+                   config->warps * b->packing.mma.rows <= config->tile_n,
+               "a batch-invariant problem sums K in one order, which rules out split_k or "
+               "cluster_k above 1, and more warps than tile_n has strips");
+    return MXJIT_OK;
+}
+
+mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
+                                    mx_blueprint *blueprint) {
+    mx_blueprint *b = blueprint;
+    const mx_mma *mma = &b->packing.mma;
+    MX_REQUIRE(config->tile_m % mma->tokens == 0, "tile_m must be a multiple of %d, not %d",
+               mma->tokens, config->tile_m);
+    MX_REQUIRE(config->tile_n % mma->rows == 0, "tile_n must be a multiple of %d, not %d",
+               mma->rows, config->tile_n);
+    MX_REQUIRE(config->tile_k % b->packing.chunk_k == 0, "tile_k must be a multiple of %d, not %d",
+               b->packing.chunk_k, config->tile_k);
+    MX_REQUIRE(mx_is_power_of_two(config->swizzle), "swizzle must be 32, 64 or 128, not %d",
+               config->swizzle);
+
+    MX_REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
+    if (b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT)
+        MX_TRY(check_invariance(b, config));
+
+    b->config = *config;
+    b->tile_strips = config->tile_n / mma->rows;
+    b->token_groups = config->tile_m / mma->tokens;
+    b->strip_accs = b->token_groups * mma->acc.elements;
+    b->step_chunks = config->tile_k / b->packing.chunk_k;
+    b->steps = (int)mx_ceil_div(b->packing.chunks, b->step_chunks);
+    b->x_chunk_bytes = config->tile_m * MX_X_ROW_BYTES;
+    b->cluster_blocks = config->cluster_k * config->cluster_n;
+    if (b->packing.decoder == MX_DECODE_NOTHING) {
+        b->x_packing = mx_packing_of_x(&b->packing, &b->problem, config->tile_m);
+        b->x_chunk_bytes = b->x_packing.chunk_bytes;
+    }
+    MX_TRY(apply_loop_rules(b));
+    b->thread_accs = b->warp_strips * b->strip_accs;
+    return check_residency(device, b);
+}
+
+mxjit_status mx_check_config(const mx_device_facts *device, const mxjit_problem *problem,
+                             const mx_config *config, mx_resources *resources) {
+    mx_blueprint blueprint;
+    MX_TRY(mx_blueprint_start(device, problem, &blueprint));
+    MX_TRY(mx_blueprint_configure(device, config, &blueprint));
+    *resources = blueprint.resources;
+    return MXJIT_OK;
+}
+
+mx_abilities mx_abilities_of(const mx_device_facts *device, const mxjit_problem *problem) {
+    static const mxjit_problem weight_only = {.weights = MXJIT_MXFP4, .block = 32, .x = MXJIT_BF16};
+    mx_blueprint b;
+    if (mx_blueprint_start(device, problem ? problem : &weight_only, &b) != MXJIT_OK)
+        return (mx_abilities){0};
+    return (mx_abilities){.has_warpgroup_mma = b.target->has_warpgroup_mma,
+                          .has_async_copies = b.target->isa->async_copy != NULL,
+                          .has_warp_copies = b.target->has_warp_copies,
+                          .has_tma = b.target->has_tma,
+                          .has_tensor_memory = b.target->tensor_columns > 0,
+                          .multiplies_codes = b.packing.decoder == MX_DECODE_NOTHING,
+                          .tile_m_step = b.packing.mma.tokens,
+                          .tile_n_step = b.packing.mma.rows,
+                          .tile_k_step = b.packing.chunk_k};
 }
