@@ -54,10 +54,15 @@ static mxjit_status time_probes(running *run, result *of, int replays, double sl
     return MXJIT_OK;
 }
 
+/* A lone call meets a poisoned workspace, and a graph has calls that overlap, as they were timed.
+ */
 static mxjit_status check(const running *run, const mx_candidate *candidate) {
+    mxjit_workload *workload = run->search->workload;
     for (int i = 0; i < PROBES; i += PROBES - 1) {
-        mxjit_status status = mxjit_workload_check(run->search->workload, candidate->plan,
-                                                   probe_m(run->bucket, i), NULL);
+        int64_t m = probe_m(run->bucket, i);
+        mxjit_status status = mxjit_workload_check(workload, candidate->plan, m, NULL);
+        if (status == MXJIT_OK)
+            status = mxjit_workload_time(workload, candidate->plan, m, NULL);
         if (status != MXJIT_OK)
             return blame(run, candidate, status);
     }

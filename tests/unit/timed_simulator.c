@@ -67,7 +67,8 @@ static mxjit_status launch(void *self, const mx_launch *given) {
     double time = known->group_m < 0 ? 1 : timed.microseconds[known->group_m % 16];
     bool ragged = known->group_m == timed.slow_when_ragged && real.blocks == 3;
     seen.microseconds += ragged ? 11 : time > 0 ? time : 10;
-    return MXJIT_OK;
+    return known->group_m == timed.idle_in_graphs ? MXJIT_OK
+                                                  : mx_simulator_driver.launch(self, &real);
 }
 
 static mxjit_status begin_capture(void *self, void *stream) {
@@ -83,7 +84,8 @@ static mxjit_status end_capture(void *self, void *stream, void **graph) {
 
 /* In nanoseconds rather, which spares the tests the rests that follow long bursts. */
 static mxjit_status replay(void *self, void *stream, void *graph, double *microseconds) {
-    (void)self, (void)stream, (void)graph;
+    if (!microseconds)
+        return mx_simulator_driver.replay(self, stream, graph, NULL);
     timed.replays++;
     *microseconds = seen.microseconds / 1000;
     return MXJIT_OK;

@@ -11,6 +11,7 @@ typedef struct {
     double microseconds[16]; /* by group_m; 0 stands for 10 */
     int slow_when_ragged;    /* this group_m takes 11 whenever it has 3 blocks */
     int drops_k_tail;        /* this one never sees the last 32 k of x */
+    int idle_in_graphs;      /* and this one does nothing in a graph */
     int replays;             /* counts those that were timed */
 } timed_script;
 

@@ -65,8 +65,9 @@ LOOP_TEST(the_fastest_wins_if_it_is_nowhere_slower_than_the_default, 4) {
     mxjit_device_close(device);
 }
 
-TEST(a_fast_candidate_that_drops_the_end_of_k_is_rejected) {
-    timed = (timed_script){.microseconds = {0, 9, 1, 8}, .drops_k_tail = 2};
+LOOP_TEST(a_fast_candidate_that_is_wrong_in_a_call_or_in_a_graph_is_rejected, 2) {
+    timed = (timed_script){.microseconds = {0, 9, 1, 8}};
+    *(_i ? &timed.idle_in_graphs : &timed.drops_k_tail) = 2;
     mxjit_device *device = timed_open(NULL);
     tune(device, 1, 1, (mxjit_tune_options){0});
     ck_assert_int_eq(heard.events[MXJIT_TUNE_REJECTED], 1);
