@@ -198,8 +198,19 @@ bool mx_schedule_recorded(const mx_device_facts *device, const mx_request *reque
                           const mx_m_range *bucket, int product, mx_config *config) {
     const mx_record *record = mx_tuned_at(&request->tuned, bucket->m, product);
     mxjit_problem problem = narrowed(request->problem, bucket, product);
-    return record && mx_config_from_json(record->config, config) &&
+    return record && mx_config_from_json(record->config, config) == MXJIT_OK &&
            mx_check_config(device, &problem, config, &(mx_resources){0}) == MXJIT_OK;
+}
+
+static mxjit_status check_record(const mx_request *request, const mx_m_range *bucket, int product) {
+    const mx_record *record = mx_tuned_at(&request->tuned, bucket->m, product);
+    if (!record || !record->strict_file)
+        return MXJIT_OK;
+    char name[MX_PROBLEM_LINE_BYTES];
+    MX_TRY(mx_record_name(request->problem, name));
+    return mx_config_from_json(record->config, &(mx_config){0}) == MXJIT_OK
+               ? MXJIT_OK
+               : mx_record_blame(record->strict_file, name);
 }
 
 /* Replaces a configuration whose loop has failed with the best candidate of another loop, if there
@@ -239,6 +250,7 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
                             .max_m = mx_min(bucket->max_m, problem->max_m)};
         for (int product = 0; product < mx_traits_of(problem->op)->products; product++) {
             mx_ranking best = {.configs = &choice.configs[product], .capacity = 1};
+            MX_TRY(check_record(request, bucket, product));
             if (mx_schedule_recorded(device, request, bucket, product, best.configs))
                 choice.is_recorded = true;
             else

@@ -3,6 +3,8 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "runtime/base/status.h"
+
 bool mx_config_to_json(const mx_config *config, char text[MX_SCHEDULE_BYTES]) {
     json_t *object = json_object();
     bool ok = true;
@@ -30,19 +32,27 @@ static int64_t number_of(const mx_config_field *field, const json_t *value) {
     return -1;
 }
 
-bool mx_config_from_json(const char *text, mx_config *config) {
-    json_t *object = json_loads(text, 0, NULL);
-    size_t unread = json_object_size(object);
-    bool ok = json_is_object(object);
-    for (int i = 0; ok && i < mx_config_field_count; i++) {
+/* Takes each field out of the object. */
+static mxjit_status read_fields(json_t *object, mx_config *config) {
+    for (int i = 0; i < mx_config_field_count; i++) {
         const mx_config_field *field = &mx_config_fields[i];
         const json_t *value = json_object_get(object, field->name);
         int64_t number = number_of(field, value);
-        unread -= value != NULL;
-        ok = number >= field->lowest && number <= field->highest;
-        if (ok)
-            mx_config_set(config, field, (int)number);
+        if (number < field->lowest || number > field->highest)
+            return MX_FAIL(MXJIT_BAD_FILE, "\"%s\" %s", field->name,
+                           value ? "has a value that it cannot take" : "is missing");
+        mx_config_set(config, field, (int)number);
+        (void)json_object_del(object, field->name);
     }
+    if (json_object_size(object) > 0)
+        return MX_FAIL(MXJIT_BAD_FILE, "a configuration has no field \"%s\"",
+                       json_object_iter_key(json_object_iter(object)));
+    return MXJIT_OK;
+}
+
+mxjit_status mx_config_from_json(const char *text, mx_config *config) {
+    json_t *object = json_loads(text, 0, NULL);
+    mxjit_status status = object ? read_fields(object, config) : MX_OUT_OF_MEMORY();
     json_decref(object);
-    return ok && unread == 0;
+    return status;
 }

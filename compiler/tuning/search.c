@@ -88,7 +88,8 @@ static bool find_recorded(const mx_search *search, const mx_bucket_search *bucke
                           mx_choice *recorded) {
     const mxjit_device *device = search->tuner->device;
     mx_request request = {.problem = &search->problem};
-    mx_records_find(&device->records, &search->problem, &request.tuned);
+    /* Tuning is one way to replace a record that makes no sense. */
+    (void)mx_records_find(&device->records, &search->problem, &request.tuned);
     *recorded = bucket->baseline.choice;
     bool known = true;
     for (int i = 0; i < mx_traits_of(search->problem.op)->products; i++) {

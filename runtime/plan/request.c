@@ -25,7 +25,7 @@ mxjit_status mx_request_read(const mxjit_device *device, const mxjit_problem *pr
     };
     MX_TRY(mx_problem_resolve(problem, resolved));
     if (device && !request->schedule)
-        mx_records_find(&device->records, resolved, &request->tuned);
+        MX_TRY(mx_records_find(&device->records, resolved, &request->tuned));
     return MXJIT_OK;
 }
 

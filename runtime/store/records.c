@@ -7,6 +7,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
 #include "runtime/store/record_file.h"
 
@@ -32,6 +33,7 @@ mxjit_status mx_records_open(mx_records *records, const char *path, const char *
     if (asprintf(&copy, "%s%s", named ? path : cache_dir, named ? "" : "/tuning.json") < 0)
         return MX_OUT_OF_MEMORY();
     records->path = copy;
+    records->is_named = named;
     pthread_mutex_init(&records->lock, NULL);
     mxjit_status status = mx_record_file_read(records->path, &records->document);
     return named ? status : MXJIT_OK;
@@ -59,47 +61,74 @@ typedef struct {
     json_int_t compute_units;
 } owner;
 
-static bool read_record(json_t *entry, const char *problem, owner *by, mx_record *record) {
-    const char *its_problem = json_string_value(json_object_get(entry, "problem"));
-    json_int_t min_m, max_m, product;
-    json_t *config;
-    if (!its_problem || strcmp(its_problem, problem) != 0 ||
-        json_unpack(entry, "{s:s, s:s, s:I, s:I, s:I, s:I, s:o}", "device", &by->device, "target",
-                    &by->target, "compute_units", &by->compute_units, "min_m", &min_m, "max_m",
-                    &max_m, "product", &product, "config", &config) != 0)
-        return false;
-    const char *search = json_string_value(json_object_get(entry, "search"));
-    *record = (mx_record){min_m, max_m, product, .search = search ? strtoull(search, NULL, 16) : 0};
-    size_t bytes = json_dumpb(config, record->config, sizeof record->config - 1, JSON_COMPACT);
-    return bytes > 0 && bytes < sizeof record->config;
+static const char *text_of(const json_t *entry, const char *field) {
+    const char *text = json_string_value(json_object_get(entry, field));
+    return text ? text : "";
 }
 
-static void find_in(const mx_records *records, const char *problem, mx_tuned *tuned) {
+static mxjit_status read_record(json_t *entry, owner *by, mx_record *record) {
+    static const char *const texts[] = {"device", "target"};
+    static const char *const numbers[] = {"compute_units", "min_m", "max_m", "product"};
+    json_int_t read[MX_COUNT(numbers)];
+    for (int i = 0; i < MX_COUNT(texts); i++)
+        if (!json_is_string(json_object_get(entry, texts[i])))
+            return MX_FAIL(MXJIT_BAD_FILE, "\"%s\" must be a string", texts[i]);
+    for (int i = 0; i < MX_COUNT(numbers); i++)
+        if (json_unpack(entry, "{s:I}", numbers[i], &read[i]) != 0)
+            return MX_FAIL(MXJIT_BAD_FILE, "\"%s\" must be a whole number", numbers[i]);
+    *by = (owner){text_of(entry, "device"), text_of(entry, "target"), read[0]};
+    *record = (mx_record){read[1], read[2], read[3],
+                          .search = strtoull(text_of(entry, "search"), NULL, 16)};
+    const json_t *config = json_object_get(entry, "config");
+    size_t bytes = json_dumpb(config, record->config, sizeof record->config - 1, JSON_COMPACT);
+    if (!json_is_object(config) || bytes == 0 || bytes >= sizeof record->config)
+        return MX_FAIL(MXJIT_BAD_FILE, "\"config\" must be an object of under %zu bytes",
+                       sizeof record->config);
+    return MXJIT_OK;
+}
+
+mxjit_status mx_record_blame(const char *file, const char *problem) {
+    return MX_FAIL(MXJIT_BAD_FILE, "%s: in a tuning record of %s, %s", file, problem,
+                   mxjit_last_error());
+}
+
+static mxjit_status find_in(const mx_records *records, const char *problem, mx_tuned *tuned) {
     const json_t *list = mx_record_list(records->document);
     const mx_device_facts *facts = records->device;
     owner wanted = {records->is_gpu ? facts->name : NULL, facts->target, facts->compute_units};
     for (size_t i = json_array_size(list); i-- > 0 && tuned->count < MX_MAX_RECORDS;) {
+        json_t *entry = json_array_get(list, i);
+        if (strcmp(text_of(entry, "problem"), problem) != 0)
+            continue;
+        bool is_strict =
+            records->is_named && strverscmp(text_of(entry, "mxjit"), mxjit_version()) <= 0;
         owner by;
         mx_record record;
-        if (!read_record(json_array_get(list, i), problem, &by, &record) ||
-            strcmp(by.target, wanted.target) != 0)
+        mxjit_status status = read_record(entry, &by, &record);
+        if (status != MXJIT_OK && is_strict)
+            return mx_record_blame(records->path, problem);
+        if (status != MXJIT_OK || strcmp(by.target, wanted.target) != 0)
             continue;
+        record.strict_file = is_strict ? records->path : NULL;
         if (!wanted.device)
             wanted = by;
         if (strcmp(by.device, wanted.device) == 0 && by.compute_units == wanted.compute_units)
             tuned->records[tuned->count++] = record;
     }
+    return MXJIT_OK;
 }
 
-void mx_records_find(const mx_records *records, const mxjit_problem *problem, mx_tuned *tuned) {
+mxjit_status mx_records_find(const mx_records *records, const mxjit_problem *problem,
+                             mx_tuned *tuned) {
     memset(tuned, 0, sizeof *tuned);
     char text[MX_PROBLEM_LINE_BYTES];
     if (!records->path || mx_record_name(problem, text) != MXJIT_OK)
-        return;
+        return MXJIT_OK;
     pthread_mutex_t *lock = (pthread_mutex_t *)&records->lock;
     pthread_mutex_lock(lock);
-    find_in(records, text, tuned);
+    mxjit_status status = find_in(records, text, tuned);
     pthread_mutex_unlock(lock);
+    return status;
 }
 
 const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product) {

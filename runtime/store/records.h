@@ -1,7 +1,8 @@
 /* A device's tuning records: for a problem and a range of M, the configuration that won.
  *
  * The runtime only finds them, and makes them part of a program's key. The compiler reads a
- * configuration, and passes over one that it does not understand or that is no longer legal. */
+ * configuration, and passes over one that is no longer legal. A record that makes no sense is an
+ * error, unless a later release wrote it or it is in the cache folder's own file. */
 #ifndef MX_RUNTIME_STORE_RECORDS_H
 #define MX_RUNTIME_STORE_RECORDS_H
 
@@ -17,7 +18,8 @@ enum { MX_MAX_RECORDS = MX_MAX_BUCKETS * MX_MAX_PRODUCTS };
 typedef struct {
     const mx_device_facts *device;
     bool is_gpu;
-    char *path; /* NULL if there is nowhere to keep records */
+    char *path;    /* NULL if there is nowhere to keep records */
+    bool is_named; /* by the user, rather than found in the cache folder */
     pthread_mutex_t lock;
     struct json_t *document; /* the file, as it was when last read or written; or NULL */
 } mx_records;
@@ -28,6 +30,7 @@ typedef struct {
     int64_t product;                /* as mx_product_of counts them */
     char config[MX_SCHEDULE_BYTES]; /* a JSON object */
     uint64_t search;                /* a digest of the candidates that it beat, or 0 */
+    const char *strict_file;        /* to name if it makes no sense; NULL to pass it over then */
 } mx_record;
 
 /* A copy of the records of one problem, the newest first. Unused bytes are zero. */
@@ -51,7 +54,11 @@ mxjit_status mx_record_name(const mxjit_problem *problem, char text[MX_PROBLEM_L
 
 /* A GPU takes only its own records. A simulated or offline device stands for its target, and takes
  * those of the GPU of that target which tuned the problem last. The problem is resolved. */
-void mx_records_find(const mx_records *records, const mxjit_problem *problem, mx_tuned *tuned);
+mxjit_status mx_records_find(const mx_records *records, const mxjit_problem *problem,
+                             mx_tuned *tuned);
+
+/* Puts a file and the name of a problem in front of the last error. */
+mxjit_status mx_record_blame(const char *file, const char *problem);
 
 /* The record that holds for this M, or NULL. */
 const mx_record *mx_tuned_at(const mx_tuned *tuned, int64_t m, int product);

@@ -51,12 +51,17 @@ static const char *contents(const char *path) {
     return text;
 }
 
+static mxjit_status select_for(const mxjit_device *device, mxjit_problem *problem,
+                               const mxjit_plan_options *options, mx_choices *selection) {
+    mx_request request;
+    mxjit_status status = mx_request_read(device, problem, options, problem, &request);
+    return status == MXJIT_OK ? mx_schedule_select(&device->facts, &request, selection) : status;
+}
+
 static int chosen_group_m(const mxjit_device *device, const mxjit_plan_options *options) {
     mxjit_problem problem = timed_problem(3, 3);
-    mx_request request;
     mx_choices selection;
-    ASSERT_OK(mx_request_read(device, &problem, options, &problem, &request));
-    ASSERT_OK(mx_schedule_select(&device->facts, &request, &selection));
+    ASSERT_OK(select_for(device, &problem, options, &selection));
     const mx_config *config = selection.choices[0].configs;
     ASSERT_OK(mx_check_config(&device->facts, &problem, config, &(mx_resources){0}));
     return config->group_m;
@@ -90,14 +95,10 @@ static const struct {
     {"k = 128", "k = 256", STANDARD, STANDARD},
     {"\"max_m\": 8", "\"max_m\": 7", STANDARD, STANDARD},
     {"\"product\": 0", "\"product\": 1", STANDARD, STANDARD},
-    {"\"swizzle\"", "\"cluster\"", STANDARD, STANDARD},
-    {"direct", "unheard of", STANDARD, STANDARD},
     {"\"tile_n\": 32", "\"tile_n\": 17", STANDARD, STANDARD},
-    {"\"warps\": 1", "\"warps\": 4294967297", STANDARD, STANDARD},
-    {"\"stages\": 1, ", "", STANDARD, STANDARD},
 };
 
-LOOP_TEST(a_record_holds_only_where_it_is_at_home_and_understood, MX_COUNT(edits)) {
+LOOP_TEST(a_record_holds_only_where_it_is_at_home_and_legal, MX_COUNT(edits)) {
     const char *path = save_edited("r.json", edits[_i].old, edits[_i].new);
     mxjit_device *gpu = timed_open("r.json"), *offline;
     ASSERT_OK(open_offline(path, &offline));
@@ -107,9 +108,46 @@ LOOP_TEST(a_record_holds_only_where_it_is_at_home_and_understood, MX_COUNT(edits
     mxjit_device_close(offline);
 }
 
-static const struct {
+typedef struct {
     const char *old, *new, *message;
-} damages[] = {
+} damage;
+
+static const damage typos[] = {
+    {"\"swizzle\"", "\"cluster\"", "has no field \"cluster\""},
+    {"direct", "unheard of", "\"loop\" has a value that it cannot take"},
+    {"\"warps\": 1", "\"warps\": 4294967297", "\"warps\" has a value"},
+    {"\"tile_m\": 8", "\"tile_m\": \"8\"", "\"tile_m\" has a value"},
+    {"\"stages\": 1, ", "", "\"stages\" is missing"},
+    {"\"max_m\": 8", "\"max_m\": \"8\"", "\"max_m\" must be a whole number"},
+    {"\"target\"", "\"traget\"", "\"target\" must be a string"},
+    {"\"config\"", "\"konfig\"", "\"config\" must be an object"},
+};
+
+LOOP_TEST(a_typo_is_named_unless_a_later_release_or_the_cache_has_it, MX_COUNT(typos)) {
+    const char *text = edited(version_1, typos[_i].old, typos[_i].new);
+    save("r.json", text, strlen(text));
+    mxjit_device *device = timed_open("r.json");
+    mxjit_problem problem = timed_problem(3, 3);
+    mxjit_plan *plan;
+    ASSERT_REFUSED(mxjit_plan_create(device, &problem, NULL, &plan), MXJIT_BAD_FILE,
+                   typos[_i].message);
+    ASSERT_CONTAINS(mxjit_last_error(), "r.json: in a tuning record of gemm {");
+    problem.k *= 2;
+    ASSERT_OK(mxjit_supported(device, &problem));
+    mxjit_device_close(device);
+
+    const char *later = edited(text, "0.1.0", "1000.0.0");
+    save("later.json", later, strlen(later));
+    (void)mkdir(test_scratch_path("cache"), 0777);
+    save("cache/tuning.json", text, strlen(text));
+    for (int i = 0; i < 2; i++) {
+        device = timed_open(i ? "later.json" : NULL);
+        ck_assert_int_eq(chosen_group_m(device, NULL), STANDARD);
+        mxjit_device_close(device);
+    }
+}
+
+static const damage damages[] = {
     {"]}\n", "", "r.json:3: the tuning records are damaged"},
     {"\"ns\"", "\"min_m\"", "r.json:2: the tuning records are damaged: duplicate"},
     {"\"version\": 1", "\"version\": 2", "version 2, and mxjit"},
@@ -197,6 +235,9 @@ TEST(a_mutated_file_is_refused_or_gives_a_legal_choice) {
             text = mutated(&d, text);
         mxjit_device *device;
         mxjit_status status = open_offline(save("r.json", text, strlen(text)), &device);
+        mxjit_problem problem = timed_problem(3, 3);
+        if (status == MXJIT_OK && (status = select_for(device, &problem, NULL, &(mx_choices){0})))
+            mxjit_device_close(device);
         if (status != MXJIT_OK) {
             ASSERT_REFUSED(status, MXJIT_BAD_FILE, "r.json");
             refused++;
