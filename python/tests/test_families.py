@@ -209,8 +209,8 @@ def test_a_published_family_is_as_in_transformers(kind, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", list(known_kinds()))
 def test_no_family_differs_from_transformers(kind, tmp_path):
-    text = CONFIG_MAPPING[kind].sub_configs.get("text_config")
-    kind = text.model_type if text else kind
+    if "text_config" in CONFIG_MAPPING[kind].sub_configs:
+        pytest.skip("a family is tested as its language model")
     try:
         build(kind, False)
     except (AttributeError, ImportError, TypeError):
