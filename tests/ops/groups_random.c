@@ -154,3 +154,17 @@ LOOP_TEST(the_fp8_path_agrees_with_the_reference_and_with_itself,
     spec.config = fp8_configs[_i / MX_COUNT(ops) % MX_COUNT(fp8_configs)];
     assert_right_and_repeatable(&d, spec);
 }
+
+/* On two compute units each block of the sort takes several rounds, of 256 pairs or of 1024. */
+LOOP_TEST(many_pairs_are_sorted_in_rounds, 2) {
+    dice d = {~test_seed()};
+    product_spec spec = draw_spec(&d, MXJIT_MOE);
+    spec.problem.acts = MXJIT_NONE;
+    spec.problem.n = spec.problem.k = 64;
+    spec.problem.top_k = MX_MAX_TOP_K;
+    spec.problem.groups = _i ? 3 : 40;
+    spec.m = _i ? 70 : 20;
+    spec.compute_units = 2;
+    spec.config = test_format("{loop='direct', tile_m=%d, tile_n=32, warps=1, stages=1}", 16 << _i);
+    assert_right_and_repeatable(&d, spec);
+}
