@@ -99,7 +99,8 @@ typedef struct mxjit_check_report {
 } mxjit_check_report;
 
 /* Compares y with an fp64 reference: element by element, row by row, and as a whole.
- * Gives MXJIT_WRONG_RESULT if it is wrong. `report` may be NULL, and is filled in either way. */
+ * Gives MXJIT_WRONG_RESULT if it is wrong, and MXJIT_UNSUPPORTED if the poles of an activation
+ * leave no element that could be. `report` may be NULL, and is filled in either way. */
 MXJIT_API mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
                                         mxjit_check_report *report);
 

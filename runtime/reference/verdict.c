@@ -90,6 +90,7 @@ void mx_judge_row(mx_verdict *verdict, const mx_batch *b, int slot, const float 
             noisy++;
         }
     }
+    verdict->rows++;
     verdict->variance += b->slope_variances[slot];
     /* The limit falls from that of one element toward one standard deviation. */
     row.rms = noisy > 0 ? sqrt(squares / noisy) / (1 + (MX_DEVIATIONS - 1) / sqrt(noisy)) : 0;
@@ -109,6 +110,10 @@ static double share_of_slope(const mx_verdict *v) {
 
 mxjit_status mx_verdict_close(mx_verdict *verdict) {
     mxjit_check_report *r = &verdict->report;
+    if (verdict->rows > 0 && r->checked == 0)
+        return MX_FAIL(MXJIT_UNSUPPORTED,
+                       "y cannot be checked: each element is so near to a pole or an overflow of "
+                       "the activation that any value could be right");
     double element = r->worst;
     r->slope = share_of_slope(verdict);
     r->worst = fmax(element, fmax(r->rms, r->slope));

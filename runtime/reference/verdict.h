@@ -9,6 +9,7 @@
 /* It starts as zeros. */
 typedef struct {
     mxjit_check_report report;
+    int64_t rows;
     int64_t samples;   /* the finite elements, over which these four are summed */
     double energy;     /* value^2 */
     double covariance; /* (got - value) * value */
@@ -19,7 +20,8 @@ typedef struct {
 /* `got` is the whole row of y that has this slot in the batch. */
 void mx_judge_row(mx_verdict *verdict, const mx_batch *batch, int slot, const float *got);
 
-/* Completes the report. MXJIT_WRONG_RESULT says which test failed, and where. */
+/* Completes the report. MXJIT_WRONG_RESULT says which test failed, and where.
+ * MXJIT_UNSUPPORTED if no element had a bound. */
 mxjit_status mx_verdict_close(mx_verdict *verdict);
 
 #endif

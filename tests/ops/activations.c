@@ -122,6 +122,21 @@ TEST(the_check_tells_one_activation_from_a_near_one) {
     }
 }
 
+TEST(elements_at_a_pole_do_not_count_as_checked) {
+    product p = product_open(with_defaults(usual_spec(configs[DIRECT], 4)));
+    product_run(&p, p.spec.m);
+    mxjit_problem problem = p.spec.problem;
+    problem.gate = MXJIT_GATE_NONE;
+    mxjit_check_args args = product_check_args(&p, p.spec.m);
+    mxjit_check_report report = {.size = sizeof report};
+    ASSERT_OK(mxjit_problem_set_activation(&problem, "1 / relu(gate)"));
+    ASSERT_STATUS(mxjit_host_check(&problem, &args, &report), MXJIT_WRONG_RESULT);
+    ck_assert(report.checked > 0 && report.checked < args.m * problem.n * 3 / 4);
+    ASSERT_OK(mxjit_problem_set_activation(&problem, "1 / (gate - gate)"));
+    ASSERT_REFUSED(mxjit_host_check(&problem, &args, &report), MXJIT_UNSUPPORTED, "pole");
+    product_close(&p);
+}
+
 /* ---- The command ---------------------------------------------------------------------------- */
 
 LOOP_TEST(the_key_of_the_cache_and_of_a_pack_is_the_canonical_form, 2) {
