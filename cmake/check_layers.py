@@ -22,7 +22,9 @@ LIBRARY = [
 COMMAND = [*under("cli", "common report run bench"), "cli"]
 
 # These know nothing of mxjit and keep no state, so the command may have them too.
-UTILITIES = {f"runtime/base/{name}.h" for name in ("arithmetic", "clock", "files", "parallel")}
+UTILITIES = {
+    f"runtime/base/{name}.h" for name in ("arithmetic", "clock", "files", "lfs", "parallel")
+}
 
 
 def complaints(path: Path) -> Iterator[str]:

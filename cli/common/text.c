@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/common/console.h"
+#include "runtime/base/lfs.h"
 
 char *cli_read_text(const char *path, int mebibytes) {
     size_t limit = (size_t)mebibytes << 20;
@@ -17,6 +18,8 @@ char *cli_read_text(const char *path, int mebibytes) {
         cli_fail("%s is too long; the limit is %d MiB", path, mebibytes);
     if (strlen(text) != bytes)
         cli_fail("%s holds a zero byte, so it is binary or UTF-16; save it as UTF-8 text", path);
+    if (mx_is_lfs_pointer(text, bytes))
+        cli_fail(MX_LFS_MESSAGE, path);
     fclose(file);
     return text;
 }

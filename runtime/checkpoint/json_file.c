@@ -35,7 +35,9 @@ static mxjit_status read_all(const char *path, int descriptor, text *file) {
         return MX_OUT_OF_MEMORY();
     if (!mx_read_all(descriptor, file->data, file->bytes))
         return MX_FAIL(MXJIT_BAD_FILE, "cannot read all of %s", path);
-    return mx_refuse_lfs_pointer(path, file->data, file->bytes);
+    if (mx_is_lfs_pointer(file->data, file->bytes))
+        return MX_FAIL(MXJIT_BAD_FILE, MX_LFS_MESSAGE, path);
+    return MXJIT_OK;
 }
 
 static mxjit_status parse(const char *path, const text *file, json_object **object) {

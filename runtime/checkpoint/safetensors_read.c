@@ -156,7 +156,8 @@ static mxjit_status load(mxjit_safetensors *file, const char *path) {
     if (!file->path)
         return MX_OUT_OF_MEMORY();
     MX_TRY(map_file(file));
-    MX_TRY(mx_refuse_lfs_pointer(path, file->map, file->map_bytes));
+    if (mx_is_lfs_pointer(file->map, file->map_bytes))
+        return MX_FAIL(MXJIT_BAD_FILE, MX_LFS_MESSAGE, path);
     MX_TRY(parse_header(file));
     file->entries = calloc(json_object_size(file->header) + 1, sizeof(entry));
     if (!file->entries)

@@ -71,8 +71,8 @@ static void transfer_pack(mx_wire *s, void *object) {
 
 static mxjit_status read_header(int file, const char *path, header *head) {
     char start[MX_LFS_OPENING_BYTES] = "";
-    if (pread(file, start, sizeof start, 0) > 0)
-        MX_TRY(mx_refuse_lfs_pointer(path, start, sizeof start));
+    if (pread(file, start, sizeof start, 0) > 0 && mx_is_lfs_pointer(start, sizeof start))
+        return MX_FAIL(MXJIT_BAD_FILE, MX_LFS_MESSAGE, path);
     struct stat about;
     if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode) ||
         !mx_read_all(file, head, sizeof *head) || memcmp(head->magic, magic, sizeof magic) != 0)

@@ -61,7 +61,8 @@ static mxjit_status parse(const char *path, int descriptor, json_t **document) {
     char start[MX_LFS_OPENING_BYTES] = "";
     if (pread(descriptor, start, sizeof start, 0) < 0)
         return cannot("read", path);
-    MX_TRY(mx_refuse_lfs_pointer(path, start, sizeof start));
+    if (mx_is_lfs_pointer(start, sizeof start))
+        return MX_FAIL(MXJIT_BAD_FILE, MX_LFS_MESSAGE, path);
     if (memcmp(start, "\xEF\xBB\xBF", 3) == 0) /* some editors write a byte order mark */
         (void)lseek(descriptor, 3, SEEK_SET);
     json_error_t error;

@@ -173,8 +173,11 @@ TEST(a_new_file_cannot_be_both_the_manifest_and_the_records) {
 
 TEST(a_git_lfs_pointer_is_named_as_one) {
     write_text("pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 4096\n");
-    ASSERT_CONTAINS(on_device("info --pack pointer").err, "pointer is a Git LFS pointer");
-    ASSERT_CONTAINS(on_device("info --records pointer").err, "pointer is a Git LFS pointer");
+    static const char *const readers[] = {"info --pack", "info --records", "bench --peers",
+                                          "bench --sweep", "run " SMALL " --schedule"};
+    for (int i = 0; i < MX_COUNT(readers); i++)
+        ASSERT_CONTAINS(on_device(test_format("%s pointer", readers[i])).err,
+                        "pointer is a Git LFS pointer");
 }
 
 TEST(mistyped_records_give_no_pack) {
