@@ -1,7 +1,7 @@
 /* The batch-invariant mode: a row's bits depend on neither M, its place, nor the tile. */
 #include <string.h>
 
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 
 /* An f32 y shows any change in the order of the sums. */
 static product_spec invariant_spec(mxjit_type weights, const char *config, int64_t m) {
@@ -45,21 +45,21 @@ TEST(a_token_has_the_same_bits_among_others_in_a_moe_layer) {
     spec.problem.op = MXJIT_MOE;
     spec.problem.groups = 3;
     spec.problem.top_k = 2;
-    layer many = layer_open(spec);
+    product many = product_open(spec);
     spec.m = spec.problem.max_m = 1;
-    layer one = layer_open(spec);
+    product one = product_open(spec);
     copy_rows(&one.x, &many.x);
     copy_rows(&one.topk_ids, &many.topk_ids);
     copy_rows(&one.topk_weights, &many.topk_weights);
-    for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
-        copy_rows(&one.products[i].codes, &many.products[i].codes);
-        copy_rows(&one.products[i].scales, &many.products[i].scales);
-    }
-    layer_run(&many);
-    layer_run(&one);
+    copy_rows(&one.codes, &many.codes);
+    copy_rows(&one.scales, &many.scales);
+    copy_rows(&one.w2_codes, &many.w2_codes);
+    copy_rows(&one.w2_scales, &many.w2_scales);
+    product_run(&many, many.spec.m);
+    product_run(&one, one.spec.m);
     ck_assert_mem_eq(buffer_at(&one.y, 0, 0), buffer_at(&many.y, 0, 0), row_bytes(&one.y));
-    layer_close(&many);
-    layer_close(&one);
+    product_close(&many);
+    product_close(&one);
 }
 
 static uint64_t digest_of(product_spec spec) {

@@ -1,4 +1,3 @@
-/* A matrix in device memory with a twin on the host, and poison wherever it has no element. */
 #include "tests/ops/buffer.h"
 
 #include <stdlib.h>
@@ -18,10 +17,10 @@ buffer buffer_create(mxjit_device *device, int element_bytes, buffer_shape shape
     b.bytes = (shape.before + shape.rows * b.stride - shape.gap + shape.after) * element_bytes;
     void *memory;
     ASSERT_OK(mxjit_alloc(device, b.bytes, &memory));
-    uint8_t *twin = malloc(b.bytes);
-    ck_assert_ptr_nonnull(twin);
+    uint8_t *copy = malloc(b.bytes);
+    ck_assert_ptr_nonnull(copy);
     b.device = (uint8_t *)memory + b.lead;
-    b.host = twin + b.lead;
+    b.host = copy + b.lead;
     buffer_fill(&b, POISON);
     return b;
 }
@@ -36,6 +35,12 @@ void buffer_destroy(buffer *b) {
 
 uint8_t *buffer_at(const buffer *b, int64_t row, int64_t column) {
     return b->host + (row * b->stride + column) * b->element_bytes;
+}
+
+void buffer_set(buffer *b, const void *dense) {
+    size_t row_bytes = (size_t)(b->width * b->element_bytes);
+    for (int64_t row = 0; row < b->rows; row++)
+        memcpy(buffer_at(b, row, 0), (const char *)dense + row * row_bytes, row_bytes);
 }
 
 void buffer_fill(buffer *b, uint8_t byte) {

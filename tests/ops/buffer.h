@@ -1,4 +1,4 @@
-/* A matrix in device memory with a twin on the host, and poison wherever it has no element. */
+/* A matrix in device memory with a copy on the host, and poison wherever it has no element. */
 #ifndef MX_TEST_BUFFER_H
 #define MX_TEST_BUFFER_H
 
@@ -27,12 +27,13 @@ typedef struct {
     size_t bytes;
 } buffer;
 
-/* The host's twin starts as all poison. */
+/* The host's copy starts as all poison. */
 buffer buffer_create(mxjit_device *device, int element_bytes, buffer_shape shape);
 void buffer_destroy(buffer *b);
 
-/* In the host's twin. */
+/* In the host's copy. */
 uint8_t *buffer_at(const buffer *b, int64_t row, int64_t column);
+void buffer_set(buffer *b, const void *dense);
 void buffer_fill(buffer *b, uint8_t byte);
 void buffer_fill_outside(buffer *b, int64_t rows, uint8_t byte); /* all but the first `rows` rows */
 bool buffer_is_poison_outside(const buffer *b, int64_t rows);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 
 static const mxjit_type mx_formats[] = {MXJIT_MXFP4, MXJIT_MXFP6_E2M3, MXJIT_MXFP6_E3M2,
                                         MXJIT_MXFP8_E4M3, MXJIT_MXFP8_E5M2};
@@ -134,7 +134,7 @@ LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 
     problem.acts = mx_formats[(3 * turn + turn / 20) % FORMATS];
     problem.top_k = problem.op == MXJIT_MOE ? 4 : 0;
     problem.activation = problem.op == MXJIT_BMM ? MXJIT_ACTIVATION_NONE : MXJIT_ACTIVATION_SILU;
-    layer l = layer_open_on(
+    product l = product_open_on(
         simulate(target),
         (product_spec){
             .problem = problem,
@@ -143,9 +143,9 @@ LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 
             .exact_sizes = true});
     ck_assert(multiplies_codes(target, &l.spec));
     if (l.counts.host)
-        layer_set(&l.counts, counts);
-    layer_run(&l);
-    layer_close(&l);
+        buffer_set(&l.counts, counts);
+    product_run(&l, l.spec.m);
+    product_close(&l);
 }
 
 /* Blocks go round their rings many times, and take several tiles, some of them shared. */

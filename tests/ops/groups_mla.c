@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 
 enum { HEADS = 3, NOPE = 64, V = 32, RANK = 96, ROWS = HEADS * (NOPE + V) };
 
-static layer open_heads(int64_t n, int64_t k) {
+static product open_heads(int64_t n, int64_t k) {
     mxjit_problem problem = {
         .op = MXJIT_BMM, .weights = MXJIT_MXFP4, .groups = HEADS, .n = n, .k = k};
-    layer l = layer_open((product_spec){.problem = problem, .m = 5, .config = configs[DIRECT]});
+    product l = product_open((product_spec){.problem = problem, .m = 5, .config = configs[DIRECT]});
     l.token_major = true;
     return l;
 }
@@ -25,7 +25,7 @@ static void quantize_into(const float *values, int64_t columns, buffer *codes, b
                                                          .scales = scales->host}));
 }
 
-/* Fills the source's twins, and gives the values that they stand for. */
+/* Fills the source's host copies, and gives the values that they stand for. */
 static void draw_source(mxjit_type type, buffer *data, buffer *scales, float *values) {
     dice d = {test_seed()};
     for (int i = 0; i < ROWS * RANK; i++)
@@ -46,21 +46,22 @@ static void draw_source(mxjit_type type, buffer *data, buffer *scales, float *va
                                                              .values = values}));
 }
 
-/* The twins get what the device should derive, so that the reference can judge its products. */
-static void split_on_the_host(const float *source, layer *query, layer *value) {
+/* The host's copies get what the device should derive, so that the reference can judge its
+ * products. */
+static void split_on_the_host(const float *source, product *query, product *value) {
     static float keys[HEADS][RANK][NOPE], values[HEADS][V][RANK];
     for (int row = 0; row < ROWS; row++) {
         int head = row / (NOPE + V), at = row % (NOPE + V);
         for (int r = 0; r < RANK; r++)
             *(at < NOPE ? &keys[head][r][at] : &values[head][at - NOPE][r]) = *source++;
     }
-    quantize_into(&keys[0][0][0], NOPE, &query->products->codes, &query->products->scales);
-    quantize_into(&values[0][0][0], RANK, &value->products->codes, &value->products->scales);
+    quantize_into(&keys[0][0][0], NOPE, &query->codes, &query->scales);
+    quantize_into(&values[0][0][0], RANK, &value->codes, &value->scales);
 }
 
 LOOP_TEST(both_weights_come_from_one_matrix, 3) {
     mxjit_type type = (mxjit_type[]){MXJIT_BF16, MXJIT_F16, MXJIT_MXFP4}[_i];
-    layer query = open_heads(RANK, NOPE), value = open_heads(V, RANK);
+    product query = open_heads(RANK, NOPE), value = open_heads(V, RANK);
     buffer data = buffer_create(query.device, 1,
                                 (buffer_shape){ROWS, .width = RANK * mxjit_type_bits(type) / 8});
     buffer scales = buffer_create(
@@ -87,19 +88,19 @@ LOOP_TEST(both_weights_come_from_one_matrix, 3) {
         mxjit_mla_repack(query.plan, value.plan, &one_buffer, &query.weights, &value.weights),
         MXJIT_INVALID_ARGUMENT, "value_packed overlaps query_packed");
     ASSERT_OK(mxjit_mla_repack(query.plan, value.plan, &args, &query.weights, &value.weights));
-    layer *both[] = {&query, &value};
+    product *both[] = {&query, &value};
     for (int i = 0; i < 2; i++) {
-        layer_upload(both[i]);
-        layer_launch(both[i]);
-        layer_verify(both[i]);
-        layer_close(both[i]);
+        product_upload(both[i]);
+        product_launch(both[i], both[i]->spec.m);
+        product_verify(both[i], both[i]->spec.m);
+        product_close(both[i]);
     }
     buffer_destroy(&data);
     buffer_destroy(&scales);
 }
 
 TEST(a_source_with_a_global_scale_of_its_own_is_refused) {
-    layer query = open_heads(RANK, NOPE), value = open_heads(V, RANK);
+    product query = open_heads(RANK, NOPE), value = open_heads(V, RANK);
     buffer codes = buffer_create(query.device, 1, (buffer_shape){ROWS, .width = RANK / 2});
     buffer scales = buffer_create(query.device, 1, (buffer_shape){ROWS, .width = RANK / 16});
     mxjit_mla_args args = {.size = sizeof args,
@@ -114,6 +115,6 @@ TEST(a_source_with_a_global_scale_of_its_own_is_refused) {
                    MXJIT_UNSUPPORTED, "dequantize it first");
     buffer_destroy(&codes);
     buffer_destroy(&scales);
-    layer_close(&query);
-    layer_close(&value);
+    product_close(&query);
+    product_close(&value);
 }

@@ -1,5 +1,5 @@
 /* Random problems of every op with groups, on every main loop. */
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 
 static const mxjit_op ops[] = {MXJIT_BMM, MXJIT_GROUPED, MXJIT_MASKED, MXJIT_MOE, MXJIT_MOE};
 
@@ -66,7 +66,7 @@ static product_spec draw_spec(dice *d, mxjit_op op) {
 }
 
 /* Some of it is out of range. */
-static void draw_routing(layer *l) {
+static void draw_routing(product *l) {
     const mxjit_problem *p = &l->spec.problem;
     dice *d = &l->dice;
     int most = (int)(p->op == MXJIT_MASKED ? l->spec.m + 3 : 2 * l->spec.m / p->groups + 1);
@@ -76,8 +76,8 @@ static void draw_routing(layer *l) {
         int32_t map[9];
         for (int i = 0; i < MX_COUNT(map); i++)
             map[i] = dice_between(d, -1, p->groups);
-        layer_set_expert_map(l, map, MX_COUNT(map));
-        layer_draw_routing(l);
+        product_set_expert_map(l, map, MX_COUNT(map));
+        product_draw_routing(l);
     }
     for (int i = 0; i < l->topk_ids.width; i++)
         if (dice_one_in(d, 8))
@@ -85,29 +85,30 @@ static void draw_routing(layer *l) {
 }
 
 /* A tiny scale beside the others sends its strip down the exact path. */
-static void widen_some_rows(layer *l) {
-    for (layer_weights *w = l->products; w < l->products + MX_MAX_PRODUCTS; w++)
-        for (int i = 0; w->scales.host && i < 3; i++)
-            *buffer_at(&w->scales, dice_between(&l->dice, 0, (int)w->scales.rows - 1), 1) = 1;
+static void spread_some_scales(product *l) {
+    buffer *both[] = {&l->scales, &l->w2_scales};
+    for (int i = 0; i < (l->w2_scales.host ? 6 : 3); i++)
+        *buffer_at(both[i / 3], dice_between(&l->dice, 0, (int)both[i / 3]->rows - 1), 1) = 1;
 }
 
 enum { CONFIG_TURNS = CONFIG_COUNT + 6 };
 
 static void assert_right_and_repeatable(dice *d, product_spec spec) {
-    layer l = layer_open(spec);
+    product l = product_open(spec);
     mxjit_op op = spec.problem.op;
     l.token_major = (op == MXJIT_BMM || op == MXJIT_MASKED) && dice_one_in(d, 2);
     draw_routing(&l);
     if (dice_one_in(d, 2))
-        widen_some_rows(&l);
-    uint64_t digest = layer_run(&l);
+        spread_some_scales(&l);
+    uint64_t digest = product_run(&l, l.spec.m);
 
     /* Again, on what the first launch left in the workspace. */
     l.spec.launch_flags = MXJIT_LAUNCH_CONSTANT_WEIGHTS;
-    layer_launch(&l);
-    layer_launch(&l);
-    ck_assert_msg(layer_verify(&l) == digest, "the bits changed: %s", layer_describe(&l));
-    layer_close(&l);
+    product_launch(&l, l.spec.m);
+    product_launch(&l, l.spec.m);
+    ck_assert_msg(product_verify(&l, l.spec.m) == digest, "the bits changed: %s",
+                  product_describe(&l));
+    product_close(&l);
 }
 
 LOOP_TEST(every_op_agrees_with_the_reference_and_with_itself,

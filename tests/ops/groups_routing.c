@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "runtime/launch/plan.h"
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 #include "tests/ops/streams.h"
 
 static product_spec spec_of(mxjit_op op, int groups, int64_t m, const char *config) {
@@ -19,93 +19,93 @@ static product_spec spec_of(mxjit_op op, int groups, int64_t m, const char *conf
     return (product_spec){.problem = problem, .m = m, .config = config, .compute_units = 3};
 }
 
-static bool is_zero_row(const layer *l, int64_t row) {
+static bool is_zero_row(const product *l, int64_t row) {
     static const float zeros[64];
     return memcmp(buffer_at(&l->y, row, 0), (const void *)zeros, sizeof zeros) == 0;
 }
 
 LOOP_TEST(empty_groups_are_passed_over, LOOP_COUNT) {
     const int32_t counts[] = {162, 0, 2577, 446, 0, 83}, none[6] = {0};
-    layer l = layer_open(spec_of(MXJIT_GROUPED, 6, 3268, configs[_i]));
-    layer_set(&l.counts, counts);
-    layer_run(&l);
-    layer_set(&l.counts, none);
-    layer_run(&l);
+    product l = product_open(spec_of(MXJIT_GROUPED, 6, 3268, configs[_i]));
+    buffer_set(&l.counts, counts);
+    product_run(&l, l.spec.m);
+    buffer_set(&l.counts, none);
+    product_run(&l, l.spec.m);
     ck_assert(buffer_is_poison_outside(&l.y, 0));
-    layer_close(&l);
+    product_close(&l);
 }
 
 LOOP_TEST(counts_past_the_rows_are_cut_off, 2) {
     const int32_t counts[] = {INT32_MIN, 5, INT32_MAX, INT32_MAX, INT32_MAX, 1};
-    layer l = layer_open(spec_of(_i ? MXJIT_MASKED : MXJIT_GROUPED, 6, 21, configs[SPLIT]));
-    layer_set(&l.counts, counts);
-    layer_run(&l);
-    layer_close(&l);
+    product l = product_open(spec_of(_i ? MXJIT_MASKED : MXJIT_GROUPED, 6, 21, configs[SPLIT]));
+    buffer_set(&l.counts, counts);
+    product_run(&l, l.spec.m);
+    product_close(&l);
 }
 
 LOOP_TEST(padded_tokens_do_not_reach_real_ones, LOOP_COUNT) {
     const int32_t counts[] = {1, 7, 32, 33};
-    layer l = layer_open(spec_of(MXJIT_MASKED, 4, 40, configs[_i]));
-    layer_set(&l.counts, counts);
+    product l = product_open(spec_of(MXJIT_MASKED, 4, 40, configs[_i]));
+    buffer_set(&l.counts, counts);
     uint64_t digests[2];
     for (int poisoned = 0; poisoned < 2; poisoned++) {
         for (int row = 0; row < l.x.rows; row++)
             if (row % 40 >= counts[row / 40])
                 memset(buffer_at(&l.x, row, 0), poisoned ? POISON : 0, 2 * (size_t)l.x.width);
-        digests[poisoned] = layer_run(&l);
+        digests[poisoned] = product_run(&l, l.spec.m);
     }
     ck_assert_uint_eq(digests[0], digests[1]);
-    layer_close(&l);
+    product_close(&l);
 }
 
 TEST(a_token_whose_experts_are_elsewhere_is_zero) {
     const int32_t map[] = {-1, -1, 0, 1}, ids[] = {2, -1, 0, 1, 3, 2};
-    layer l = layer_open(spec_of(MXJIT_MOE, 2, 3, configs[DIRECT]));
-    layer_set_expert_map(&l, map, MX_COUNT(map));
-    layer_set(&l.topk_ids, ids);
+    product l = product_open(spec_of(MXJIT_MOE, 2, 3, configs[DIRECT]));
+    product_set_expert_map(&l, map, MX_COUNT(map));
+    buffer_set(&l.topk_ids, ids);
     /* Neither the token nor the weights of its pairs may be looked at. */
     memset(buffer_at(&l.x, 1, 0), POISON, 2 * (size_t)l.x.width);
     memset(buffer_at(&l.topk_weights, 0, 1), POISON, 3 * sizeof(float));
-    layer_run(&l);
+    product_run(&l, l.spec.m);
     ck_assert(!is_zero_row(&l, 0) && is_zero_row(&l, 1) && !is_zero_row(&l, 2));
-    layer_close(&l);
+    product_close(&l);
 }
 
 /* With enough pairs for several blocks of the sort, and several rounds in each. */
 LOOP_TEST(a_graph_replays_with_other_routing, LOOP_COUNT) {
-    layer l = layer_open(spec_of(MXJIT_MOE, 5, 450, configs[_i]));
+    product l = product_open(spec_of(MXJIT_MOE, 5, 450, configs[_i]));
     l.stream = stream_create(l.device);
-    layer_run(&l);
+    product_run(&l, l.spec.m);
     const product streamed = {.device = l.device, .stream = l.stream};
     capture_begin(&streamed);
-    layer_launch(&l);
+    product_launch(&l, l.spec.m);
     void *graph = capture_end(&streamed);
     for (int turn = 0; turn < 3; turn++) {
-        layer_draw_routing(&l);
+        product_draw_routing(&l);
         for (int i = 0; turn > 0 && i < l.topk_ids.width; i++)
             ((int32_t *)l.topk_ids.host)[i] = turn == 1 ? 4 : -1;
-        layer_upload(&l);
+        product_upload(&l);
         graph_replay(&streamed, graph);
-        layer_verify(&l);
+        product_verify(&l, l.spec.m);
         ck_assert(is_zero_row(&l, 449) == (turn == 2));
     }
     graph_destroy(&streamed, graph);
     stream_destroy(l.device, l.stream);
-    layer_close(&l);
+    product_close(&l);
 }
 
 TEST(a_layer_may_have_1024_experts) {
     product_spec spec = spec_of(MXJIT_MOE, MX_MAX_EXPERTS, 9, configs[DIRECT]);
     spec.problem.k = 32;
     spec.problem.gate = MXJIT_GATE_NONE;
-    layer l = layer_open(spec);
+    product l = product_open(spec);
     ((int32_t *)l.topk_ids.host)[5] = MX_MAX_EXPERTS - 1;
-    layer_run(&l);
+    product_run(&l, l.spec.m);
 
     /* Each pair has a row of h and one of results, two indices, and a share of the tile lists. */
     size_t growth = mxjit_workspace_bytes(l.plan, 4096) - mxjit_workspace_bytes(l.plan, 2048);
     ck_assert_uint_le(growth, (size_t)2048 * 2 * (32 * 2 + 32 * 4 + 32));
-    layer_close(&l);
+    product_close(&l);
 }
 
 LOOP_TEST(there_may_be_more_splits_than_steps, 2) {
@@ -113,18 +113,18 @@ LOOP_TEST(there_may_be_more_splits_than_steps, 2) {
     product_spec spec = spec_of(_i ? MXJIT_MOE : MXJIT_BMM, 2, 3, config);
     spec.problem.n = spec.problem.k = 160;
     spec.compute_units = 0;
-    layer l = layer_open(spec);
-    layer_run(&l);
-    layer_close(&l);
+    product l = product_open(spec);
+    product_run(&l, l.spec.m);
+    product_close(&l);
 }
 
 /* Only the rows that are used are ever touched. */
 LOOP_TEST(offsets_take_64_bits, 2 * LOOP_COUNT) {
     const int64_t far = INT64_C(1) << 30;
     bool routed = _i % 2;
-    layer l =
-        layer_open(spec_of(routed ? MXJIT_MOE : MXJIT_BMM, 3, routed ? 3 : 1, configs[_i / 2]));
-    uint64_t digest = layer_run(&l);
+    product l =
+        product_open(spec_of(routed ? MXJIT_MOE : MXJIT_BMM, 3, routed ? 3 : 1, configs[_i / 2]));
+    uint64_t digest = product_run(&l, l.spec.m);
     void *x, *y;
     size_t x_bytes = 2 * (size_t)l.x.width, y_bytes = 4 * (size_t)l.y.width;
     ASSERT_OK(mxjit_alloc(l.device, 2 * far * 2 + x_bytes, &x));
@@ -133,8 +133,8 @@ LOOP_TEST(offsets_take_64_bits, 2 * LOOP_COUNT) {
         ASSERT_OK(
             mxjit_upload(l.device, (char *)x + row * far * 2, buffer_at(&l.x, row, 0), x_bytes));
 
-    mxjit_moe_args moe = layer_moe_args(&l);
-    mxjit_bmm_args bmm = layer_bmm_args(&l);
+    mxjit_moe_args moe = product_moe_args(&l, l.spec.m);
+    mxjit_bmm_args bmm = product_bmm_args(&l, l.spec.m);
     moe.x = bmm.x = x;
     moe.y = bmm.y = y;
     moe.x_stride = bmm.x_batch_stride = far;
@@ -147,7 +147,7 @@ LOOP_TEST(offsets_take_64_bits, 2 * LOOP_COUNT) {
     ck_assert_uint_eq(buffer_digest(&l.y, 3), digest);
     mxjit_free(l.device, x);
     mxjit_free(l.device, y);
-    layer_close(&l);
+    product_close(&l);
 }
 
 /* Repacking 4 GB would take the simulator an hour, so a plan for one expert fills the last slot. */
@@ -156,9 +156,9 @@ TEST(the_last_of_many_large_experts_lies_past_4_gb) {
     product_spec spec = spec_of(MXJIT_GROUPED, 1, 1, configs[DIRECT]);
     spec.problem.weights = MXJIT_MXFP8_E4M3;
     spec.problem.n = spec.problem.k = 2048;
-    layer l = layer_open(spec);
+    product l = product_open(spec);
     *(int32_t *)l.counts.host = 1;
-    layer_upload(&l);
+    product_upload(&l);
 
     mxjit_plan *plan;
     spec.problem.groups = EXPERTS;
@@ -171,22 +171,22 @@ TEST(the_last_of_many_large_experts_lies_past_4_gb) {
     ASSERT_OK(mxjit_alloc(l.device, mxjit_workspace_bytes(plan, 1), &workspace));
     ASSERT_OK(mxjit_upload(l.device, counts, (int32_t[EXPERTS]){[EXPERTS - 1] = 1},
                            sizeof(int32_t[EXPERTS])));
-    layer redirected = l;
+    product redirected = l;
     redirected.packed.device = (uint8_t *)packed + last;
-    layer_repack(&redirected);
+    product_repack(&redirected);
 
-    mxjit_grouped_args args = layer_grouped_args(&l);
+    mxjit_grouped_args args = product_grouped_args(&l, l.spec.m);
     args.weights = (mxjit_weights){packed, plan->program->layout};
     args.counts = counts;
     args.workspace = workspace;
     args.workspace_bytes = mxjit_workspace_bytes(plan, 1);
     ASSERT_OK(mxjit_grouped(plan, &args));
-    layer_verify(&l);
+    product_verify(&l, l.spec.m);
     mxjit_free(l.device, packed);
     mxjit_free(l.device, counts);
     mxjit_free(l.device, workspace);
     mxjit_plan_destroy(plan);
-    layer_close(&l);
+    product_close(&l);
 }
 
 TEST(no_tokens_need_no_pointers) {
@@ -227,16 +227,16 @@ TEST(bad_problems_are_refused_by_name) {
 
 #define REFUSES_LAUNCH(op, l, change, words)                                                       \
     do {                                                                                           \
-        mxjit_##op##_args a = layer_##op##_args(&(l));                                             \
+        mxjit_##op##_args a = product_##op##_args(&(l), (l).spec.m);                               \
         (change);                                                                                  \
         ASSERT_REFUSED(mxjit_##op((l).plan, &a), MXJIT_INVALID_ARGUMENT, words);                   \
     } while (0)
 
 TEST(bad_launches_are_refused_by_name) {
-    layer moe = layer_open(spec_of(MXJIT_MOE, 2, 3, configs[DIRECT]));
-    layer bmm = layer_open(spec_of(MXJIT_BMM, 3, 4, configs[DIRECT]));
-    layer_run(&moe);
-    layer_run(&bmm);
+    product moe = product_open(spec_of(MXJIT_MOE, 2, 3, configs[DIRECT]));
+    product bmm = product_open(spec_of(MXJIT_BMM, 3, 4, configs[DIRECT]));
+    product_run(&moe, moe.spec.m);
+    product_run(&bmm, bmm.spec.m);
     REFUSES_LAUNCH(moe, moe, a.topk_ids = NULL, "topk_ids is a null pointer");
     REFUSES_LAUNCH(moe, moe, a.expert_map_count = 4, "expert_map_count is 4");
     REFUSES_LAUNCH(moe, moe, a.w2.bias = a.x, "w2_bias is given");
@@ -247,8 +247,8 @@ TEST(bad_launches_are_refused_by_name) {
     REFUSES_LAUNCH(bmm, bmm, a.x_batch_stride = 4 * 64 + 1, "do not all start on 16 bytes");
     REFUSES_LAUNCH(bmm, bmm, a.x_batch_stride = INT64_MAX, "under 2^40 bytes apart");
     REFUSES_LAUNCH(bmm, moe, a.m = 1, "the plan is for moe");
-    layer_close(&moe);
-    layer_close(&bmm);
+    product_close(&moe);
+    product_close(&bmm);
 }
 
 /* The bound allows for roundings between the products, and must not swallow mistakes. */
@@ -256,9 +256,9 @@ LOOP_TEST(the_checker_rejects_wrong_layers, 2) {
     product_spec spec = spec_of(MXJIT_MOE, 4, 9, configs[DIRECT]);
     spec.problem.n = spec.problem.k = 256;
     spec.problem.acts = _i ? MXJIT_MXFP4 : MXJIT_NONE;
-    layer l = layer_open(spec);
-    layer_run(&l);
-    mxjit_check_args args = layer_check_args(&l);
+    product l = product_open(spec);
+    product_run(&l, l.spec.m);
+    mxjit_check_args args = product_check_args(&l, l.spec.m);
     mxjit_problem other = l.spec.problem;
     other.gate = MXJIT_GATE_SECOND;
     ASSERT_STATUS(mxjit_host_check(&other, &args, NULL), MXJIT_WRONG_RESULT);
@@ -274,5 +274,5 @@ LOOP_TEST(the_checker_rejects_wrong_layers, 2) {
     *(float *)buffer_at(&l.y, 5, 200) = NAN;
     args.budget = 1;
     ASSERT_REFUSED(mxjit_host_check(&l.spec.problem, &args, NULL), MXJIT_WRONG_RESULT, "y[5][200]");
-    layer_close(&l);
+    product_close(&l);
 }

@@ -2,11 +2,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/ops/layer.h"
+#include "tests/ops/product.h"
 #include "tests/ops/quantized.h"
 
 /* `share` is of the largest expected magnitude. */
-static void assert_near(const layer *l, mxjit_tensor expected, double share) {
+static void assert_near(const product *l, mxjit_tensor expected, double share) {
     const float *got = (const float *)l->y.host, *wanted = expected.data;
     ck_assert_uint_eq(expected.bytes, l->y.rows * l->y.width * sizeof(float));
     double largest = 0;
@@ -29,14 +29,14 @@ LOOP_TEST(mla_products_agree_with_aiter, 6) {
                              .groups = (int32_t)w.shape[0],
                              .n = w.shape[1],
                              .k = x.shape[2]};
-    layer l = layer_open((product_spec){.problem = problem, .m = x.shape[0]});
+    product l = product_open((product_spec){.problem = problem, .m = x.shape[0]});
     l.token_major = true;
-    layer_set(&l.x, x.data);
-    layer_set(&l.products->codes, w.data);
-    layer_set(&l.products->scales, vector_of("mla_bmm", test_format("%s.w_scale", name)).data);
-    layer_run(&l);
+    buffer_set(&l.x, x.data);
+    buffer_set(&l.codes, w.data);
+    buffer_set(&l.scales, vector_of("mla_bmm", test_format("%s.w_scale", name)).data);
+    product_run(&l, l.spec.m);
     assert_near(&l, vector_of("mla_bmm", test_format("%s.y_a%d", name, quantizes ? 4 : 16)), 1e-5);
-    layer_close(&l);
+    product_close(&l);
 }
 
 static const struct {
@@ -65,7 +65,7 @@ static void set_experts(buffer *b, const char *name, const int32_t *map) {
             memcpy(b->host + (map ? map[e] : e) * bytes, (const char *)all.data + e * bytes, bytes);
 }
 
-static void set_routing(const layer *l, const buffer *b, const char *name) {
+static void set_routing(const product *l, const buffer *b, const char *name) {
     mxjit_tensor all = vector_of("moe", name);
     size_t top_k = (size_t)l->spec.problem.top_k;
     for (int64_t t = 0; t < all.shape[0]; t++)
@@ -83,20 +83,20 @@ LOOP_TEST(layers_agree_with_vllm, MX_COUNT(layers)) {
     problem.top_k = problem.flags & MXJIT_PROBLEM_WEIGHT_ON_INPUT ? 1 : 2;
     problem.n = 64;
     problem.k = x.shape[1];
-    layer l = layer_open((product_spec){.problem = problem, .m = x.shape[0]});
-    layer_set(&l.x, x.data);
-    for (int i = 0; i < MX_MAX_PRODUCTS; i++) {
-        const char *name = i ? "w2" : "w13";
-        set_experts(&l.products[i].codes, test_format("%s_q", name), map);
-        set_experts(&l.products[i].scales, test_format("%s_scale", name), map);
-        set_experts(&l.products[i].bias, test_format("%s_bias", name), map);
-    }
+    product l = product_open((product_spec){.problem = problem, .m = x.shape[0]});
+    buffer_set(&l.x, x.data);
+    set_experts(&l.codes, "w13_q", map);
+    set_experts(&l.scales, "w13_scale", map);
+    set_experts(&l.bias, "w13_bias", map);
+    set_experts(&l.w2_codes, "w2_q", map);
+    set_experts(&l.w2_scales, "w2_scale", map);
+    set_experts(&l.w2_bias, "w2_bias", map);
     set_routing(&l, &l.topk_ids, layers[_i].ids ? layers[_i].ids : "topk_ids");
     set_routing(&l, &l.topk_weights, "topk_weights");
     if (map)
-        layer_set_expert_map(&l, map, 6);
-    layer_run(&l);
+        product_set_expert_map(&l, map, 6);
+    product_run(&l, l.spec.m);
     /* They keep f32 between the products, where we round to bf16. */
     assert_near(&l, vector_of("moe", layers[_i].y), 5e-3);
-    layer_close(&l);
+    product_close(&l);
 }

@@ -1,4 +1,3 @@
-/* The fixture of the GEMM tests: a planned product with its buffers, and a check of its result. */
 #include "tests/ops/product.h"
 
 #include <inttypes.h>
@@ -6,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/problem/groups.h"
+#include "mxjit_operands.h"
 #include "runtime/problem/problem.h"
 
 const mxjit_type weight_formats[6] = {MXJIT_MXFP4,      MXJIT_NVFP4,      MXJIT_MXFP6_E2M3,
@@ -56,6 +55,8 @@ product_spec with_defaults(product_spec spec) {
     problem->block = problem->block ? problem->block : mxjit_type_block(problem->weights);
     problem->x = problem->x ? problem->x : MXJIT_BF16;
     problem->y = problem->y ? problem->y : problem->x;
+    if (problem->op == MXJIT_MOE && !problem->activation)
+        problem->activation = MXJIT_ACTIVATION_SILU;
     if (!problem->min_m && !problem->max_m)
         problem->min_m = problem->max_m = spec.m;
     spec.exact_sizes |= test_options.backend == MXJIT_BACKEND_SIM;
@@ -107,20 +108,24 @@ mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **pla
 
 const char *product_describe(const product *p) {
     const product_spec *spec = &p->spec;
-    const mxjit_problem *problem = &spec->problem;
+    const char *problem = mxjit_choice_name("op", (int)spec->problem.op);
+    for (const mxjit_field *field = mxjit_problem_fields(); field->name; field++) {
+        int32_t number; /* extents are small, and their low words come first */
+        memcpy(&number, (const char *)&spec->problem + field->offset, sizeof number);
+        if (field->kind == MXJIT_FIELD_FLAG ? number & (int32_t)field->flag : number)
+            problem = test_format("%s, %s %s", problem, field->name,
+                                  field->choice ? field->choice(number)
+                                                : test_format("%d", field->flag ? 1 : number));
+    }
     mxjit_kernel_info kernel = {.size = sizeof kernel, .schedule = spec->config};
     if (p->plan && mxjit_plan_kernel_count(p->plan) == 1)
         ASSERT_OK(mxjit_plan_kernel(p->plan, 0, &kernel));
-    return test_format(
-        "--seed %" PRIu64 ": %s/%d, x %s, y %s, bias %s, global scale %d, M %" PRId64 ", N %" PRId64
-        ", K %" PRId64 ", problem flags %u, launch flags %" PRIu64 ", %d compute units, gaps %d %d "
-        "%d %d, offsets %d %d, %s",
-        test_options.seed, mxjit_type_name(problem->weights), problem->block,
-        mxjit_type_name(problem->x), mxjit_type_name(problem->y),
-        problem->bias ? mxjit_type_name(problem->bias) : "none", problem->global_scale, spec->m,
-        problem->n, problem->k, problem->flags, spec->launch_flags, spec->compute_units,
-        spec->x_gap, spec->y_gap, spec->codes_gap, spec->scales_gap, spec->x_offset, spec->y_offset,
-        kernel.schedule ? kernel.schedule : "the built-in schedule");
+    return test_format("--seed %" PRIu64 ": %s, M %" PRId64 ", launch flags %" PRIu64
+                       ", %d compute units, gaps "
+                       "%d %d %d %d, offsets %d %d, %s",
+                       test_options.seed, problem, spec->m, spec->launch_flags, spec->compute_units,
+                       spec->x_gap, spec->y_gap, spec->codes_gap, spec->scales_gap, spec->x_offset,
+                       spec->y_offset, kernel.schedule ? kernel.schedule : "the built-in schedule");
 }
 
 #define ASSERT_WORKS(p, call)                                                                      \
@@ -131,46 +136,38 @@ const char *product_describe(const product *p) {
         }                                                                                          \
     } while (0)
 
-static int bytes_of(mxjit_type type) {
-    return mxjit_type_bits(type) / 8;
+/* ---- Operands ------------------------------------------------------------------------------- */
+
+static buffer *buffer_named(product *p, const char *name) {
+#define MATCH(operand) strcmp(name, #operand) == 0 ? &p->operand:
+    return PRODUCT_OPERANDS(MATCH) NULL;
 }
 
-static void allocate(product *p) {
+static buffer allocate(const product *p, int element_bytes, buffer_shape shape) {
+    shape.after = p->spec.exact_sizes ? 0 : 4096;
+    return buffer_create(p->device, element_bytes, shape);
+}
+
+/* The matrices of all groups are one below another. Whatever is no matrix is one row. */
+static void allocate_operand(product *p, const mxjit_operand *operand) {
     const product_spec *spec = &p->spec;
-    const mxjit_problem *problem = &spec->problem;
-    mxjit_device *device = p->device;
-    int64_t after = spec->exact_sizes ? 0 : 4096;
-    int64_t n = mx_weight_rows(problem);
-    int64_t k = problem->k;
-    int64_t code_bytes = k * mxjit_type_bits(problem->weights) / 8;
-    int64_t global_scales = (int64_t[]){0, 1, n, 2}[problem->global_scale];
-    int64_t packed = (int64_t)mxjit_packed_bytes(p->plan);
-    int64_t workspace = (int64_t)mxjit_workspace_bytes(p->plan, spec->m);
-
-    if (mxjit_type_block(problem->x) == 0) /* a test that has codes for x brings its own */
-        p->x = buffer_create(device, bytes_of(problem->x),
-                             (buffer_shape){spec->m, k, spec->x_gap, spec->x_offset, after});
-    p->y = buffer_create(device, bytes_of(problem->y),
-                         (buffer_shape){spec->m, problem->n, spec->y_gap, spec->y_offset, after});
-    p->codes = buffer_create(device, 1, (buffer_shape){n, code_bytes, spec->codes_gap, 0, after});
-    p->scales =
-        buffer_create(device, 1, (buffer_shape){n, k / problem->block, spec->scales_gap, 0, after});
-    p->packed = buffer_create(device, 1, (buffer_shape){1, packed, .after = after});
-    p->workspace = buffer_create(device, 1, (buffer_shape){1, workspace, .after = after});
-    if (problem->global_scale)
-        p->global_scale =
-            buffer_create(device, sizeof(float), (buffer_shape){1, global_scales, .after = after});
-    if (problem->acts == MXJIT_NVFP4) {
-        p->x_global_scale =
-            buffer_create(device, sizeof(float), (buffer_shape){1, 1, .after = after});
-        memcpy(p->x_global_scale.host, &(float){0.0013F}, sizeof(float)); /* so that some x clip */
-    }
-    if (problem->bias)
-        p->bias =
-            buffer_create(device, bytes_of(problem->bias), (buffer_shape){1, n, .after = after});
+    buffer *b = buffer_named(p, operand->name);
+    if (!b || !operand->bytes || (b == &p->x && mxjit_type_block(spec->problem.x)))
+        return; /* a test that has codes for x brings its own */
+    int64_t count = operand->shape[0] * operand->strides[0];
+    bool is_matrix = b == &p->x || b == &p->y || operand->role == MXJIT_ROLE_MATRIX;
+    int64_t width = is_matrix ? operand->shape[operand->rank - 1] : count;
+    buffer_shape shape = {.rows = count / width, .width = width};
+    shape.gap = b == &p->x        ? spec->x_gap
+                : b == &p->y      ? spec->y_gap
+                : b == &p->codes  ? spec->codes_gap
+                : b == &p->scales ? spec->scales_gap
+                                  : 0;
+    shape.before = b == &p->x ? spec->x_offset : b == &p->y ? spec->y_offset : 0;
+    *b = allocate(p, (int)((int64_t)operand->bytes / count), shape);
 }
 
-void draw_floats(dice *d, buffer *b, mxjit_type type) {
+static void draw_floats(dice *d, buffer *b, mxjit_type type) {
     if (!b->host)
         return;
     float *values = malloc(b->width * sizeof *values);
@@ -181,6 +178,11 @@ void draw_floats(dice *d, buffer *b, mxjit_type type) {
         ASSERT_OK(mxjit_host_convert(buffer_at(b, row, 0), type, values, MXJIT_F32, b->width));
     }
     free(values);
+}
+
+static void draw_factors(dice *d, buffer *b, float middle) {
+    for (int64_t i = 0; i < b->width; i++)
+        ((float *)b->host)[i] = middle * exp2f(dice_normal(d) / 2);
 }
 
 void product_draw_x(product *p) {
@@ -218,18 +220,52 @@ void draw_weights(dice *d, const mxjit_problem *problem, int exponent, const buf
     free(values);
 }
 
+/* An expert's weights are small enough for the sums to land where activations bend. */
 void product_draw_weights(product *p) {
-    draw_weights(&p->dice, &p->spec.problem, 0, &p->codes, &p->scales);
+    const mxjit_problem *problem = &p->spec.problem;
+    int exponent = problem->op == MXJIT_GEMM ? 0 : -2;
+    draw_weights(&p->dice, problem, exponent, &p->codes, &p->scales);
+    if (p->w2_codes.host)
+        draw_weights(&p->dice, problem, exponent, &p->w2_codes, &p->w2_scales);
+}
+
+void product_draw_routing(product *p) {
+    int ids = p->expert_map.host ? (int)p->expert_map.width : p->spec.problem.groups;
+    for (int64_t i = 0; i < p->topk_ids.width; i++)
+        ((int32_t *)p->topk_ids.host)[i] = dice_between(&p->dice, 0, ids - 1);
+}
+
+static void draw_inputs(product *p) {
+    dice *d = &p->dice;
+    product_draw_x(p);
+    product_draw_weights(p);
+    draw_floats(d, &p->global_scale, MXJIT_F32);
+    draw_floats(d, &p->bias, p->spec.problem.bias);
+    draw_floats(d, &p->w2_global_scale, MXJIT_F32);
+    draw_floats(d, &p->w2_bias, p->spec.problem.bias);
+    if (p->x_global_scale.width == 1)
+        *(float *)p->x_global_scale.host = 0.0013F; /* so that some x clip */
+    else
+        draw_factors(d, &p->x_global_scale, 0.004F);
+    draw_factors(d, &p->w2_x_global_scale, 0.004F);
+    draw_factors(d, &p->y_scale, 3);
+    draw_factors(d, &p->topk_weights, 0.5F);
+    product_draw_routing(p);
+    if (p->counts.host)
+        memset(p->counts.host, 0, p->counts.width * sizeof(int32_t));
 }
 
 product product_open_on(mxjit_device *device, product_spec spec) {
     product p = {.spec = with_defaults(spec), .device = device, .dice = {test_seed()}};
-    ASSERT_WORKS(&p, plan_spec(p.device, spec, &p.plan));
-    allocate(&p);
-    product_draw_x(&p);
-    product_draw_weights(&p);
-    draw_floats(&p.dice, &p.global_scale, MXJIT_F32);
-    draw_floats(&p.dice, &p.bias, spec.problem.bias);
+    ASSERT_WORKS(&p, plan_spec(device, spec, &p.plan));
+    mxjit_operand operands[MXJIT_MAX_OPERANDS];
+    ASSERT_WORKS(&p, mxjit_problem_operands(&p.spec.problem, spec.m, operands));
+    for (const mxjit_operand *operand = operands; operand->name; operand++)
+        allocate_operand(&p, operand);
+    p.packed = allocate(&p, 1, (buffer_shape){1, .width = (int64_t)mxjit_packed_bytes(p.plan)});
+    p.workspace =
+        allocate(&p, 1, (buffer_shape){1, .width = (int64_t)mxjit_workspace_bytes(p.plan, spec.m)});
+    draw_inputs(&p);
     return p;
 }
 
@@ -238,12 +274,16 @@ product product_open(product_spec spec) {
 }
 
 void product_close(product *p) {
-    buffer *all[] = {&p->x,      &p->x_global_scale, &p->codes,
-                     &p->scales, &p->global_scale,   &p->bias,
-                     &p->y,      &p->packed,         &p->workspace};
-    for (int i = 0; i < MX_COUNT(all); i++)
-        buffer_destroy(all[i]);
+#define DESTROY(name) buffer_destroy(&p->name);
+    PRODUCT_OPERANDS(DESTROY)
+    buffer_destroy(&p->packed);
+    buffer_destroy(&p->workspace);
     mxjit_plan_destroy(p->plan);
+}
+
+void product_set_expert_map(product *p, const int32_t *map, int count) {
+    p->expert_map = allocate(p, sizeof *map, (buffer_shape){1, .width = count});
+    buffer_set(&p->expert_map, map);
 }
 
 void product_set_x(product *p, int64_t row, int64_t k, float value) {
@@ -269,11 +309,24 @@ float product_y(const product *p, int64_t row, int64_t column) {
 void product_upload(product *p) {
     buffer_fill(&p->y, POISON);
     buffer_fill(&p->workspace, POISON);
-    const buffer *all[] = {&p->x,      &p->x_global_scale, &p->codes,
-                           &p->scales, &p->global_scale,   &p->bias,
-                           &p->y,      &p->workspace};
-    for (int i = 0; i < MX_COUNT(all); i++)
-        buffer_upload(all[i]);
+#define UPLOAD(name) buffer_upload(&p->name);
+    PRODUCT_OPERANDS(UPLOAD)
+    buffer_upload(&p->workspace);
+}
+
+/* ---- Calls ---------------------------------------------------------------------------------- */
+
+/* 0 stands for dense rows. */
+static int64_t stride_of(const buffer *b) {
+    return b->stride == b->width ? 0 : b->stride;
+}
+
+static int64_t row_stride(const product *p, const buffer *b) {
+    return p->token_major ? b->stride * p->spec.problem.groups : stride_of(b);
+}
+
+static int64_t group_stride(const product *p, const buffer *b) {
+    return p->token_major ? b->stride : 0;
 }
 
 mxjit_repack_args product_repack_args(const product *p) {
@@ -281,31 +334,53 @@ mxjit_repack_args product_repack_args(const product *p) {
         .size = sizeof(mxjit_repack_args),
         .stream = p->stream,
         .codes = p->codes.device,
-        .codes_stride = p->spec.codes_gap ? p->codes.stride : 0,
+        .codes_stride = stride_of(&p->codes),
         .scales = p->scales.device,
-        .scales_stride = p->spec.scales_gap ? p->scales.stride : 0,
+        .scales_stride = stride_of(&p->scales),
+        .w2_codes = p->w2_codes.device,
+        .w2_scales = p->w2_scales.device,
         .packed = p->packed.device,
         .packed_bytes = p->packed.width,
     };
 }
 
+#define FLOATS(b) ((const float *)(b).device)
+#define INTEGERS(b) ((const int32_t *)(b).device)
+#define TERMS(p, w)                                                                                \
+    .global_scale = FLOATS((p)->w##global_scale), .bias = (p)->w##bias.device,                     \
+    .x_global_scale = FLOATS((p)->w##x_global_scale)
+#define COMMON_ARGUMENTS(type, p, rows)                                                            \
+    .size = sizeof(type), .stream = (p)->stream, .m = (rows), .x = (p)->x.device,                  \
+    .x_stride = row_stride(p, &(p)->x), .weights = (p)->weights, .y = (p)->y.device,               \
+    .y_stride = row_stride(p, &(p)->y), .workspace = (p)->workspace.device,                        \
+    .workspace_bytes = (p)->workspace.width, .flags = (p)->spec.launch_flags
+
 mxjit_gemm_args product_gemm_args(const product *p, int64_t m) {
-    return (mxjit_gemm_args){
-        .size = sizeof(mxjit_gemm_args),
-        .stream = p->stream,
-        .m = m,
-        .x = p->x.device,
-        .x_stride = p->spec.x_gap ? p->x.stride : 0,
-        .x_global_scale = (const float *)p->x_global_scale.device,
-        .weights = p->weights,
-        .global_scale = (const float *)p->global_scale.device,
-        .bias = p->bias.device,
-        .y = p->y.device,
-        .y_stride = p->spec.y_gap ? p->y.stride : 0,
-        .workspace = p->workspace.device,
-        .workspace_bytes = p->workspace.width,
-        .flags = p->spec.launch_flags,
-    };
+    return (mxjit_gemm_args){COMMON_ARGUMENTS(mxjit_gemm_args, p, m), TERMS(p, )};
+}
+
+mxjit_bmm_args product_bmm_args(const product *p, int64_t m) {
+    return (mxjit_bmm_args){COMMON_ARGUMENTS(mxjit_bmm_args, p, m), TERMS(p, ),
+                            .x_batch_stride = group_stride(p, &p->x),
+                            .y_batch_stride = group_stride(p, &p->y),
+                            .y_scale = FLOATS(p->y_scale)};
+}
+
+mxjit_moe_args product_moe_args(const product *p, int64_t m) {
+    return (mxjit_moe_args){COMMON_ARGUMENTS(mxjit_moe_args, p, m),
+                            .topk_ids = INTEGERS(p->topk_ids),
+                            .topk_weights = FLOATS(p->topk_weights),
+                            .expert_map = INTEGERS(p->expert_map),
+                            .expert_map_count = p->expert_map.width,
+                            .w13 = {TERMS(p, )},
+                            .w2 = {TERMS(p, w2_)}};
+}
+
+mxjit_grouped_args product_grouped_args(const product *p, int64_t m) {
+    return (mxjit_grouped_args){COMMON_ARGUMENTS(mxjit_grouped_args, p, m),
+                                .x_group_stride = group_stride(p, &p->x),
+                                .y_group_stride = group_stride(p, &p->y),
+                                .counts = INTEGERS(p->counts), .terms = {TERMS(p, )}};
 }
 
 void product_repack(product *p) {
@@ -314,26 +389,32 @@ void product_repack(product *p) {
 }
 
 void product_launch(const product *p, int64_t m) {
-    mxjit_gemm_args args = product_gemm_args(p, m);
-    ASSERT_WORKS(p, mxjit_gemm(p->plan, &args));
+    mxjit_gemm_args gemm = product_gemm_args(p, m);
+    mxjit_bmm_args bmm = product_bmm_args(p, m);
+    mxjit_moe_args moe = product_moe_args(p, m);
+    mxjit_grouped_args grouped = product_grouped_args(p, m);
+    switch (p->spec.problem.op) {
+    case MXJIT_GEMM: ASSERT_WORKS(p, mxjit_gemm(p->plan, &gemm)); break;
+    case MXJIT_BMM: ASSERT_WORKS(p, mxjit_bmm(p->plan, &bmm)); break;
+    case MXJIT_MOE: ASSERT_WORKS(p, mxjit_moe(p->plan, &moe)); break;
+    default: ASSERT_WORKS(p, mxjit_grouped(p->plan, &grouped));
+    }
 }
 
+/* ---- Checks --------------------------------------------------------------------------------- */
+
 mxjit_check_args product_check_args(const product *p, int64_t m) {
-    return (mxjit_check_args){
-        .size = sizeof(mxjit_check_args),
-        .m = m,
-        .x = p->x.host,
-        .x_stride = p->x.stride,
-        .codes = p->codes.host,
-        .codes_stride = p->codes.stride,
-        .scales = p->scales.host,
-        .scales_stride = p->scales.stride,
-        .global_scale = (const float *)p->global_scale.host,
-        .bias = p->bias.host,
-        .y = p->y.host,
-        .y_stride = p->y.stride,
-        .x_global_scale = (const float *)p->x_global_scale.host,
-    };
+#define ON_HOST(name) .name = (void *)p->name.host,
+    return (mxjit_check_args){.size = sizeof(mxjit_check_args),
+                              .m = m,
+                              .x_stride = row_stride(p, &p->x),
+                              .x_group_stride = group_stride(p, &p->x),
+                              .codes_stride = p->codes.stride,
+                              .scales_stride = p->scales.stride,
+                              .y_stride = row_stride(p, &p->y),
+                              .y_group_stride = group_stride(p, &p->y),
+                              .expert_map_count = p->expert_map.width,
+                              PRODUCT_OPERANDS(ON_HOST)};
 }
 
 void product_check(const product *p, int64_t m) {
@@ -347,12 +428,30 @@ static void assert_untouched_outside(const product *p, buffer *b, int64_t rows, 
         ck_abort_msg("a write went outside %s\n    %s", name, product_describe(p));
 }
 
+/* Whether a row of y's buffer lies within the counts. */
+static bool is_counted(const product *p, int64_t m, int64_t row) {
+    const int32_t *counts = (const int32_t *)p->counts.host;
+    int64_t groups = p->spec.problem.groups;
+    if (p->spec.problem.op == MXJIT_MASKED)
+        return p->token_major ? row / groups < counts[row % groups] : row % m < counts[row / m];
+    for (int i = 0; i < groups; i++)
+        row -= mx_max(counts[i], 0);
+    return row < 0;
+}
+
 uint64_t product_verify(product *p, int64_t m) {
+    const mxjit_problem *problem = &p->spec.problem;
+    int64_t rows =
+        m * (problem->op == MXJIT_BMM || problem->op == MXJIT_MASKED ? problem->groups : 1);
     ASSERT_WORKS(p, mxjit_synchronize(p->device, p->stream));
-    assert_untouched_outside(p, &p->y, m, "y");
+    assert_untouched_outside(p, &p->y, rows, "y");
     assert_untouched_outside(p, &p->workspace, 1, "the workspace");
+    for (int64_t row = 0; p->counts.host && row < rows; row++)
+        for (int64_t i = is_counted(p, m, row) ? 0 : p->y.width * p->y.element_bytes; i-- > 0;)
+            if (buffer_at(&p->y, row, 0)[i] != POISON)
+                ck_abort_msg("a write went past the counts\n    %s", product_describe(p));
     product_check(p, m);
-    return buffer_digest(&p->y, m);
+    return buffer_digest(&p->y, rows);
 }
 
 uint64_t product_run(product *p, int64_t m) {

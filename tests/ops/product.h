@@ -1,9 +1,12 @@
-/* The fixture of the GEMM tests: a planned product with its buffers, and a check of its result. */
+/* The fixture of every op that multiplies: a plan, its buffers, and a check of its result. */
 #ifndef MX_TEST_PRODUCT_H
 #define MX_TEST_PRODUCT_H
 
+#include "mxjit_bmm.h"
 #include "mxjit_host.h"
+#include "mxjit_moe.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/problem/groups.h"
 #include "tests/ops/buffer.h"
 #include "tests/support/dice.h"
 
@@ -21,12 +24,23 @@ typedef struct {
     bool exact_sizes;
 } product_spec;
 
+/* Each has a buffer of its name, which is empty if the problem has no such operand. */
+// clang-format off
+#define PRODUCT_OPERANDS(X)                                                                        \
+    X(x) X(y) X(y_scale) X(counts) X(topk_ids) X(topk_weights) X(expert_map)                       \
+    X(codes) X(scales) X(global_scale) X(bias) X(x_global_scale)                                   \
+    X(w2_codes) X(w2_scales) X(w2_global_scale) X(w2_bias) X(w2_x_global_scale)
+// clang-format on
+#define PRODUCT_BUFFER(name) buffer name;
+
 typedef struct {
     product_spec spec; /* with the defaults filled in */
     mxjit_device *device;
     mxjit_plan *plan;
     dice dice;
-    buffer x, x_global_scale, codes, scales, global_scale, bias, y, packed, workspace;
+    PRODUCT_OPERANDS(PRODUCT_BUFFER)
+    buffer packed, workspace;
+    bool token_major; /* a batch's x and y are [M, B, ...] */
     mxjit_weights weights;
     void *stream;
 } product;
@@ -34,7 +48,7 @@ typedef struct {
 extern const mxjit_type weight_formats[6];
 extern const mxjit_type x_types[2];
 
-/* Small configurations that between them take every route through the kernels. The first
+/* Small configurations that between them take every path through the kernels. The first
  * LOOP_COUNT are one for each main loop. */
 enum {
     DIRECT,
@@ -65,7 +79,7 @@ const char *schedule_of(const char *config);
 product_spec with_defaults(product_spec spec);
 mxjit_status plan_spec(mxjit_device *device, product_spec spec, mxjit_plan **plan);
 
-/* Plans, allocates, and draws random inputs into the host's twins. */
+/* Plans, allocates, and draws random inputs into the host's copies. Counts start as zeros. */
 product product_open(product_spec spec);
 product product_open_on(mxjit_device *device, product_spec spec);
 void product_close(product *p);
@@ -73,12 +87,13 @@ void product_close(product *p);
 /* Everything needed to repeat a failure. */
 const char *product_describe(const product *p);
 
-/* These change the host's twins alone. Weights are around 2^exponent. */
-void draw_floats(dice *d, buffer *b, mxjit_type type);
+/* These change the host's copies alone. Weights are around 2^exponent. */
 void draw_weights(dice *d, const mxjit_problem *problem, int exponent, const buffer *codes,
                   const buffer *scales);
 void product_draw_x(product *p);
 void product_draw_weights(product *p);
+void product_draw_routing(product *p);
+void product_set_expert_map(product *p, const int32_t *map, int count);
 void product_set_x(product *p, int64_t row, int64_t k, float value);
 void product_set_code(product *p, int64_t row, int64_t k, unsigned code);
 float product_y(const product *p, int64_t row, int64_t column);
@@ -88,6 +103,9 @@ void product_upload(product *p);
 
 mxjit_repack_args product_repack_args(const product *p);
 mxjit_gemm_args product_gemm_args(const product *p, int64_t m);
+mxjit_bmm_args product_bmm_args(const product *p, int64_t m);
+mxjit_moe_args product_moe_args(const product *p, int64_t m);
+mxjit_grouped_args product_grouped_args(const product *p, int64_t m);
 mxjit_check_args product_check_args(const product *p, int64_t m);
 
 /* These two only queue work on the product's stream. */

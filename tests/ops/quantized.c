@@ -95,8 +95,8 @@ static bool both_are_nan(mxjit_type type, const uint8_t *a, const uint8_t *b) {
 }
 
 /* The poison is compared too. Among floats of that `type`, one NaN is as good as another. */
-static void assert_twins_agree(const quantized *q, const buffer *b, const char *name,
-                               mxjit_type type) {
+static void assert_copies_agree(const quantized *q, const buffer *b, const char *name,
+                                mxjit_type type) {
     if (!b->host)
         return;
     uint8_t *got = malloc(b->bytes);
@@ -124,7 +124,7 @@ quantized quantized_open(mxjit_quantize_args args, int gap) {
     ASSERT_OK(mxjit_host_quantize(&q.args));
     quantize_on_device(&q);
     for (int i = 0; i < RESULT_COUNT; i++)
-        assert_twins_agree(&q, &q.results[i], names[i], MXJIT_NONE);
+        assert_copies_agree(&q, &q.results[i], names[i], MXJIT_NONE);
     return q;
 }
 
@@ -164,7 +164,7 @@ buffer quantized_values(const quantized *q, mxjit_type type) {
     mxjit_plan *plan = plan_for(problem, q->gap);
     ASSERT_OK(mxjit_dequantize(plan, &args));
     ASSERT_OK(mxjit_synchronize(shared_device(0), NULL));
-    assert_twins_agree(q, &values, "the dequantized values", type);
+    assert_copies_agree(q, &values, "the dequantized values", type);
     mxjit_plan_destroy(plan);
     buffer_destroy(&global_scale);
     return values;

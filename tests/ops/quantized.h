@@ -25,7 +25,7 @@ buffer quantized_values(const quantized *q, mxjit_type type);
 /* Makes the results that begin with CODES, or with COLUMN_CODES, the x of a product. */
 void quantized_as_x(const quantized *q, int codes, mxjit_gemm_args *args);
 
-/* One element on the device, with its host's twin; nothing if `data` is NULL. */
+/* One element on the device, with its host's copy; nothing if `data` is NULL. */
 buffer upload_number(const void *data, int bytes);
 
 /* Memory for free(): normal values whose size changes from one run of 16 to the next. */
