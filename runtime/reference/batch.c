@@ -19,10 +19,11 @@ int64_t mx_y_offset(const mx_host_call *call, int64_t row) {
 }
 
 int mx_expert_of(const mx_host_call *call, int64_t token, int j) {
-    const mxjit_check_args *args = &call->args;
-    int32_t id = args->topk_ids[token * call->problem.top_k + j];
-    if (args->expert_map)
-        id = id >= 0 && id < args->expert_map_count ? args->expert_map[id] : -1;
+    const int32_t *ids = call->args.of[MX_IN_TOPK_IDS].data;
+    const int32_t *map = call->args.of[MX_IN_EXPERT_MAP].data;
+    int32_t id = ids[token * call->problem.top_k + j];
+    if (map)
+        id = id >= 0 && id < call->args.expert_map_count ? map[id] : -1;
     return id >= 0 && id < call->problem.groups ? id : -1;
 }
 
@@ -78,10 +79,11 @@ void mx_batch_add(mx_batch *b, int64_t row, int group) {
 
 /* A pair's router weight, or the reciprocal of y's scale. */
 static double weight_of(const mx_batch *b, const mx_pair *pair) {
-    const mxjit_check_args *args = &b->call->args;
-    if (args->topk_weights)
-        return args->topk_weights[b->rows[pair->slot] * b->call->problem.top_k + pair->choice];
-    return args->y_scale ? 1.0 / *args->y_scale : 1;
+    const float *weights = b->call->args.of[MX_IN_TOPK_WEIGHTS].data;
+    const float *y_scale = b->call->args.of[MX_IN_Y_SCALE].data;
+    if (weights)
+        return weights[b->rows[pair->slot] * b->call->problem.top_k + pair->choice];
+    return y_scale ? 1.0 / *y_scale : 1;
 }
 
 static bool weighs_input(const mx_batch *b) {
@@ -92,9 +94,9 @@ static mxjit_status read_x(const mx_batch *b, const mx_pair *pair, float *x, flo
     const mx_host_call *call = b->call;
     const mxjit_problem *problem = &call->problem;
     int64_t row = b->rows[pair->slot];
-    const uint8_t *from = call->args.x;
+    const uint8_t *from = call->args.of[MX_IN_X].data;
     from += offset_of(call, row, MX_IN_X_STRIDE, MX_IN_X_GROUP_STRIDE);
-    const char *scales = call->args.x_scales;
+    const char *scales = call->args.of[MX_IN_X_SCALES].data;
     if (scales)
         scales += offset_of(call, row, MX_IN_X_SCALES_STRIDE, MX_IN_X_SCALES_GROUP_STRIDE);
     *factor = 1;
@@ -135,7 +137,7 @@ static void add_result(const mx_batch *b, const mx_pair *pair, const mx_estimate
     double weight = weighs_input(b) ? 1 : weight_of(b, pair);
     const mx_encoding *held_as = top_k ? mx_format_of(call->products[1].problem.y)->element : NULL;
     /* Each of a sum's roundings in f32 is charged to every term. */
-    double rounding = top_k * 0x1p-24 + (call->args.y_scale ? 0x1p-22 : 0);
+    double rounding = top_k * 0x1p-24 + (call->args.of[MX_IN_Y_SCALE].data ? 0x1p-22 : 0);
     double energy = 0;
     for (int64_t i = 0; i < b->column_count; i++) {
         mx_estimate term = result[i];
@@ -185,7 +187,7 @@ static int by_group(const void *left, const void *right) {
 
 /* Each sum starts from what an accumulating product found in y, or else from zero. */
 static void start_sums(const mx_batch *b, int slot) {
-    const char *before = (const char *)b->call->args.y_before;
+    const char *before = (const char *)b->call->y_before;
     const float *row =
         before ? (const float *)(before + mx_y_offset(b->call, b->rows[slot])) : NULL;
     b->slope_variances[slot] = 0;

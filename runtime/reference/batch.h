@@ -3,14 +3,15 @@
 #ifndef MX_RUNTIME_REFERENCE_BATCH_H
 #define MX_RUNTIME_REFERENCE_BATCH_H
 
-#include "mxjit_host.h"
 #include "runtime/problem/groups.h"
+#include "runtime/program/operands.h"
 #include "runtime/reference/product.h"
 
 /* A call whose arguments were found sound. Rows are numbered through all the matrices of y. */
 typedef struct {
     mxjit_problem problem;
-    mxjit_check_args args;
+    mx_arguments args;
+    const float *y_before;
     int64_t inputs[MX_INPUT_COUNT]; /* as a kernel would get them, with strides in bytes */
     mx_host_product products[MX_MAX_PRODUCTS];
     mx_float_type y_type;

@@ -1,5 +1,6 @@
-/* Checking a product against its reference, or writing the reference out: which elements are
- * computed, and what is reported. */
+/* Which elements of y are computed, and what is reported. */
+#include "runtime/reference/check.h"
+
 #include <fenv.h>
 #include <inttypes.h>
 #include <math.h>
@@ -10,12 +11,12 @@
 #include "runtime/base/status.h"
 #include "runtime/problem/casts.h"
 #include "runtime/problem/problem.h"
-#include "runtime/reference/arguments.h"
 #include "runtime/reference/verdict.h"
 
 typedef struct {
     mx_host_call call;
     void *result; /* if set, y is written here and not compared */
+    int64_t budget;
     mx_batch whole_rows;
     mx_batch other_rows;          /* in the sampled columns only */
     float *floats;                /* one row of y */
@@ -25,8 +26,9 @@ typedef struct {
 
 static void read_y(const checker *job, int64_t row) {
     const mx_host_call *call = &job->call;
-    mx_read_floats(&call->y_type, job->floats, (const char *)call->args.y + mx_y_offset(call, row),
-                   0, mx_y_columns(&call->problem));
+    mx_read_floats(&call->y_type, job->floats,
+                   (const char *)call->args.of[MX_IN_Y].data + mx_y_offset(call, row), 0,
+                   mx_y_columns(&call->problem));
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */
@@ -70,7 +72,7 @@ static int64_t sample_count(const checker *job, int64_t all_rows, int64_t count,
     const mxjit_problem *problem = &job->call.problem;
     double weights = (double)(mx_weight_rows(problem) + (problem->top_k ? problem->n : 0)) *
                      (double)problem->k * (double)mx_max(problem->top_k, 1);
-    double budget = (double)job->call.args.budget;
+    double budget = (double)job->budget;
     double share = budget > 0 ? budget / ((double)all_rows * weights) : 1;
     if (share >= 1)
         return count;
@@ -89,7 +91,7 @@ static span rows_of(const mx_host_call *call, int group, int64_t previous_end) {
     bool is_batched = mx_traits_of(call->problem.op)->is_batched;
     int64_t begin = is_batched ? group * m : previous_end;
     int64_t room = is_batched ? m : m - begin;
-    const int32_t *counts = call->args.counts;
+    const int32_t *counts = call->args.of[MX_IN_COUNTS].data;
     return (span){begin, begin + (counts ? mx_min(mx_max(counts[group], 0), room) : room)};
 }
 
@@ -163,9 +165,25 @@ static mxjit_status check_with(checker *job, int32_t *columns) {
     return check_rows(job, all_rows);
 }
 
+static mxjit_status take_arguments(mx_host_call *call, bool writes_y) {
+    mx_regions regions = {0};
+    if (!call->y_before != !(call->problem.flags & MXJIT_PROBLEM_ACCUMULATE))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "y_before must be given exactly if the problem accumulates");
+    MX_TRY(mx_take_arguments(&call->problem, MX_ALL_ROLES, &call->args, &regions, call->inputs));
+    const mx_region *y = &regions.of[regions.count - 1];
+    if (call->y_before && call->y_before != call->args.of[MX_IN_Y].data) {
+        mx_region *before = &regions.of[regions.count++];
+        *before = *y;
+        before->name = "y_before";
+        before->address = (uintptr_t)call->y_before;
+    }
+    return writes_y ? mx_region_check_apart(y, regions.of, regions.count) : MXJIT_OK;
+}
+
 static mxjit_status check_product(checker *job) {
     mx_host_call *call = &job->call;
-    MX_TRY(mx_check_operands(&call->problem, &call->args, job->result, call->inputs));
+    MX_TRY(take_arguments(call, job->result));
     MX_TRY(mx_float_type_of(call->problem.y, "y", &call->y_type));
     for (int i = 0; i < mx_traits_of(call->problem.op)->products; i++)
         MX_TRY(mx_host_product_open(&call->problem, i, call->inputs, &call->products[i]));
@@ -190,26 +208,23 @@ static mxjit_status run(checker *job, const mxjit_problem *problem) {
     if (job->call.args.m < 0 || job->call.args.m > MX_MAX_M)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "M is %" PRId64 ", but must be from 0 to %" PRId64,
                        job->call.args.m, MX_MAX_M);
-    if (job->call.args.budget < 0)
+    if (job->budget < 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the budget is negative");
     if (mx_is_cast(&job->call.problem))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the problem is not a product");
     return job->call.args.m > 0 ? check_product(job) : MXJIT_OK;
 }
 
-mxjit_status mxjit_host_product(const mxjit_problem *problem, const mxjit_check_args *args,
-                                void *y) {
-    checker job = {.result = y};
-    MX_TRY(MX_SIZED_READ(mxjit_check_args, args, &job.call.args));
-    job.call.args.y = y;
-    job.call.args.budget = 0;
+mxjit_status mx_write_product(const mxjit_problem *problem, const mx_arguments *args,
+                              const float *y_before) {
+    checker job = {.call = {.args = *args, .y_before = y_before},
+                   .result = (void *)args->of[MX_IN_Y].data};
     return run(&job, problem);
 }
 
-mxjit_status mxjit_host_check(const mxjit_problem *problem, const mxjit_check_args *args,
-                              mxjit_check_report *report) {
-    checker job = {0};
-    MX_TRY(MX_SIZED_READ(mxjit_check_args, args, &job.call.args));
+mxjit_status mx_check_product(const mxjit_problem *problem, const mx_arguments *args,
+                              const float *y_before, int64_t budget, mxjit_check_report *report) {
+    checker job = {.call = {.args = *args, .y_before = y_before}, .budget = budget};
     MX_TRY(run(&job, problem));
     mxjit_status status = mx_verdict_close(&job.verdict);
     if (report)

@@ -11,7 +11,7 @@
 #include "runtime/launch/launch.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
-#include "runtime/reference/arguments.h"
+#include "runtime/reference/check.h"
 #include "runtime/workload/graph.h"
 #include "runtime/workload/operands.h"
 
@@ -196,10 +196,8 @@ static mxjit_status judge(const launches *run, mxjit_check_report *report) {
     if (!report && w->accepted.m == run->m && w->accepted.digest == digest)
         return MXJIT_OK;
     mx_arguments here = mx_operands_at(&w->operands, false, run->m, 0);
-    mxjit_check_args args = mx_check_args_of(&here);
-    args.y_before = w->operands.y_before.host;
-    args.budget = w->method.budget ? w->method.budget : CHECK_BUDGET;
-    MX_TRY(mxjit_host_check(&run->plan->problem, &args, report));
+    int64_t budget = w->method.budget ? w->method.budget : CHECK_BUDGET;
+    MX_TRY(mx_check_product(&run->plan->problem, &here, w->operands.y_before.host, budget, report));
     w->accepted.m = run->m;
     w->accepted.digest = digest;
     return MXJIT_OK;

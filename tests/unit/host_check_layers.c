@@ -6,7 +6,7 @@
 #include "mxjit_operands.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/groups.h"
-#include "runtime/reference/arguments.h"
+#include "runtime/reference/check.h"
 #include "tests/support/dice.h"
 #include "tests/support/harness.h"
 #include "tests/unit/tensor_core.h"
@@ -187,9 +187,7 @@ static mxjit_status check(model *l, fault which, int64_t budget) {
     write_y(l, which);
     mx_arguments arguments;
     ASSERT_OK(mx_read_operands(&l->problem, MX_ALL_ROLES, 0, l->operands, &arguments));
-    mxjit_check_args args = mx_check_args_of(&arguments);
-    args.budget = budget;
-    return mxjit_host_check(&l->problem, &args, &l->report);
+    return mx_check_product(&l->problem, &arguments, NULL, budget, &l->report);
 }
 
 /* ---- Tests ----------------------------------------------------------------------------------- */
