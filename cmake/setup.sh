@@ -150,7 +150,7 @@ need_build_tools() {
 torch_python=$deps/pytorch/bin/python
 need_torch() {
     need_conda "$deps/pytorch" python=3.12 pip "pytorch ==2.9.1 cpu_generic*"
-    pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0
+    pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0 peft==0.22.0
 }
 
 # python_with NAME PIP_ARGUMENT... -- ARGUMENT...

@@ -86,6 +86,13 @@ void mx_chain_repack(mx_chain *chain, const mxjit_problem *product) {
                                   .is_repack = true});
 }
 
+void mx_chain_unpack(mx_chain *chain, const mxjit_problem *product) {
+    mx_chain_add(chain, (mx_kernel_spec){.role = "unpack",
+                                         .emit = mx_emit_unpack,
+                                         .problem = *product,
+                                         .is_repack = true});
+}
+
 bool mx_converts_x(const mxjit_problem *product) {
     return product->acts || product->flags & MXJIT_PROBLEM_FP8;
 }

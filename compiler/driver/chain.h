@@ -30,6 +30,8 @@ void mx_chain_bind_tile_list(mx_chain *chain, mx_input input);
 
 void mx_chain_repack(mx_chain *chain, const mxjit_problem *product);
 
+void mx_chain_unpack(mx_chain *chain, const mxjit_problem *product);
+
 /* Whether the product cannot read x as it comes, because x is to be rounded, packed or folded. */
 bool mx_converts_x(const mxjit_problem *product);
 

@@ -35,6 +35,13 @@ void mx_add_moe_repack(mx_chain *chain) {
     mx_chain_repack(chain, &w2);
 }
 
+void mx_add_moe_unpack(mx_chain *chain) {
+    mx_chain_unpack(chain, chain->problem);
+    turn_to_w2(chain);
+    mxjit_problem w2 = mx_product_of(chain->problem, 1);
+    mx_chain_unpack(chain, &w2);
+}
+
 /* M counts the caller's tokens, unless a step has it count their pairs. */
 static void count_pairs(mx_chain *chain) {
     mx_bind_number(&chain->bindings, MX_IN_M, (mx_amount){.per_m = chain->problem->top_k});

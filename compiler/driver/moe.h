@@ -5,6 +5,7 @@
 #include "compiler/driver/chain.h"
 
 void mx_add_moe_repack(mx_chain *chain);
+void mx_add_moe_unpack(mx_chain *chain);
 void mx_add_moe_layer(mx_chain *chain, const mx_config configs[]);
 
 #endif

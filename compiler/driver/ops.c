@@ -7,6 +7,10 @@ static void add_repack(mx_chain *chain) {
     mx_chain_repack(chain, chain->problem);
 }
 
+static void add_unpack(mx_chain *chain) {
+    mx_chain_unpack(chain, chain->problem);
+}
+
 static void add_product(mx_chain *chain, const mx_config configs[]) {
     const mxjit_problem *problem = chain->problem;
     const mx_op_traits *op = mx_traits_of(problem->op);
@@ -39,15 +43,16 @@ static void add_cast(mx_chain *chain, const mx_config configs[]) {
 
 static const struct {
     void (*add_repack)(mx_chain *chain); /* NULL if there are no weights */
+    void (*add_unpack)(mx_chain *chain);
     void (*add_launch)(mx_chain *chain, const mx_config configs[]);
 } ops[] = {
-    [MXJIT_GEMM] = {add_repack, add_product},
-    [MXJIT_BMM] = {add_repack, add_product},
-    [MXJIT_GROUPED] = {add_repack, add_product},
-    [MXJIT_MASKED] = {add_repack, add_product},
-    [MXJIT_MOE] = {mx_add_moe_repack, mx_add_moe_layer},
-    [MXJIT_QUANTIZE] = {NULL, add_cast},
-    [MXJIT_DEQUANTIZE] = {NULL, add_cast},
+    [MXJIT_GEMM] = {add_repack, add_unpack, add_product},
+    [MXJIT_BMM] = {add_repack, add_unpack, add_product},
+    [MXJIT_GROUPED] = {add_repack, add_unpack, add_product},
+    [MXJIT_MASKED] = {add_repack, add_unpack, add_product},
+    [MXJIT_MOE] = {mx_add_moe_repack, mx_add_moe_unpack, mx_add_moe_layer},
+    [MXJIT_QUANTIZE] = {NULL, NULL, add_cast},
+    [MXJIT_DEQUANTIZE] = {NULL, NULL, add_cast},
 };
 
 mx_chain mx_repack_chain(const mx_device_facts *device, const mxjit_problem *problem) {
@@ -60,6 +65,9 @@ mx_chain mx_repack_chain(const mx_device_facts *device, const mxjit_problem *pro
 mx_chain mx_launch_chain(const mx_device_facts *device, const mxjit_problem *problem,
                          const mx_config configs[]) {
     mx_chain chain = {.device = device, .problem = problem};
-    ops[problem->op].add_launch(&chain, configs);
+    if (problem->flags & MXJIT_PROBLEM_UNPACK)
+        ops[problem->op].add_unpack(&chain);
+    else
+        ops[problem->op].add_launch(&chain, configs);
     return chain;
 }

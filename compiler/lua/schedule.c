@@ -244,11 +244,12 @@ mxjit_status mx_schedule_select(const mx_device_facts *device, const mx_request 
     const mxjit_problem *problem = request->problem;
     mx_m_range buckets[MX_MAX_BUCKETS];
     int count = mx_schedule_buckets(problem, buckets);
+    int products = problem->flags & MXJIT_PROBLEM_UNPACK ? 0 : mx_traits_of(problem->op)->products;
     chosen->count = 0;
     for (const mx_m_range *bucket = buckets; bucket < buckets + count; bucket++) {
         mx_choice choice = {.min_m = mx_max(bucket->min_m, problem->min_m),
                             .max_m = mx_min(bucket->max_m, problem->max_m)};
-        for (int product = 0; product < mx_traits_of(problem->op)->products; product++) {
+        for (int product = 0; product < products; product++) {
             mx_ranking best = {.configs = &choice.configs[product], .capacity = 1};
             MX_TRY(check_record(request, bucket, product));
             if (mx_schedule_recorded(device, request, bucket, product, best.configs))

@@ -84,6 +84,9 @@ Problem = _struct(
     (c_float, "swiglu_limit"), (c_int, "rounding"), (c_flags, "quantize_flags"),
     (ctypes.c_char * 512, "expression"))
 PlanOptions = _struct("mxjit_plan_options", (c_char_p, "schedule schedule_name"))
+UnpackArgs = _struct(
+    "mxjit_unpack_args", (c_void_p, "stream"), (ctypes.c_uint64 * 2, "weights"),
+    (c_int64, "matrix"), (c_void_p, "values"), (c_size_t, "values_bytes"))
 QuantizeArgs = _struct(
     "mxjit_quantize_args", (c_int, "format block scale_rule values_type"),
     (c_int64, "rows columns"), *_strided("values"), (c_void_p, "global_scale"), *_CODES,

@@ -104,6 +104,17 @@ class Plan:
         to = _buffer("packed", packed, self.place, stream, self.packed_bytes)
         return Weights(packed, self._repack(seen, to, stream))
 
+    def unpack(
+        self, weights: Weights, values: Operand, matrix: int = 0, *, stream: int = 0
+    ) -> None:
+        """Fills dense bf16 `values` with each code times its scale. The problem has `unpack`."""
+        if not self.problem.unpack:
+            raise InvalidArgumentError("the plan's problem lacks `unpack`")
+        packed = _buffer("packed", weights.packed, self.place, stream, self.packed_bytes)
+        to = view(values, stream, writable=True)
+        to.expect("values", self.place, "bf16", self.problem.matrix_shape(matrix))
+        self._unpack(packed.address, weights.layout % 2**64, matrix, to, stream)
+
     def bind(
         self,
         weights: Weights,
@@ -186,6 +197,16 @@ class Plan:
         _c.call("repack_operands", self._handle, operands, *where, weights)
         return int(weights[1])
 
+    def _unpack(self, packed: int, layout: int, matrix: int, to: View, stream: int) -> None:
+        args = _c.UnpackArgs(
+            stream=stream,
+            weights=(packed, layout),
+            matrix=matrix,
+            values=to.address,
+            values_bytes=2 * math.prod(to.shape),
+        )
+        _c.call("unpack", self._handle, args)
+
     def _launcher(self, packed: int, layout: int, flags: int, held: bytes) -> Launch:
         assert self._handle
         call, handle = _c.library.mxjit_launch, self._handle._as_parameter_
@@ -234,6 +255,13 @@ class HostPlan(Plan):
         for name, at in self.matrices(to.address).items():
             ctypes.memmove(at.address, matrices[name].address, math.prod(at.shape))
         return self.layout
+
+    def _unpack(self, packed: int, layout: int, matrix: int, to: View, stream: int) -> None:
+        self.check_layout(layout)
+        p, held = self.problem, self.matrices(packed)
+        codes, scales = (_as_rows(held[name]) for name in MATRICES[2 * matrix :][:2])
+        cast = Problem(op="dequantize", x=p.weights, y="bf16", acts_block=p.block)
+        HostPlan(cast).dequantize(codes, scales, _as_rows(to))
 
     def check_layout(self, layout: int) -> None:
         if layout != self.layout:
@@ -317,6 +345,11 @@ def _buffer(name: str, array: Operand, place: Place, stream: int, least: int = 0
     if size < least:
         raise InvalidArgumentError(f"{name} has {size} bytes, and needs {least}")
     return seen
+
+
+def _as_rows(dense: View) -> View:
+    shape = math.prod(dense.shape[:-1]), dense.shape[-1]
+    return View(dense.address, dense.dtype, shape, dense_strides(shape), dense.place)
 
 
 def _cast_fields(p: Problem, seen: Mapping[str, View]) -> dict[str, int]:

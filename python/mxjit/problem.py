@@ -66,6 +66,7 @@ class Problem:
     accumulate: bool = False
     y_scale: bool = False
     weight_on_input: bool = False
+    unpack: bool = False
     columnwise: bool = False
     hadamard: bool = False
     plain_zeros: bool = False
@@ -132,6 +133,13 @@ class Problem:
 
     def terms(self) -> tuple[str, ...]:
         return tuple(_operands(self, _c.TERM))
+
+    def matrix_shape(self, matrix: int = 0) -> tuple[int, ...]:
+        """That of the weights' values. Matrix 1 is a MoE layer's w2."""
+        if matrix not in range(1 + (self.op == "moe")):
+            raise InvalidArgumentError(f"a problem of {self.op} has no matrix {matrix}")
+        _, shape = self.operands()[MATRICES[2 * matrix]]
+        return *shape[:-1], self.n if matrix else self.k
 
     def is_batched(self) -> bool:
         return self.op in ("bmm", "masked")

@@ -19,15 +19,26 @@ def test_own_buffers():
     assert run("own_buffers.py").count("within the bound") == 3
 
 
-@pytest.mark.slow
-def test_a_real_model_answers():
+@pytest.fixture
+def hub():
     import huggingface_hub
 
     try:
         huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")
     except OSError:
         pytest.skip("needs the Hugging Face hub")
+
+
+@pytest.mark.slow
+def test_a_real_model_answers(hub):
     assert "Paris" in run("generate.py", "--tokens", 10)
+
+
+@pytest.mark.slow
+def test_lora_lowers_a_real_models_held_out_loss(hub):
+    printed = run("fine_tune.py", ROOT / "docs/design.md", "--steps=4", "--window=64")
+    before, after = map(float, re.findall(r"[\d.]+$", printed, re.MULTILINE))
+    assert after < before - 0.05
 
 
 @pytest.mark.slow

@@ -71,15 +71,6 @@ def test_quantized_activations_keep_the_contract(where, acts, scale):
     assert abs(reference.f64(y) - product(layer, x)).max() > 0.05
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_gradient_is_refused_and_not_dropped(compiled):
-    layer, x = linear("cpu"), normal(2, 64).requires_grad_()
-    y = torch.compile(layer, fullgraph=True, backend="aot_eager", disable=not compiled)(x)
-    assert_close(y, product(layer, x))
-    with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
-        (y.sum() + x.sum()).backward()
-
-
 def test_a_tangent_is_refused_and_not_dropped():
     layer, x = linear("cpu"), normal(2, 64)
     with torch.autograd.forward_ad.dual_level():

@@ -29,18 +29,18 @@ def calls(where):
 
 
 @pytest.mark.parametrize("name", ["gemm", "bmm", "moe"])
-def test_a_gradient_through_an_op_is_refused(where, name):
+def test_a_gradient_that_an_op_lacks_is_refused(where, name):
     op, x, *rest = calls(where)[name]
     expected = op(x, *rest)
-    for wanting in [x, *rest[3], *rest[5:]]:  # x, the terms, and the router's weights
+    for wanting in rest[3]:  # the terms
         wanting.requires_grad_()
         y = op(x, *rest)
         assert torch.equal(y, expected)
         with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
             (y.sum() + wanting.sum()).backward()
-        with pytest.raises(mxjit.UnsupportedError, match="no_grad"):
-            op(x, *rest, out=torch.empty_like(expected))
         wanting.requires_grad_(False)
+    with pytest.raises(mxjit.UnsupportedError, match="no_grad"):
+        op(x.clone().requires_grad_(), *rest, out=torch.empty_like(expected))
     with forward_ad.dual_level(), pytest.raises(mxjit.UnsupportedError, match="forward mode"):
         op(forward_ad.make_dual(x, x), *rest)
 
@@ -126,8 +126,8 @@ def test_a_parameter_does_for_a_tensor(where):
     layer = Linear.from_quantized(q, bias, **FEW)
     for y in (mxjit.gemm(x, q, bias, **FEW), layer(x), ops.gemm(x, *layer.operands())):
         assert_close(y.detach(), expected)
-        with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
-            (y.sum() + x.sum()).backward()
+    with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
+        (mxjit.gemm(x, q, bias, **FEW).sum() + x.sum()).backward()
 
 
 def test_a_tensor_without_memory_is_refused(where):

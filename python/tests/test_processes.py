@@ -92,9 +92,10 @@ def in_a_rank(rank, meeting):
     assert columns.share == rows.share == [slice(0, 32), slice(32, 96)][rank]
     assert_close(columns(x), f64(x) @ weight(up).T + f64(up.bias), 1e-6)
     assert_close(rows(wide[:, rows.share]), f64(wide) @ weight(down).T + f64(down.bias), 1e-6)
-    with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
-        (columns(leaf := x.clone().requires_grad_()).sum() + leaf.sum()).backward()
     experts = parallel.ExpertParallelMoE(moe)
+    for run in (columns, parallel.ColumnParallelLinear(up), lambda x: experts(x, ids, weights)):
+        with pytest.raises(mxjit.UnsupportedError, match="no gradients"):
+            (run(leaf := x.clone().requires_grad_()).sum() + leaf.sum()).backward()
     assert len(experts.local.stored["codes"]) == 2
     expected = reference.moe(x, weight(moe), weight(moe, "w2_"), ids, weights)
     assert_close(experts(x, ids, weights), expected, 0, 0.01)

@@ -227,6 +227,8 @@ enum {
     MXJIT_PROBLEM_Y_SCALE = 1 << 8,
     /* MXJIT_MOE: a router weight scales the token on its way into the expert, and not after. */
     MXJIT_PROBLEM_WEIGHT_ON_INPUT = 1 << 9,
+    /* The plan has no product, but serves mxjit_unpack, for the weights of the same problem. */
+    MXJIT_PROBLEM_UNPACK = 1 << 10,
 };
 
 enum {
@@ -370,6 +372,20 @@ typedef struct mxjit_repack_args {
 
 MXJIT_API mxjit_status mxjit_repack(const mxjit_plan *plan, const mxjit_repack_args *args,
                                     mxjit_weights *weights);
+
+/* Turns repacked weights back into values, such as a backward pass needs. Each is a code times its
+ * block's scale, without any global scale. A NaN may spread through its row. */
+typedef struct mxjit_unpack_args {
+    size_t size;
+    void *stream;
+    mxjit_weights weights;
+    int64_t matrix; /* 0, or 1 for the w2 of MXJIT_MOE */
+    void *values;   /* dense bf16, aligned to 16 bytes, with the groups and rows of the codes */
+    size_t values_bytes;
+} mxjit_unpack_args;
+
+/* The plan's problem has MXJIT_PROBLEM_UNPACK. */
+MXJIT_API mxjit_status mxjit_unpack(const mxjit_plan *plan, const mxjit_unpack_args *args);
 
 enum {
     /* No unfinished work on the stream writes the weights, so the kernel may fetch them while the

@@ -7,6 +7,7 @@
 #include "runtime/base/status.h"
 #include "runtime/launch/launch.h"
 #include "runtime/problem/acts.h"
+#include "runtime/problem/groups.h"
 #include "runtime/problem/problem.h"
 
 enum { KNOWN_FLAGS = MXJIT_LAUNCH_CONSTANT_WEIGHTS | MXJIT_LAUNCH_NO_OVERLAP };
@@ -56,6 +57,8 @@ static mxjit_status check_wide_ids(const mx_program *program, const mx_steps *st
 
 mxjit_status mx_launch_product(const mxjit_plan *plan, const mx_arguments *arguments,
                                const mxjit_launch_args *args) {
+    if (plan->problem.flags & MXJIT_PROBLEM_UNPACK)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the plan's problem has unpack, and so no product");
     if (args->flags & ~(uint64_t)KNOWN_FLAGS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the launch has unknown flags 0x%" PRIx64,
                        args->flags & ~(uint64_t)KNOWN_FLAGS);
@@ -209,4 +212,28 @@ mxjit_status mxjit_repack_operands(const mxjit_plan *plan, const mxjit_operand *
     MX_TRY(
         mx_read_operands(&plan->problem, MXJIT_ROLE_MATRIX, MX_LAUNCH_ROLES, operands, &arguments));
     return mx_launch_repack(plan, &arguments, stream, packed, packed_bytes, weights);
+}
+
+mxjit_status mxjit_unpack(const mxjit_plan *plan, const mxjit_unpack_args *given) {
+    MX_TRY(check_product(plan));
+    mxjit_unpack_args a;
+    MX_TRY(MX_SIZED_READ(mxjit_unpack_args, given, &a));
+    if (!(plan->problem.flags & MXJIT_PROBLEM_UNPACK))
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the plan's problem lacks MXJIT_PROBLEM_UNPACK");
+    const mx_steps *matrices = &plan->program->buckets[0].steps;
+    if (a.matrix < 0 || a.matrix >= matrices->count)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "there is no matrix %" PRId64 ": the problem has %d",
+                       a.matrix, matrices->count);
+    mxjit_problem product = mx_product_of(&plan->problem, (int)a.matrix);
+    int64_t bytes = 2 * product.groups * mx_weight_rows(&product) * product.k;
+    mx_region packed, values;
+    MX_TRY(take_weights(plan->program, a.weights, &packed));
+    MX_TRY(mx_region_of_buffer("values", a.values, a.values_bytes, bytes, &values));
+    MX_TRY(mx_region_check_apart(&values, &packed, 1));
+    mx_call call = {a.stream, .inputs = {[MX_IN_PACKED] = (intptr_t)a.weights.data,
+                                         [MX_IN_Y] = (intptr_t)a.values}};
+    mx_steps step = {.count = 1, .kernels = {matrices->kernels[a.matrix]}};
+    mx_launches launches;
+    MX_TRY(mx_launches_prepare(plan, &step, &call, &launches));
+    return mx_launches_start(plan, &launches);
 }

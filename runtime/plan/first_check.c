@@ -137,7 +137,8 @@ static bool has_unproven_kernel(const mxjit_plan *plan) {
 
 mxjit_status mx_first_check(const mxjit_plan *plan, mx_failures *failures) {
     mx_first_checks *first_checks = &plan->device->first_checks;
-    if (first_checks->policy == MX_CHECK_NONE || !has_unproven_kernel(plan))
+    bool only_unpacks = plan->problem.flags & MXJIT_PROBLEM_UNPACK;
+    if (first_checks->policy == MX_CHECK_NONE || only_unpacks || !has_unproven_kernel(plan))
         return MXJIT_OK;
     mxjit_plan alone = *plan;
     alone.program = malloc(sizeof *alone.program);

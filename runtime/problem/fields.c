@@ -76,6 +76,7 @@ const mxjit_field mx_problem_fields[] = {
     FLAG("y_scale", MXJIT_PROBLEM_Y_SCALE),
     FLAG("weight_on_input", MXJIT_PROBLEM_WEIGHT_ON_INPUT),
     FLAG("accumulate", MXJIT_PROBLEM_ACCUMULATE),
+    FLAG("unpack", MXJIT_PROBLEM_UNPACK),
     CHOICE(rounding, rounding_name),
     QUANTIZE_FLAG("columnwise", MXJIT_QUANTIZE_COLUMNWISE),
     QUANTIZE_FLAG("hadamard", MXJIT_QUANTIZE_HADAMARD),

@@ -108,6 +108,7 @@ function mxjit.check(config) end
 ---@field fp8? boolean
 ---@field accumulate? boolean
 ---@field y_scale? boolean
+---@field unpack? boolean
 ---@field weight_on_input? boolean
 ---@field min_m? integer In manifests only.
 ---@field max_m? integer In manifests only.

@@ -18,14 +18,22 @@ value fold_sign(const context *c, value scale, int count, value words[]) {
     return band(scale, 0x7F);
 }
 
-/* Codes of one row that are stored together. */
+/* Codes of one row that are stored, or loaded, together. */
 typedef struct {
     value chunk;
     value row; /* within the panel, as the instruction counts them */
     value k;   /* within the chunk */
     int count;
-    const value *words;
+    value *words;
+    bool is_loaded;
 } run;
+
+static void move_words(const run *r, value address, int count, value words[]) {
+    if (r->is_loaded)
+        load_many(address, IR_I32, count, words);
+    else
+        store_many(address, count, words);
+}
 
 static int element_bits(const context *c) {
     return mx_encoding_bits(c->packing->element);
@@ -40,15 +48,15 @@ static value plain_scale_offset(const context *c, value row, value span) {
     return add(mul(row, chunk_spans(c)), span);
 }
 
-/* Stores a run's words, of which each piece lies `piece_stride` bytes after the last. */
-static void store_pieces(const context *c, const run *r, const value words[], value row_address,
-                         int piece_stride) {
+/* Moves a run's words, of which each piece lies `piece_stride` bytes after the last. */
+static void move_pieces(const context *c, const run *r, value words[], value row_address,
+                        int piece_stride) {
     int count = r->count * c->packing->code_bits / 32;
     value byte = quot(mul(r->k, c->packing->code_bits), 8);
     value first = add(add(row_address, mul(quot(byte, MX_PIECE_BYTES), piece_stride)),
                       rem(byte, MX_PIECE_BYTES));
     for (int i = 0; i < count; i += MX_PIECE_WORDS)
-        store_many(add(first, i / MX_PIECE_WORDS * piece_stride),
+        move_words(r, add(first, i / MX_PIECE_WORDS * piece_stride),
                    (int)mx_min(count, MX_PIECE_WORDS), &words[i]);
 }
 
@@ -57,7 +65,7 @@ static void store_pieces(const context *c, const run *r, const value words[], va
  * As in compiler/planning/packing.h. A span's codes fill one lane, or if they are wide enough to
  * make whole pieces in two lanes, a piece of each: the pieces then go round the lanes. */
 
-static void store_span_in_lanes(const context *c, const run *r, value span, const value words[]) {
+static void move_span_in_lanes(const context *c, const run *r, value span, value words[]) {
     const mx_packing *p = c->packing;
     int rows = c->mma->rows;
     int spans = chunk_spans(c);
@@ -69,17 +77,17 @@ static void store_span_in_lanes(const context *c, const run *r, value span, cons
         holder.lane = add(rem(r->row, rows), mul(rem(slot, spans), rows));
         at = strip_locate(&holder, r->chunk, 0, quot(r->row, rows));
         value first = add(at.parts[0], mul(quot(slot, spans), p->lanes * MX_PIECE_BYTES));
-        store_many(first, MX_PIECE_WORDS, &words[part * MX_PIECE_WORDS]);
+        move_words(r, first, MX_PIECE_WORDS, &words[part * MX_PIECE_WORDS]);
     }
     int left = p->code_words - parts * MX_PIECE_WORDS;
     if (left)
-        store_many(at.parts[1], left, &words[MX_PIECE_WORDS]);
+        move_words(r, at.parts[1], left, &words[MX_PIECE_WORDS]);
 }
 
-static void store_in_lanes(const context *c, const run *r) {
+static void move_in_lanes(const context *c, const run *r) {
     const mx_packing *p = c->packing;
     for (int i = 0; i < r->count / p->scale_span; i++)
-        store_span_in_lanes(c, r, add(quot(r->k, p->scale_span), i), &r->words[i * p->code_words]);
+        move_span_in_lanes(c, r, add(quot(r->k, p->scale_span), i), &r->words[i * p->code_words]);
 }
 
 /* Of its row's scales, a lane gives the one of the span that its column lies in. */
@@ -153,6 +161,13 @@ static bool is_squeezed(const context *c) {
     return c->packing->code_bits < c->mma->code_bits;
 }
 
+static void move_in_matrices(const context *c, const run *r, value words[]) {
+    int rows = c->mma->rows;
+    value strip = add(r->chunk, mul(quot(r->row, rows), c->packing->strip_code_bytes));
+    move_pieces(c, r, words, add(strip, mul(rem(r->row, rows), MX_PIECE_BYTES)),
+                rows * MX_PIECE_BYTES);
+}
+
 static void store_in_matrices(const context *c, const run *r) {
     int bits = element_bits(c);
     value words[SCALED_RUN / 4] = {0};
@@ -165,10 +180,19 @@ static void store_in_matrices(const context *c, const run *r) {
     }
     if (is_squeezed(c))
         move_fields(bits, false, MX_PIECE_WORDS, words);
-    int rows = c->mma->rows;
-    value strip = add(r->chunk, mul(quot(r->row, rows), c->packing->strip_code_bytes));
-    store_pieces(c, r, is_widened ? words : r->words,
-                 add(strip, mul(rem(r->row, rows), MX_PIECE_BYTES)), rows * MX_PIECE_BYTES);
+    move_in_matrices(c, r, is_widened ? words : r->words);
+}
+
+static void recover_from_matrices(const context *c, const run *r) {
+    int bits = element_bits(c);
+    move_in_matrices(c, r, r->words);
+    if (!is_squeezed(c))
+        return;
+    move_fields(bits, true, MX_PIECE_WORDS, r->words);
+    value codes[SCALED_RUN];
+    for (int i = 0; i < r->count; i++)
+        codes[i] = shr(element_unpack(8, r->words, i), fields_of(bits)->exact_bit);
+    elements_pack(bits, r->count, codes, r->words);
 }
 
 static void load_from_matrices(const context *c, value panels, value strip, int index,
@@ -207,6 +231,15 @@ static void load_from_matrices(const context *c, value panels, value strip, int 
  * TMA swizzles them on their way. Where the instruction has a byte for each code, it
  * wants 16 narrower ones at the start of a piece. x lies so, and TMA pads the weights. */
 
+static void move_in_rows(const context *c, const run *r, value words[]) {
+    value row = add(r->chunk, mul(r->row, c->packing->chunk_k * c->packing->code_bits / 8));
+    move_pieces(c, r, words, row, MX_PIECE_BYTES);
+}
+
+static void recover_from_rows(const context *c, const run *r) {
+    move_in_rows(c, r, r->words);
+}
+
 static void store_in_rows(const context *c, const run *r) {
     const mx_packing *p = c->packing;
     int dense_words = MX_PIECE_WORDS * element_bits(c) / p->code_bits;
@@ -216,8 +249,7 @@ static void store_in_rows(const context *c, const run *r) {
         words[i] = in_piece < dense_words ? r->words[i / MX_PIECE_WORDS * dense_words + in_piece]
                                           : ir_constant(c->ir, IR_I32, 0);
     }
-    value row = add(r->chunk, mul(r->row, p->chunk_k * p->code_bits / 8));
-    store_pieces(c, r, words, row, MX_PIECE_BYTES);
+    move_in_rows(c, r, words);
 }
 
 static value tiled_scale_offset(const context *c, value row, value span) {
@@ -233,30 +265,51 @@ static value tiled_scale_offset(const context *c, value row, value span) {
 
 static const struct {
     void (*store_codes)(const context *c, const run *r);
+    void (*recover_codes)(const context *c, const run *r); /* of the weights */
     value (*scale_offset)(const context *c, value row, value span);
     void (*load)(const context *c, value panels, value strip, int index,
                  mx_scaled_operand operands[]);
 } layouts[] = {
-    [MX_IN_LANES] = {store_in_lanes, plain_scale_offset, load_from_lanes},
-    [MX_IN_MATRICES] = {store_in_matrices, plain_scale_offset, load_from_matrices},
-    [MX_IN_ROWS] = {store_in_rows, tiled_scale_offset, NULL},
+    [MX_IN_LANES] = {move_in_lanes, move_in_lanes, plain_scale_offset, load_from_lanes},
+    [MX_IN_MATRICES] = {store_in_matrices, recover_from_matrices, plain_scale_offset,
+                        load_from_matrices},
+    [MX_IN_ROWS] = {store_in_rows, recover_from_rows, tiled_scale_offset, NULL},
 };
 
-void store_run(const context *c, value panels, value row, value first_k, int count,
-               const value words[], const value scales[]) {
+static run locate_run(const context *c, value panels, value row, value first_k, int count,
+                      value words[]) {
     const mx_packing *p = c->packing;
     run r = {.count = count, .words = words};
     value index = add(mul(quot(row, p->panel_rows), p->chunks), quot(first_k, p->chunk_k));
     r.chunk = row_address(panels, index, ir_literal(p->chunk_bytes));
     r.row = mx_mma_own_row(c->mma, rem(row, p->panel_rows));
     r.k = rem(first_k, p->chunk_k);
+    return r;
+}
+
+static value scale_address(const context *c, const run *r, int index) {
+    value span = add(quot(r->k, c->packing->scale_span), index);
+    value offset = layouts[c->mma->order].scale_offset(c, r->row, span);
+    return add(add(r->chunk, c->packing->scales_offset), offset);
+}
+
+void store_run(const context *c, value panels, value row, value first_k, int count, value words[],
+               const value scales[]) {
+    run r = locate_run(c, panels, row, first_k, count, words);
     layouts[c->mma->order].store_codes(c, &r);
-    for (int i = 0; i < count / p->scale_span; i++) {
-        value span = add(quot(r.k, p->scale_span), i);
-        value offset = layouts[c->mma->order].scale_offset(c, r.row, span);
-        value address = add(add(r.chunk, p->scales_offset), offset);
+    for (int i = 0; i < count / c->packing->scale_span; i++) {
+        value address = scale_address(c, &r, i);
         store(address, convert(scales[i], IR_I8));
     }
+}
+
+void load_run(const context *c, value panels, value row, value first_k,
+              value words[SCALED_RUN_WORDS], value scales[SCALED_RUN_SPANS]) {
+    run r = locate_run(c, panels, row, first_k, SCALED_RUN, words);
+    r.is_loaded = true;
+    layouts[c->mma->order].recover_codes(c, &r);
+    for (int i = 0; i < SCALED_RUN / c->packing->scale_span; i++)
+        scales[i] = convert(load(scale_address(c, &r, i), IR_I8), IR_I32);
 }
 
 void load_operands(const context *c, value panels, value strip, int index,

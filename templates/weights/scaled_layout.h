@@ -15,8 +15,12 @@ value fold_sign(const context *c, value scale, int count, value words[]);
 
 /* Stores `count` codes of a row, from a multiple of that on, and a scale for each span of them.
  * The weights come SCALED_RUN at a time, and x in whole spans up to that. */
-void store_run(const context *c, value panels, value row, value first_k, int count,
-               const value words[], const value scales[]);
+void store_run(const context *c, value panels, value row, value first_k, int count, value words[],
+               const value scales[]);
+
+/* Its inverse, for the weights. */
+void load_run(const context *c, value panels, value row, value first_k,
+              value words[SCALED_RUN_WORDS], value scales[SCALED_RUN_SPANS]);
 
 /* A lane's share of a strip in a stage, for each instruction along its index-th chunk. */
 void load_operands(const context *c, value panels, value strip, int index,

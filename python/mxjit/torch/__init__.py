@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import ops, parallel, training
+from . import gradients, ops, parallel, training
 from .fused import FusedLinear
 from .models import load_model, problems, quantize_model
 from .modules import Linear, MoE
@@ -18,6 +18,7 @@ __all__ = [
     "Linear",
     "MoE",
     "Summary",
+    "gradients",
     "load_model",
     "ops",
     "parallel",

@@ -1,4 +1,4 @@
-"""An activation written in torch, as an expression for our kernels."""
+"""An activation written in torch, as an expression for our kernels, and the other way round."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import UnsupportedError
+from ..problem import Problem
 
 _FUNCTIONS = ("abs", "erf", "exp", "gelu", "relu", "sigmoid", "silu", "softplus", "sqrt", "tanh")
 _FORMULAS = {  # by the name of the ATen op, and the count of its operands
@@ -92,3 +93,47 @@ def _formula(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[st
     if (name, len(args)) not in _FORMULAS or (kwargs and not changes_type):
         raise UnsupportedError(f"its activation uses `{name}`, which mxjit's expressions lack")
     return _FORMULAS[name, len(args)], args
+
+
+# ---- From an expression to torch ----
+
+
+def _least(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return a.clamp(max=b) if isinstance(a, Tensor) else _least(b, a)  # type: ignore[arg-type]
+
+
+def _most(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return a.clamp(min=b) if isinstance(a, Tensor) else _most(b, a)  # type: ignore[arg-type]
+
+
+_IN_TORCH = {
+    **{name: getattr(torch.ops.aten, name) for name in (*_FUNCTIONS, "square")},
+    "min": _least,
+    "max": _most,
+    "clamp": lambda v, low, high: _least(_most(v, low), high),
+    "relu2": lambda v: v.relu().square(),
+    "normal_cdf": lambda v: torch.erfc(v * -math.sqrt(0.5)) / 2,
+    "gelu_tanh": lambda v: nn.functional.gelu(v, approximate="tanh"),
+}
+
+
+def halves_of(rows: Tensor, gate: str) -> tuple[Tensor, Tensor]:
+    """The gate's and up's, along the last axis."""
+    if gate == "interleaved":
+        return rows[..., 0::2], rows[..., 1::2]
+    first, second = rows.chunk(2, -1)
+    return (first, second) if gate == "first" else (second, first)
+
+
+def activate(problem: Problem, sums: Tensor) -> Tensor:
+    """A resolved problem's activation, which autograd can follow."""
+    text, limit = str(problem.activation), problem.swiglu_limit
+    gate, up = (sums, 1.0) if problem.gate == "none" else halves_of(sums, problem.gate)
+    if text == "swigluoai":
+        gate = gate.clamp(max=limit)
+        text = f"gate * sigmoid(1.702 * gate) * (clamp(up, {-limit}, {limit}) + 1)"
+    elif text in _IN_TORCH:
+        text += "(gate) * up"
+    # The library has parsed and spelt this text, so it is arithmetic and nothing else.
+    result: Tensor = eval(text.replace("^", "**"), {**_IN_TORCH, "gate": gate, "up": up})
+    return result

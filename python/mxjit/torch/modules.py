@@ -1,4 +1,4 @@
-"""Quantized layers for inference."""
+"""Quantized layers with frozen weights."""
 
 import dataclasses
 import math
@@ -39,7 +39,7 @@ class QuantizedLayer(nn.Module):
         device: torch.device | str | int | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # and not that of nn.Linear, which would make a weight
         if problem.op != self.OP or problem.accumulate:
             raise InvalidArgumentError(f"{type(self).__name__} cannot run {problem.to_json()}")
         if bool(problem.resolved().activation) != self.ACTIVATES:
@@ -115,6 +115,9 @@ class QuantizedLayer(nn.Module):
     def _addresses(self) -> list[int]:
         """Offloading, `functional_call` and assignments all move buffers without telling us."""
         return [buffer.data_ptr() for buffer in self._buffers.values() if buffer is not None]
+
+    def _needs_op(self) -> bool:
+        return self._addresses() != self._bound_addresses or ops.may_have_tangents()
 
     def _cast(self, x: Tensor) -> Tensor:
         may = self.dtype is torch.float32 or torch.is_autocast_enabled(x.device.type)
@@ -217,7 +220,7 @@ def _quantize(weight: Tensor, format: str, block: int) -> Quantized[Tensor]:
 
 
 class DenseLayer(QuantizedLayer):
-    """One product, for inference."""
+    """One product."""
 
     OP = "gemm"
 
@@ -271,15 +274,14 @@ class DenseLayer(QuantizedLayer):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype is not self._x_dtype:
             x = self._cast(x)
-        if (watched := is_watched(x)) or self._addresses() != self._bound_addresses:
+        if (watched := is_watched(x)) or x.requires_grad or self._needs_op():
             # Whatever moved the weights may still be writing them.
             return ops.gemm(x, *self.operands(), watched)
-        y = self._product(x)
-        return ops.without_gradient(y, x) if x.requires_grad or ops.may_have_tangents() else y
+        return self._product(x)
 
 
-class Linear(DenseLayer):
-    """Stands in for `nn.Linear`, and so has no activation."""
+class Linear(DenseLayer, nn.Linear):
+    """Stands in for `nn.Linear`, and so has no activation. PEFT adapts only such subclasses."""
 
     @property
     def weight(self) -> Weight:
@@ -330,9 +332,7 @@ class MoE(QuantizedLayer):
         if x.dtype is not self._x_dtype:
             x = self._cast(x)
         ids, weights = ops.routing(topk_ids, topk_weights)
-        if (watched := is_watched(x)) or self._addresses() != self._bound_addresses:
+        wants_gradient = x.requires_grad or weights.requires_grad
+        if (watched := is_watched(x)) or wants_gradient or self._needs_op():
             return ops.moe(x, *self.operands(), ids, weights, expert_map, watched)
-        y = self._product(x, topk_ids=ids, topk_weights=weights, expert_map=expert_map)
-        if x.requires_grad or weights.requires_grad or ops.may_have_tangents():
-            return ops.without_gradient(y, x, weights)
-        return y
+        return self._product(x, topk_ids=ids, topk_weights=weights, expert_map=expert_map)

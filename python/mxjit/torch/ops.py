@@ -1,10 +1,11 @@
-"""Custom ops, as `torch.ops.mxjit`. They run on the current stream, and have no gradients.
+"""Custom ops, as `torch.ops.mxjit`. They run on the current stream.
 
 `problem` is `Problem.to_json()`; `packed` and `layout` come from `repack`; and `terms` are the
 tensors of `Problem.terms()`, in that order. Planning happens at an op's first call.
 A product that is given `out` writes y there, and returns None.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -30,6 +31,9 @@ _any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad
 _ID_TYPES = torch.int32, torch.int64
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 
+GRADIENTS: dict[str, Callable[..., tuple[Tensor, Sequence[Tensor]]]] = {}
+"""By an op's name: from y and the op's arguments, to y with a gradient and the inputs it serves."""
+
 
 def _autograd_kernel(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:  # noqa: ANN401
     """Left to itself, torch would warn and go on without the op's share of the gradient."""
@@ -54,8 +58,14 @@ def _autograd_kernel(op: Any, function: Callable[..., Any]) -> Callable[..., Any
         if not is_tracked:  # a second dispatch would take as long as a launch
             return function(*args) if keys.raw_repr() in direct else below(keys, *args)
         y = below(keys, *tree_map_only(Tensor, Tensor.detach, args))
+        if not isinstance(y, Tensor):  # codes are integers
+            return y
         inputs = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
-        return without_gradient(y, *inputs) if isinstance(y, Tensor) else y  # codes are integers
+        _refuse_tangents(inputs)
+        served: Sequence[Tensor] = ()
+        if tie := GRADIENTS.get(function.__name__):
+            y, served = tie(y, *args)
+        return without_gradient(y, *(x for x in inputs if not any(x is one for one in served)))
 
     return kernel
 
@@ -203,6 +213,21 @@ def moe(
     return run(x, out, topk_ids=ids, topk_weights=weights, expert_map=expert_map, x_scales=x_scales)
 
 
+def _new_matrix(packed: Tensor, problem: str, layout: int, matrix: int = 0) -> Tensor:
+    return packed.new_empty(Problem.from_json(problem).matrix_shape(matrix), dtype=torch.bfloat16)
+
+
+@define(_new_matrix)
+def unpack(packed: Tensor, problem: str, layout: int, matrix: int = 0) -> Tensor:
+    """The weights as bf16, without their global scale. Matrix 1 is a MoE layer's w2."""
+    values = _new_matrix(packed, problem, layout, matrix)
+    inverse = dataclasses.replace(Problem.from_json(problem), unpack=True, fp8_above=0)
+    with stream_of(packed.device) as stream:
+        plan = plan_for(inverse, packed.device)
+        plan.unpack(Weights(view(packed), layout), view(values), matrix, stream=stream)
+    return values
+
+
 def _new_parts(
     x: Tensor, format: str, block: int = 0, columnwise: bool = False, *_: object, **__: object
 ) -> list[Tensor]:
@@ -228,6 +253,7 @@ def quantize(
     hadamard_signs: int | None = None,
     seed: Tensor | None = None,
     global_scale: Tensor | None = None,
+    as_acts: bool = False,
 ) -> list[Tensor]:
     """The codes and scales of a matrix, and if `columnwise` then those of its transpose.
 
@@ -242,6 +268,7 @@ def quantize(
         rounding="even" if seed is None else "stochastic",
         columnwise=columnwise,
         hadamard=hadamard_signs is not None,
+        as_acts=as_acts,
     )
     plan, parts = plan_for(problem, x.device), _new_parts(x, format, block, columnwise)
     named = dict(zip(("codes", "scales", "column_codes", "column_scales"), parts, strict=False))
@@ -277,7 +304,8 @@ def dequantize(
 @define(lambda dy, x: torch.empty_like(x))
 def refuse_gradient(dy: Tensor, x: Tensor) -> Tensor:
     raise UnsupportedError(
-        "mxjit's ops and layers for inference have no gradients; see mxjit.torch.training"
+        "mxjit has no gradients here: only the products of mxjit.torch have them, and only for "
+        "a 16-bit x and the router's weights. mxjit.torch.training has layers that learn."
     )
 
 
@@ -285,13 +313,17 @@ def may_have_tangents() -> bool:
     return forward_ad._current_level >= 0
 
 
+def _refuse_tangents(inputs: Sequence[Tensor]) -> None:
+    if may_have_tangents() and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+        raise UnsupportedError("mxjit's ops and layers have no gradients in forward mode")
+
+
 def without_gradient(y: Tensor, *inputs: Tensor) -> Tensor:
     """Ties y to inputs that want gradients, so that asking for those fails rather than skips them.
 
     It fails only when backward runs, so such a model can still be compiled.
     """
-    if may_have_tangents() and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
-        raise UnsupportedError("layers for inference have no gradients, in forward mode either")
+    _refuse_tangents(inputs)
     if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
         y = _WithoutGradient.apply(y, *inputs)  # type: ignore[no-untyped-call]
     return y

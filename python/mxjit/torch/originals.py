@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UnsupportedError
+from .modules import QuantizedLayer
 
 _TOP_K = ("top_k", "num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k")
 
@@ -21,6 +22,8 @@ def takes_routed_rows(module: nn.Module) -> bool:
 
 def weight_names(module: nn.Module) -> tuple[str, ...]:
     """One for a linear layer, two for stacked experts, and none for anything else."""
+    if isinstance(module, QuantizedLayer):
+        return ()
     if isinstance(module, nn.Linear) or _is_conv1d(module):
         return ("weight",)
     own = module._parameters

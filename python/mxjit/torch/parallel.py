@@ -71,7 +71,7 @@ class ColumnParallelLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.local(x)
         if not self.gather:
-            return y
+            return ops.without_gradient(y, x)  # which would lack the other ranks' shares
         y = nn.functional.pad(y, (0, max(self.widths) - y.shape[-1]))  # pieces must be equal
         pieces = [torch.empty_like(y) for _ in self.widths]
         dist.all_gather(pieces, y.detach(), self.group)
@@ -100,8 +100,8 @@ class RowParallelLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.local(x)
-        dist.all_reduce(y, group=self.group)
-        return y
+        dist.all_reduce(y.detach(), group=self.group)
+        return ops.without_gradient(y, x)
 
 
 class ExpertParallelMoE(nn.Module):
@@ -125,5 +125,5 @@ class ExpertParallelMoE(nn.Module):
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
         y: Tensor = self.local(x, topk_ids, topk_weights, self.expert_map)
-        dist.all_reduce(y, group=self.group)
-        return y
+        dist.all_reduce(y.detach(), group=self.group)
+        return ops.without_gradient(y, x, topk_weights)

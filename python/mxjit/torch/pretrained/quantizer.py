@@ -58,7 +58,7 @@ class MxjitConfig(QuantizationConfigMixin):  # type: ignore[misc]
 
 @register_quantizer("mxjit")
 class MxjitQuantizer(HfQuantizer):  # type: ignore[misc]
-    is_compileable, is_trainable = True, False
+    is_compileable = is_trainable = True  # the latter with adapters
     transform_config: dict[str, Any] | None = None
     """That of the checkpoint, if the model rotates values at run time."""
 
