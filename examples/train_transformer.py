@@ -4,11 +4,12 @@ python examples/train_transformer.py /usr/share/dictd/devil.dict.dz --plot losse
 """
 
 import argparse
+import dataclasses
 import gzip
 from pathlib import Path
 
 import torch
-from mxjit.torch.training import LayerNormLinear, Linear, Recipe
+from mxjit.torch.training import LayerNormLinear, Linear, MoE, Recipe
 from torch import Tensor, nn
 
 RECIPES = {
@@ -16,7 +17,7 @@ RECIPES = {
     "MXFP4": Recipe(),
     "MXFP4, Hadamard, stochastic": Recipe(hadamard=True, stochastic=True),
 }
-WIDTH, HEADS, LAYERS, WINDOW, BATCH = 256, 4, 4, 128, 32
+WIDTH, HEADS, LAYERS, WINDOW, BATCH, TOP_K = 256, 4, 4, 128, 32, 2
 
 
 def projection(inputs: int, outputs: int, recipe: Recipe | None, normalize: bool) -> nn.Module:
@@ -26,28 +27,57 @@ def projection(inputs: int, outputs: int, recipe: Recipe | None, normalize: bool
     return nn.Sequential(nn.LayerNorm(inputs), linear) if normalize else linear
 
 
+class Mixture(nn.Module):
+    """Without a recipe, torch runs every token through every expert, and most get no weight."""
+
+    def __init__(self, recipe: Recipe | None, experts: int) -> None:
+        super().__init__()
+        self.norm, self.router = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, experts)
+        self.experts = MoE(experts, WIDTH, WIDTH, recipe=recipe or Recipe())
+        self.is_quantized = recipe is not None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(x)
+        chances = self.router(x).softmax(-1)
+        weights, ids = chances.topk(TOP_K)
+        if self.is_quantized:
+            y: Tensor = self.experts(x, ids, weights)
+            return y
+        gate, up = torch.einsum("btk,enk->bten", x, self.experts.w13).chunk(2, -1)
+        shares = torch.zeros_like(chances).scatter(-1, ids, weights)
+        h = nn.functional.silu(gate) * up * shares[..., None]
+        return torch.einsum("bten,ekn->btk", h, self.experts.w2)
+
+
 class Block(nn.Module):
-    def __init__(self, recipe: Recipe | None) -> None:
+    def __init__(self, recipe: Recipe | None, experts: int) -> None:
         super().__init__()
         self.qkv = projection(WIDTH, 3 * WIDTH, recipe, normalize=True)
         self.out = projection(WIDTH, WIDTH, recipe, normalize=False)
-        self.up = projection(WIDTH, 4 * WIDTH, recipe, normalize=True)
-        self.down = projection(4 * WIDTH, WIDTH, recipe, normalize=False)
+        self.mlp = (
+            Mixture(recipe, experts)
+            if experts
+            else nn.Sequential(
+                projection(WIDTH, 4 * WIDTH, recipe, normalize=True),
+                nn.GELU(),
+                projection(4 * WIDTH, WIDTH, recipe, normalize=False),
+            )
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self.qkv(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        y: Tensor = x + self.down(nn.functional.gelu(self.up(x)))
+        y: Tensor = x + self.mlp(x)
         return y
 
 
 class Transformer(nn.Module):
-    def __init__(self, recipe: Recipe | None) -> None:
+    def __init__(self, recipe: Recipe | None, experts: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(256, WIDTH)
         self.positions = nn.Parameter(torch.randn(WINDOW, WIDTH))
-        self.blocks = nn.Sequential(*(Block(recipe) for _ in range(LAYERS)))
+        self.blocks = nn.Sequential(*(Block(recipe, experts) for _ in range(LAYERS)))
         self.output = projection(WIDTH, 256, None, normalize=True)
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -57,10 +87,12 @@ class Transformer(nn.Module):
         return nn.functional.cross_entropy(logits.float().flatten(0, 1), windows[:, 1:].flatten())
 
 
-def train(recipe: Recipe | None, batches: Tensor, held_out: Tensor) -> tuple[Tensor, float]:
+def train(
+    recipe: Recipe | None, experts: int, batches: Tensor, held_out: Tensor
+) -> tuple[Tensor, float]:
     """Every recipe starts from the same weights, and sees the same batches."""
     torch.manual_seed(0)
-    model = Transformer(recipe).to(batches.device)
+    model = Transformer(recipe, experts).to(batches.device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=batches.is_cuda)
     batch, loss = batches[0].clone(), batches.new_zeros((), dtype=torch.float32)
 
@@ -104,6 +136,8 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="plain or gzipped")
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--batch", type=int, default=BATCH)
+    parser.add_argument("--experts", type=int, default=0, help="in place of each MLP")
+    parser.add_argument("--fp8", action="store_true", help="run the recipes on the FP8 path")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
@@ -119,7 +153,8 @@ def main() -> None:
     curves = {}
     print("| recipe | loss in the last 50 steps | on held-out text |\n|---|---|---|")
     for name, recipe in RECIPES.items():
-        curves[name], tested = train(recipe, batches, held_out)
+        chosen = recipe and dataclasses.replace(recipe, fp8=args.fp8)
+        curves[name], tested = train(chosen, args.experts, batches, held_out)
         print(f"| {name} | {curves[name][-50:].mean():.3f} | {tested:.3f} |", flush=True)
     if args.plot:
         plot(curves, args.plot)

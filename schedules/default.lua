@@ -1,9 +1,17 @@
 -- The built-in schedule: hands each problem to the schedule that is made for it.
-return function(problem, device)
+local function schedule_for(problem, device)
     if device.multiplies_codes and device.has_copy_engine then
-        return require("blackwell")(problem, device)
+        return require("blackwell")
     elseif not device.has_warpgroup_mma then
-        return require("pipelined")(problem, device)
+        return require("pipelined")
     end
-    return require(problem.op == "gemm" and "gemm" or "groups")(problem, device)
+    return require(problem.op == "gemm" and "gemm" or "groups")
+end
+
+return function(problem, device)
+    local schedule = schedule_for(problem, device)
+    if problem.segments > 0 then
+        return require("segments")(problem, device, schedule)
+    end
+    return schedule(problem, device)
 end

@@ -21,8 +21,11 @@ static void add_product(mx_chain *chain, const mx_config configs[]) {
                                 .role = "list", .emit = mx_emit_tile_list, .problem = *problem});
         chain->awaits_routing = true;
     }
+    chain->awaits_routing |=
+        problem->segments != 0; /* whose ends the last kernel may have written */
     if (mx_converts_x(problem))
-        mx_chain_stage(chain, problem, MX_PLACE_AS_OP, configs);
+        mx_chain_stage(chain, problem, problem->segments ? MX_PLACE_DENSE : MX_PLACE_AS_OP,
+                       configs);
     chain->main = chain->count;
     mx_chain_product(chain, op->name, problem, MX_PLACE_AS_OP, configs, true);
 }

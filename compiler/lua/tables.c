@@ -62,6 +62,7 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     mx_set_integer(L, "k", problem->k);
     mx_set_integer(L, "groups", mx_max(problem->groups, 1));
     mx_set_integer(L, "top_k", problem->top_k);
+    mx_set_integer(L, "segments", problem->segments);
     mx_set_integer(L, "rows", m * mx_rows_per_m(problem));
     mx_set_string(L, "activation", mx_activation_text(problem));
     mx_set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);

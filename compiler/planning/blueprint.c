@@ -12,6 +12,8 @@ mxjit_status mx_blueprint_start(const mx_device_facts *device, const mxjit_probl
         [MXJIT_DEQUANTIZE] = MX_PLACE_DENSE,
     };
     *blueprint = (mx_blueprint){.problem = *problem, .placement = placements[problem->op]};
+    if (problem->segments)
+        blueprint->placement = MX_PLACE_SEGMENTED;
     MX_TRY(mx_target_find(device->target, &blueprint->target));
     if (!problem->weights)
         return MXJIT_OK;

@@ -19,14 +19,15 @@ enum {
 
 /* Where a product finds the rows of x and y that belong to each matrix of weights. */
 typedef enum {
-    MX_PLACE_AS_OP,    /* as the problem's op defines it, which is one of the next five */
-    MX_PLACE_DENSE,    /* M rows */
-    MX_PLACE_BATCHED,  /* M rows for each group */
-    MX_PLACE_GROUPED,  /* the groups' rows one after another, in listed tiles */
-    MX_PLACE_MASKED,   /* the first rows of each group's matrix, in listed tiles */
-    MX_PLACE_GATHERED, /* y as if grouped, and x by token, through the sorted pairs */
-    MX_PLACE_UNSORTED, /* a tile and a row of y for each pair, and x by token */
-    MX_PLACE_BY_PAIR,  /* a tile for each pair, and its own rows */
+    MX_PLACE_AS_OP,     /* as the problem's op defines it, which is one of the next five */
+    MX_PLACE_DENSE,     /* M rows */
+    MX_PLACE_BATCHED,   /* M rows for each group */
+    MX_PLACE_GROUPED,   /* the groups' rows one after another, in listed tiles */
+    MX_PLACE_MASKED,    /* the first rows of each group's matrix, in listed tiles */
+    MX_PLACE_GATHERED,  /* y as if grouped, and x by token, through the sorted pairs */
+    MX_PLACE_UNSORTED,  /* a tile and a row of y for each pair, and x by token */
+    MX_PLACE_BY_PAIR,   /* a tile for each pair, and its own rows */
+    MX_PLACE_SEGMENTED, /* M rows of x, which give M rows of y for each segment of K */
 } mx_placement;
 
 typedef struct mx_blueprint {

@@ -139,12 +139,18 @@ static bool takes(const mx_mma *mma, mxjit_type type, int block) {
            mx_format_has_global_scale(format) == mma->scales_have_mantissa;
 }
 
+static int scaled_chunk_k(const mx_mma *mma) {
+    return mma->order == MX_IN_ROWS ? MX_X_ROW_BYTES * 8 / mma->code_bits
+                                    : (int)mx_max(mma->depth, 64);
+}
+
 const mx_mma *mx_scaled_instruction(const mx_target *target, const mxjit_problem *problem) {
     if (!target->mma_scaled || !problem->acts || problem->flags & MXJIT_PROBLEM_FP8)
         return NULL;
     for (const mx_mma *mma = target->mma_scaled; mma->rows; mma++)
         if (takes(mma, problem->weights, problem->block) &&
-            takes(mma, problem->acts, problem->acts_block))
+            takes(mma, problem->acts, problem->acts_block) &&
+            (!problem->segments || scaled_chunk_k(mma) <= MXJIT_SEGMENT_STEP))
             return mma;
     return NULL;
 }
@@ -152,7 +158,7 @@ const mx_mma *mx_scaled_instruction(const mx_target *target, const mxjit_problem
 /* Scales on their way to tensor memory come in tiles of whole lanes. */
 static void plan_scaled_chunk(mx_packing *p) {
     bool in_rows = p->mma.order == MX_IN_ROWS;
-    p->chunk_k = in_rows ? MX_X_ROW_BYTES * 8 / p->mma.code_bits : (int)mx_max(p->mma.depth, 64);
+    p->chunk_k = scaled_chunk_k(&p->mma);
     p->scale_span = p->mma.span;
     p->code_words = p->mma.rows * p->chunk_k * p->code_bits / 32 / p->lanes;
     p->scale_words = 1;

@@ -419,6 +419,14 @@ static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *con
     return MXJIT_OK;
 }
 
+static mxjit_status check_segments(const mx_config *config) {
+    MX_REQUIRE(config->loop != MX_LOOP_DIRECT && config->split_k == 1 && config->cluster_k == 1,
+               "segments rule out the direct loop, and split_k or cluster_k above 1");
+    MX_REQUIRE(MXJIT_SEGMENT_STEP % config->tile_k == 0, "with segments, tile_k must divide %d",
+               MXJIT_SEGMENT_STEP);
+    return MXJIT_OK;
+}
+
 mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_config *config,
                                     mx_blueprint *blueprint) {
     mx_blueprint *b = blueprint;
@@ -435,6 +443,8 @@ mxjit_status mx_blueprint_configure(const mx_device_facts *device, const mx_conf
     MX_REQUIRE(config->blocks > 0 || config->split_k == 1, "split_k needs blocks of at least 1");
     if (b->problem.flags & MXJIT_PROBLEM_BATCH_INVARIANT)
         MX_TRY(check_invariance(b, config));
+    if (b->problem.segments)
+        MX_TRY(check_segments(config));
 
     b->config = *config;
     b->tile_strips = config->tile_n / mma->rows;

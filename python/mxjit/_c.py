@@ -82,7 +82,7 @@ Problem = _struct(
     (c_int64, "n k min_m max_m"),
     (c_int, "acts acts_block scale_rule groups top_k activation gate"),
     (c_float, "swiglu_limit"), (c_int, "rounding"), (c_flags, "quantize_flags"),
-    (ctypes.c_char * 512, "expression"))
+    (ctypes.c_char * 512, "expression"), (c_int64, "segments"))
 PlanOptions = _struct("mxjit_plan_options", (c_char_p, "schedule schedule_name"))
 UnpackArgs = _struct(
     "mxjit_unpack_args", (c_void_p, "stream"), (ctypes.c_uint64 * 2, "weights"),

@@ -53,7 +53,7 @@ class Layer:
     ) -> None:
         """Launches the plan's op. `inputs` are what else it reads, by their names in C:
 
-        bmm: y_scale. grouped and masked: counts. moe: topk_ids, topk_weights, and optionally
+        gemm: segment_ends. bmm: y_scale. grouped and masked: counts. moe: topk_ids, topk_weights, and optionally
         expert_map. Any op: x_scales, if x comes as codes or as FP8.
         """
         seen = _see(self.plan.place, stream, {"x": x, "y": y, **inputs}, written=("y",))

@@ -17,6 +17,8 @@ FORMATS = tuple(_FORMATS)
 MATRICES = ("codes", "scales", "w2_codes", "w2_scales")
 """The operands that a repack takes. A layer's others are its terms."""
 
+SEGMENT_STEP = 128
+
 _WORDS = {getattr(_c.Problem, word).offset: word for word in ("flags", "quantize_flags")}
 _FLAGS = {name: (_WORDS[offset], flag) for name, offset, flag in _c.fields() if flag}
 
@@ -56,6 +58,7 @@ class Problem:
     scale_rule: str = "even"
     groups: int = 0
     top_k: int = 0
+    segments: int = 0
     activation: str | None = None
     gate: str = "first"
     swiglu_limit: float = 0

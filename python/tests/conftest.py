@@ -63,3 +63,15 @@ def where(request, simulator):
     mxjit.set_device(simulator if request.param == "sim" else mxjit.Host())
     yield request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
     mxjit.set_device(mxjit.Host())
+
+
+@pytest.fixture(params=["host", "sm_90a", "gfx950", "gpu"])
+def anywhere(request):
+    """As `where`, with the simulator on both vendors' targets."""
+    import torch
+
+    torch.manual_seed(0)
+    if request.param not in ("host", "gpu"):
+        mxjit.set_device(mxjit.Device("sim", target=request.param, compute_units=4))
+    yield request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
+    mxjit.set_device(mxjit.Host())

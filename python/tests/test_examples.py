@@ -42,9 +42,15 @@ def test_lora_lowers_a_real_models_held_out_loss(hub):
 
 
 @pytest.mark.slow
-def test_every_recipe_learns():
+@pytest.mark.parametrize("experts", [0, 2])
+def test_every_recipe_learns(experts):
     table = run(
-        "train_transformer.py", ROOT / "README.md", "--device=cpu", "--steps=5", "--batch=1"
+        "train_transformer.py",
+        ROOT / "README.md",
+        "--device=cpu",
+        "--steps=5",
+        "--batch=1",
+        f"--experts={experts}",
     )
     held_out = [float(loss) for loss in re.findall(r"([\d.]+) \|$", table, re.MULTILINE)]
     assert len(held_out) == 3

@@ -15,17 +15,9 @@ from torch.nn import functional
 ROUNDINGS = 2**-7, 2**-7  # of an element itself, and of the largest: bf16 lies between the products
 
 
-def on_simulator(target):
-    mxjit.set_device(mxjit.Device("sim", target=target, compute_units=4))
-
-
-@pytest.fixture(params=["host", "sm_90a", "gfx950", "gpu"])
-def where(request):
-    torch.manual_seed(0)
-    if request.param not in ("host", "gpu"):
-        on_simulator(request.param)
-    yield request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
-    mxjit.set_device(mxjit.Host())
+@pytest.fixture
+def where(anywhere):
+    return anywhere
 
 
 def assert_unpacks(where, format, rows=70, k=352, spread=3, **options):
@@ -53,7 +45,7 @@ def test_unpacking_gives_every_weight_exactly(where, format, options):
 
 
 @pytest.mark.parametrize(
-    ("target", "format", "options"),
+    ("anywhere", "format", "options"),
     [
         ("sm_90a", "mxfp4", {"acts": "mxfp4", "fp8": True}),
         ("sm_90a", "nvfp4", {"fp8": True}),
@@ -68,13 +60,10 @@ def test_unpacking_gives_every_weight_exactly(where, format, options):
         ("sm_120a", "mxfp4", {"acts": "mxfp8_e4m3"}),
         ("sm_120a", "mxfp6_e3m2", {"acts": "mxfp8_e4m3"}),
     ],
+    indirect=["anywhere"],
 )
-def test_unpacking_knows_every_layout(target, format, options):
-    on_simulator(target)
-    try:
-        assert_unpacks("cpu", format, **options)
-    finally:
-        mxjit.set_device(mxjit.Host())
+def test_unpacking_knows_every_layout(anywhere, format, options):
+    assert_unpacks(anywhere, format, **options)
 
 
 def test_unpacking_refuses_other_weights_and_products(where):

@@ -61,6 +61,35 @@ def test_the_three_products(where, hadamard):
     assert_trains(layer, layer, where)
 
 
+def test_the_fp8_path_loses_nothing_on_such_values(where):
+    layer = layer_on(where, recipe=Recipe(fp8=True))
+    assert_trains(layer, layer, where)
+
+
+def test_the_fp8_path_is_taken_by_all_three_products():
+    """It drops what is 2^30 times smaller than the rest of its row."""
+    ones = torch.ones(WIDTH, WIDTH)
+    faint, hiding = ones.clone(), ones.clone()
+    faint[32:] *= 2**-30
+    faint[:, 32:] *= 2**-30
+    hiding[:32, :32] = 0
+    for fp8 in (False, True):
+        layer, x = Linear(WIDTH, WIDTH, False, recipe=Recipe(fp8=fp8)), hiding.clone()
+        layer.weight.data = hiding
+        gradients = torch.autograd.grad(layer(x.requires_grad_()), (x, layer.weight), faint)
+        assert [bool(result[0, 0] == 0) for result in (layer(faint), *gradients)] == [fp8] * 3
+
+
+def test_no_count_of_tokens_compiles_after_the_first_step(where, monkeypatch):
+    layer = layer_on(where, recipe=Recipe(max_tokens=130))
+    assert_trains(layer, layer, where, 3)
+    monkeypatch.setattr(mxjit.Device, "_make_plan", None)
+    for tokens in (130, 1, 70):
+        assert_trains(layer, layer, where, tokens)
+    with pytest.raises(mxjit.InvalidArgumentError, match="131 tokens, and max_tokens is 130"):
+        layer(normal(where, 131, WIDTH))
+
+
 def test_other_shapes_and_autocast():
     layer = layer_on("cpu", n=96)
     assert_trains(layer, layer, "cpu", tokens=7)

@@ -202,6 +202,9 @@ typedef enum mxjit_activation {
 
 enum { MXJIT_EXPRESSION_BYTES = 512 };
 
+/* Segments end at multiples of this, and so must the K that they divide. */
+enum { MXJIT_SEGMENT_STEP = 128 };
+
 /* With an activation, the weights and their bias have 2N rows, and this says which of them are the
  * gate's. The others are up's. */
 typedef enum mxjit_gate {
@@ -270,6 +273,9 @@ typedef struct mxjit_problem {
      * "silu(min(gate, 10)) * clamp(up, -10, 10)". Resolving leaves it in canonical form, or moves
      * it to `activation` if that has a value for it. */
     char expression[MXJIT_EXPRESSION_BYTES];
+    /* MXJIT_GEMM, for weight gradients: K is cut into so many segments at each launch, and y is
+     * [segments, M, N], with each segment's own sums. See `segment_ends`. Default: K is whole. */
+    int64_t segments;
 } mxjit_problem;
 
 /* Sets `activation` and `expression` from a name or an expression, and `gate` if the name implies
@@ -419,6 +425,10 @@ typedef struct mxjit_gemm_args {
     /* If f32 scales are column-major, from one of a token's to the next. `x_scales_stride` is
      * then 1. */
     int64_t x_scales_block_stride;
+    /* [segments], exactly if the problem has them. Each runs from the end of the one before, or
+     * from 0. An end is clamped to 0 .. K and rounded down to a multiple of MXJIT_SEGMENT_STEP. A
+     * segment without elements gives zeros, or with MXJIT_PROBLEM_ACCUMULATE leaves y as it was. */
+    const int32_t *segment_ends;
 } mxjit_gemm_args;
 
 MXJIT_API mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *args);

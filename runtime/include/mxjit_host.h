@@ -83,6 +83,7 @@ typedef struct mxjit_check_args {
     const float *w2_x_global_scale;
     int64_t x_scales_block_stride;
     int64_t x_scales_group_stride;
+    const int32_t *segment_ends;
 } mxjit_check_args;
 
 typedef struct mxjit_check_report {

@@ -119,6 +119,7 @@ mxjit_status mxjit_gemm(const mxjit_plan *plan, const mxjit_gemm_args *given) {
                     [MX_IN_X_SCALES] = {a.x_scales, a.x_scales_stride, 0, a.x_scales_layout,
                                         a.x_scales_block_stride},
                     [MX_IN_Y] = {a.y, a.y_stride},
+                    [MX_IN_SEGMENT_ENDS] = {a.segment_ends},
                     TERMS(a, )}};
     return mx_launch_product(plan, &arguments, LAUNCH_ARGS(a));
 }

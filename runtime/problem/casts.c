@@ -13,7 +13,7 @@ static mxjit_status check_unused_fields(const mxjit_problem *p) {
     bool quantizes = p->op == MXJIT_QUANTIZE;
     if (p->weights || p->block || p->bias || p->global_scale || p->n || p->k || p->groups ||
         p->top_k || p->activation || p->expression[0] || p->gate || p->swiglu_limit != 0 ||
-        p->flags & ~(uint32_t)MXJIT_PROBLEM_UNALIGNED ||
+        p->segments || p->flags & ~(uint32_t)MXJIT_PROBLEM_UNALIGNED ||
         (quantizes ? p->y != MXJIT_NONE : p->scale_rule || p->rounding || p->quantize_flags))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the problem sets a field that means nothing to %s; "

@@ -67,6 +67,7 @@ const mxjit_field mx_problem_fields[] = {
     CHOICE(scale_rule, scale_rule_name),
     {AT(groups, MXJIT_FIELD_INT32)},
     {AT(top_k, MXJIT_FIELD_INT32)},
+    {AT(segments, MXJIT_FIELD_INT64)},
     {AT(activation, MXJIT_FIELD_ACTIVATION)},
     CHOICE(gate, gate_name),
     {AT(swiglu_limit, MXJIT_FIELD_FLOAT)},

@@ -37,6 +37,17 @@ static mxjit_status check_layer(const mxjit_problem *problem) {
     return mx_check_extent("top_k", problem->top_k, MX_MAX_TOP_K);
 }
 
+static mxjit_status check_segments(const mxjit_problem *problem) {
+    if (problem->op != MXJIT_GEMM || problem->bias || problem->activation)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "only a gemm without a bias or an activation takes segments");
+    if (problem->k % MXJIT_SEGMENT_STEP != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "K is %" PRId64 ", but with segments it must be a multiple of %d",
+                       problem->k, MXJIT_SEGMENT_STEP);
+    return mx_check_extent("segments", problem->segments, MX_MAX_EXPERTS);
+}
+
 mxjit_status mx_groups_resolve(mxjit_problem *problem) {
     const mx_op_traits *op = mx_traits_of(problem->op);
     if (problem->flags & OP_FLAGS & ~op->flags)
@@ -49,6 +60,7 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem) {
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s takes x as 16-bit floats; set acts to quantize them",
                        op->name);
     MX_TRY(mx_activation_resolve(problem));
+    MX_TRY(problem->segments ? check_segments(problem) : MXJIT_OK);
     if (problem->global_scale == MXJIT_GLOBAL_SCALE_HALF && !mx_is_gated(problem))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a global scale for each half needs a gate");
     MX_TRY(mx_check_extent("the count of all weight rows",

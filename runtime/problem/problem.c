@@ -57,7 +57,7 @@ static mxjit_status resolve_range(mxjit_problem *problem) {
     int64_t widest = 1;
     for (int i = 0; i < mx_traits_of(problem->op)->products; i++) {
         mxjit_problem product = mx_product_of(problem, i);
-        widest = mx_max(widest, mx_weight_rows(&product));
+        widest = mx_max(widest, mx_weight_rows(&product) * mx_max(problem->segments, 1));
     }
     int64_t limit = mx_min(MX_MAX_M, MX_MAX_OUTPUTS / widest) / mx_rows_per_m(problem);
     if (problem->min_m == 0)

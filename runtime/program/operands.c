@@ -20,12 +20,12 @@ typedef enum {
     NOTHING,
     /* whether it has the operand */
     ALWAYS, IF_X_SCALES, IF_GLOBAL_SCALE, IF_BIAS, IF_X_GLOBAL_SCALE, IF_Y_SCALE, IF_COUNTS,
-    IF_ROUTED, IF_MAP,
+    IF_ROUTED, IF_MAP, IF_SEGMENTS,
     /* types */
     X_TYPE, X_SCALES, Y_TYPE, BIAS_TYPE, CODES, F32, I32,
     /* axes, of which those that are NO_AXIS are left out */
     M, BATCH, GROUPS, EXPERTS, ROWS, X_ROW, X_BLOCKS, Y_ROW, CODE_BYTES, BLOCKS, GLOBAL_SCALES,
-    TOP_K, MAP,
+    TOP_K, MAP, Y_BATCH,
     FACT_COUNT
 } fact;
 
@@ -57,6 +57,7 @@ static const struct row {
     {&mx_x_inputs[MX_CODES],                        INPUT,  0, ALWAYS,            X_TYPE,    {BATCH, M, X_ROW}},
     {&mx_x_inputs[MX_SCALES],                       INPUT,  0, IF_X_SCALES,       X_SCALES,  {BATCH, M, X_BLOCKS}},
     {DENSE("counts", COUNTS),                       INPUT,  0, IF_COUNTS,         I32,       {GROUPS}},
+    {DENSE("segment_ends", SEGMENT_ENDS),           INPUT,  0, IF_SEGMENTS,       I32,       {Y_BATCH}},
     {DENSE("topk_ids", TOPK_IDS),                   INPUT,  0, IF_ROUTED,         I32,       {M, TOP_K}},
     {DENSE("topk_weights", TOPK_WEIGHTS),           INPUT,  0, IF_ROUTED,         F32,       {M, TOP_K}},
     {DENSE("expert_map", EXPERT_MAP),               INPUT,  0, IF_MAP,            I32,       {MAP}},
@@ -71,7 +72,7 @@ static const struct row {
     {DENSE("w2_global_scale", W2_GLOBAL_SCALE),     TERM,   1, IF_GLOBAL_SCALE,   F32,       {EXPERTS, GLOBAL_SCALES}},
     {DENSE("w2_bias", W2_BIAS),                     TERM,   1, IF_BIAS,           BIAS_TYPE, {EXPERTS, ROWS}},
     {DENSE("w2_x_global_scale", W2_X_GLOBAL_SCALE), TERM,   1, IF_X_GLOBAL_SCALE, F32,       {EXPERTS}},
-    {&y_inputs,                                     OUTPUT, 0, ALWAYS,            Y_TYPE,    {BATCH, M, Y_ROW}},
+    {&y_inputs,                                     OUTPUT, 0, ALWAYS,            Y_TYPE,    {Y_BATCH, M, Y_ROW}},
 };
 // clang-format on
 _Static_assert(MX_COUNT(table) <= MX_MAX_OPERANDS, "room for every row");
@@ -94,6 +95,7 @@ static facts facts_of(const mxjit_problem *p, int64_t m, int64_t expert_map_coun
         [IF_COUNTS] = op->has_experts && !p->top_k,
         [IF_ROUTED] = p->top_k,
         [IF_MAP] = p->top_k && expert_map_count,
+        [IF_SEGMENTS] = p->segments,
         [X_TYPE] = p->x,
         [X_SCALES] = x_is_codes ? p->x : MXJIT_F32,
         [Y_TYPE] = p->y,
@@ -103,6 +105,9 @@ static facts facts_of(const mxjit_problem *p, int64_t m, int64_t expert_map_coun
         [I32] = MXJIT_NONE,
         [M] = m,
         [BATCH] = op->is_batched ? p->groups : NO_AXIS,
+        [Y_BATCH] = op->is_batched ? p->groups
+                    : p->segments  ? p->segments
+                                   : NO_AXIS,
         [GROUPS] = op->most_groups > 1 ? p->groups : NO_AXIS,
         [EXPERTS] = op->has_experts ? p->groups : NO_AXIS,
         [ROWS] = mx_weight_rows(p),

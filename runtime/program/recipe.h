@@ -71,6 +71,7 @@ typedef enum {
     MX_IN_X_SCALES_BLOCK_STRIDE = 55,
     MX_IN_X_SCALES_GROUP_STRIDE = 56,
     MX_IN_TOPK_IDS_ARE_WIDE = 57, /* 1 if they have 64 bits, and 0 if 32 */
+    MX_IN_SEGMENT_ENDS = 58,
     MX_INPUT_COUNT,
 } mx_input;
 

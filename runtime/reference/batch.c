@@ -65,11 +65,21 @@ void mx_batch_close(mx_batch *b) {
         free(arrays[i]);
 }
 
+static int64_t segment_end(const mx_host_call *call, int segment) {
+    const int32_t *ends = call->args.of[MX_IN_SEGMENT_ENDS].data;
+    int64_t end = segment < 0 ? 0 : mx_max(ends[segment], 0);
+    return mx_min(end, call->problem.k) / MXJIT_SEGMENT_STEP * MXJIT_SEGMENT_STEP;
+}
+
+static bool is_empty_segment(const mx_host_call *call, int segment) {
+    return call->problem.segments && segment_end(call, segment) <= segment_end(call, segment - 1);
+}
+
 void mx_batch_add(mx_batch *b, int64_t row, int group) {
     int top_k = b->call->problem.top_k;
     for (int j = 0; j < mx_max(top_k, 1); j++) {
         mx_pair pair = {top_k ? mx_expert_of(b->call, row, j) : group, b->row_count, j};
-        if (pair.group >= 0)
+        if (pair.group >= 0 && !is_empty_segment(b->call, group))
             b->pairs[b->pair_count++] = pair;
     }
     b->rows[b->row_count++] = row;
@@ -93,7 +103,7 @@ static bool weighs_input(const mx_batch *b) {
 static mxjit_status read_x(const mx_batch *b, const mx_pair *pair, float *x, float *factor) {
     const mx_host_call *call = b->call;
     const mxjit_problem *problem = &call->problem;
-    int64_t row = b->rows[pair->slot];
+    int64_t row = problem->segments ? b->rows[pair->slot] % call->args.m : b->rows[pair->slot];
     const uint8_t *from = call->args.of[MX_IN_X].data;
     from += offset_of(call, row, MX_IN_X_STRIDE, MX_IN_X_GROUP_STRIDE);
     const char *scales = call->args.of[MX_IN_X_SCALES].data;
@@ -164,9 +174,14 @@ static mxjit_status compute_group(const mx_batch *b, const mx_pair *pairs, int c
     const mx_host_product *products = b->call->products;
     for (int i = 0; i < count; i++)
         MX_TRY(read_x(b, &pairs[i], b->x + i * problem->k, &b->factors[i]));
-    mx_selection wanted = {pairs->group, count, b->columns, b->column_count, b->factors};
+    mx_selection wanted = {pairs->group, count, b->columns, b->column_count, .factors = b->factors};
+    if (problem->segments) {
+        wanted.group = 0;
+        wanted.first_k = segment_end(b->call, pairs->group - 1);
+        wanted.end_k = segment_end(b->call, pairs->group);
+    }
     if (problem->top_k) {
-        mx_selection all_of_h = {pairs->group, count, NULL, problem->n, b->factors};
+        mx_selection all_of_h = {pairs->group, count, NULL, problem->n, .factors = b->factors};
         wanted.factors = NULL;
         MX_TRY(mx_multiply_x(&products[0], all_of_h, b->x, b->h));
         MX_TRY(mx_multiply_h(&products[1], wanted, b->h, b->results, b->gains));

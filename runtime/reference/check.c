@@ -88,17 +88,22 @@ typedef struct {
 /* A group's rows, given where those of the one before ended. All tokens count as one group. */
 static span rows_of(const mx_host_call *call, int group, int64_t previous_end) {
     int64_t m = call->args.m;
-    bool is_batched = mx_traits_of(call->problem.op)->is_batched;
+    bool is_batched = mx_traits_of(call->problem.op)->is_batched || call->problem.segments;
     int64_t begin = is_batched ? group * m : previous_end;
     int64_t room = is_batched ? m : m - begin;
     const int32_t *counts = call->args.of[MX_IN_COUNTS].data;
     return (span){begin, begin + (counts ? mx_min(mx_max(counts[group], 0), room) : room)};
 }
 
+/* Each segment counts as a group. */
+static int64_t count_groups(const mx_host_call *call) {
+    return mx_max(call->problem.groups, call->problem.segments);
+}
+
 static int64_t count_rows(const mx_host_call *call) {
     int64_t count = 0;
     span rows = {0};
-    for (int group = 0; group < call->problem.groups; group++) {
+    for (int group = 0; group < count_groups(call); group++) {
         rows = rows_of(call, group, rows.end);
         count += rows.end - rows.begin;
     }
@@ -138,7 +143,7 @@ static mxjit_status check_rows(checker *job, int64_t all_rows) {
     int64_t seen = 0;
     int64_t taken = 0;
     span rows = {0};
-    for (int group = 0; group < job->call.problem.groups; group++) {
+    for (int group = 0; group < count_groups(&job->call); group++) {
         rows = rows_of(&job->call, group, rows.end);
         for (int64_t row = rows.begin; row < rows.end; row++) {
             bool is_sample = seen++ == sample_position(taken, samples, all_rows);

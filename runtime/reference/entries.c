@@ -18,7 +18,8 @@ static mx_arguments arguments_of(const mxjit_check_args *a) {
         DENSE(expert_map, EXPERT_MAP), DENSE(y_scale, Y_SCALE), DENSE(global_scale, GLOBAL_SCALE),
         DENSE(bias, BIAS), DENSE(x_global_scale, X_GLOBAL_SCALE), DENSE(w2_codes, W2_CODES),
         DENSE(w2_scales, W2_SCALES), DENSE(w2_global_scale, W2_GLOBAL_SCALE),
-        DENSE(w2_bias, W2_BIAS), DENSE(w2_x_global_scale, W2_X_GLOBAL_SCALE)}};
+        DENSE(w2_bias, W2_BIAS), DENSE(w2_x_global_scale, W2_X_GLOBAL_SCALE),
+        DENSE(segment_ends, SEGMENT_ENDS)}};
     // clang-format on
 }
 

@@ -177,6 +177,10 @@ mxjit_status mx_multiply_x(const mx_host_product *product, mx_selection which, f
     job j;
     open_job(product, which, y, &j);
     MX_TRY(mx_round_x(&product->problem, j.x_global_scale, x, which.rows));
+    for (int64_t i = 0, k = product->problem.k; product->problem.segments && i < which.rows * k;
+         i++)
+        if (i % k < which.first_k || i % k >= which.end_k)
+            x[i] = 0;
     multiply(&j, x);
     return MXJIT_OK;
 }

@@ -30,6 +30,8 @@ typedef struct {
     const int32_t *columns; /* NULL for all, in order */
     int64_t column_count;
     const float *factors; /* that multiply the rows of x; NULL for none */
+    int64_t first_k;      /* with segments, the sums take only these elements of x */
+    int64_t end_k;
 } mx_selection;
 
 /* x has dense rows, which this rounds in place. y gets a dense row for each. */

@@ -106,6 +106,12 @@ static void fill_counts(mx_buffer to, const mxjit_problem *problem, int64_t m) {
         counts[i] = (int32_t)((i + 1) * rows / problem->groups - i * rows / problem->groups);
 }
 
+static void fill_segment_ends(mx_buffer to, const mxjit_problem *problem) {
+    int32_t *ends = to.host;
+    for (int i = 0; i < problem->segments; i++)
+        ends[i] = (int32_t)((i + 1) * problem->k / problem->segments);
+}
+
 /* Sums come out near 1, so that activations see both of their sides and f16 does not overflow. */
 static mxjit_status fill(const mxjit_problem *problem, const mx_operand *operand,
                          const mx_buffer *all, int64_t m, uint64_t start) {
@@ -136,6 +142,7 @@ static mxjit_status fill(const mxjit_problem *problem, const mx_operand *operand
     case MX_IN_TOPK_WEIGHTS: return fill_factors(to, 1.0 / problem->top_k, seed);
     case MX_IN_TOPK_IDS: fill_ids(to, problem, 0, start); return MXJIT_OK;
     case MX_IN_COUNTS: fill_counts(to, problem, m); return MXJIT_OK;
+    case MX_IN_SEGMENT_ENDS: fill_segment_ends(to, problem); return MXJIT_OK;
     default: return fill_normal(to, operand->type, 1, seed);
     }
 }

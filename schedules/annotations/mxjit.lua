@@ -46,6 +46,7 @@
 ---@field k integer
 ---@field groups integer Weight matrices.
 ---@field top_k integer Experts for each token of a MoE layer, and otherwise 0.
+---@field segments integer Into which each launch cuts K, or 0 if it is whole.
 ---@field rows integer Rows of x at `m`, over all groups.
 ---@field activation mxjit.Activation
 ---@field unaligned boolean
@@ -100,6 +101,7 @@ function mxjit.check(config) end
 ---@field scale_rule? mxjit.ScaleRule
 ---@field groups? integer
 ---@field top_k? integer
+---@field segments? integer
 ---@field activation? mxjit.Activation
 ---@field gate? "first" | "second" | "interleaved" | "none"
 ---@field swiglu_limit? number

@@ -23,6 +23,8 @@ value tiles_in_m(const context *c) {
 }
 
 static int batches(const context *c) {
+    if (c->blueprint->placement == MX_PLACE_SEGMENTED)
+        return (int)c->blueprint->problem.segments;
     return c->blueprint->placement == MX_PLACE_BATCHED ? c->blueprint->problem.groups : 1;
 }
 
@@ -82,6 +84,14 @@ static token_tile find_even_tile(const context *c, value index, value entry) {
     value tokens = on_device(even_tokens(c));
     t.first_token = mul(sub(index, mul(t.group, group_tiles)), tokens);
     t.tokens = least(sub(argument(c, MX_IN_M, IR_I32), t.first_token), tokens);
+    return t;
+}
+
+/* Segments are tiled as a batch is, but they all have the same x and the same weights. */
+static token_tile find_segment_tile(const context *c, value index, value entry) {
+    token_tile t = find_even_tile(c, index, entry);
+    t.segment = t.group;
+    t.group = VALUE(0);
     return t;
 }
 
@@ -214,6 +224,10 @@ static value batched_y_row(const context *c, const token_tile *t, value token) {
     return step_by(c, plain_y_row(c, t, token), t->group, MX_IN_Y_GROUP_STRIDE);
 }
 
+static value segment_y_row(const context *c, const token_tile *t, value token) {
+    return step_by(c, plain_y_row(c, t, token), t->segment, MX_IN_Y_GROUP_STRIDE);
+}
+
 value token_factor_address(const context *c, const token_tile *t, value token) {
     value row = convert(add(t->first_token, token), IR_I64);
     if (placement_of(c)->y_row == batched_y_row)
@@ -263,6 +277,8 @@ const placement *placement_of(const context *c) {
                                pair_x_row, plain_y_row},
         [MX_PLACE_BY_PAIR] = {count_pairs, count_pairs, one_token, NULL, find_pair_tile,
                               plain_x_row, plain_y_row},
+        [MX_PLACE_SEGMENTED] = {most_even_tiles, count_even_tiles, even_tokens, NULL,
+                                find_segment_tile, plain_x_row, segment_y_row},
     };
     return &placements[c->blueprint->placement];
 }

@@ -11,6 +11,7 @@ typedef struct {
     value first_token;
     value tokens;   /* those that exist */
     value is_alone; /* no other token tile has these weights */
+    value segment;  /* of K, if the problem has segments */
 } token_tile;
 
 typedef struct {

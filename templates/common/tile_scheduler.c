@@ -144,6 +144,26 @@ static void take_split_steps(const tile_cursor *cursor, value index, tile *t) {
     set(cursor->next_split_step, pick(t->is_split, add(at, length), at));
 }
 
+/* In steps. As a tile list is, it is read past the unit's own cache. */
+static value segment_end(const context *c, value segment) {
+    value end =
+        load_atomic(add(argument(c, MX_IN_SEGMENT_ENDS, IR_GLOBAL), mul(segment, 4)), IR_I32);
+    end = pick(lt(INT32_MAX, end), 0, least(end, c->blueprint->problem.k));
+    return mul(quot(end, MXJIT_SEGMENT_STEP), MXJIT_SEGMENT_STEP / c->config->tile_k);
+}
+
+/* Every main loop counts on a first step, so an empty segment takes one too. */
+static void take_segment_steps(const context *c, tile *t) {
+    value segment = t->x.segment;
+    value first = c->blueprint->problem.segments == 1
+                      ? VALUE(0)
+                      : pick(eq(segment, 0), 0, segment_end(c, sub(most(segment, 1), 1)));
+    value end = segment_end(c, segment);
+    t->is_empty = le(end, first);
+    t->first_step = pick(t->is_empty, 0, first);
+    t->end_step = pick(t->is_empty, 1, end);
+}
+
 tile next_tile(const tile_cursor *cursor) {
     const tile_scheduler *scheduler = cursor->scheduler;
     const context *c = scheduler->c;
@@ -164,6 +184,8 @@ tile next_tile(const tile_cursor *cursor) {
         at.across = add(mul(at.across, c->config->cluster_n), c->rank);
     value entry = is_listed(c) ? get(cursor->next_entry) : VALUE(0);
     tile_place(c, placement_of(c)->find_tile(c, at.down, entry), at.across, &t);
+    if (c->blueprint->problem.segments)
+        take_segment_steps(c, &t);
     if (is_listed(c) && is_persistent(c))
         set(cursor->next_entry, read_ahead(cursor));
     return t;

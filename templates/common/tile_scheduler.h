@@ -19,6 +19,7 @@ typedef struct {
     value is_split;    /* other blocks have the rest of its steps */
     value split_index; /* among the shared tiles */
     value packed;      /* the weights that it multiplies */
+    value is_empty;    /* only with segments: it has no elements, and its sums are void */
 } tile;
 
 typedef struct {

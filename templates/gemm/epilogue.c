@@ -32,7 +32,7 @@ strip_terms epilogue_load(const context *c, const tile *t, value strip) {
     const mxjit_problem *problem = &c->blueprint->problem;
     int64_t rows = mx_weight_rows(problem);
     value lane_row = mx_fragment_row(&c->mma->acc, c->lane);
-    strip_terms terms = {0};
+    strip_terms terms = {.is_empty = t->is_empty};
     terms.first_row = add(mul(add(t->first_strip, strip), c->mma->rows), lane_row);
 
     value packed_row = add(mul(tile_strip(c, t, strip), c->mma->rows), lane_row);
@@ -108,6 +108,8 @@ static value finish_column(const context *c, const strip_terms *terms, const val
         rows[i] = epilogue_scale(c, terms, first_row + i,
                                  acc[mx_fragment_element(&c->mma->acc, first_row + i, token)]);
     value result = activate(c, rows);
+    if (c->blueprint->problem.segments)
+        return pick(terms->is_empty, ir_float(c->ir, 0), result);
     return terms->y_scale.ir ? mul(result, quot(1, terms->y_scale)) : result;
 }
 
@@ -171,5 +173,7 @@ void epilogue_store(const context *c, const tile *t, const strip_terms *terms, v
     y.address = add(tile_y_row(c, t, token),
                     mul(epilogue_column(c, terms), type_bytes(c->blueprint->problem.y)));
     y.tokens = sub(most(t->x.tokens, token), token);
+    if (c->blueprint->problem.segments && c->blueprint->problem.flags & MXJIT_PROBLEM_ACCUMULATE)
+        y.tokens = pick(t->is_empty, 0, y.tokens);
     epilogue_write(c, terms, &y, groups, acc);
 }

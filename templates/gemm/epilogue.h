@@ -14,6 +14,7 @@ typedef struct {
     value bias[MAX_LANE_ROWS];
     value x_global_scale;
     value y_scale;
+    value is_empty; /* the tile's segment */
 } strip_terms;
 
 /* `strip` counts from the tile's first. Load early: nothing waits for these until they are used. */

@@ -91,7 +91,10 @@ void exact_fragment(const context *c, const tile *t, value strip, value first_to
     variable acc[MX_MAX_FRAGMENT] = {0};
     for (int i = 0; i < c->mma->acc.elements; i++)
         acc[i] = declare(ir_constant(c->ir, IR_F32, 0));
-    FOR (c->ir, index, 0, p->chunks, 1)
+    bool is_whole = !c->blueprint->problem.segments;
+    value first = is_whole ? VALUE(0) : mul(t->first_step, c->blueprint->step_chunks);
+    value end = is_whole ? VALUE(p->chunks) : mul(t->end_step, c->blueprint->step_chunks);
+    FOR (c->ir, index, first, end, 1)
         add_chunk(c, &weights, index, x_row, acc);
     for (int i = 0; i < c->mma->acc.elements; i++)
         results[i] = get(acc[i]);

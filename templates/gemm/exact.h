@@ -8,7 +8,7 @@
 
 #include "templates/common/tile_scheduler.h"
 
-/* The accumulators of one fragment, over all of K. */
+/* The accumulators of one fragment, over all of K or of the tile's segment. */
 void exact_fragment(const context *c, const tile *t, value strip, value first_token,
                     value results[]);
 

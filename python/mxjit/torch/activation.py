@@ -1,5 +1,6 @@
 """An activation written in torch, as an expression for our kernels, and the other way round."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -125,10 +126,10 @@ def halves_of(rows: Tensor, gate: str) -> tuple[Tensor, Tensor]:
     return (first, second) if gate == "first" else (second, first)
 
 
-def activate(problem: Problem, sums: Tensor) -> Tensor:
-    """A resolved problem's activation, which autograd can follow."""
-    text, limit = str(problem.activation), problem.swiglu_limit
-    gate, up = (sums, 1.0) if problem.gate == "none" else halves_of(sums, problem.gate)
+def _evaluate(sums: Tensor, activation: str, rows: str, limit: float) -> Tensor:
+    least = Problem(op="moe", weights="mxfp4", groups=1, top_k=1, n=32, k=32, gate=rows)
+    text = str(dataclasses.replace(least, activation=activation).resolved().activation)
+    gate, up = (sums, 1.0) if rows == "none" else halves_of(sums, rows)
     if text == "swigluoai":
         gate = gate.clamp(max=limit)
         text = f"gate * sigmoid(1.702 * gate) * (clamp(up, {-limit}, {limit}) + 1)"
@@ -137,3 +138,14 @@ def activate(problem: Problem, sums: Tensor) -> Tensor:
     # The library has parsed and spelt this text, so it is arithmetic and nothing else.
     result: Tensor = eval(text.replace("^", "**"), {**_IN_TORCH, "gate": gate, "up": up})
     return result
+
+
+# Dynamo cannot follow `eval`. It stops at an op, and what comes after it looks inside.
+torch.library.define("mxjit::activate", torch.library.infer_schema(_evaluate, mutates_args=()))
+torch.library.impl("mxjit::activate", "CompositeImplicitAutograd", _evaluate)
+
+
+def activate(p: Problem, sums: Tensor) -> Tensor:
+    """A resolved problem's activation, which autograd can follow."""
+    h: Tensor = torch.ops.mxjit.activate(sums, p.activation, p.gate, float(p.swiglu_limit))
+    return h

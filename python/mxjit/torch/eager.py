@@ -37,7 +37,8 @@ def _sizes(plan: Plan, x: torch.Size) -> tuple[int, tuple[int, ...], tuple[int, 
     if not x:
         raise InvalidArgumentError("x is a single number, but must have rows")
     m = math.prod(x[-2:-1] if plan.problem.is_batched() else x[:-1])
-    y = *x[:-1], plan.problem.y_columns()
+    rows = (plan.problem.segments, m) if plan.problem.segments else x[:-1]
+    y = *rows, plan.problem.y_columns()
     return m, y, dense_strides(y), plan.workspace_bytes(m)
 
 
@@ -67,7 +68,7 @@ def product(layer: Layer) -> Product:
     gpu = -1 if plan.place[0] == "cpu" else plan.place[1]
     launch = host.launcher(layer) if host.serves(plan) else layer.launch
     is_batched, n, y_type = p.is_batched(), p.y_columns(), DTYPES[str(p.y)]
-    allocate = allocator(gpu)
+    y_is_batched, allocate = is_batched or p.segments, allocator(gpu)
     x_name, y_name, y_dtype, uint8 = _name("x"), _name("y"), _dtype(y_type), torch.uint8
 
     def run(x: Tensor, out: Tensor | None = None, **inputs: Tensor | None) -> Tensor:
@@ -86,13 +87,13 @@ def product(layer: Layer) -> Product:
                 operands += _describe(name, tensor, gpu, layer)
 
         if out is not None:
-            y = _checked_out(out, y_shape, None if is_batched else (m, n))
+            y = _checked_out(out, y_shape, None if y_is_batched else (m, n))
             operands += _describe("y", y, gpu, layer)
         elif p.accumulate:
             raise InvalidArgumentError("to accumulate, pass the y that is added to as `out`")
         else:
             out = allocate(y_shape, y_strides, y_type)
-            if is_batched:
+            if y_is_batched:
                 operands += _describe("y", out, gpu, layer)
             else:
                 operands += _pack_matrix(y_name, y_dtype, out.data_ptr(), 2, m, n, n, 1)

@@ -56,7 +56,9 @@ def _multiply(layer: Layer, x: Tensor) -> Tensor:
 def serves(plan: Plan) -> bool:
     p = plan.problem
     is_plain = p.op == "gemm" and p.x in ("bf16", "f16") and not p.activation and not p.accumulate
-    return isinstance(plan, HostPlan) and is_plain and not (p.fp8 or p.batch_invariant)
+    return (
+        isinstance(plan, HostPlan) and is_plain and not (p.fp8 or p.batch_invariant or p.segments)
+    )
 
 
 def launcher(layer: Layer) -> Launch:

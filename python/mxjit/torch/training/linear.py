@@ -1,81 +1,24 @@
-"""Layers that train in a block-scaled format. docs/training.md has the recipe."""
+"""Dense layers that train."""
 
 import contextlib
-import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..errors import InvalidArgumentError, UnsupportedError
-from ..plan import Weights
-from ..problem import Problem, default_block, has_global_scale
-from . import eager, ops
-from .tensors import gpu_stream, is_watched, name_of, plan_for, view, views
+from ...problem import default_block
+from ..tensors import gpu_stream, is_watched
+from .products import dense_problem, repack, training_gemm, training_wgrad, whole_steps
+from .recipe import Recipe, refuse_second_derivative, result_type
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    format: str = "mxfp4"
-    hadamard: bool = False
-    """Transform both operands of each product first, which spreads outliers."""
-    stochastic: bool = False
-    """Round dY stochastically, under scales at which nothing saturates, so without bias."""
-
-    def quantize(self, x: Tensor, columnwise: bool, gradient: bool = False) -> list[Tensor]:
-        noisy = gradient and self.stochastic
-        seed = torch.randint(2**62, (1,), device=x.device) if noisy else None
-        rule, signs = "rceil" if noisy else "even", 0 if self.hadamard else None
-        return ops.quantize(x, self.format, 0, columnwise, rule, signs, seed)
-
-
-@functools.cache
-def _problem(format: str, m: int, n: int, k: int, dtype: torch.dtype, biased: bool) -> Problem:
-    """Training keeps to a few M, so a plan serves only those of one power of two."""
-    most = 1 << max(m - 1, 1).bit_length()
-    return Problem(
-        weights=format,
-        x=format,
-        y=name_of(dtype),
-        bias="f32" if biased else None,
-        n=n,
-        k=k,
-        min_m=most // 2 + 1 if most > 2 else 1,
-        max_m=most,
-    )
-
-
-def _fake(
-    x: Sequence[Tensor], w: object, n: int, format: str, dtype: torch.dtype, *_: object
-) -> Tensor:
-    return x[0].new_empty(x[0].shape[0], n, dtype=dtype)
-
-
-@ops.define(_fake)
-def training_gemm(
-    x: Sequence[Tensor],
-    w: Sequence[Tensor],
-    n: int,
-    format: str,
-    dtype: torch.dtype,
-    bias: Tensor | None = None,
-    layout: int | None = None,
-) -> Tensor:
-    """x is codes and scales. So is w, unless it has a layout: then it is packed already."""
-    m, k = len(x[0]), x[1].shape[1] * default_block(format)
-    if k == 0:  # the weight's gradient, without tokens
-        return x[0].new_zeros(m, n, dtype=dtype)
-    problem = _problem(format, m, n, k, dtype, bias is not None)
-    packed, layout = (w[0], layout) if layout is not None else _repack(problem, w)
-    terms = views({"bias": None if bias is None else bias.float()})
-    layer = plan_for(problem, packed.device).bind(Weights(view(packed), layout), **terms)
-    return eager.product(layer)(x[0], x_scales=x[1])
-
-
-def _repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
-    return ops.repack(problem, {"codes": w[0], "scales": w[1]})
+def _wgrad(recipe: Recipe, dy: list[Tensor], x: list[Tensor], dtype: torch.dtype) -> Tensor:
+    if not recipe.max_tokens:
+        return training_gemm(dy, x, len(x[0]), dtype, recipe.format, recipe.fp8)
+    tokens = x[1].shape[1] * default_block(recipe.format)
+    end = x[1].new_full((1,), whole_steps(tokens), dtype=torch.int32)
+    return training_wgrad(dy, x, end, dtype, recipe.format, recipe.fp8, recipe.max_tokens)[0]
 
 
 class _Product(torch.autograd.Function):
@@ -96,23 +39,22 @@ class _Product(torch.autograd.Function):
         ctx.save_for_backward(*parts[2:], *w[half:])
         ctx.recipe, ctx.layout, ctx.needs_dw, ctx.count = recipe, layouts[1], needs_dw, len(w)
         ctx.k, ctx.dtypes = weight.shape[1], (x.dtype, weight.dtype, getattr(bias, "dtype", None))
-        return training_gemm(
-            parts[:2], w[:half], len(weight), recipe.format, dtype, bias, layouts[0]
-        )
+        how = recipe.format, recipe.fp8, recipe.max_tokens
+        return training_gemm(parts[:2], w[:half], len(weight), dtype, *how, bias, layouts[0])
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            raise UnsupportedError("mxjit's training layers have no second derivative")
-        saved, format = list(ctx.saved_tensors), ctx.recipe.format
+        refuse_second_derivative()
+        saved, recipe = list(ctx.saved_tensors), ctx.recipe
         x_columns, w_columns = (saved[:2], saved[2:]) if ctx.needs_dw else ([], saved)
         dx = dw = db = None
         if saved:
-            parts = ctx.recipe.quantize(dy, columnwise=ctx.needs_dw, gradient=True)
+            parts = recipe.quantize(dy, columnwise=ctx.needs_dw, gradient=True)
         if w_columns:
-            dx = training_gemm(parts[:2], w_columns, ctx.k, format, ctx.dtypes[0], None, ctx.layout)
+            how = recipe.format, recipe.fp8, recipe.max_tokens
+            dx = training_gemm(parts[:2], w_columns, ctx.k, ctx.dtypes[0], *how, None, ctx.layout)
         if x_columns:
-            dw = training_gemm(parts[2:], x_columns, ctx.k, format, ctx.dtypes[1])
+            dw = _wgrad(recipe, parts[2:], x_columns, ctx.dtypes[1])
         if ctx.needs_input_grad[2]:
             db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
         return dx, dw, db, *[None] * (4 + ctx.count)
@@ -161,13 +103,7 @@ class Linear(nn.Linear):
         *,
         recipe: Recipe = Recipe(),
     ) -> None:
-        block = default_block(recipe.format)
-        if has_global_scale(recipe.format):
-            raise UnsupportedError(f"training takes an MX format, not {recipe.format}")
-        if in_features % block or out_features % block:
-            raise InvalidArgumentError(
-                f"the layer is {out_features} x {in_features}, not whole blocks of {block}"
-            )
+        recipe.check_layer(out_features, in_features)
         super().__init__(in_features, out_features, bias, device, dtype)
         self.recipe = recipe
 
@@ -189,22 +125,20 @@ class Linear(nn.Linear):
     def _packed_weight(
         self, x: Tensor, dtype: torch.dtype, halves: int
     ) -> list[tuple[Tensor, int]]:
-        w, format = self.weight, self.recipe.format
+        w, recipe = self.weight, self.recipe
         use, kept = self._use_of(w), self._kept
         if not (kept and kept.use == use and len(kept.halves) >= halves):
-            parts = self.recipe.quantize(w.detach(), columnwise=halves == 2)
-            fprop = _problem(format, len(x), *w.shape, dtype, self.bias is not None)
-            dgrad = _problem(format, len(x), *w.shape[::-1], x.dtype, False)
-            packed = [_repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
+            parts = recipe.quantize(w.detach(), columnwise=halves == 2)
+            how, (n, k) = (recipe.format, recipe.fp8, recipe.max_tokens, len(x)), w.shape
+            fprop = dense_problem(*how, n, k, dtype, self.bias is not None)
+            dgrad = dense_problem(*how, k, n, x.dtype)
+            packed = [repack(p, parts[2 * i :]) for i, p in enumerate((fprop, dgrad)[:halves])]
             kept = _Kept(use, w.detach(), packed)
             self._kept = kept if use else None
         return kept.halves[:halves]
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.shape[-1:] != (self.in_features,):
-            raise InvalidArgumentError(f"x is {list(input.shape)}, not [..., {self.in_features}]")
-        x, kind = input.reshape(-1, self.in_features), input.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        x, dtype = self.recipe.tokens_of(input, self.in_features), result_type(input)
         needs_dx = torch.is_grad_enabled() and x.requires_grad
         needs_dw = torch.is_grad_enabled() and self.weight.requires_grad
         layouts: tuple[int | None, ...] = (None, None)

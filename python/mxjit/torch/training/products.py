@@ -1,0 +1,138 @@
+"""The products of training, as ops. An operand is a list of its codes and its scales.
+
+`max_m` is the most rows that will come, or 0 if that is unknown.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...plan import HostPlan, Weights
+from ...problem import SEGMENT_STEP, Problem, code_bytes, default_block
+from .. import eager, ops
+from ..tensors import name_of, plan_for, view, views
+
+
+@functools.lru_cache(4096)
+def _problem(format: str, dtype: torch.dtype, m: int, max_m: int, **rest: Any) -> Problem:  # noqa: ANN401
+    """Without `max_m` a plan serves only the M of one power of two, since training keeps to a few."""
+    most = max_m or 1 << max(m - 1, 1).bit_length()
+    least = most // 2 + 1 if most > 2 and not max_m else 1
+    return Problem(weights=format, acts=format, y=name_of(dtype), min_m=least, max_m=most, **rest)
+
+
+def dense_problem(
+    format: str,
+    fp8: bool,
+    max_m: int,
+    m: int,
+    n: int,
+    k: int,
+    dtype: torch.dtype,
+    biased: bool = False,
+) -> Problem:
+    return _problem(
+        format, dtype, m, max_m, x=format, fp8=fp8, n=n, k=k, bias="f32" if biased else None
+    )
+
+
+def repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
+    return ops.repack(problem, {"codes": w[0], "scales": w[1]})
+
+
+def _bind(
+    problem: Problem, packed: Tensor, layout: int, bias: Tensor | None = None
+) -> eager.Product:
+    terms = views({"bias": None if bias is None else bias.float()})
+    return eager.product(
+        plan_for(problem, packed.device).bind(Weights(view(packed), layout), **terms)
+    )
+
+
+def _fake_gemm(x: Sequence[Tensor], w: object, n: int, dtype: torch.dtype, *_: object) -> Tensor:
+    return x[0].new_empty(x[0].shape[0], n, dtype=dtype)
+
+
+@ops.define(_fake_gemm)
+def training_gemm(
+    x: Sequence[Tensor],
+    w: Sequence[Tensor],
+    n: int,
+    dtype: torch.dtype,
+    format: str,
+    fp8: bool,
+    max_m: int = 0,
+    bias: Tensor | None = None,
+    layout: int | None = None,
+) -> Tensor:
+    """If w has a layout, it is packed already."""
+    m, k = len(x[0]), x[1].shape[1] * default_block(format)
+    if k == 0:  # the weight's gradient, without tokens
+        return x[0].new_zeros(m, n, dtype=dtype)
+    problem = dense_problem(format, fp8, max_m, m, n, k, dtype, bias is not None)
+    packed, layout = (w[0], layout) if layout is not None else repack(problem, w)
+    return _bind(problem, packed, layout, bias)(x[0], x_scales=x[1])
+
+
+def _fake_grouped(
+    x: Tensor, w: Sequence[Tensor], counts: Tensor, dtype: torch.dtype, *_: object
+) -> Tensor:
+    return x.new_empty(x.shape[0], w[0].shape[1], dtype=dtype)
+
+
+@ops.define(_fake_grouped)
+def training_grouped(
+    x: Tensor,
+    w: Sequence[Tensor],
+    counts: Tensor,
+    dtype: torch.dtype,
+    format: str,
+    fp8: bool,
+    max_m: int,
+) -> Tensor:
+    """Each run of x's rows by its expert's matrix. x is bf16, and the product rounds it."""
+    (m, k), (groups, n, _) = x.shape, w[0].shape
+    problem = _problem(format, dtype, m, max_m, op="grouped", fp8=fp8, groups=groups, n=n, k=k)
+    if isinstance(plan_for(problem, x.device), HostPlan):  # which takes no strides
+        w = [part.contiguous() for part in w]
+    return _bind(problem, *repack(problem, w))(x, counts=counts)
+
+
+def whole_steps(count: Any) -> Any:  # noqa: ANN401
+    """A number, or a tensor of them, rounded up to where a segment may end."""
+    return (count + SEGMENT_STEP - 1) // SEGMENT_STEP * SEGMENT_STEP
+
+
+def _extended(operand: Sequence[Tensor], format: str, k: int) -> list[Tensor]:
+    widths = code_bytes(format, k), k // default_block(format)
+    return [
+        part if part.shape[1] == width else nn.functional.pad(part, (0, width - part.shape[1]))
+        for part, width in zip(operand, widths, strict=True)
+    ]
+
+
+def _fake_wgrad(
+    dy: Sequence[Tensor], x: Sequence[Tensor], ends: Tensor, dtype: torch.dtype, *_: object
+) -> Tensor:
+    return dy[0].new_empty(ends.shape[0], dy[0].shape[0], x[0].shape[0], dtype=dtype)
+
+
+@ops.define(_fake_wgrad)
+def training_wgrad(
+    dy: Sequence[Tensor],
+    x: Sequence[Tensor],
+    ends: Tensor,
+    dtype: torch.dtype,
+    format: str,
+    fp8: bool,
+    room: int,
+) -> Tensor:
+    """dY^T X for each segment of the tokens, from columnwise operands. One kernel serves any count
+    of tokens up to `room`."""
+    m, n, k = len(dy[0]), len(x[0]), whole_steps(room)
+    dy, x = _extended(dy, format, k), _extended(x, format, k)
+    problem = _problem(format, dtype, m, 0, x=format, fp8=fp8, segments=len(ends), n=n, k=k)
+    return _bind(problem, *repack(problem, x))(dy[0], x_scales=dy[1], segment_ends=ends)

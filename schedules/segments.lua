@@ -1,0 +1,33 @@
+-- A product with segments of K: the dense product's configurations, bent to the rules for segments.
+local STEP = 128 -- MXJIT_SEGMENT_STEP
+local SHORT_K = 2048
+
+local function with(original, changes)
+    local copy = {}
+    for _, fields in ipairs({ original, changes }) do
+        for name, value in pairs(fields) do
+            copy[name] = value
+        end
+    end
+    return copy
+end
+
+return function(problem, device, dense_schedule)
+    -- As many tiles as there will be, if the segments lay side by side.
+    local dense = with(problem, { n = problem.n * problem.segments })
+    local is_short = problem.k <= SHORT_K * problem.segments
+    local ranked = {}
+    for _, usual in ipairs(dense_schedule(dense, device)) do
+        if usual.loop ~= "direct" then
+            local config = with(usual, {
+                tile_k = math.min(usual.tile_k, STEP), split_k = 1, split_gain = 0, cluster_k = 1,
+            })
+            -- Short sums leave the stores a large share of the time.
+            if is_short and usual.loop == "specialized" then
+                ranked[#ranked + 1] = with(config, { store = "staged" })
+            end
+            ranked[#ranked + 1] = config
+        end
+    end
+    return ranked
+end
