@@ -11,7 +11,8 @@ static const char *identity_after(const char *change, const char *llvm) {
 TEST(the_identity_follows_every_source_of_a_kernel) {
     static const char *const files[] = {"templates/loop.c", "compiler/ir/ir.h",
                                         "schedules/gemm.lua", "runtime/store/pack_file.c"};
-    const char *before = identity_after("mkdir -p templates compiler schedules runtime/pack", "22");
+    const char *before =
+        identity_after("mkdir -p templates compiler/ir schedules runtime/store", "22");
     for (int i = 0; i < 2 * MX_COUNT(files); i++) {
         const char *after = identity_after(test_format("echo x >>%s", files[i / 2]), "22");
         ck_assert_str_ne(after, before);
