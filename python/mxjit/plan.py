@@ -53,8 +53,8 @@ class Layer:
     ) -> None:
         """Launches the plan's op. `inputs` are what else it reads, by their names in C:
 
-        gemm: segment_ends. bmm: y_scale. grouped and masked: counts. moe: topk_ids, topk_weights, and optionally
-        expert_map. Any op: x_scales, if x comes as codes or as FP8.
+        gemm: segment_ends. bmm: y_scale. grouped and masked: counts. moe: topk_ids, topk_weights,
+        and optionally expert_map. Any op: x_scales, if x comes as codes or as FP8.
         """
         seen = _see(self.plan.place, stream, {"x": x, "y": y, **inputs}, written=("y",))
         address = room = 0

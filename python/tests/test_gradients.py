@@ -170,7 +170,8 @@ def gpt_oss(gate, up):
         ({"activation": "gelu", "acts": "mxfp4"}, lambda s: functional.gelu(s[:, :32]) * s[:, 32:]),
         (
             {
-                "activation": "-gate^2 / sqrt(1 + abs(up)) + max(0.5, softplus(up)) * normal_cdf(gate) - min(erf(up), tanh(exp(gate)))"
+                "activation": "-gate^2 / sqrt(1 + abs(up)) + max(0.5, softplus(up)) * normal_cdf(gate)"
+                " - min(erf(up), tanh(exp(gate)))"
             },
             lambda s: (
                 lambda g, u: (
@@ -233,6 +234,7 @@ def test_experts_that_round_their_inputs(where):
     )
 
 
+@pytest.mark.slow
 def test_gradients_under_torch_compile():
     torch.manual_seed(0)
     dense, layer, (ids, weights) = linear("cpu"), experts("cpu"), routing(6, "cpu")
@@ -258,7 +260,8 @@ def test_y_may_be_written_and_only_packed_weights_are_kept():
 
 @pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
 def test_lora_learns_on_a_loaded_model(tmp_path, kind):
-    peft = pytest.importorskip("peft")
+    import peft
+
     quantize_model(new_model(kind), "nvfp4").save_pretrained(tmp_path / "base")
     base = load_model(tmp_path / "base")
     served = base(TOKENS).logits
@@ -276,3 +279,12 @@ def test_lora_learns_on_a_loaded_model(tmp_path, kind):
     model.save_pretrained(tmp_path / "adapter")
     again = peft.PeftModel.from_pretrained(load_model(tmp_path / "base"), tmp_path / "adapter")
     assert torch.equal(again(TOKENS).logits, model(TOKENS).logits)
+    with pytest.raises(AttributeError, match="can only be read"):
+        again.merge_and_unload()
+
+
+def test_transformers_does_not_initialize_a_quantized_layer():
+    model = quantize_model(new_model("llama"), "mxfp4")
+    before = model(TOKENS).logits
+    model.init_weights()
+    assert torch.equal(model(TOKENS).logits, before)

@@ -283,6 +283,8 @@ class DenseLayer(QuantizedLayer):
 class Linear(DenseLayer, nn.Linear):
     """Stands in for `nn.Linear`, and so has no activation. PEFT adapts only such subclasses."""
 
+    _is_hf_initialized = True  # or transformers would draw new weights for it
+
     @property
     def weight(self) -> Weight:
         if not torch.compiler.is_compiling():

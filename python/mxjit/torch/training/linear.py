@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...problem import default_block
 from ..tensors import gpu_stream, is_watched
 from .products import dense_problem, repack, training_gemm, training_wgrad, whole_steps
-from .recipe import Recipe, refuse_second_derivative, result_type
+from .recipe import PLAIN, Recipe, refuse_second_derivative, result_type
 
 
 def _wgrad(recipe: Recipe, dy: list[Tensor], x: list[Tensor], dtype: torch.dtype) -> Tensor:
@@ -101,7 +101,7 @@ class Linear(nn.Linear):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         *,
-        recipe: Recipe = Recipe(),
+        recipe: Recipe = PLAIN,
     ) -> None:
         recipe.check_layer(out_features, in_features)
         super().__init__(in_features, out_features, bias, device, dtype)
@@ -168,7 +168,7 @@ class LayerNormLinear(Linear):
         *,
         eps: float = 1e-5,
         rms: bool = False,
-        recipe: Recipe = Recipe(),
+        recipe: Recipe = PLAIN,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype, recipe=recipe)
         norm = nn.RMSNorm if rms else nn.LayerNorm

@@ -12,7 +12,7 @@ from .. import ops
 from ..activation import activate
 from ..pairs import Pairs
 from .products import training_grouped, training_wgrad, whole_steps
-from .recipe import Recipe, refuse_second_derivative, result_type
+from .recipe import PLAIN, Recipe, refuse_second_derivative, result_type
 
 
 class _Rows(NamedTuple):
@@ -143,7 +143,7 @@ class MoE(nn.Module):
         dtype: torch.dtype | None = None,
         *,
         activation: str = "silu",
-        recipe: Recipe = Recipe(),
+        recipe: Recipe = PLAIN,
     ) -> None:
         super().__init__()
         n, k = intermediate_size, hidden_size

@@ -18,7 +18,7 @@ from ..tensors import name_of, plan_for, view, views
 
 @functools.lru_cache(4096)
 def _problem(format: str, dtype: torch.dtype, m: int, max_m: int, **rest: Any) -> Problem:  # noqa: ANN401
-    """Without `max_m` a plan serves only the M of one power of two, since training keeps to a few."""
+    """Without `max_m`, a plan serves the M of one power of two: training keeps to a few."""
     most = max_m or 1 << max(m - 1, 1).bit_length()
     least = most // 2 + 1 if most > 2 and not max_m else 1
     return Problem(weights=format, acts=format, y=name_of(dtype), min_m=least, max_m=most, **rest)

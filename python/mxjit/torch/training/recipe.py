@@ -49,6 +49,9 @@ class Recipe:
         return x
 
 
+PLAIN = Recipe()
+
+
 def result_type(x: Tensor) -> torch.dtype:
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
