@@ -4,8 +4,10 @@ local function schedule_for(problem, device)
         return require("blackwell")
     elseif not device.has_warpgroup_mma then
         return require("pipelined")
+    elseif require("sizes").is_routed(problem) then
+        return require("experts")
     end
-    return require(problem.op == "gemm" and "gemm" or "groups")
+    return require(problem.op == "gemm" and "gemm" or "batches")
 end
 
 return function(problem, device)

@@ -65,9 +65,9 @@ local function candidates(problem, work, device)
     return found
 end
 
--- Engines meet every M, and pad many to round sizes. So the time is a geometric mean over the
--- bucket, in which its end counts for a third.
-local SAMPLES = { 0.07, 0.31, 0.55, 0.79, 1, 1 }
+-- Engines meet every M, and pad many to round sizes. So a time is the product of those at several
+-- places in the bucket, of which its end counts most.
+local SAMPLES = { 0.07, 0.31, 0.55, 0.79, 1, 1, 1 }
 
 return function(problem, device)
     local work = estimate.work(problem, device)

@@ -10,7 +10,7 @@ local BARRIER_BYTES = 8
 local DIRECT_BYTES = 128000 -- loads return in order, so more on their way would hold up the first x
 local LOOKAHEADS = { 3, 4, 6, 9, 16 }
 
-local function room(device, occupancy)
+function M.room(device, occupancy)
     return (device.shared_bytes + RESERVED_BYTES) // occupancy - RESERVED_BYTES
 end
 
@@ -18,7 +18,7 @@ function M.direct(work, device, shape, tile_m)
     local stages = (shape.stages * 4 + 2) // work.weight_bits -- wider codes take more registers
     local round_bytes = shape.warps * (shape.tile_n * work.row_bytes + tile_m * 128)
     stages = math.min(stages, math.max(DIRECT_BYTES // round_bytes, 2),
-        room(device, shape.occupancy) // (shape.warps * tile_m * 128))
+        M.room(device, shape.occupancy) // (shape.warps * tile_m * 128))
     if stages < 2 then
         return nil
     end
@@ -34,7 +34,7 @@ local function specialized(work, device, shape, tile_m, cluster_k)
     local k_slices = math.max(shape.warps * 16 // shape.tile_n, 1)
     local sum_bytes = tile_m * shape.tile_n * 4
     local dsmem_bytes = sum_bytes - sum_bytes // cluster_k + BARRIER_BYTES
-    local bytes = room(device, blocks) - (k_slices - 1) * sum_bytes - dsmem_bytes
+    local bytes = M.room(device, blocks) - (k_slices - 1) * sum_bytes - dsmem_bytes
     local chunk_bytes = tile_m * 128 + shape.tile_n * work.row_bytes
     local own_chunks = work.chunks // cluster_k
     -- Sixteen warps on a unit lack the registers for four chunks, and ptxas would serialize them.
@@ -55,6 +55,13 @@ local function specialized(work, device, shape, tile_m, cluster_k)
         blocks = cluster_k > 1 and 0 or blocks, occupancy = blocks, split_k = 1,
         cluster_k = cluster_k, cluster_n = 1,
     }
+end
+
+-- Lets the products of a tile shrink to the few tokens that an expert may have.
+function M.add_heights(config)
+    local tile_m = config.tile_m
+    config.m_step = (tile_m <= 48 or tile_m % 16 > 0) and 8 or 16
+    config.min_tile_m = tile_m == 8 and 0 or tile_m < 96 and config.m_step or 32
 end
 
 local function has_tokens(shape, tile_m)
@@ -106,11 +113,13 @@ local function choose_lookahead(config, time_of)
 end
 
 -- The fastest first. A split that changes nothing has the time of the one before it, and goes.
--- `usual_time` is a quicker measure, by which to choose the lookahead.
+-- `usual_time` is a quicker measure, by which to choose the lookahead, if any.
 function M.rank(configs, time_of, usual_time)
     local ranked, times, seen = {}, {}, {}
     for _, config in ipairs(configs) do
-        choose_lookahead(config, usual_time)
+        if usual_time then
+            choose_lookahead(config, usual_time)
+        end
         local time = time_of(config)
         if not seen[time] then
             ranked[#ranked + 1], times[config], seen[time] = config, time, true

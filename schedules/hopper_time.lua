@@ -1,41 +1,41 @@
 -- A model of a kernel's time on Hopper, in microseconds. It is good enough to rank configurations.
--- The constants are a least-squares fit to sweeps on an H100, by bench/fit_time_model.lua.
+-- The constants are a least-squares fit to sweeps, by bench/fit_time_model.lua.
 local ceil_div = require("sizes").ceil_div
 
 local M = {}
 
 local SPECIALIZED = {
-    start = 0.734,
-    memory_rate = 3.44e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
-    l2_rate = 1.53e7,
-    fill_rate = 4.62e4, -- of the weights that one unit asks for before its first x
-    starving = 1.43e3, -- memory's time doubles if a unit has only so many bytes on their way
-    trip = 0.563, -- of a stage's copies
-    multiply = 0.00109, -- a chunk of a panel, for each token
-    decode = 0.0421, -- 64 k of a panel,
-    decode_byte = 0.000522, -- and each byte that a row has of the chunk
-    branch = 0.006, -- and the choice of its height
-    latency = 0.0208, -- a warp's chunk of one strip, when nothing hides it,
-    latency_byte = 0.000826, -- likewise for each byte,
-    serial = 0.632, -- and the share of its products that it awaits if a step has no other
-    step = 0.131,
-    step_warp = 0.000226,
-    tile = 0.184,
-    store = 3.62e-5, -- for each sum
-    reduce = 0.112, -- a further k-slice's partial sums,
-    reduce_token = 0.00012, -- and for each token
-    join = 0.403, -- a cluster's sums,
-    join_sum = 3.67e-5, -- and for each of them
-    share = 1.6, -- a tile among blocks, through the workspace,
-    ragged = 0.608, -- more if a block's run spans two tiles,
-    share_sum = 3.41e-5, -- and for each sum that is written
-    share_read = 5.23e-5, -- and read
-    drift = 1.1, -- blocks at different k do not ask L2 for the same lines at once,
-    far_drift = 1.62, -- and fetch x again from memory if a wave has more of it
+    start = 0.977,
+    memory_rate = 3.37e6, -- bytes; rates are asymptotes, since `blend` keeps part of the rest
+    l2_rate = 1.48e7,
+    fill_rate = 4.72e4, -- of the weights that one unit asks for before its first x
+    starving = 4.32e3, -- memory's time doubles if a unit has only so many bytes on their way
+    trip = 0.282, -- of a stage's copies
+    multiply = 0.0011, -- a chunk of a panel, for each token
+    decode = 0.0489, -- 64 k of a panel,
+    decode_byte = 0.000343, -- and each byte that a row has of the chunk
+    branch = 0.0196, -- and the choice of its height
+    latency = 0.0149, -- a warp's chunk of one strip, when nothing hides it,
+    latency_byte = 0.000913, -- likewise for each byte,
+    serial = 0.402, -- and the share of its products that it awaits if a step has no other
+    step = 0.0963,
+    step_warp = 0.000273,
+    tile = 0.0381,
+    store = 5.49e-5, -- for each sum
+    reduce = 0.186, -- a further k-slice's partial sums,
+    reduce_token = 0.000206, -- and for each token
+    join = 0.0732, -- a cluster's sums,
+    join_sum = 6.66e-5, -- and for each of them
+    share = 1.64, -- a tile among blocks, through the workspace,
+    ragged = 0.553, -- more if a block's run spans two tiles,
+    share_sum = 9.7e-5, -- and for each sum that is written
+    share_read = 2.41e-5, -- and read
+    drift = 1.06, -- blocks at different k do not ask L2 for the same lines at once,
+    far_drift = 1.4, -- and fetch x again from memory if a wave has more of it
     l2_bytes = 2.5e7, -- than this
-    unit_blend = 1.96,
-    stall_blend = 3.89,
-    memory_blend = 3.58,
+    unit_blend = 2.81,
+    stall_blend = 1.68,
+    memory_blend = 5.82,
 }
 
 local DIRECT = {

@@ -1,10 +1,8 @@
--- Batches and experts on a GPU with wgmma. Their tiles of x lie side by side as if they were one,
+-- Batches, masked or not, on a GPU with wgmma. Their tiles of x lie side by side as if they were one,
 -- against a longer matrix of weights, and so the dense product's model can rank configurations.
+local ceil_div = require("sizes").ceil_div
 local estimate = require("hopper_time")
-local sizes = require("sizes")
 local tiles = require("hopper_tiles")
-
-local ceil_div, is_routed = sizes.ceil_div, sizes.is_routed
 
 local TOKEN_TILES = { 8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 136, 144, 192, 256 }
 
@@ -31,30 +29,12 @@ local SPECIALIZED = {
     { tile_n = 256, warps = 16, tokens = { 8, 64 } },
 }
 
--- How many tiles of x there will be, give or take how many, and how many groups will have any.
-local function expect_tiles(problem, rows, tile_m)
-    local groups, mean = problem.groups, rows / problem.groups
-    if not is_routed(problem) then
-        return groups * math.ceil(mean / tile_m), 0, groups
-    end
-    local used = 1 - math.exp(-mean)
-    local spread = math.sqrt(mean)
-    local sure = math.max((mean - 4 * spread) // tile_m, 0)
-    local count, variance = used + sure, rows > groups / 4 and used * (1 - used) or 0
-    for filled = (sure + 1) * tile_m, mean + 4 * spread, tile_m do
-        local chance = 1 / (1 + math.exp(1.7 * (filled + 0.5 - mean) / spread)) -- of one more
-        count, variance = count + chance, variance + chance * (1 - chance)
-    end
-    return groups * count, math.sqrt(groups * variance), groups * used
-end
-
-local function time_at(problem, work, config, m, luck)
-    local rows = problem.rows // problem.m * m
-    local count, deviation, used = expect_tiles(problem, rows, config.tile_m)
-    count = math.max(math.floor(count + luck * deviation + 0.5), 1)
+local function time_at(problem, work, config, m)
+    local rows = problem.groups * m
+    local count = problem.groups * ceil_div(m, config.tile_m)
     local across = ceil_div(problem.n, config.tile_n)
     work.n = count * across * config.tile_n
-    work.weight_bytes = used * problem.n * work.chunks * work.row_bytes
+    work.weight_bytes = problem.groups * problem.n * work.chunks * work.row_bytes
         + CACHED_SHARE * 2 * rows * (problem.n + problem.k)
     local time = estimate.time(work, config, math.min(ceil_div(rows, count), config.tile_m))
     if config.loop ~= "direct" then
@@ -79,8 +59,7 @@ local function direct(work, device, shape, tile_m)
 end
 
 local function candidates(problem, work, device)
-    local mean = problem.rows / problem.groups
-    local most = is_routed(problem) and mean + 3 * math.sqrt(mean) or mean
+    local most = problem.m
     local found = {}
     for _, tile_m in ipairs(TOKEN_TILES) do
         if tile_m < math.max(1.5 * most, 9) and tile_m * 4 >= math.min(most, 256) then
@@ -90,25 +69,25 @@ local function candidates(problem, work, device)
             tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, { 1, 8 }, tile_m)
         end
     end
-    -- Threads can gather, which spares a layer of few tokens the kernel that copies them for TMA.
-    local gathers = problem.op == "moe" and problem.activation ~= "none" and mean <= 1
-    for _, config in ipairs(gathers and found or {}) do
-        config.loader = "threads"
+    -- A mask may leave any part of a tile unused.
+    for _, config in ipairs(problem.op == "masked" and found or {}) do
+        if config.loop == "specialized" then
+            tiles.add_heights(config)
+        end
     end
     return found
 end
 
--- The bucket's end counts twice, with fewer tiles than expected and with more. The first bucket's
--- start counts as much, since one token is the commonest batch of all.
+-- The bucket's end counts twice. The first bucket's start counts as much, since one token is the
+-- commonest batch of all.
 return function(problem, device)
     local work = estimate.work(problem, device)
     local is_first = problem.min_m == 1
     local inner = is_first and 1 or (problem.min_m + problem.m) // 2
     return tiles.rank(candidates(problem, work, device), function(config)
-        return time_at(problem, work, config, inner, 0) ^ (is_first and 2 or 1)
-            * time_at(problem, work, config, problem.m, -1)
-            * time_at(problem, work, config, problem.m, 1)
+        return time_at(problem, work, config, inner) ^ (is_first and 2 or 1)
+            * time_at(problem, work, config, problem.m) ^ 2
     end, function(config)
-        return time_at(problem, work, config, problem.m, 0)
+        return time_at(problem, work, config, problem.m)
     end)
 end
