@@ -88,6 +88,8 @@ return function(problem, device)
     if problem.op ~= "moe" or not unsorted.pays(problem, work) then
         return ranked
     end
-    local first = unsorted.configs(problem, work, device)
-    return table.move(ranked, 1, #ranked, #first + 1, first)
+    for i, config in ipairs(unsorted.configs(problem, work, device)) do
+        table.insert(ranked, i, config)
+    end
+    return ranked
 end
