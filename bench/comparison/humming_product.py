@@ -9,6 +9,7 @@ from humming import ops
 from humming.config import LayerConfig, ProcessInputProblemConfig
 from humming.kernel.humming import HummingKernel
 from humming.kernel.process_input import ProcessInputKernel
+from humming.ops.utils import init_humming_launcher
 from humming.schema import HummingInputSchema, HummingWeightSchema
 from humming.transform import prepare_layer_config, transform_humming_tensors
 from humming.tune import get_heuristics_config
@@ -103,6 +104,7 @@ class Quantizer:
     """Humming's kernel that makes a product's FP8 x, and can activate or scatter on the way."""
 
     def __init__(self, product: Product, activation: str = "", copies: int = 0) -> None:
+        init_humming_launcher()  # which registers the op that `__call__` uses
         self.pdl = product.choice.pdl
         self.problem = ProcessInputProblemConfig(
             input_dtype="bfloat16",
