@@ -4,7 +4,7 @@ local ceil_div = require("sizes").ceil_div
 local estimate = require("hopper_time")
 local tiles = require("hopper_tiles")
 
-local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256 }
+local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 112, 128, 144, 160, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
 
 local DIRECT = {
@@ -19,7 +19,7 @@ local DIRECT = {
 local SPECIALIZED = {
     { tile_n = 64, warps = 4, tokens = { 8, 256 } },
     { tile_n = 64, warps = 4, tokens = { 8, 64 }, blocks = 3 },
-    { tile_n = 64, warps = 8, tokens = { 8, 128 } },
+    { tile_n = 64, warps = 8, tokens = { 8, 160 } },
     { tile_n = 64, warps = 16, tokens = { 8, 64 } },
     { tile_n = 128, warps = 8, tokens = { 8, 256 } },
     { tile_n = 128, warps = 8, tokens = { 8, 64 }, blocks = 2 },

@@ -106,9 +106,9 @@ function M.height_for(config, tokens)
 end
 
 -- The work in a compute unit during a wave, beside what the wave's `tiles`, of `all_tiles`, must
--- get from memory and from L2.
-local function with_traffic(c, work, config, height, tiles, all_tiles, computing, waste)
-    local tile_bytes = work.chunks * (height * 128 + config.tile_n * work.row_bytes)
+-- get from memory and from L2. TMA loads all of tile_m, however low the product.
+local function with_traffic(c, work, config, tiles, all_tiles, computing, waste)
+    local tile_bytes = work.chunks * (config.tile_m * 128 + config.tile_n * work.row_bytes)
     return blend(c.memory_blend, computing, tiles * tile_bytes / c.l2_rate,
         (1 + waste) * tiles / all_tiles * work.weight_bytes / c.memory_rate)
 end
@@ -121,7 +121,7 @@ local function direct_wave_time(work, config, tiles, all_tiles)
     local chunk = config.tile_n / 16 * strip + c.copy * config.tile_m
     local computing = busy * work.chunks * chunk
         + ceil_div(work.chunks, config.warps) * (c.latency / config.stages + c.lone * chunk)
-    return with_traffic(c, work, config, config.tile_m, tiles, all_tiles, computing, 0)
+    return with_traffic(c, work, config, tiles, all_tiles, computing, 0)
         + c.wave + busy * c.reduce * config.warps * config.tile_m * config.tile_n
 end
 
@@ -207,7 +207,7 @@ local function specialized_time(work, config, m)
 
     local filling, time = bytes_ahead / c.fill_rate, 0
     local function add_waves(count, computing)
-        time = time + with_traffic(c, work, config, height, count / config.cluster_k, all_tiles,
+        time = time + with_traffic(c, work, config, count / config.cluster_k, all_tiles,
             filling + computing, waste)
         filling = 0
     end

@@ -5,7 +5,7 @@
 #include "templates/common/templates.h"
 #include "templates/common/vectors.h"
 
-enum { THREADS = 128 };
+enum { THREADS = 128, BATCH_BYTES = 256 /* that a thread has in flight */ };
 
 typedef struct {
     value is_routed;
@@ -26,6 +26,20 @@ static summand find_summand(const context *c, value pair) {
     return s;
 }
 
+static void add_rows(const context *c, mxjit_type type, const summand summands[], int count,
+                     value column, value sums[]) {
+    value elements[MX_MAX_TOP_K][VECTOR_ELEMENTS];
+    for (int j = 0; j < count; j++)
+        vector_load(summands[j].address, column, type, true, elements[j]);
+    /* Else ptxas saves registers, and awaits each load before it issues the next. */
+    c->isa->sync_block(c->ir);
+    for (int j = 0; j < count; j++) {
+        const summand *s = &summands[j];
+        for (int i = 0; i < VECTOR_ELEMENTS; i++)
+            sums[i] = pick(s->is_routed, fmadd(elements[j][i], s->weight, sums[i]), sums[i]);
+    }
+}
+
 static void combine(const context *c, value token, value column) {
     const mxjit_problem *problem = &c->blueprint->problem;
     mxjit_type row_type = mx_product_of(problem, 1).y;
@@ -37,16 +51,14 @@ static void combine(const context *c, value token, value column) {
     value sums[VECTOR_ELEMENTS];
     for (int i = 0; i < VECTOR_ELEMENTS; i++)
         sums[i] = ir_constant(c->ir, IR_F32, 0);
-    for (int j = 0; j < problem->top_k; j++) {
-        const summand *s = &summands[j];
-        value elements[VECTOR_ELEMENTS];
-        vector_load(s->address, column, row_type, true, elements);
-        for (int i = 0; i < VECTOR_ELEMENTS; i++)
-            sums[i] = pick(s->is_routed, fmadd(elements[i], s->weight, sums[i]), sums[i]);
-    }
+    value read = least(column, problem->k - VECTOR_ELEMENTS);
+    int batch = BATCH_BYTES / (VECTOR_ELEMENTS * type_bytes(row_type));
+    for (int j = 0; j < problem->top_k; j += batch)
+        add_rows(c, row_type, &summands[j], (int)mx_min(batch, problem->top_k - j), read, sums);
     value y = argument(c, MX_IN_Y, IR_GLOBAL);
     value row = row_address(y, token, argument(c, MX_IN_Y_STRIDE, IR_I64));
-    vector_store(row, column, problem->y, !(problem->flags & MXJIT_PROBLEM_UNALIGNED), sums);
+    IF (lt(column, problem->k))
+        vector_store(row, column, problem->y, !(problem->flags & MXJIT_PROBLEM_UNALIGNED), sums);
 }
 
 void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
@@ -54,8 +66,7 @@ void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
     int64_t width = blueprint->problem.k;
     int64_t row_blocks = mx_ceil_div(width, THREADS * VECTOR_ELEMENTS);
     value column = mul(add(mul(rem(c.block, row_blocks), THREADS), c.thread), VECTOR_ELEMENTS);
-    IF (lt(column, width))
-        combine(&c, quot(c.block, row_blocks), column);
+    combine(&c, quot(c.block, row_blocks), column);
     set_launch(ir, &(ir_launch){.blocks = mul(launch_input(ir, MX_IN_M), row_blocks),
                                 .threads = THREADS,
                                 .occupancy = 4,
