@@ -28,7 +28,7 @@ const mx_op_traits *mx_traits_of(mxjit_op op) {
 
 /* N is what the second product sums over. */
 static mxjit_status check_layer(const mxjit_problem *problem) {
-    int block = (int)mx_max(problem->block, problem->acts ? problem->acts_block : 0);
+    int block = problem->acts ? (int)mx_max(problem->block, problem->acts_block) : problem->block;
     if (problem->n % block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the intermediate size N is %" PRId64

@@ -285,6 +285,7 @@ const placement *placement_of(const context *c) {
 
 token_tile find_token_tile(const context *c, value index) {
     const placement *place = placement_of(c);
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): no blueprint has MX_PLACE_AS_OP */
     return place->find_tile(c, index, place->read_entry ? place->read_entry(c, index) : VALUE(0));
 }
 

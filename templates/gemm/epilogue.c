@@ -126,7 +126,7 @@ static void write_batch(const context *c, const strip_terms *terms, int row, des
     const mx_fragment *fragment = &c->mma->acc;
     int lane_tokens = fragment->elements / lane_rows(c);
     int width = store_width(c);
-    value results[BATCH_GROUPS * MX_MAX_FRAGMENT];
+    value results[BATCH_GROUPS * MX_MAX_FRAGMENT] = {0};
     int count = 0;
     for (int group = first_group; group < first_group + groups; group++)
         for (int i = 0; i < lane_tokens * width; i++)
