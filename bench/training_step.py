@@ -88,8 +88,8 @@ def main() -> None:
     torch.manual_seed(0)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     print("| layer | recipe | ms | speed over bf16 |\n|---|---|---|---|")
-    for layer, steps in {"4096 → 14336": dense_steps, "128 experts": moe_steps}.items():
-        times = milliseconds(steps(tokens))
+    for layer, steps in (("4096 → 14336", dense_steps(tokens)), ("128 experts", moe_steps(tokens))):
+        times = milliseconds(steps)
         for name, time in times.items():
             print(f"| {layer} | {name} | {time:.2f} | {times['bf16'] / time:.2f} |", flush=True)
 

@@ -170,8 +170,8 @@ def gpt_oss(gate, up):
         ({"activation": "gelu", "acts": "mxfp4"}, lambda s: functional.gelu(s[:, :32]) * s[:, 32:]),
         (
             {
-                "activation": "-gate^2 / sqrt(1 + abs(up)) + max(0.5, softplus(up)) * normal_cdf(gate)"
-                " - min(erf(up), tanh(exp(gate)))"
+                "activation": "-gate^2 / sqrt(1 + abs(up)) + max(0.5, softplus(up))"
+                " * normal_cdf(gate) - min(erf(up), tanh(exp(gate)))"
             },
             lambda s: (
                 lambda g, u: (

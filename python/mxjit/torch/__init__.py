@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import gradients, ops, parallel, training
+from . import gradients, ops, parallel, training  # noqa: F401 (it registers itself with the ops)
 from .fused import FusedLinear
 from .models import load_model, problems, quantize_model
 from .modules import Linear, MoE
@@ -18,7 +18,6 @@ __all__ = [
     "Linear",
     "MoE",
     "Summary",
-    "gradients",
     "load_model",
     "ops",
     "parallel",

@@ -100,11 +100,11 @@ def _formula(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[st
 
 
 def _least(a: Tensor | float, b: Tensor | float) -> Tensor:
-    return a.clamp(max=b) if isinstance(a, Tensor) else _least(b, a)  # type: ignore[arg-type]
+    return a.clamp(max=b) if isinstance(a, Tensor) else _least(b, a)
 
 
 def _most(a: Tensor | float, b: Tensor | float) -> Tensor:
-    return a.clamp(min=b) if isinstance(a, Tensor) else _most(b, a)  # type: ignore[arg-type]
+    return a.clamp(min=b) if isinstance(a, Tensor) else _most(b, a)
 
 
 _IN_TORCH = {

@@ -280,13 +280,13 @@ class DenseLayer(QuantizedLayer):
         return self._product(x)
 
 
-class Linear(DenseLayer, nn.Linear):
+class Linear(DenseLayer, nn.Linear):  # type: ignore[override]
     """Stands in for `nn.Linear`, and so has no activation. PEFT adapts only such subclasses."""
 
     _is_hf_initialized = True  # or transformers would draw new weights for it
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> Weight:  # type: ignore[override]
         if not torch.compiler.is_compiling():
             self._read_terms_back()
         p = self.problem
