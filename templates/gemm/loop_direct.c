@@ -1,4 +1,4 @@
-/* The direct main loop, for small layers and few tokens.
+/* The direct (GEMV-like) main loop, for small layers and few tokens.
  *
  * Nothing is specialized, and blocks are independent. The warps of a block take a tile's chunks in
  * turn, each with a pipeline of its own, and at the end add up their accumulators. */

@@ -1,9 +1,8 @@
 /* The step before a product on the FP8 path: x becomes E4M3 operands, and a factor for each token.
  *
- * Some threads take each row, and find its largest magnitude. That is brought
- * into [2^7, 2^8), the highest binade that E4M3 has whole. An x that comes in FP8 keeps its largest
- * scale for a factor instead. The kernel follows the placement's tiles, and so skips unused
- * rows. */
+ * Some threads take each row, and find its largest magnitude. That is brought into [2^7, 2^8), the
+ * highest binade that E4M3 has whole. An x that comes in FP8 keeps its largest scale for a factor
+ * instead. The kernel follows the placement's tiles, and so skips unused rows. */
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
