@@ -23,8 +23,27 @@ local function shapes(problem, device)
     return found
 end
 
+-- So few pairs seldom share an expert, and sorting them would only cost two more kernels. The
+-- second product gives each of a token's experts its own warps.
+local function unsorted(problem, device)
+    if problem.op ~= "moe" or problem.m > 4 or 4 * problem.rows > problem.groups then
+        return nil
+    end
+    local crews = problem.activation == "none" and problem.top_k or 1
+    return {
+        loop = "direct", sort = 0, blocks = 0, tile_m = device.tile_m_step, tile_n = 32,
+        warps = crews * ceil_div(8, crews), stages = 2,
+    }
+end
+
+-- Gathering spares a layer the kernel that copies its tokens. Warp copies find their rows once for
+-- a tile, but threads at every step, which only a short tile can afford.
+local function gathers(problem, device)
+    return problem.op == "moe" and (device.has_warp_copies or problem.rows <= problem.groups)
+end
+
 return function(problem, device)
-    local ranked = {}
+    local ranked = { unsorted(problem, device) }
     local is_small = problem.op == "gemm" and problem.m <= 16 and problem.n * problem.k <= 1 << 24
     if is_small and device.has_async_copies then
         ranked[1] = {
@@ -40,6 +59,7 @@ return function(problem, device)
                 loop = "pipelined", tile_m = shape.tile_m, tile_n = shape.tile_n,
                 tile_k = (shape.chunks or 1) * device.tile_k_step,
                 warps = shape.warps, stages = stages,
+                loader = gathers(problem, device) and "threads" or "auto",
                 occupancy = shape.occupancy, blocks = blocks,
                 split_k = splits and 8 or 1, split_gain = splits and 8 * shape.tile_m or 0,
             }

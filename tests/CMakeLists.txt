@@ -52,7 +52,7 @@ endforeach()
 foreach(name unit_tests op_tests)
   add_test(NAME full_${name} CONFIGURATIONS full COMMAND ${name} --full ${vectors_option})
 endforeach()
-foreach(target sm_80 sm_100a sm_103a sm_110a sm_120a sm_121a gfx942 gfx950)
+foreach(target sm_80 sm_100a sm_100f sm_103a sm_110a sm_120a sm_121a gfx942 gfx950)
   add_test(NAME full_op_tests_${target} CONFIGURATIONS full
            COMMAND op_tests --target ${target} ${vectors_option} ${kernel_tests})
 endforeach()

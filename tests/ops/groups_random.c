@@ -7,7 +7,7 @@ static const char *draw_config(dice *d, int turn) {
     const char *own[] = {
         "{loop='direct', tile_m=8, tile_n=48, warps=3, stages=2, blocks=0, group_m=1}",
         "{loop='specialized', tile_m=8, tile_n=64, warps=4, stages=2, blocks=0}",
-        "{loop='pipelined', tile_m=16, tile_n=64, warps=2, stages=2, split_k=3}",
+        "{loop='pipelined', tile_m=16, tile_n=64, warps=2, stages=2, split_k=3, loader='threads'}",
         "{loop='specialized', tile_m=24, min_tile_m=8, m_step=8, tile_n=128, warps=4, stages=3,"
         " loader='threads', store=problem.n % 16 == 0 and not problem.unaligned and 'staged' or "
         "nil}",
@@ -133,6 +133,30 @@ LOOP_TEST(unsorted_layers_agree_with_the_reference_and_with_themselves,
         "{loop='direct', sort=0, blocks=0, tile_m=8, tile_n=%d, warps=%d, stages=%d, group_m=%d}",
         tile_n, warps, stages, DICE_PICK(&d, 1, 4, 1024));
     assert_right_and_repeatable(&d, spec);
+}
+
+/* Hopper's schedule has rules of its own. The second product's warps follow top_k. */
+LOOP_TEST(other_targets_leave_few_pairs_unsorted_and_gather_more, 4) {
+    if (has_specialized_loop())
+        test_skip("the target has its own schedule");
+    static const struct {
+        int tokens, top_k;
+        const char *choice;
+    } cases[] = {{1, 3, "sort=0"},
+                 {4, 1, "sort=0"},
+                 {2, 3, "loader=\"threads\""},
+                 {8, 2, "loader=\"threads\""}};
+    dice d = {~test_seed()};
+    product_spec spec = {
+        .problem = {.op = MXJIT_MOE, .groups = 16, .top_k = cases[_i].top_k, .n = 96, .k = 192},
+        .m = cases[_i].tokens};
+    spec.problem.weights = weight_formats[dice_between(&d, 0, MX_COUNT(weight_formats) - 1)];
+    product p = product_open(spec);
+    mxjit_kernel_info kernel = {.size = sizeof kernel};
+    ASSERT_OK(mxjit_plan_kernel(p.plan, mxjit_plan_kernel_count(p.plan) - 1, &kernel));
+    ASSERT_CONTAINS(kernel.schedule, cases[_i].choice);
+    product_run(&p, spec.m);
+    product_close(&p);
 }
 
 static const char *const fp8_configs[] = {
