@@ -11,8 +11,9 @@
 #include "runtime/base/status.h"
 #include "simulator/block.h"
 
-static const mx_sim_machine *const machines[] = {&mx_sim_hopper,       &mx_sim_blackwell_10,
-                                                 &mx_sim_blackwell_12, &mx_sim_nvidia,
+/* The first whose pattern matches a target runs it. */
+static const mx_sim_machine *const machines[] = {&mx_sim_hopper,       &mx_sim_blackwell_12,
+                                                 &mx_sim_blackwell_10, &mx_sim_nvidia,
                                                  &mx_sim_cdna3,        &mx_sim_cdna4};
 
 typedef struct {

@@ -178,6 +178,20 @@ LOOP_TEST(blackwells_loops_take_any_shape, 6 * (test_options.full ? 10 : 1)) {
     product_close(&p);
 }
 
+LOOP_TEST(the_rest_of_blackwell_runs_in_the_simulator_too, 4) {
+    static const char *const names[] = {"sm_100f", "sm_103a", "sm_110a", "sm_121a"};
+    mxjit_device_options options = {
+        .size = sizeof options, .backend = MXJIT_BACKEND_SIM, .target = names[_i]};
+    mxjit_device *device;
+    ASSERT_OK(mxjit_device_open(&options, &device));
+    product_spec spec = {.problem = {.weights = MXJIT_MXFP4, .acts = MXJIT_MXFP4, .n = 16, .k = 64},
+                         .m = 3};
+    product p = product_open_on(device, spec);
+    product_run(&p, 3);
+    product_close(&p);
+    mxjit_device_close(device);
+}
+
 TEST(weights_that_tma_pads_need_32_bytes_of_alignment) {
     product p = open_product(
         B200, (product_spec){
