@@ -42,8 +42,24 @@ local function gathers(problem, device)
     return problem.op == "moe" and (device.has_warp_copies or problem.rows <= problem.groups)
 end
 
+-- The largest tile, wherever there are enough of them to fill the device.
+local function add_interleaved(ranked, problem, device)
+    local rows = ceil_div(problem.rows, problem.groups)
+    local tile_m = ceil_div(sizes.height_for(rows, 256, 64), 64) * 64
+    local tiles = ceil_div(rows, tile_m) * ceil_div(problem.n, 256) * problem.groups
+    if device.multiplies_codes and rows > 128 and tiles >= device.compute_units then
+        for stages = 4, 2, -1 do
+            ranked[#ranked + 1] = {
+                loop = "interleaved", tile_m = tile_m, tile_n = 256, tile_k = device.tile_k_step,
+                warps = 4, stages = stages, blocks = 0,
+            }
+        end
+    end
+end
+
 return function(problem, device)
     local ranked = { unsorted(problem, device) }
+    add_interleaved(ranked, problem, device)
     local is_small = problem.op == "gemm" and problem.m <= 16 and problem.n * problem.k <= 1 << 24
     if is_small and device.has_async_copies then
         ranked[1] = {

@@ -271,6 +271,7 @@ static const mx_sim_model cdna4_models[] = {
     {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", .run = convert_scaled, TYPES * E5M2 + BF16},
     {"llvm.amdgcn.global.load.lds", .run = load_global_to_lds},
     {"llvm.amdgcn.raw.buffer.load.lds", .run = load_buffer_to_lds},
+    {"llvm.amdgcn.sched.barrier", .run = meet},
     {"llvm.amdgcn.s.waitcnt", .run = wait_for_counters},
     {"llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.*", MX_SIM_FULL_WARP, .run = multiply_scaled},
     {0},

@@ -150,6 +150,7 @@ void mx_chain_product(mx_chain *chain, const char *role, const mxjit_problem *pr
     static mx_template *const loops[] = {[MX_LOOP_DIRECT] = mx_emit_direct_loop,
                                          [MX_LOOP_SPECIALIZED] = mx_emit_specialized_loop,
                                          [MX_LOOP_PIPELINED] = mx_emit_pipelined_loop,
+                                         [MX_LOOP_INTERLEAVED] = mx_emit_interleaved_loop,
                                          [MX_LOOP_STREAMED] = mx_emit_streamed_loop,
                                          [MX_LOOP_TENSOR] = mx_emit_tensor_loop};
     if (!is_last)

@@ -279,7 +279,8 @@ typedef struct {
     value workspace_bytes;
     int threads;
     int shared_bytes;
-    int occupancy;      /* blocks that must fit on a compute unit, which bounds the registers */
+    int occupancy; /* blocks that must fit on a compute unit, which bounds the registers */
+    int accumulator_registers; /* a thread's AGPRs, on CDNA */
     int cluster_blocks; /* so many neighbours run together; the binary says so, not the recipe */
     bool overlaps;
 } ir_launch;

@@ -119,5 +119,6 @@ void set_launch(mx_ir *ir, const ir_launch *launch) {
     ir->recipe.shared_bytes = launch->shared_bytes;
     ir->recipe.overlaps = launch->overlaps;
     ir->occupancy = launch->occupancy;
+    ir->accumulator_registers = launch->accumulator_registers;
     ir->cluster_blocks = launch->cluster_blocks;
 }

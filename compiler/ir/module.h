@@ -26,6 +26,7 @@ struct mx_ir {
     LLVMValueRef parameters[MX_MAX_PARAMETERS];
     mx_recipe recipe;
     int occupancy;
+    int accumulator_registers;
     int cluster_blocks;
     const char *failure; /* the first misuse; building goes on, and finishing fails */
 };

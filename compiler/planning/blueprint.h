@@ -13,7 +13,7 @@ enum {
     MX_MAX_STEP_CHUNKS = 8,
     MX_MAX_DIRECT_TOKENS = 64,
     MX_MAX_THREAD_PIECES = 24, /* what one thread copies of a stage of the pipelined loop */
-    MX_MAX_ACCS = 192,         /* accumulators in one thread */
+    MX_MAX_ACCS = 256,         /* accumulators in one thread */
     MX_MAX_DIRECT_STAGES = 8   /* they live in registers */
 };
 
@@ -41,11 +41,12 @@ typedef struct mx_blueprint {
     mx_config config; /* its loader is never MX_LOADER_AUTO */
     mx_resources resources;
     int tile_strips;
-    int warp_strips;  /* strips that one warp multiplies */
-    int token_groups; /* matrix instructions side by side in a tile */
-    int strip_accs;   /* accumulators that a thread has for each of its strips */
-    int thread_accs;  /* and in all */
-    int step_chunks;  /* chunks in one step along K */
+    int warp_strips;           /* strips that one warp multiplies */
+    int token_groups;          /* matrix instructions side by side in a tile */
+    int strip_accs;            /* accumulators that a thread has for each of its strips */
+    int thread_accs;           /* and in all */
+    int accumulator_registers; /* 0 if they lie in ordinary registers */
+    int step_chunks;           /* chunks in one step along K */
     int steps;
     int x_chunk_bytes;
     int cluster_blocks;
@@ -93,6 +94,7 @@ typedef struct mx_blueprint {
         int address_offset;  /* of the word that says where the block's columns are */
     } tensor;
 
+    /* For the interleaved loop too. */
     struct {
         int stage_bytes;  /* first x, and then the weights */
         bool lds_loads_x; /* by warp copies (templates/gemm/lds_loads.h) */

@@ -5,8 +5,8 @@
 
 #include "runtime/base/arithmetic.h"
 
-static const char *const mx_loop_names[] = {"direct", "specialized", "pipelined", "streamed",
-                                            "tensor"};
+static const char *const mx_loop_names[] = {"direct",   "specialized", "pipelined",
+                                            "streamed", "tensor",      "interleaved"};
 static const char *const mx_loader_names[] = {"auto", "tma", "threads"};
 static const char *const mx_store_names[] = {"direct", "staged"};
 

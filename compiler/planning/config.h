@@ -10,7 +10,7 @@
  * with choices is a string in Lua, and here the index of that string. docs/schedules.md says what
  * each field does. */
 #define MX_CONFIG_FIELDS(X)                                                                        \
-    X(loop, MX_REQUIRED, 0, MX_LOOP_TENSOR, mx_loop_names)                                         \
+    X(loop, MX_REQUIRED, 0, MX_LOOP_INTERLEAVED, mx_loop_names)                                    \
     X(tile_m, MX_REQUIRED, 8, MX_MAX_TILE_M, NULL)                                                 \
     X(min_tile_m, 0, 0, MX_MAX_TILE_M, NULL)                                                       \
     X(m_step, 16, 8, 128, NULL)                                                                    \
@@ -39,6 +39,7 @@ enum {
     MX_LOOP_PIPELINED,
     MX_LOOP_STREAMED,
     MX_LOOP_TENSOR,
+    MX_LOOP_INTERLEAVED,
 };
 enum { MX_LOADER_AUTO, MX_LOADER_TMA, MX_LOADER_THREADS };
 enum { MX_STORE_DIRECT, MX_STORE_STAGED };

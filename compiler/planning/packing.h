@@ -32,6 +32,7 @@ enum {
     MX_CHUNK_OPERANDS = 16, /* words that one lane decodes from a strip's chunk */
     MX_PIECE_WORDS = 4,
     MX_PIECE_BYTES = 4 * MX_PIECE_WORDS,
+    MX_QUAD = 4, /* strips whose scale bytes may share a word */
     MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
     MX_MAX_SCALE_WORDS = 2,

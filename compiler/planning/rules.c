@@ -31,9 +31,10 @@ static int registers_needed(const mx_blueprint *b, int packed, int decoded) {
 }
 
 static mxjit_status check_registers(const mx_blueprint *b, int needed) {
+    enum { MOST_ORDINARY_ACCS = 192 };
     int acc = b->warp_strips * b->strip_accs;
-    MX_REQUIRE(acc <= MX_MAX_ACCS, "a thread would hold %d accumulators, and the limit is %d", acc,
-               MX_MAX_ACCS);
+    MX_REQUIRE(acc <= MOST_ORDINARY_ACCS,
+               "a thread would hold %d accumulators, and the limit is %d", acc, MOST_ORDINARY_ACCS);
     MX_REQUIRE(needed <= b->resources.registers,
                "a thread needs about %d registers, and %d warps at occupancy %d leave it %d",
                needed, b->config.warps, b->config.occupancy, b->resources.registers);
@@ -90,46 +91,79 @@ static mxjit_status check_unsorted(const mx_blueprint *b) {
 
 /* ---- The pipelined loop ---------------------------------------------------------------------- */
 
-static mxjit_status configure_pipelined(mx_blueprint *b) {
+/* What one thread copies of a stage. */
+static int x_pieces(const mx_blueprint *b) {
+    int bytes_at_once = b->config.warps * b->packing.lanes * MX_PIECE_BYTES;
+    return b->step_chunks * (int)mx_ceil_div(b->x_chunk_bytes, bytes_at_once);
+}
+
+static int weight_pieces(const mx_blueprint *b) {
+    int bytes_at_once = b->config.warps * b->packing.lanes * MX_PIECE_BYTES;
+    return (int)mx_ceil_div(step_weight_bytes(b), bytes_at_once);
+}
+
+static mxjit_status lay_out_pipeline(mx_blueprint *b) {
     mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
-    MX_REQUIRE(p->mma.multiply || p->mma.multiply_scaled, "the pipelined loop cannot multiply %s",
-               p->compute->name);
-    MX_REQUIRE(c->tile_n % MX_PANEL_ROWS == 0 && b->tile_strips % c->warps == 0,
-               "with %d warps tile_n must be a multiple of %d and of %d, not %d", c->warps,
-               MX_PANEL_ROWS, c->warps * p->mma.rows, c->tile_n);
-    MX_REQUIRE(c->stages >= 2, "the pipelined loop needs at least 2 stages");
-    MX_REQUIRE(c->loader != MX_LOADER_TMA, "the pipelined loop loads x with its own threads");
+    MX_REQUIRE(c->stages >= 2, "this loop needs at least 2 stages");
+    MX_REQUIRE(c->loader != MX_LOADER_TMA, "this loop loads x with its own threads");
     c->loader = MX_LOADER_THREADS;
 
-    int threads = c->warps * p->lanes;
-    int weight_bytes = step_weight_bytes(b);
-    int bytes_at_once = threads * MX_PIECE_BYTES;
-    int x_pieces = b->step_chunks * (int)mx_ceil_div(b->x_chunk_bytes, bytes_at_once);
-    int weight_pieces = (int)mx_ceil_div(weight_bytes, bytes_at_once);
-    int pieces = x_pieces + weight_pieces;
+    int pieces = x_pieces(b) + weight_pieces(b);
     MX_REQUIRE(pieces <= MX_MAX_THREAD_PIECES,
                "a thread would copy %d pieces of each stage, and the limit is %d", pieces,
                MX_MAX_THREAD_PIECES);
 
     b->warp_strips = b->tile_strips / c->warps;
     b->pipelined.stage_bytes =
-        (int)mx_round_up(b->step_chunks * b->x_chunk_bytes + weight_bytes, MX_X_ROW_BYTES);
+        (int)mx_round_up(b->step_chunks * b->x_chunk_bytes + step_weight_bytes(b), MX_X_ROW_BYTES);
     b->resources = (mx_resources){
-        .threads = threads,
+        .threads = c->warps * p->lanes,
         .shared_bytes = c->stages * b->pipelined.stage_bytes,
         .registers = equal_share(b, c->warps),
     };
     bool has_whole_chunks = !is_unaligned(b) && b->problem.k % p->chunk_k == 0;
     b->pipelined.lds_loads_x =
         b->target->has_warp_copies && (p->decoder == MX_DECODE_NOTHING || has_whole_chunks);
+    return MXJIT_OK;
+}
+
+static mxjit_status configure_pipelined(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(p->mma.multiply || p->mma.multiply_scaled, "the pipelined loop cannot multiply %s",
+               p->compute->name);
+    MX_REQUIRE(c->tile_n % MX_PANEL_ROWS == 0 && b->tile_strips % c->warps == 0,
+               "with %d warps tile_n must be a multiple of %d and of %d, not %d", c->warps,
+               MX_PANEL_ROWS, c->warps * p->mma.rows, c->tile_n);
+    MX_TRY(lay_out_pipeline(b));
     /* What cannot be copied straight to shared memory waits in registers. */
     bool has_thread_copies = b->target->isa->async_copy;
     bool holds_x = !b->pipelined.lds_loads_x && (!has_thread_copies || is_unaligned(b));
     bool holds_weights = !has_thread_copies && !b->target->has_warp_copies;
-    int held = holds_x * x_pieces + holds_weights * weight_pieces;
+    int held = holds_x * x_pieces(b) + holds_weights * weight_pieces(b);
     return check_registers(b, registers_needed(b, 1, b->warp_strips) + held * MX_PIECE_WORDS +
-                                  2 * pieces);
+                                  2 * (x_pieces(b) + weight_pieces(b)));
+}
+
+/* ---- The interleaved loop -------------------------------------------------------------------- */
+
+/* A scheduler's one warp has a file of registers for its sums, and ample others for the rest. */
+static mxjit_status configure_interleaved(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
+    MX_REQUIRE(p->mma.multiply_scaled && p->mma.order == MX_IN_LANES,
+               "the interleaved loop needs a product on the scaled MFMA");
+    int warps = b->target->schedulers;
+    MX_REQUIRE(c->warps == warps && c->occupancy == 1 && b->tile_strips == MX_QUAD * warps &&
+                   b->step_chunks == 1,
+               "the interleaved loop needs warps = %d, occupancy = 1, tile_n = %d and tile_k = %d",
+               warps, MX_QUAD * warps * p->mma.rows, p->chunk_k);
+    MX_REQUIRE(b->token_groups % MX_QUAD == 0,
+               "the interleaved loop needs tile_m to be a multiple of %d, not %d",
+               MX_QUAD * p->mma.tokens, c->tile_m);
+    b->accumulator_registers = MX_QUAD * b->strip_accs;
+    return lay_out_pipeline(b);
 }
 
 /* ---- Producers and their ring ---------------------------------------------------------------- */
@@ -373,12 +407,13 @@ static mxjit_status apply_loop_rules(mx_blueprint *b) {
     static mxjit_status (*const configure_loop[])(mx_blueprint *) = {
         [MX_LOOP_DIRECT] = configure_direct,       [MX_LOOP_SPECIALIZED] = configure_specialized,
         [MX_LOOP_PIPELINED] = configure_pipelined, [MX_LOOP_STREAMED] = configure_streamed,
-        [MX_LOOP_TENSOR] = configure_tensor,
+        [MX_LOOP_TENSOR] = configure_tensor,       [MX_LOOP_INTERLEAVED] = configure_interleaved,
     };
     const mx_config *c = &b->config;
     MX_REQUIRE(b->cluster_blocks == 1 || c->loop == MX_LOOP_SPECIALIZED,
                "only the specialized loop takes cluster_k or cluster_n above 1");
-    MX_REQUIRE(c->lookahead == 0 || (c->loop != MX_LOOP_DIRECT && c->loop != MX_LOOP_PIPELINED),
+    MX_REQUIRE(c->lookahead == 0 || c->loop == MX_LOOP_SPECIALIZED || c->loop == MX_LOOP_STREAMED ||
+                   c->loop == MX_LOOP_TENSOR,
                "only the loops with producers take a lookahead");
     MX_REQUIRE((c->min_tile_m == 0 && c->store == MX_STORE_DIRECT) ||
                    c->loop == MX_LOOP_SPECIALIZED,

@@ -69,6 +69,17 @@ static void pin(int count, value values[]) {
     }
 }
 
+static value pin_sums(value sums) {
+    value pinned;
+    ir_assembly(sums.ir, "", "=a,0", (ir_results){sums.type, 1, &pinned}, 1, &sums);
+    return pinned;
+}
+
+static void keep_order(mx_ir *ir) {
+    value may_cross = ir_literal(0);
+    ir_intrinsic(ir, "llvm.amdgcn.sched.barrier", (ir_results){0}, 1, &may_cross);
+}
+
 /* ---- Loads straight to LDS ------------------------------------------------------------------ */
 
 enum { LANE_BYTES = 16 };
@@ -202,9 +213,9 @@ void amd_mfma_scaled(const mx_scaled_operand *weights, const mx_scaled_operand *
                    weight_words, x_words);
     value arguments[9] = {[3] = ir_literal(format_number(weights->element)),
                           ir_literal(format_number(x->element)),
-                          ir_literal(0), /* which byte has the scale */
+                          ir_literal(weights->scale_byte),
                           weights->scale,
-                          ir_literal(0),
+                          ir_literal(x->scale_byte),
                           x->scale};
     arguments[0] = vector_of(weight_words, weights->codes);
     arguments[1] = vector_of(x_words, x->codes);
@@ -248,8 +259,8 @@ static void mark_kernel(mx_ir *ir) {
     (void)snprintf(text, sizeof text, "%d", (int)waves);
     ir_annotate(ir, function, "amdgpu-waves-per-eu", text);
     ir_annotate(ir, function, "uniform-work-group-size", "true");
-    ir_annotate(ir, function, "amdgpu-agpr-alloc",
-                "0"); /* accumulators stay in ordinary registers */
+    (void)snprintf(text, sizeof text, "%d", ir->accumulator_registers);
+    ir_annotate(ir, function, "amdgpu-agpr-alloc", text);
     for (int i = 0; i < MX_COUNT(unused_inputs); i++)
         ir_annotate(ir, function, unused_inputs[i], "");
     separate_warp_copies(ir);
@@ -280,6 +291,8 @@ const mx_isa mx_amd = {
     .load_once = load_once,
     .count_in = count_in,
     .pin = pin,
+    .pin_sums = pin_sums,
+    .keep_order = keep_order,
     .convert_codes = convert_codes,
     .warp_copy = warp_copy,
     .warp_copy_near = warp_copy_near,

@@ -57,6 +57,10 @@ typedef struct {
     /* A barrier for the block, once all but each warp's latest `pending` copies have arrived. It
      * orders shared memory alone. */
     void (*sync_after_warp_copies)(mx_ir *ir, int pending);
+    /* As `pin`, for a vector of sums, which then lies in the accumulators' own registers. */
+    value (*pin_sums)(value sums);
+    /* The compiler moves no instruction across this point. */
+    void (*keep_order)(mx_ir *ir);
     /* Four 8 x 8 matrices of 16-bit elements from shared memory; each lane names one row. */
     void (*load_matrices)(value row, value words[4]);
     /* For the FP8 path: four of two words' bytes, chosen by the low nibbles of `indices`. */

@@ -10,7 +10,7 @@
 
 ---Everything that a schedule chooses about one kernel.
 ---@class (exact) mxjit.Config
----@field loop "direct" | "specialized" | "pipelined" | "streamed" | "tensor"
+---@field loop "direct" | "specialized" | "pipelined" | "interleaved" | "streamed" | "tensor"
 ---@field tile_m integer Rows of x in a tile.
 ---@field tile_n integer Rows of the weights in a tile.
 ---@field tile_k? integer The k in one stage. Default: 64.

@@ -11,6 +11,7 @@ mx_template mx_emit_unpack;
 mx_template mx_emit_direct_loop;
 mx_template mx_emit_specialized_loop;
 mx_template mx_emit_pipelined_loop;
+mx_template mx_emit_interleaved_loop;
 mx_template mx_emit_streamed_loop;
 mx_template mx_emit_tensor_loop;
 mx_template mx_emit_tile_list;

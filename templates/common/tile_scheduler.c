@@ -202,6 +202,7 @@ void launch_over_tiles(const tile_scheduler *scheduler, value workspace_bytes) {
                             .threads = blueprint->resources.threads,
                             .shared_bytes = blueprint->resources.shared_bytes,
                             .occupancy = blueprint->config.occupancy,
+                            .accumulator_registers = blueprint->accumulator_registers,
                             .cluster_blocks = blueprint->cluster_blocks,
                             .overlaps = blueprint->target->has_pdl});
 }

@@ -62,22 +62,25 @@ void lds_plan_x(const context *c, const tile *t, lds_loads *f) {
     }
 }
 
-void lds_loads_start(const context *c, const lds_loads *f, value step, value stage) {
+void lds_load_start(const context *c, const lds_load *own, value step, value stage) {
     int chunks = c->packing->chunks;
     value first = mul(step, c->blueprint->step_chunks);
-    for (const lds_load *own = f->items; own < f->items + f->count; own++) {
-        value chunk = chunks % c->blueprint->step_chunks ? least(own->chunk, sub(chunks - 1, first))
-                                                         : own->chunk;
-        value steady = add(own->offset, mul(chunk, own->chunk_bytes));
-        value advance = mul(first, own->chunk_bytes);
-        value to = add(stage, own->to);
-        IF (own->is_wanted) {
-            if (own->is_near)
-                c->isa->warp_copy_near(to, own->base, add(steady, advance));
-            else
-                c->isa->warp_copy(to, add(add(own->base, steady), advance));
-        }
+    value chunk =
+        chunks % c->blueprint->step_chunks ? least(own->chunk, sub(chunks - 1, first)) : own->chunk;
+    value steady = add(own->offset, mul(chunk, own->chunk_bytes));
+    value advance = mul(first, own->chunk_bytes);
+    value to = add(stage, own->to);
+    IF (own->is_wanted) {
+        if (own->is_near)
+            c->isa->warp_copy_near(to, own->base, add(steady, advance));
+        else
+            c->isa->warp_copy(to, add(add(own->base, steady), advance));
     }
+}
+
+void lds_loads_start(const context *c, const lds_loads *f, value step, value stage) {
+    for (int i = 0; i < f->count; i++)
+        lds_load_start(c, &f->items[i], step, stage);
 }
 
 /* A warp that has started more copies than are certain waits for a few more than it must. */

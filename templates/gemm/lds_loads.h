@@ -41,6 +41,7 @@ void lds_plan_x(const context *c, const tile *t, lds_loads *f);
 
 /* These copies cannot bring zeros. In the place of a chunk past the end of K comes the last one. */
 void lds_loads_start(const context *c, const lds_loads *f, value step, value stage);
+void lds_load_start(const context *c, const lds_load *own, value step, value stage);
 
 /* A barrier for the block, once the copies of at most so many steps are still under way. */
 void lds_loads_await(const context *c, const lds_loads *f, int pending);

@@ -5,25 +5,22 @@
  * decodes its own strips in registers, and takes the tile's x past them a group of tokens at a
  * time. Where the matrix instruction takes codes, x comes packed as the weights do, and nothing is
  * decoded. */
+#include "templates/gemm/loop_pipelined.h"
+
 #include "templates/common/templates.h"
-#include "templates/gemm/lds_loads.h"
 #include "templates/gemm/stream_k.h"
 #include "templates/gemm/warp_tile.h"
 #include "templates/gemm/x_loader.h"
 #include "templates/quantize/packed_x.h"
 #include "templates/weights/decoder.h"
 
-typedef struct {
-    value x;
-    value weights; /* panel by panel */
-} stage;
-
 static int x_stage_bytes(const context *c) {
     return c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
 }
 
-static stage stage_at(const context *c, value index) {
-    stage s = {.x = add(shared_memory(c->ir), mul(index, c->blueprint->pipelined.stage_bytes))};
+pipelined_stage pipelined_stage_at(const context *c, value index) {
+    pipelined_stage s = {
+        .x = add(shared_memory(c->ir), mul(index, c->blueprint->pipelined.stage_bytes))};
     s.weights = add(s.x, x_stage_bytes(c));
     return s;
 }
@@ -74,7 +71,7 @@ static lds_loads plan_lds_loads(const context *c, const tile *t) {
 /* Past the tile's last step it fetches that one again, which keeps branches out of the loop. */
 static void fetch_stage(const context *c, const tile *t, const lds_loads *f, value step,
                         value index, register_staging *staged) {
-    stage s = stage_at(c, index);
+    pipelined_stage s = pipelined_stage_at(c, index);
     value is_needed = lt(step, t->end_step);
     step = least(step, sub(t->end_step, 1));
     if (f->count)
@@ -105,7 +102,8 @@ static void await_stages(const context *c, const lds_loads *f, int pending) {
 
 /* ---- Multiplying ---------------------------------------------------------------------------- */
 
-static void decode_and_multiply(const context *c, const stage *s, int index, const variable acc[]) {
+static void decode_and_multiply(const context *c, const pipelined_stage *s, int index,
+                                const variable acc[]) {
     const mx_blueprint *blueprint = c->blueprint;
     value weights[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
     for (int strip = 0; strip < blueprint->warp_strips; strip++) {
@@ -129,7 +127,7 @@ static value is_worth_multiplying(const context *c, value step, int index) {
 }
 
 static void multiply_stage(const context *c, value step, value index, const variable acc[]) {
-    stage s = stage_at(c, index);
+    pipelined_stage s = pipelined_stage_at(c, index);
     for (int i = 0; i < c->blueprint->step_chunks; i++)
         IF (is_worth_multiplying(c, step, i)) {
             if (multiplies_codes(c))
@@ -167,23 +165,27 @@ static void multiply_tile(const context *c, const tile *t, const lds_loads *f,
     }
 }
 
-void mx_emit_pipelined_loop(mx_ir *ir, const mx_blueprint *blueprint) {
-    context c = context_open(ir, blueprint);
-    pdl_wait(&c);
-    tile_scheduler scheduler = scheduler_open(&c);
+void emit_pipelined_tiles(const context *c, pipelined_multiplier *multiply) {
+    pdl_wait(c);
+    tile_scheduler scheduler = scheduler_open(c);
     stream_k_prepare(&scheduler);
 
     tile_cursor tiles = scheduler_start(&scheduler);
-    WHILE (ir, has_next_tile(&tiles)) {
+    WHILE (c->ir, has_next_tile(&tiles)) {
         tile t = next_tile(&tiles);
         variable acc[MX_MAX_ACCS];
-        declare_acc(&c, acc);
-        lds_loads f = plan_lds_loads(&c, &t);
-        multiply_tile(&c, &t, &f, acc);
+        declare_acc(c, acc);
+        lds_loads f = plan_lds_loads(c, &t);
+        multiply(c, &t, &f, acc);
         strip_terms terms[MX_MAX_WARP_STRIPS];
-        warp_tile_load_terms(&c, &t, terms);
+        warp_tile_load_terms(c, &t, terms);
         warp_tile_finish(&scheduler, &t, terms, acc);
-        await_stages(&c, &f, 0); /* the next tile starts the ring anew */
+        await_stages(c, &f, 0); /* the next tile starts the ring anew */
     }
     launch_over_tiles(&scheduler, stream_k_workspace(&scheduler));
+}
+
+void mx_emit_pipelined_loop(mx_ir *ir, const mx_blueprint *blueprint) {
+    context c = context_open(ir, blueprint);
+    emit_pipelined_tiles(&c, multiply_tile);
 }

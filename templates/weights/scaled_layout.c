@@ -43,9 +43,11 @@ static int chunk_spans(const context *c) {
     return c->packing->chunk_k / c->packing->scale_span;
 }
 
-/* Scales go row by row, except on their way to tensor memory. */
-static value plain_scale_offset(const context *c, value row, value span) {
-    return add(mul(row, chunk_spans(c)), span);
+/* The index-th chunk of a stage, in the panel that has the strip. */
+static value staged_chunk(const context *c, value panels, value strip, int index) {
+    value panel = quot(strip, c->packing->panel_rows / c->mma->rows);
+    value chunk_index = add(mul(panel, c->blueprint->step_chunks), index);
+    return add(panels, mul(chunk_index, c->packing->chunk_bytes));
 }
 
 /* Moves a run's words, of which each piece lies `piece_stride` bytes after the last. */
@@ -90,16 +92,39 @@ static void move_in_lanes(const context *c, const run *r) {
         move_span_in_lanes(c, r, add(quot(r->k, p->scale_span), i), &r->words[i * p->code_words]);
 }
 
-/* Of its row's scales, a lane gives the one of the span that its column lies in. */
+/* Each lane gives one scale for a strip. The instruction can pick that from a word, though only
+ * alike in all lanes. So where a panel's strips come in fours, a lane's four share a word. */
+static value scale_offset_of_lane(const context *c, value strip, value lane) {
+    int together = c->packing->panel_rows % (MX_QUAD * c->mma->rows) ? 1 : MX_QUAD;
+    value word = add(mul(quot(strip, together), c->packing->lanes), lane);
+    return add(mul(word, together), rem(strip, together));
+}
+
+static value lane_scale_offset(const context *c, value row, value span) {
+    int rows = c->mma->rows;
+    return scale_offset_of_lane(c, quot(row, rows), add(mul(span, rows), rem(row, rows)));
+}
+
+value load_quad_scales(const context *c, value at, int quad) {
+    value offset = scale_offset_of_lane(c, ir_literal((int64_t)quad * MX_QUAD), c->lane);
+    return load(add(add(at, offset), c->packing->scales_offset), IR_I32);
+}
+
+void load_lane_codes(const context *c, value panels, value strip, int index, value words[]) {
+    strip_address at = strip_locate(c, panels, c->blueprint->step_chunks, strip);
+    chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * c->packing->chunk_bytes));
+    for (int i = 0; i < c->packing->code_words; i++)
+        words[i] = packed.codes[i];
+}
+
 static void load_from_lanes(const context *c, value panels, value strip, int index,
                             mx_scaled_operand operands[]) {
     const mx_packing *p = c->packing;
-    strip_address at = strip_locate(c, panels, c->blueprint->step_chunks, strip);
-    chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * p->chunk_bytes));
-    value span = quot(mx_fragment_column(&c->mma->weights, c->lane), p->scale_span);
-    operands[0] = (mx_scaled_operand){p->element, .scale = shr(packed.scales[0], mul(span, 8))};
-    for (int i = 0; i < p->code_words; i++)
-        operands[0].codes[i] = packed.codes[i];
+    value offset = scale_offset_of_lane(c, rem(strip, p->panel_rows / c->mma->rows), c->lane);
+    value scales = add(staged_chunk(c, panels, strip, index), p->scales_offset);
+    operands[0] =
+        (mx_scaled_operand){p->element, .scale = convert(load(add(scales, offset), IR_I8), IR_I32)};
+    load_lane_codes(c, panels, strip, index, operands[0].codes);
 }
 
 /* ---- In matrices ------------------------------------------------------------------------------
@@ -195,14 +220,17 @@ static void recover_from_matrices(const context *c, const run *r) {
     elements_pack(bits, r->count, codes, r->words);
 }
 
+static value plain_scale_offset(const context *c, value row, value span) {
+    return add(mul(row, chunk_spans(c)), span);
+}
+
 static void load_from_matrices(const context *c, value panels, value strip, int index,
                                mx_scaled_operand operands[]) {
     enum { MATRIX_ROWS = 8, AT_ONCE = 4, QUAD = 4 };
     const mx_packing *p = c->packing;
     int panel_strips = p->panel_rows / c->mma->rows;
     int piece_matrices = c->mma->rows / MATRIX_ROWS;
-    value chunk_index = add(mul(quot(strip, panel_strips), c->blueprint->step_chunks), index);
-    value at = add(panels, mul(chunk_index, p->chunk_bytes));
+    value at = staged_chunk(c, panels, strip, index);
     strip = rem(strip, panel_strips);
 
     value words[WIDE_PIECES * MX_PIECE_WORDS] = {0};
@@ -270,7 +298,7 @@ static const struct {
     void (*load)(const context *c, value panels, value strip, int index,
                  mx_scaled_operand operands[]);
 } layouts[] = {
-    [MX_IN_LANES] = {move_in_lanes, move_in_lanes, plain_scale_offset, load_from_lanes},
+    [MX_IN_LANES] = {move_in_lanes, move_in_lanes, lane_scale_offset, load_from_lanes},
     [MX_IN_MATRICES] = {store_in_matrices, recover_from_matrices, plain_scale_offset,
                         load_from_matrices},
     [MX_IN_ROWS] = {store_in_rows, recover_from_rows, tiled_scale_offset, NULL},

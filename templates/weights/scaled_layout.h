@@ -26,4 +26,9 @@ void load_run(const context *c, value panels, value row, value first_k,
 void load_operands(const context *c, value panels, value strip, int index,
                    mx_scaled_operand operands[MAX_CHUNK_STEPS]);
 
+/* With MX_IN_LANES, a strip's codes alone; and from the chunk `at`, one word with the scales of
+ * four strips, if its panel has whole quads of them. */
+void load_lane_codes(const context *c, value panels, value strip, int index, value words[]);
+value load_quad_scales(const context *c, value at, int quad);
+
 #endif

@@ -157,6 +157,22 @@ LOOP_TEST(cdna4_multiplies_codes_as_they_are, 3) {
     assert_loads_stay_in_flight(code);
 }
 
+/* LLVM is easily led to shuffle the sums between registers, which takes longer than the products.
+ */
+LOOP_TEST(cdna4_keeps_the_sums_of_large_products_in_agprs, 3) {
+    static const mxjit_type formats[] = {MXJIT_MXFP4, MXJIT_MXFP6_E2M3, MXJIT_MXFP8_E4M3};
+    const char *code =
+        inspect_code_object("gfx950", &(layer){formats[_i], formats[_i], 8192, 8192, 8192});
+    const char *first = strstr(code, "v_mfma_scale_f32_16x16x128_f8f6f4 a[");
+    const char *last = first;
+    for (int i = 1; i < 64 && last; i++)
+        last = strstr(last + 1, "v_mfma");
+    ck_assert(last);
+    const char *step = test_format("%.*s", (int)(last - first), first);
+    ASSERT_CONTAINS(step, "op_sel:[1,1,0] op_sel_hi:[1,1,0]");
+    assert_lacks(step, "v_accvgpr");
+}
+
 /* Each kind of instruction with few tokens and with many; in a full run, on all four targets. */
 LOOP_TEST(blackwell_multiplies_codes_as_they_are, test_options.full ? 24 : 6) {
     static const char *const names[] = {"sm_120a", "sm_100a", "sm_121a", "sm_103a"};

@@ -178,6 +178,60 @@ LOOP_TEST(blackwells_loops_take_any_shape, 6 * (test_options.full ? 10 : 1)) {
     product_close(&p);
 }
 
+static const char *interleaved(int tile_m, const char *more) {
+    return test_format("{{loop='interleaved', tile_m=%d, tile_n=256, tile_k=128, warps=4, %s}}",
+                       tile_m, more);
+}
+
+/* One to four quads, with fewer steps than stages and with many more, and tiles that are shared. */
+LOOP_TEST(the_interleaved_loop_takes_any_shape, 4 * (test_options.full ? PAIRS : 1)) {
+    static const struct {
+        const char *config;
+        int k;
+    } shapes[] = {{"stages=3, split_k=3", 928},
+                  {"stages=3", 96},
+                  {"stages=2, blocks=0", 288},
+                  {"stages=2", 416}};
+    int shape = _i % 4;
+    int pair = test_options.full ? _i / 4 : 7 * _i;
+    product_spec spec = {.problem = {.n = 270, .k = shapes[shape].k, .bias = MXJIT_F32},
+                         .m = 64 * shape + 70,
+                         .config = interleaved(64 * (shape + 1), shapes[shape].config)};
+    spec.problem.weights = mx_formats[pair % FORMATS];
+    spec.problem.acts = mx_formats[pair / FORMATS];
+    product p = open_product(CDNA4, spec);
+    product_run(&p, spec.m);
+    product_close(&p);
+}
+
+LOOP_TEST(the_interleaved_loop_takes_batches_and_experts, 2) {
+    mxjit_problem problem = {.op = _i ? MXJIT_MOE : MXJIT_BMM, .groups = 2, .n = 96, .k = 160};
+    problem.weights = problem.acts = MXJIT_MXFP4;
+    problem.top_k = 2 * _i;
+    product_spec spec = {.problem = problem, .m = 70, .config = interleaved(64, "stages=4")};
+    product p = product_open_on(simulate(CDNA4), spec);
+    product_run(&p, spec.m);
+    product_close(&p);
+}
+
+/* A batch-invariant problem may take either loop, by M. */
+TEST(the_interleaved_loop_has_the_bits_of_the_pipelined_one) {
+    product_spec spec = {
+        .problem = {.weights = MXJIT_MXFP8_E4M3, .acts = MXJIT_MXFP8_E5M2, .n = 72, .k = 416},
+        .m = 20};
+    const char *both[] = {
+        interleaved(128, "stages=2"),
+        "{{loop='pipelined', tile_m=32, tile_n=64, tile_k=256, warps=2, stages=2}}"};
+    uint64_t digests[2];
+    for (int i = 0; i < 2; i++) {
+        spec.config = both[i];
+        product p = open_product(CDNA4, spec);
+        digests[i] = product_run(&p, spec.m);
+        product_close(&p);
+    }
+    ck_assert(digests[0] == digests[1]);
+}
+
 LOOP_TEST(the_rest_of_blackwell_runs_in_the_simulator_too, 4) {
     static const char *const names[] = {"sm_100f", "sm_103a", "sm_110a", "sm_121a"};
     mxjit_device_options options = {
