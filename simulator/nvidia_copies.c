@@ -138,6 +138,8 @@ static const char *broken_rule(const mx_tensor_map *map) {
     if (map->address % PADDED_ALIGNMENT != 0 || map->stride[1] % PADDED_ALIGNMENT != 0 ||
         map->stride[2] % PADDED_ALIGNMENT != 0)
         return "to be padded, its address and strides must be multiples of 32";
+    if (map->stride[2] % map->stride[1] != 0)
+        return "to be padded, each of its strides must be a multiple of the one before";
     if (map->extent[0] % PADDED_ROW != 0 || row_bytes != PADDED_ROW || map->element_bytes != 1)
         return "to be padded, its rows must be whole boxes of 128 elements";
     return NULL;

@@ -166,7 +166,10 @@ static void plan_scaled_chunk(mx_packing *p) {
     p->strip_scale_bytes = p->mma.rows * p->chunk_k / p->scale_span;
     p->scales_offset = p->panel_rows * p->chunk_k * p->code_bits / 8;
     int scale_rows = (int)mx_round_up(p->panel_rows, in_rows ? NV_TENSOR_LANES : 1);
-    p->chunk_bytes = p->scales_offset + scale_rows * p->chunk_k / p->scale_span;
+    p->scale_bytes = scale_rows * p->chunk_k / p->scale_span;
+    /* cuda.h asks that each stride of a tensor map be a multiple of the one before. */
+    int row_bytes = in_rows ? p->scales_offset / p->panel_rows : 1;
+    p->chunk_bytes = (int)mx_round_up(p->scales_offset + p->scale_bytes, row_bytes);
 }
 
 static void plan_scaled(const mx_mma *mma, mx_packing *p) {

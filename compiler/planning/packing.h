@@ -86,7 +86,8 @@ typedef struct {
     int strip_scale_bytes;
     int chunk_bytes;
     int code_bits;     /* with MX_DECODE_NOTHING: the room that each code has, */
-    int scales_offset; /* and where in a chunk the codes end */
+    int scales_offset; /* where in a chunk the codes end, */
+    int scale_bytes;   /* and what follows them, before any padding */
     int64_t panel_bytes;
     int64_t factors_offset;
     int64_t group_bytes; /* one matrix; those of a batch, or of experts, follow one another */

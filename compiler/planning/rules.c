@@ -350,13 +350,9 @@ static mxjit_status configure_streamed(mx_blueprint *b) {
 
 /* ---- The tensor loop ------------------------------------------------------------------------- */
 
-static int scale_bytes(const mx_packing *p) {
-    return p->chunk_bytes - p->scales_offset;
-}
-
 /* The swizzle repeats every 8 rows, and a stage starts where it does. */
 static int staged_row_bytes(const mx_packing *p) {
-    return (int)mx_round_up(p->panel_rows * MX_X_ROW_BYTES + scale_bytes(p), 8 * MX_X_ROW_BYTES);
+    return (int)mx_round_up(p->panel_rows * MX_X_ROW_BYTES + p->scale_bytes, 8 * MX_X_ROW_BYTES);
 }
 
 /* A second accumulator, if there is room, spares the products the wait for the first to drain. */
@@ -365,7 +361,7 @@ static mxjit_status share_columns(mx_blueprint *b) {
     int room = b->target->tensor_columns;
     while (room * c->occupancy > b->target->tensor_columns)
         room /= 2;
-    int tiles = (scale_bytes(&b->packing) + scale_bytes(&b->x_packing)) / NV_SCALE_TILE_BYTES;
+    int tiles = (b->packing.scale_bytes + b->x_packing.scale_bytes) / NV_SCALE_TILE_BYTES;
     b->tensor.stage_columns = tiles * NV_SCALE_TILE_COLUMNS;
     b->tensor.accumulator_columns = (int)mx_round_up(c->tile_m, NV_FEWEST_COLUMNS);
     int needed = b->tensor.accumulator_columns + c->stages * b->tensor.stage_columns;

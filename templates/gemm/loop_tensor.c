@@ -75,7 +75,7 @@ static void close_tensor_memory(const context *c, value memory) {
 /* Starts to copy an operand's scales to `*column` and on, and moves that past them. */
 static nv_tensor_operand stage_operand(const mx_packing *p, value rows, value *column) {
     nv_tensor_operand operand = {p->element, rows, *column, p->panel_rows};
-    for (int byte = 0; byte < p->chunk_bytes - p->scales_offset; byte += NV_SCALE_TILE_BYTES) {
+    for (int byte = 0; byte < p->scale_bytes; byte += NV_SCALE_TILE_BYTES) {
         nv_tensor_copy_scales(*column, add(rows, p->panel_rows * MX_X_ROW_BYTES + byte));
         *column = add(*column, NV_SCALE_TILE_COLUMNS);
     }

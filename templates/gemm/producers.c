@@ -31,10 +31,10 @@ static void copy_rows(const context *c, const mx_packing *p, mx_input operand, v
     value chunk =
         row_address(argument(c, operand, IR_GLOBAL), chunk_index, ir_literal(p->chunk_bytes));
     value scales = add(chunk, p->scales_offset);
-    nv_mbarrier_arrive_expecting(barrier, ir_literal(p->chunk_bytes));
+    nv_mbarrier_arrive_expecting(barrier, ir_literal(p->scales_offset + p->scale_bytes));
     nv_tensor_copy(to, map, 3, (value[]){VALUE(0), VALUE(0), chunk_index}, barrier, 1);
-    nv_bulk_copy(add(to, p->panel_rows * MX_X_ROW_BYTES), scales, p->chunk_bytes - p->scales_offset,
-                 barrier, VALUE(false));
+    nv_bulk_copy(add(to, p->panel_rows * MX_X_ROW_BYTES), scales, p->scale_bytes, barrier,
+                 VALUE(false));
 }
 
 static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
