@@ -59,12 +59,13 @@ separate_arguments(llvm_libraries)
 list(FILTER llvm_libraries EXCLUDE REGEX "Polly")
 list(TRANSFORM llvm_libraries PREPEND ${llvm_library_dir}/)
 
+set(MXJIT_CXX_LIBRARY stdc++ CACHE STRING "The C++ library that LLVM is linked with")
 find_library(zlib_LIBRARY z REQUIRED)
 find_library(zstd_LIBRARY zstd REQUIRED)
 add_library(deps::llvm INTERFACE IMPORTED)
 target_include_directories(deps::llvm INTERFACE ${llvm_include_dir})
 target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} ${zlib_LIBRARY} ${zstd_LIBRARY}
-                      stdc++ m)
+                      ${MXJIT_CXX_LIBRARY} m)
 
 # lld links LLVM several times faster than the default linker does.
 if(EXISTS ${llvm_program_dir}/ld.lld)

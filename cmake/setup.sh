@@ -118,6 +118,7 @@ need_llvm() {
 
 build_libraries=(liblua5.4-dev libjansson-dev libjson-c-dev libpcre2-dev libxxhash-dev zlib1g-dev
     libzstd-dev)
+conda_libraries=(lua=5.4 jansson json-c pcre2 xxhash zlib zstd)
 
 # Some of conda-forge's libraries are only shared, so the wheel carries them beside our own.
 need_build_tools_without_root() {
@@ -127,7 +128,7 @@ need_build_tools_without_root() {
         PATH=$deps/tools/bin:$PATH
     fi
     if [[ $(missing_packages "${build_libraries[@]}") ]]; then
-        need_conda "$deps/libraries" lua=5.4 jansson json-c pcre2 xxhash zlib zstd
+        need_conda "$deps/libraries" "${conda_libraries[@]}"
         # shellcheck disable=SC2016 # the loader expands it
         cmake_options+=(-DCMAKE_PREFIX_PATH="$deps/libraries" -DCMAKE_INSTALL_RPATH='$ORIGIN')
     fi
@@ -144,6 +145,21 @@ need_build_tools() {
             "${build_libraries[@]}"
     fi
     need_llvm
+}
+
+# Sets cmake_options for a build that runs on glibc 2.28. All that it links must have been built
+# for one as old, which conda-forge's packages are. LLVM needs a newer libstdc++ than such systems
+# have, so that goes inside.
+need_manylinux_tools() {
+    local prefix=$deps/manylinux machine
+    machine=$(uname -m)
+    local platform=linux-${machine#x86_} tool=$prefix/bin/$machine-conda-linux-gnu
+    need_conda "$prefix" "gxx_$platform=14" "sysroot_$platform=2.28" llvmdev=22 lld=22 \
+        "${conda_libraries[@]}"
+    cmake_options=(-DCMAKE_C_COMPILER="$tool-gcc" -DCMAKE_CXX_COMPILER="$tool-g++"
+        -DCMAKE_PREFIX_PATH="$prefix" -DLLVM_CONFIG="$prefix/bin/llvm-config"
+        -DCMAKE_INSTALL_RPATH="$prefix/lib" -DCMAKE_INSTALL_LIBDIR=lib
+        -DMXJIT_CXX_LIBRARY=-l:libstdc++.a -DMXJIT_TESTS=OFF)
 }
 
 # PyPI's torch brings gigabytes of CUDA with it, and conda-forge has one for the CPU alone.

@@ -11,6 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 OUTSIDE = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "MXJIT_LIBRARY")}
+PROBLEM = ["--weights", "mxfp4", "--m", "3", "--n", "16", "--k", "64", "--device", "sim"]
+CHECKED_GEMM = ["run", *PROBLEM, "--check", "--json"]
 
 USE = """
 import mxjit, pathlib
@@ -39,8 +41,7 @@ def install_and_use(folder, *source):
     home = folder / "a place"
     run(folder, sys.executable, "-m", "venv", "--without-pip", home)
     run(folder, sys.executable, "-m", "pip", "--python", home / "bin/python", "install", *source)
-    problem = ["--weights", "mxfp4", "--m", "3", "--n", "16", "--k", "64", "--device", "sim"]
-    report = run(folder, home / "bin/mxjit", "run", *problem, "--check", "--json")
+    report = run(folder, home / "bin/mxjit", *CHECKED_GEMM)
     assert json.loads(report)["target"] == "sm_90a"
     installed = {path.name for path in home.glob("lib/*/*/mxjit/prefix/share/mxjit/experiments/*")}
     assert installed == {path.name for path in (ROOT / "schedules/experiments").iterdir()}
@@ -49,12 +50,27 @@ def install_and_use(folder, *source):
     return {Path(path).name for path in mapped if path.startswith(str(home))}
 
 
-def test_the_wheel_is_self_contained(tmp_path):
+def run_on_old_glibc(folder, program, *arguments):
+    """The wheel's compilers come with all of glibc 2.28. Any Linux has the other two libraries."""
+    tools = ROOT / ".deps/manylinux"
+    (glibc,) = tools.glob("*/sysroot/lib64")
+    for name in ("libz.so.1", "libgcc_s.so.1"):
+        (folder / name).symlink_to(tools / "lib" / name)
+    loader = [glibc / "ld-2.28.so", "--inhibit-cache", "--library-path", f"{glibc}:{folder}"]
+    assert f"libc.so.6 => {glibc}/" in run(folder, *loader, "--list", program)
+    return run(folder, *loader, program, *arguments)
+
+
+@pytest.mark.slow
+def test_the_wheel_is_self_contained_and_runs_on_glibc_2_28(tmp_path):
     run(tmp_path, ROOT / "dev", "wheel", "wheels")
     (wheel,) = (tmp_path / "wheels").iterdir()
-    assert "py3-none-manylinux" in wheel.name
+    assert "py3-none-manylinux_2_28" in wheel.name
     own = install_and_use(tmp_path, "--no-index", wheel)
-    assert {re.match("[a-z]+", name)[0] for name in own} == {"libmxjit", "libzstd"}
+    names = {re.match("lib([a-z]+)", name)[1] for name in own}
+    assert names == {"mxjit", "jansson", "lua", "pcre", "zstd"}
+    (command,) = tmp_path.glob("*/lib/python3.??/*/mxjit/prefix/bin/mxjit")
+    assert json.loads(run_on_old_glibc(tmp_path, command, *CHECKED_GEMM))["check"]["passed"]
 
 
 @pytest.mark.slow
