@@ -14,8 +14,8 @@
 
 /* A schedule is asked once for each bucket of M, and sees the bucket's upper end whatever the
  * plan's range, so that a narrow plan picks the kernels of a wide one. The last has no end. */
-static const int64_t bucket_ends[] = {1,   2,   4,   8,   16,  32,   48,   64,   96,  128,
-                                      192, 256, 384, 512, 768, 1024, 2048, 4096, 8192};
+static const int64_t bucket_ends[] = {1,   2,   4,   8,   16,   32,   48,   64,   96,   128, 192,
+                                      256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192};
 
 /* Up to 8 tokens a product has one tile, but each token of a MoE layer brings its own experts. */
 enum { BUCKETS_FOR_MOE_ALONE = 3 };

@@ -25,7 +25,7 @@ mxjit_status mx_bytes_copy(const void *data, size_t size, mx_bytes *copy);
 enum {
     MX_NAME_BYTES = 128,
     MX_SCHEDULE_BYTES = 320,
-    MX_MAX_KERNELS = 160,
+    MX_MAX_KERNELS = 176,
     MX_MAX_BUCKETS = 24,
     MX_MAX_STEPS = 8,
 };
