@@ -43,7 +43,9 @@ def measure(mxjit: str, weights: str, k: int, data: str) -> str:
     tensors = {"x": x.astype(np.float16), "w": packed["q"], "w_scale": packed["scale"]}
     if "global_scale" in packed:
         tensors["w_global_scale"] = packed["global_scale"]
-    product = [mxjit, "run", "--op", "gemm", "--weights", weights, "--out", "f32"]
+    # So small a layer would have its K split, and shorter sums lose less than a real layer's do.
+    unsplit = "--batch-invariant"
+    product = [mxjit, "run", "--op", "gemm", "--weights", weights, "--out", "f32", unsplit]
     weight_only = run(product, tensors)["y"]
     lines = []
     for acts in ACTS[weights]:
