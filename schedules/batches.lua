@@ -1,5 +1,5 @@
--- Batches, masked or not, on a GPU with wgmma. Their tiles of x lie side by side as if they were one,
--- against a longer matrix of weights, and so the dense product's model can rank configurations.
+-- Batches, masked or not, on a GPU with wgmma. Their tiles of x lie side by side as if they were
+-- one, against a longer matrix of weights, and so the dense product's model can rank the choices.
 local ceil_div = require("sizes").ceil_div
 local estimate = require("hopper_time")
 local tiles = require("hopper_tiles")

@@ -42,10 +42,10 @@ local function configure(problem, work, device, shape, tile_m, chunks)
     local bytes = tiles.room(device, blocks) - 8 * tile_m - (stages_y and STAGED_BYTES or 0)
     local stages = bytes // (chunks * (tile_m * 128 + shape.tile_n * work.row_bytes) + 16)
     local config = {
-        loop = "specialized", tile_m = tile_m, tile_n = shape.tile_n, tile_k = chunks * work.chunk_k,
-        warps = shape.warps, stages = math.min(stages, 16), blocks = blocks, occupancy = blocks,
-        group_m = 1, split_k = 1, store = stages_y and "staged" or "direct",
-        loader = work.gathers and "threads" or "auto",
+        loop = "specialized", tile_m = tile_m, tile_n = shape.tile_n,
+        tile_k = chunks * work.chunk_k, warps = shape.warps, stages = math.min(stages, 16),
+        blocks = blocks, occupancy = blocks, group_m = 1, split_k = 1,
+        store = stages_y and "staged" or "direct", loader = work.gathers and "threads" or "auto",
     }
     tiles.add_heights(config)
     return stages >= LEAST_STAGES and config or nil

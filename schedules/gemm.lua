@@ -28,7 +28,7 @@ local SPECIALIZED = {
     { tile_n = 256, warps = 16, tokens = { 8, 64 } },
 }
 
--- Pairs of blocks that multicast x draw less power, which pays once the tallest tile has a few waves.
+-- Pairs of blocks that multicast x draw less power. That pays from a few waves of the tallest tile.
 local function shares_x(problem, device, config)
     local across = ceil_div(problem.n, config.tile_n)
     return config.tile_m == 256 and config.tile_n == 128 and not problem.unaligned

@@ -102,7 +102,10 @@ end
 
 function M.height_for(config, tokens)
     local least = (config.min_tile_m or 0) > 0 and config.min_tile_m or config.tile_m
-    return tokens <= least and least or least + ceil_div(tokens - least, config.m_step) * config.m_step
+    if tokens <= least then
+        return least
+    end
+    return least + ceil_div(tokens - least, config.m_step) * config.m_step
 end
 
 -- The work in a compute unit during a wave, beside what the wave's `tiles`, of `all_tiles`, must
@@ -189,8 +192,8 @@ local function last_wave_times(work, config, m, height, tiles, steps)
         run < steps and sharing_time(config, ragged, ceil_div(steps, run) + ragged, busy) or 0
 end
 
--- Follows the tile scheduler: whole waves, and then a last one. Each block of a cluster that divides K
--- counts as a short tile.
+-- Follows the tile scheduler: whole waves, and then a last one. Each block of a cluster that divides
+-- K counts as a short tile.
 local function specialized_time(work, config, m)
     local c = SPECIALIZED
     local blocks = work.units * config.occupancy

@@ -8,14 +8,17 @@ local M = {}
 -- In microseconds, and in bytes of weights for each of them. These lie between an H100 and an H200.
 local UNSORTED = { start = 3.3, rate = 3.35e6 }
 local SORTED = { start = 13, rate = 3.65e6 }
+local MOST_PAIRS = 256 -- however small the experts are, since each pair has blocks of its own
 
 -- The sort costs two more kernels, but decodes each expert only once.
 function M.pays(problem, work)
     local is_first = problem.activation ~= "none"
     local expert_bytes = problem.n * problem.k / 64 * work.row_bytes * (is_first and 1.5 or 3)
-    local experts = problem.groups * (1 - math.max(1 - problem.top_k / problem.groups, 0) ^ problem.m)
-    return UNSORTED.start + problem.rows * expert_bytes / UNSORTED.rate
-        < SORTED.start + experts * expert_bytes / SORTED.rate
+    local idle_share = math.max(1 - problem.top_k / problem.groups, 0) ^ problem.m
+    local experts = problem.groups * (1 - idle_share)
+    return problem.rows <= MOST_PAIRS
+        and UNSORTED.start + problem.rows * expert_bytes / UNSORTED.rate
+            < SORTED.start + experts * expert_bytes / SORTED.rate
 end
 
 -- The fewer strips there are, the more warps divide each one's K.

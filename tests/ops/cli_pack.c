@@ -85,8 +85,8 @@ TEST(every_bucket_of_m_may_have_kernels_of_its_own) {
     write_text("manifest.lua",
                "moe { weights = 'mxfp4', acts = 'mxfp4', n = 64, k = 64, groups = 2, top_k = 1 }");
     write_text("own.lua",
-               "local ends = {8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048,\n"
-               "              4096, 8192}\n"
+               "local ends = {8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536,\n"
+               "              2048, 3072, 4096, 8192}\n"
                "return function(problem) for i, m in ipairs(ends) do if m == problem.m then\n"
                "  return {loop = 'pipelined', tile_m = 8 * i, tile_n = 64, warps = 4, stages = 2}\n"
                "end end end");
@@ -94,7 +94,7 @@ TEST(every_bucket_of_m_may_have_kernels_of_its_own) {
         shell_in("CUDA_HOME=/nowhere PATH=",
                  "mxjit pack manifest.lua --schedule own.lua --target sm_120a -o pack --json");
     ASSERT_EXIT(result, 0);
-    ASSERT_CONTAINS(result.out, "\"kernels\": 100");
+    ASSERT_CONTAINS(result.out, "\"kernels\": 112");
     mxjit("pack verify pack");
 }
 

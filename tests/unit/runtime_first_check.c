@@ -19,7 +19,8 @@ static mxjit_status load(void *self, const mx_kernel *kernel, void **function) {
     mxjit_status status = mx_simulator_driver.load(self, kernel, function);
     for (int i = 0; i < spoilt_count; i++) /* an unloaded kernel's address may come again */
         spoilt_functions[i] = spoilt_functions[i] == *function ? NULL : spoilt_functions[i];
-    if (spoilt_loop && strstr(kernel->schedule, spoilt_loop))
+    /* A layer's first product must run, since later kernels count on its wait for the sort. */
+    if (spoilt_loop && strstr(kernel->schedule, spoilt_loop) && !strstr(kernel->name, "w13"))
         spoilt_functions[spoilt_count++] = *function;
     return status;
 }
@@ -126,7 +127,7 @@ static const char *loop_at(const mxjit_plan *plan, int index) {
 /* The built-in schedule has only the specialized loop for so many tokens. */
 LOOP_TEST(a_wrong_loop_gives_way_to_another, 2) {
     mxjit_device *device = open_gpu("sm_90a", MXJIT_DEVICE_CHECK_KERNELS);
-    mxjit_problem problem = {.size = sizeof problem, SMALL_GEMM, .min_m = 80, .max_m = 80};
+    mxjit_problem problem = {.size = sizeof problem, SMALL_GEMM, .min_m = 300, .max_m = 300};
     if (_i)
         problem.op = MXJIT_MOE, problem.groups = 2, problem.top_k = 1, problem.n = 64;
     spoilt_loop = "specialized";

@@ -54,7 +54,8 @@ static void assert_same_config(const mx_config *a, const mx_config *b) {
 }
 
 TEST(each_bucket_is_asked_at_its_upper_end) {
-    const int ends[] = {8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096};
+    const int ends[] = {8,   16,  32,  48,   64,   96,   128,  192, 256,
+                        384, 512, 768, 1024, 1536, 2048, 3072, 4096};
     ASSERT_OK(select_from(schedule_with_group("problem.m / 8"), 1, MX_MAX_M));
     ck_assert_int_eq(selection.count, MX_COUNT(ends) + 1);
     for (int i = 0; i < MX_COUNT(ends); i++)
