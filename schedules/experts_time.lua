@@ -11,7 +11,8 @@ local C = {
     decode = 0.00115, -- each byte that a panel's row has of a chunk,
     narrowing = 1.45, -- and so many times that on the FP8 path
     multiply = 0.000844, -- a chunk of a panel, for each token
-    latency = 0.027, -- a chunk of a panel, which the unit's warps share
+    latency = 0.027, -- a chunk of a panel, which the unit's warps share,
+    narrow_latency = 0.12, -- and on the FP8 path, with its longer decoder; set by hand
     load = 0.000341, -- a token's chunk of x
     step = 0.0608,
     tile = 0.114,
@@ -71,9 +72,11 @@ local function tile_time(problem, work, config, height)
     local chunks = config.tile_k // work.chunk_k
     local steps = ceil_div(work.chunks, chunks)
     local warps = config.warps * config.blocks
-    local decode = C.decode * work.row_bytes * (problem.operand_bits == 8 and C.narrowing or 1)
+    local narrows = problem.operand_bits == 8
+    local decode = C.decode * work.row_bytes * (narrows and C.narrowing or 1)
+    local latency = narrows and C.narrow_latency or C.latency
     local loaded = work.gathers and height or (height + config.tile_m) / 2 -- TMA has one box
-    local chunk = config.tile_n / 64 * (decode + C.multiply * height + C.latency / warps)
+    local chunk = config.tile_n / 64 * (decode + C.multiply * height + latency / warps)
         + C.load * loaded
     local store = C.store * (problem.weights == "nvfp4" and C.global_scale or 1) / warps
     local rest = steps * C.step + C.tile + store * height * config.tile_n

@@ -6,6 +6,7 @@ local tiles = require("hopper_tiles")
 
 local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 112, 128, 144, 160, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
+local LARGE_BYTES = 2e7
 
 local DIRECT = {
     { tile_n = 16, warps = 8, stages = 4, occupancy = 3 },
@@ -45,13 +46,21 @@ local function with_heights(config)
     return copy
 end
 
+-- The direct loop cannot divide K among blocks. On a large layer it keeps up with the memory of an
+-- H200 only if it has one block on nearly every unit.
+local function suits_direct(work, shape)
+    local filled = ceil_div(work.n, shape.tile_n) / work.units
+    return work.weight_bytes <= LARGE_BYTES or (0.95 <= filled and filled <= 1)
+end
+
 local function candidates(problem, work, device)
     local found, m = {}, problem.m
     for _, tile_m in ipairs(TOKEN_TILES) do
         if tile_m < math.max(1.5 * m, 9) and tile_m * 8 >= math.min(m, 256) then
             local is_small = m <= 64 and tile_m <= 32 and tile_m >= math.min(m, 16)
             for _, shape in ipairs(is_small and DIRECT or {}) do
-                found[#found + 1] = tiles.direct(work, device, shape, tile_m)
+                found[#found + 1] = suits_direct(work, shape)
+                    and tiles.direct(work, device, shape, tile_m) or nil
             end
             tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, SPLITS, m)
             tiles.add_clusters(found, work, device, SPECIALIZED, tile_m, m)
