@@ -258,6 +258,19 @@ def test_y_may_be_written_and_only_packed_weights_are_kept():
     assert_close(x.grad, 2 * layer.weight.float().sum(0).expand(2, -1), *ROUNDINGS)
 
 
+def test_a_layer_that_was_written_since_the_forward_pass_refuses_the_backward():
+    layer, x = Linear.from_float(normal(48, 64)), normal(2, 64).requires_grad_()
+    biased, other = linear("cpu"), Linear.from_float(normal(48, 64))
+    results = layer(x), biased(x)
+    layer.load_state_dict(other.state_dict())
+    biased.bias += 1
+    for y in results:
+        with pytest.raises(mxjit.InvalidArgumentError, match="between its forward and backward"):
+            y.sum().backward()
+    layer(x).sum().backward()
+    assert_close(x.grad, other.weight.float().sum(0).expand(2, -1), *ROUNDINGS)
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
 def test_lora_learns_on_a_loaded_model(tmp_path, kind):
     import peft

@@ -4,7 +4,6 @@ The forward pass is the op itself. The backward pass unpacks the weights into te
 and where there is an activation it computes the sums again. Rounding x passes gradients unchanged.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,30 +11,39 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ..errors import InvalidArgumentError
 from ..problem import Problem
 from . import ops
 from .activation import activate, halves_of
 from .pairs import Pairs
 
 
-@dataclasses.dataclass(frozen=True)
 class _Frozen:
-    """What a product op takes after x."""
+    """What a product op takes after x. It is kept from autograd, whose hooks would copy it."""
 
-    json: str
-    packed: Tensor
-    layout: int
-    terms: Sequence[Tensor]
+    def __init__(self, json: str, packed: Tensor, layout: int, terms: Sequence[Tensor]) -> None:
+        self.json, self.packed, self.layout, self.terms = json, packed, layout, terms
+        self._versions_in_forward = self._versions()
 
     @property
     def problem(self) -> Problem:
         return Problem.from_json(self.json).resolved()
+
+    def _versions(self) -> list[int]:
+        return [t._version for t in (self.packed, *self.terms) if not t.is_inference()]
+
+    def check_unchanged(self) -> None:
+        if self._versions() != self._versions_in_forward:
+            raise InvalidArgumentError(
+                "a layer was written between its forward and backward passes"
+            )
 
 
 class _Matrix:
     """One product of a frozen layer, from and to f32. With `pairs`, each row has its own expert."""
 
     def __init__(self, layer: _Frozen, matrix: int = 0, pairs: Pairs | None = None) -> None:
+        layer.check_unchanged()
         self.problem, self.pairs = layer.problem, pairs
         self.values = ops.unpack(layer.packed, layer.json, layer.layout, matrix)
         terms = dict(zip(self.problem.terms(), layer.terms, strict=True))

@@ -105,6 +105,8 @@ def repack(
     plan = plan_for(problem, device)
     if packed is None:
         packed = torch.empty(plan.packed_bytes, dtype=torch.uint8, device=device)
+    else:
+        torch.autograd.graph.increment_version(packed)  # a backward pass may be waiting for it
     with stream_of(device) as stream:
         layout = plan.repack(view(packed), stream=stream, **views(matrices)).layout
     return packed, layout - (layout >> 63 << 64)  # an op's integers are signed
