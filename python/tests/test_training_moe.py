@@ -7,7 +7,7 @@ import reference
 import torch
 from mxjit.torch import eager, ops
 from mxjit.torch.tensors import plan_for, view
-from mxjit.torch.training import MoE, Recipe
+from mxjit.torch.training import MoE, Recipe, constant_weights
 from reference import assert_close, f64
 from test_training import normal, rounded
 
@@ -169,6 +169,21 @@ def test_any_count_of_tokens_takes_the_plans_of_the_first(monkeypatch):
     y.sum().backward()
     assert y.shape == (0, 64)
     assert not layer.w2.grad.any()
+
+
+def test_constant_weights_are_packed_once(where, monkeypatch):
+    layer, shapes, repack = new_layer(where), [], ops.repack
+    monkeypatch.setattr(ops, "repack", lambda p, w: shapes.append((p.op, p.n, p.k)) or repack(p, w))
+    with constant_weights(layer):
+        for tokens in (20, 5):
+            assert_trains(layer, where, tokens)
+    assert sorted(s[1:] for s in shapes if s[0] == "grouped") == [
+        (32, 64),
+        (64, 32),
+        *[(64, 64)] * 2,
+    ]
+    layer.w2.data *= 2
+    assert_trains(layer, where, 20)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Layers that train in a block-scaled format. docs/training.md has the recipe."""
 
-from .linear import LayerNormLinear, Linear, constant_weights
+from .layer import constant_weights
+from .linear import LayerNormLinear, Linear
 from .moe import MoE
 from .recipe import Recipe
 

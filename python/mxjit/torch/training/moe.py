@@ -11,7 +11,8 @@ from ...problem import SEGMENT_STEP, Problem
 from .. import ops
 from ..activation import activate
 from ..pairs import Pairs
-from .products import training_grouped, training_wgrad, whole_steps
+from .layer import Half, Layer
+from .products import grouped_problem, training_grouped, training_wgrad, whole_steps
 from .recipe import PLAIN, Recipe, refuse_second_derivative, result_type
 
 
@@ -87,48 +88,50 @@ def _both_ways(
     return rows, parts[2:]
 
 
+def _multiply(
+    recipe: Recipe, x: Tensor, w: Half, counts: Tensor, n: int, dtype: torch.dtype, room: int
+) -> Tensor:
+    how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0
+    return training_grouped(x, w.parts, counts, n, dtype, *how, w.layout)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,  # noqa: ANN401
         x: Tensor,
         weight: Tensor,
+        w: list[Half],
         rows: _Rows,
         recipe: Recipe,
         dtype: torch.dtype,
-        limits: tuple[int, int],
-        needs: tuple[bool, bool],
+        room: int,
+        needs_dw: bool,
     ) -> Tensor:
-        """`limits` are max_m and the room for wgrad, and `needs` says so of dx and of dw."""
-        experts = len(weight)
-        w = recipe.quantize(weight.flatten(0, 1), columnwise=needs[0])
-        x_rows, x_columns = _both_ways(recipe, x, columnwise=needs[1])
-        ctx.save_for_backward(rows.counts, rows.ends, *x_columns, *w[2:])
-        ctx.recipe, ctx.limits, ctx.needs, ctx.dtypes = (
-            recipe,
-            limits,
-            needs,
-            (x.dtype, weight.dtype),
-        )
-        w = [part.unflatten(0, (experts, -1)) for part in w[:2]]
-        return training_grouped(x_rows, w, rows.counts, dtype, recipe.format, recipe.fp8, limits[0])
+        """`room` is the most rows that wgrad's kernel takes."""
+        (x_rows, x_columns), needs_dx = _both_ways(recipe, x, columnwise=needs_dw), len(w) == 2
+        ctx.save_for_backward(rows.counts, rows.ends, *x_columns, *(w[1].parts if needs_dx else ()))
+        ctx.recipe, ctx.layout, ctx.needs_dw, ctx.room = recipe, w[-1].layout, needs_dw, room
+        ctx.k, ctx.dtypes = weight.shape[2], (x.dtype, weight.dtype)
+        return _multiply(recipe, x_rows, w[0], rows.counts, weight.shape[1], dtype, room)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
         refuse_second_derivative()
-        counts, ends, *saved = ctx.saved_tensors
-        how = ctx.recipe.format, ctx.recipe.fp8
-        dy_rows, dy_columns = _both_ways(ctx.recipe, dy, columnwise=ctx.needs[1], gradient=True)
+        (counts, ends, *saved), recipe = ctx.saved_tensors, ctx.recipe
+        x_columns, w_columns = (saved[:2], saved[2:]) if ctx.needs_dw else ([], saved)
+        dy_rows, dy_columns = _both_ways(recipe, dy, columnwise=ctx.needs_dw, gradient=True)
         dx = dw = None
-        if ctx.needs[0]:
-            w = [part.unflatten(1, (len(counts), -1)).transpose(0, 1) for part in saved[-2:]]
-            dx = training_grouped(dy_rows, w, counts, ctx.dtypes[0], *how, ctx.limits[0])
-        if ctx.needs[1]:
-            dw = training_wgrad(dy_columns, saved[:2], ends, ctx.dtypes[1], *how, ctx.limits[1])
-        return dx, dw, None, None, None, None, None
+        if w_columns:
+            w = Half(w_columns, ctx.layout)
+            dx = _multiply(recipe, dy_rows, w, counts, ctx.k, ctx.dtypes[0], ctx.room)
+        if x_columns:
+            how = recipe.format, recipe.fp8, ctx.room
+            dw = training_wgrad(dy_columns, x_columns, ends, ctx.dtypes[1], *how)
+        return dx, dw, None, None, None, None, None, None
 
 
-class MoE(nn.Module):
+class MoE(Layer):
     """Experts with all their products quantized. Routing is the caller's.
 
     Its parameters are plain floats: w13 [E, 2N, K], with the gate's rows first, and w2 [E, K, N].
@@ -176,14 +179,21 @@ class MoE(nn.Module):
         rows, top_k = _place(ids, experts), ids.shape[1]
         most = recipe.max_tokens or 1 << max(len(tokens) - 1, 1).bit_length()
         room = _count_rows(most, top_k, experts)
-        limits = room if recipe.max_tokens else 0, room
 
-        def product(x: Tensor, weight: Tensor) -> Tensor:
-            needs = tuple(torch.is_grad_enabled() and t.requires_grad for t in (x, weight))
-            return _Product.apply(x, weight, rows, recipe, dtype, limits, needs)  # type: ignore[no-untyped-call, no-any-return]
+        def product(x: Tensor, name: str) -> Tensor:
+            weight = getattr(self, name)
+
+            def problems() -> tuple[Problem, Problem]:
+                _, n, k = weight.shape
+                how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0, len(x), experts
+                return grouped_problem(*how, n, k, dtype), grouped_problem(*how, k, n, x.dtype)
+
+            w = self._halves(name, weight, x, problems)
+            needs_dw = torch.is_grad_enabled() and weight.requires_grad
+            return _Product.apply(x, weight, w, rows, recipe, dtype, room, needs_dw)  # type: ignore[no-untyped-call, no-any-return]
 
         by_token = rows.pairs // top_k, rows.of_pairs
-        h = activate(self._gated, product(move(tokens.to(dtype), *by_token, True), self.w13))
+        h = activate(self._gated, product(move(tokens.to(dtype), *by_token, True), "w13"))
         weights = move(weights.view(-1, 1), rows.pairs, rows.of_pairs.view(-1, 1), True)
-        y = move(product(h * weights.to(h.dtype), self.w2), *by_token, False)
+        y = move(product(h * weights.to(h.dtype), "w2"), *by_token, False)
         return y.view(x.shape)

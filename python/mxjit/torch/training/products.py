@@ -1,5 +1,6 @@
-"""The products of training, as ops. An operand is a list of its codes and its scales.
+"""The products of training, as ops.
 
+An operand is a list of its codes and its scales, unless it has a layout: then it is packed already.
 `max_m` is the most rows that will come, or 0 if that is unknown.
 """
 
@@ -39,17 +40,27 @@ def dense_problem(
     )
 
 
-def repack(problem: Problem, w: Sequence[Tensor]) -> tuple[Tensor, int]:
-    return ops.repack(problem, {"codes": w[0], "scales": w[1]})
+def grouped_problem(
+    format: str, fp8: bool, max_m: int, m: int, groups: int, n: int, k: int, dtype: torch.dtype
+) -> Problem:
+    return _problem(format, dtype, m, max_m, op="grouped", fp8=fp8, groups=groups, n=n, k=k)
+
+
+def repack(problem: Problem, w: Sequence[Tensor]) -> tuple[list[Tensor], int]:
+    """The packed operand, and its layout."""
+    if isinstance(plan_for(problem, w[0].device), HostPlan):  # which takes no strides
+        w = [part.contiguous() for part in w]
+    packed, layout = ops.repack(problem, {"codes": w[0], "scales": w[1]})
+    return [packed], layout
 
 
 def _bind(
-    problem: Problem, packed: Tensor, layout: int, bias: Tensor | None = None
+    problem: Problem, w: Sequence[Tensor], layout: int | None = None, bias: Tensor | None = None
 ) -> eager.Product:
+    if layout is None:
+        w, layout = repack(problem, w)
     terms = views({"bias": None if bias is None else bias.float()})
-    return eager.product(
-        plan_for(problem, packed.device).bind(Weights(view(packed), layout), **terms)
-    )
+    return eager.product(plan_for(problem, w[0].device).bind(Weights(view(w[0]), layout), **terms))
 
 
 def _fake_gemm(x: Sequence[Tensor], w: object, n: int, dtype: torch.dtype, *_: object) -> Tensor:
@@ -68,19 +79,17 @@ def training_gemm(
     bias: Tensor | None = None,
     layout: int | None = None,
 ) -> Tensor:
-    """If w has a layout, it is packed already."""
     m, k = len(x[0]), x[1].shape[1] * default_block(format)
     if k == 0:  # the weight's gradient, without tokens
         return x[0].new_zeros(m, n, dtype=dtype)
     problem = dense_problem(format, fp8, max_m, m, n, k, dtype, bias is not None)
-    packed, layout = (w[0], layout) if layout is not None else repack(problem, w)
-    return _bind(problem, packed, layout, bias)(x[0], x_scales=x[1])
+    return _bind(problem, w, layout, bias)(x[0], x_scales=x[1])
 
 
 def _fake_grouped(
-    x: Tensor, w: Sequence[Tensor], counts: Tensor, dtype: torch.dtype, *_: object
+    x: Tensor, w: object, counts: Tensor, n: int, dtype: torch.dtype, *_: object
 ) -> Tensor:
-    return x.new_empty(x.shape[0], w[0].shape[1], dtype=dtype)
+    return x.new_empty(x.shape[0], n, dtype=dtype)
 
 
 @ops.define(_fake_grouped)
@@ -88,17 +97,16 @@ def training_grouped(
     x: Tensor,
     w: Sequence[Tensor],
     counts: Tensor,
+    n: int,
     dtype: torch.dtype,
     format: str,
     fp8: bool,
     max_m: int,
+    layout: int | None,
 ) -> Tensor:
     """Each run of x's rows by its expert's matrix. x is bf16, and the product rounds it."""
-    (m, k), (groups, n, _) = x.shape, w[0].shape
-    problem = _problem(format, dtype, m, max_m, op="grouped", fp8=fp8, groups=groups, n=n, k=k)
-    if isinstance(plan_for(problem, x.device), HostPlan):  # which takes no strides
-        w = [part.contiguous() for part in w]
-    return _bind(problem, *repack(problem, w))(x, counts=counts)
+    problem = grouped_problem(format, fp8, max_m, len(x), len(counts), n, x.shape[1], dtype)
+    return _bind(problem, w, layout)(x, counts=counts)
 
 
 def whole_steps(count: Any) -> Any:  # noqa: ANN401
@@ -135,4 +143,4 @@ def training_wgrad(
     m, n, k = len(dy[0]), len(x[0]), whole_steps(room)
     dy, x = _extended(dy, format, k), _extended(x, format, k)
     problem = _problem(format, dtype, m, 0, x=format, fp8=fp8, segments=len(ends), n=n, k=k)
-    return _bind(problem, *repack(problem, x))(dy[0], x_scales=dy[1], segment_ends=ends)
+    return _bind(problem, x)(dy[0], x_scales=dy[1], segment_ends=ends)
