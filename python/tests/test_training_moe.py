@@ -186,6 +186,14 @@ def test_constant_weights_are_packed_once(where, monkeypatch):
     assert_trains(layer, where, 20)
 
 
+@pytest.mark.parametrize("activation", ["gate / up", "gate * sqrt(abs(up))"])
+def test_an_activation_must_bear_the_rows_of_zeros(activation):
+    with torch.device("meta"), torch.inference_mode():
+        MoE(2, 64, 32, activation="gate * sqrt(1 + abs(up))")
+        with pytest.raises(mxjit.UnsupportedError, match="not finite at zero"):
+            MoE(2, 64, 32, activation=activation)
+
+
 @pytest.mark.slow
 def test_compiled():
     torch.manual_seed(0)

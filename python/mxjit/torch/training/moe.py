@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...errors import InvalidArgumentError
+from ...errors import InvalidArgumentError, UnsupportedError
 from ...problem import SEGMENT_STEP, Problem
 from .. import ops
 from ..activation import activate
@@ -131,6 +131,15 @@ class _Product(torch.autograd.Function):
         return dx, dw, None, None, None, None, None, None
 
 
+def _check_activation(p: Problem) -> None:
+    """Rows of zeros pass through it too, and a NaN there would reach every expert's gradient."""
+    with torch.inference_mode(False), torch.enable_grad():
+        sums = torch.zeros(2, device="cpu", requires_grad=True)
+        h = activate(p, sums).sum()
+        if not (h.isfinite() and torch.autograd.grad(h, sums)[0].isfinite().all()):
+            raise UnsupportedError(f"{p.activation} or its derivative is not finite at zero")
+
+
 class MoE(Layer):
     """Experts with all their products quantized. Routing is the caller's.
 
@@ -155,6 +164,7 @@ class MoE(Layer):
         self._gated = Problem(
             op="grouped", weights=recipe.format, groups=num_experts, n=n, k=k, activation=activation
         ).resolved()
+        _check_activation(self._gated)
         rows = self._gated.matrix_shape()[1]
         self.w13 = nn.Parameter(torch.empty(num_experts, rows, k, device=device, dtype=dtype))
         self.w2 = nn.Parameter(torch.empty(num_experts, k, n, device=device, dtype=dtype))
