@@ -89,12 +89,11 @@ def affine(layer, x, expert=..., prefix=""):
     }
     w = torch.from_numpy(reference.decode(layer.problem.weights, held["codes"], held["scales"]))
     if acts := layer.problem.acts:
-        x = (
-            x
-            + (
-                torch.from_numpy(reference.values_of(mxjit.quantize(x.detach().float(), acts))) - x
-            ).detach()
+        x_scale = held["x_global_scale"].item() if "x_global_scale" in held else None
+        rounded = reference.values_of(
+            mxjit.quantize(x.detach().float(), acts, global_scale=x_scale)
         )
+        x = x + (torch.from_numpy(rounded) - x).detach()
     scale = held.get("global_scale", torch.ones(1)).double().view(-1)
     return x @ w.T * scale.repeat_interleave(len(w) // len(scale)) + held.get("bias", 0)
 
@@ -225,9 +224,13 @@ def test_experts_pass_gradients_to_x_and_the_router(where, options):
     )
 
 
-def test_experts_that_round_their_inputs(where):
+@pytest.mark.parametrize(
+    "options",
+    [{"acts": "mxfp4"}, {"format": "nvfp4", "acts": "nvfp4", "x_global_scales": (0.25, 2)}],
+)
+def test_experts_that_round_their_inputs(where, options):
     w13, w2 = normal(4, 64, 64, device=where) / 8, normal(4, 64, 32, device=where) / 4
-    layer, (ids, weights) = MoE.from_float(w13, w2, 2, acts="mxfp4", **FEW), routing(6, where)
+    layer, (ids, weights) = MoE.from_float(w13, w2, 2, **options, **FEW), routing(6, where)
     x = normal(6, 64, device=where)
     assert_gradients(
         lambda x, w: layer(x, ids, w), routed(layer, ids), x, weights, tolerance=(2**-6, 2**-6)

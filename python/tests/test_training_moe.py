@@ -145,9 +145,8 @@ def test_with_the_hadamard_transform_on_the_fp8_path(where):
     assert_trains(new_layer(where, fp8=True, hadamard=True), where, 20)
 
 
-def test_bf16_rows_which_the_products_round_themselves():
-    torch.manual_seed(0)
-    layer, (x, ids, weights, dy) = new_layer("cpu").bfloat16(), step_inputs("cpu", 20)
+def test_bf16_rows_which_the_products_round_themselves(where):
+    layer, (x, ids, weights, dy) = new_layer(where, fp8=True).bfloat16(), step_inputs(where, 20)
     x, dy = x.detach().bfloat16().requires_grad_(), dy.bfloat16()
     results = step(layer, layer, x, ids, weights, dy)
     assert_step(results, layer, x, ids, weights, dy, tolerance=(2**-6, 2**-6))
