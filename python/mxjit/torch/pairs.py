@@ -1,4 +1,4 @@
-"""A routing's pairs of a token and an expert, sorted by expert. Nothing here waits for the host."""
+"""A routing's pairs of a token and an expert, sorted by expert without waiting for the host."""
 
 import torch
 from torch import Tensor
