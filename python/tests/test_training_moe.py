@@ -134,7 +134,7 @@ def assert_step(results, layer, x, ids, weights, dy, tolerance=(1e-5,)):
 
 def assert_trains(layer, where, tokens, run=None):
     inputs = step_inputs(where, tokens)
-    assert_step(step(run or layer, layer, *inputs), layer, *inputs)
+    assert_step(step(layer if run is None else run, layer, *inputs), layer, *inputs)
 
 
 def test_all_gradients(anywhere):
