@@ -192,8 +192,8 @@ local function last_wave_times(work, config, m, height, tiles, steps)
         run < steps and sharing_time(config, ragged, ceil_div(steps, run) + ragged, busy) or 0
 end
 
--- Follows the tile scheduler: whole waves, and then a last one. Each block of a cluster that divides
--- K counts as a short tile.
+-- Follows the tile scheduler: whole waves, and then a last one. Each block of a cluster that
+-- divides K counts as a short tile.
 local function specialized_time(work, config, m)
     local c = SPECIALIZED
     local blocks = work.units * config.occupancy

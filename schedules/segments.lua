@@ -1,6 +1,7 @@
 -- A product with segments of K: the dense product's configurations, bent to the rules for segments.
 local STEP = 128 -- MXJIT_SEGMENT_STEP
 local SHORT_K = 2048
+local MOST_STAGES = 16
 
 local function with(original, changes)
     local copy = {}
@@ -10,6 +11,17 @@ local function with(original, changes)
         end
     end
     return copy
+end
+
+-- Shorter steps leave room for more of them.
+local function deepen(config, usual)
+    if config.loop == "specialized" then
+        config.stages = math.min(usual.stages * usual.tile_k // config.tile_k, MOST_STAGES)
+        while config.stages > usual.stages and not mxjit.check(config) do
+            config.stages = config.stages - 1
+        end
+    end
+    return config
 end
 
 return function(problem, device, dense_schedule)
@@ -24,9 +36,9 @@ return function(problem, device, dense_schedule)
             })
             -- Short sums leave the stores a large share of the time.
             if is_short and usual.loop == "specialized" then
-                ranked[#ranked + 1] = with(config, { store = "staged" })
+                ranked[#ranked + 1] = deepen(with(config, { store = "staged" }), usual)
             end
-            ranked[#ranked + 1] = config
+            ranked[#ranked + 1] = deepen(config, usual)
         end
     end
     return ranked
