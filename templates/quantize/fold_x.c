@@ -169,8 +169,8 @@ static void fold_rows(row *r, value first_token) {
     r->token = least(add(first_token, own_row), sub(r->t.tokens, 1));
     r->x = placement_of(c)->x_row(c, &r->t, r->token);
     int round = r->batch * r->threads;
-    run_of_x held[HELD_VALUES / NARROW_RUN];
-    run_of_x others[HELD_VALUES / NARROW_RUN];
+    run_of_x held[HELD_VALUES / NARROW_RUN] = {0};
+    run_of_x others[HELD_VALUES / NARROW_RUN] = {0};
     variable own = declare(ir_constant(c->ir, IR_I32, 0));
     read_batch(r, r->first_run, held);
     note_largest(r, held, own);
