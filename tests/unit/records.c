@@ -236,8 +236,11 @@ TEST(a_mutated_file_is_refused_or_gives_a_legal_choice) {
         mxjit_device *device;
         mxjit_status status = open_offline(save("r.json", text, strlen(text)), &device);
         mxjit_problem problem = timed_problem(3, 3);
-        if (status == MXJIT_OK && (status = select_for(device, &problem, NULL, &(mx_choices){0})))
-            mxjit_device_close(device);
+        if (status == MXJIT_OK) {
+            status = select_for(device, &problem, NULL, &(mx_choices){0});
+            if (status != MXJIT_OK)
+                mxjit_device_close(device);
+        }
         if (status != MXJIT_OK) {
             ASSERT_REFUSED(status, MXJIT_BAD_FILE, "r.json");
             refused++;
