@@ -114,7 +114,7 @@ static void multiply(model *l, int index, int64_t group, float *x, float *y, flo
                scales + row * p.k / p.block, p.k, w);
         y[i] = tensor_core_sum(x, w, p.k, in_fp8);
         if (y_without_run)
-            y_without_run[i] = y[i] - tensor_core_sum(x + run, w + run, 64, in_fp8);
+            y_without_run[i] = y[i] - tensor_core_sum(x + run, w + run, mx_min(p.k, 64), in_fp8);
     }
     free(w);
 }
