@@ -194,8 +194,9 @@ mx_cu_result cuLibraryLoadData(CUlibrary *library, const void *code, unsigned *j
         mock.refused_images--;
         return INVALID_IMAGE;
     }
-    struct CUlib_st state = {.cubin = *(const mock_cubin *)code, .shared_bytes = 48 << 10};
-    CALL(SLOW, *library = create(sizeof state), **library = state);
+    CALL(SLOW, *library = create(sizeof **library),
+         **library =
+             (struct CUlib_st){.cubin = *(const mock_cubin *)code, .shared_bytes = 48 << 10});
 }
 
 mx_cu_result cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
