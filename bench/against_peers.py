@@ -44,11 +44,24 @@ def counts(text: str) -> list[int]:
     return [int(item) for item in text.split(",")]
 
 
-def card_of_this_machine() -> str | None:
+def ask_nvidia_smi(*options: str) -> str:
     if not shutil.which("nvidia-smi"):
-        return None
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        return ""
+    return subprocess.run(["nvidia-smi", *options], capture_output=True, text=True).stdout
+
+
+def card_of_this_machine() -> str | None:
+    listing = ask_nvidia_smi("-L")
     return next((name for name in CARDS if f"NVIDIA {name}" in listing), None)
+
+
+def need_idle_gpu() -> None:
+    """Another process takes time slices, which can double the times and reorder them."""
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    query = "--query-compute-apps=pid,name", "--format=csv,noheader"
+    others = [line for line in ask_nvidia_smi("-i", gpu, *query).splitlines() if line[:1].isdigit()]
+    if others:
+        raise SystemExit(f"times would be wrong, since the GPU is in use by {'; '.join(others)}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -172,6 +185,8 @@ def time_stages(options: argparse.Namespace, stages: list[Stage], run: Run) -> N
 
 def main() -> None:
     options = parse_arguments()
+    if options.output:
+        need_idle_gpu()
     times, stages, failures = rows.read(options.recorded), list(stages_of(options)), 0
     tasks = [task for stage in stages for task in stage.tasks]
     with peers.compiling(tasks) if "compile" in options.steps else nullcontext() as finish:

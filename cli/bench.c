@@ -56,7 +56,7 @@ static const cli_option sweep_options[] = {
     {"--sweep", "FILE", cli_parse_text, FIELD(bench.sweep_path),
      .help = "time its lines, each `FORMAT M N K {table}`, instead"},
     {"--timeout", "SECONDS", cli_parse_positive, FIELD(bench.timeout),
-     .help = "after which a line counts as hung; default: 10"},
+     .help = "after which a line, with its check, counts as hung; default: 60"},
     {"--max-crashes", "COUNT", cli_parse_positive, FIELD(bench.max_crashes),
      .help = "lines that may fault or hang; default: 5"},
     {0},
@@ -172,7 +172,7 @@ static void refuse_conflicts(const bench_flags *flags) {
 }
 
 static int bench(char **arguments) {
-    bench_flags flags = {.bench = {.replays = 9, .timeout = 10, .max_crashes = 5},
+    bench_flags flags = {.bench = {.replays = 9, .timeout = 60, .max_crashes = 5},
                          .variants = "mxjit,mxjit_no_pdl,cublas"};
     const cli_group groups[] = {{"Grid", grid_options, &flags},
                                 {"Sweep", sweep_options, &flags},

@@ -78,6 +78,17 @@ def test_the_chart_leads_with_moe(tmp_path):
     assert (moe.count(">1.37<"), dense.count(">2.15<")) == (10, 6)
 
 
+def test_a_gpu_that_is_in_use_is_refused(tmp_path):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 709, op_tests\n")
+    tool.chmod(0o755)
+    command = [sys.executable, "-B", BENCH / "against_peers.py", "--steps=mxjit", "--mxjit=true"]
+    environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    output = tmp_path / "times.csv"
+    run = subprocess.run([*command, "-o", output], env=environment, capture_output=True, text=True)
+    assert (run.returncode, output.exists()) == (1, False)
+    assert "in use by 709, op_tests" in run.stderr
+
+
 def test_the_command_takes_every_kind_of_cell(tmp_path):
     built = Path(os.environ.get("MXJIT_LIBRARY", "")).parent.parent / "bin/mxjit"
     if not built.exists():
