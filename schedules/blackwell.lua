@@ -1,5 +1,5 @@
--- The built-in schedule for Blackwell's block-scaled products. It follows from counting registers,
--- memories and blocks, and has not been tuned.
+-- The built-in schedule for Blackwell. It follows from counting registers, memories and blocks, and
+-- has not been tuned.
 local sizes = require("sizes")
 
 local ceil_div = sizes.ceil_div
@@ -30,8 +30,11 @@ end
 local function streamed_shapes(problem, device, rows)
     local found = {}
     local tile_m = sizes.height_for(rows, 128, LOW_STEP)
+    local all_chunks = ceil_div(problem.k, device.tile_k_step)
     local function add(tile_n, warps, chunks)
-        if ceil_div(problem.k, device.tile_k_step) % chunks == 0 then
+        -- Only decoded weights can end in a partial step, which costs as much as a whole one.
+        local may_overhang = all_chunks > 8 * chunks and not device.multiplies_codes
+        if all_chunks % chunks == 0 or may_overhang then
             found[#found + 1] = {
                 loop = "streamed", tile_m = tile_m, tile_n = tile_n, warps = warps,
                 chunks = chunks, fewest_stages = 3,
@@ -47,22 +50,45 @@ local function streamed_shapes(problem, device, rows)
     return found
 end
 
-return function(problem, device)
-    local shapes = device.has_tensor_memory and tensor_shapes or streamed_shapes
-    local ranked = {}
+-- Gathering spares a MoE layer the kernel that copies its tokens, unless that must pack them.
+local function gathers(problem, device)
+    return problem.op == "moe" and problem.activation ~= "none" and not device.multiplies_codes
+end
+
+local function add_configs(ranked, problem, device, shapes)
     for _, shape in ipairs(shapes(problem, device, rows_of_group(problem))) do
         -- Sharing a tile spares less than its K. Where that cannot pay, the code for it is left
         -- out, since its registers would make the largest tiles spill.
         local split_gain = 32 * shape.tile_m
-        local splits = not problem.batch_invariant and problem.k > split_gain
+        local has_room = device.multiplies_codes or shape.tile_n <= 128
+        local splits = not problem.batch_invariant and problem.k > split_gain and has_room
         for stages = MOST_STAGES, shape.fewest_stages, -1 do
             ranked[#ranked + 1] = {
                 loop = shape.loop, tile_m = shape.tile_m, tile_n = shape.tile_n,
                 tile_k = (shape.chunks or 1) * device.tile_k_step,
                 warps = shape.warps, stages = stages,
+                loader = gathers(problem, device) and "threads" or "auto",
                 split_k = splits and 8 or 1, split_gain = splits and split_gain or 0,
             }
         end
     end
+end
+
+local function add_portable(ranked, problem, device, loop)
+    for _, config in ipairs(require("pipelined")(problem, device)) do
+        ranked[#ranked + 1] = config.loop == loop and config or nil
+    end
+end
+
+return function(problem, device)
+    local ranked = {}
+    if device.multiplies_codes then
+        add_configs(ranked, problem, device,
+            device.has_tensor_memory and tensor_shapes or streamed_shapes)
+        return ranked
+    end
+    add_portable(ranked, problem, device, "direct")
+    add_configs(ranked, problem, device, streamed_shapes)
+    add_portable(ranked, problem, device, "pipelined")
     return ranked
 end

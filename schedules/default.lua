@@ -1,9 +1,7 @@
 -- The built-in schedule: hands each problem to the schedule that is made for it.
 local function schedule_for(problem, device)
-    if device.multiplies_codes and device.has_copy_engine then
-        return require("blackwell")
-    elseif not device.has_warpgroup_mma then
-        return require("pipelined")
+    if not device.has_warpgroup_mma then
+        return require(device.has_copy_engine and "blackwell" or "pipelined")
     elseif require("sizes").is_routed(problem) then
         return require("experts")
     end

@@ -207,8 +207,8 @@ static void start_box(mx_sim_thread *thread, const mx_ptx_signal *box) {
     signal_later(thread, thread->in[1].bits, *box);
 }
 
-/* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for those
- * two. */
+/* Operands: destination, mbarrier, map, the corner, blocks, cache hint, and a flag for each of
+ * those two. A copy to the block's own space has neither the blocks nor their flag. */
 static void start_tensor_copy(mx_sim_thread *thread) {
     int rank = thread->site->model->variant;
     const mx_tensor_map *map = find_tensor_map(thread, thread->in[2].bits);
@@ -227,7 +227,8 @@ static void start_tensor_copy(mx_sim_thread *thread) {
         if (part.bytes > 0)
             mx_sim_global(thread, part.address, part.bytes, 1, MX_SIM_READ);
     }
-    if (!thread->in[3 + rank + 2].bits) {
+    bool has_blocks = thread->site->operand_count > 3 + rank + 2;
+    if (!has_blocks || !thread->in[3 + rank + 2].bits) {
         start_box(thread, &box);
         return;
     }
@@ -301,6 +302,8 @@ const mx_sim_model mx_ptx_copy_models[] = {
     {"llvm.nvvm.cp.async.bulk.global.to.shared.cta", .run = start_bulk_copy},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.2d", .run = start_tensor_copy, 2},
     {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.3d", .run = start_tensor_copy, 3},
+    {"llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile.2d", .run = start_tensor_copy, 2},
+    {"llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile.3d", .run = start_tensor_copy, 3},
     {"llvm.nvvm.prefetch.tensormap.*", .run = prefetch_tensor_map},
     {0},
 };

@@ -202,15 +202,38 @@ static void lay_out_ring(mx_blueprint *b, int x_bytes, int weight_bytes, int spa
     b->resources.shared_bytes = b->ring.barriers_offset + 2 * stages * NV_MBARRIER_BYTES;
 }
 
-/* For the loops whose producers copy packed x and packed weights. */
-static mxjit_status lay_out_packed_ring(mx_blueprint *b, int x_bytes, int weight_bytes) {
+/* Of a loop with producers: their steps, and what loads x. */
+static mxjit_status check_producers(mx_blueprint *b) {
     mx_config *c = &b->config;
+    const mx_packing *p = &b->packing;
     MX_REQUIRE(c->stages >= 2, "this loop needs at least 2 stages");
-    MX_REQUIRE(c->loader != MX_LOADER_THREADS, "this loop loads x with TMA");
-    c->loader = MX_LOADER_TMA;
-    b->warp_strips = b->tile_strips / c->warps;
-    lay_out_ring(b, x_bytes, weight_bytes, 0);
+    if (p->decoder == MX_DECODE_NOTHING) {
+        MX_REQUIRE(p->chunks % b->step_chunks == 0, "this loop needs tile_k to divide %d",
+                   p->chunks * p->chunk_k);
+        MX_REQUIRE(c->loader != MX_LOADER_THREADS, "this loop loads x with TMA");
+        c->loader = MX_LOADER_TMA;
+        return MXJIT_OK;
+    }
+    MX_REQUIRE(b->step_chunks <= p->chunks, "tile_k is %d, but K is only %lld", c->tile_k,
+               (long long)b->problem.k);
+    MX_REQUIRE(!is_unaligned(b) || c->loader != MX_LOADER_TMA,
+               "TMA cannot read unaligned rows of x");
+    MX_REQUIRE(b->step_chunks <= MX_MAX_STEP_CHUNKS, "tile_k is at most %d",
+               MX_MAX_STEP_CHUNKS * p->chunk_k);
+    if (c->loader == MX_LOADER_AUTO)
+        c->loader = is_unaligned(b) ? MX_LOADER_THREADS : MX_LOADER_TMA;
     return MXJIT_OK;
+}
+
+/* Where threads that load x note its rows. */
+static int row_address_bytes(const mx_blueprint *b) {
+    return b->config.loader == MX_LOADER_THREADS ? b->config.tile_m * 8 : 0;
+}
+
+/* A ring with nothing to spare but those. */
+static void lay_out_plain_ring(mx_blueprint *b, int x_bytes, int weight_bytes) {
+    lay_out_ring(b, x_bytes, weight_bytes, row_address_bytes(b));
+    b->producers.rows_offset = b->ring.barriers_offset - row_address_bytes(b);
 }
 
 /* ---- The specialized loop -------------------------------------------------------------------- */
@@ -289,7 +312,7 @@ static void lay_out_specialized(mx_blueprint *b) {
     const mx_config *c = &b->config;
     int warpgroups = b->specialized.slice_warps / MX_WARPGROUP_WARPS;
     int staged_bytes = 2 * warpgroups * b->staged.tokens * b->staged.pitch;
-    int address_bytes = c->loader == MX_LOADER_THREADS ? c->tile_m * 8 : 0;
+    int address_bytes = row_address_bytes(b);
     int tile_bytes = c->tile_m * c->tile_n * 4;
     int slice_bytes = (b->specialized.k_slices - 1) * tile_bytes;
     b->specialized.dsmem_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
@@ -303,20 +326,11 @@ static void lay_out_specialized(mx_blueprint *b) {
 }
 
 static mxjit_status configure_specialized(mx_blueprint *b) {
-    mx_config *c = &b->config;
-    const mx_packing *p = &b->packing;
+    const mx_config *c = &b->config;
     MX_REQUIRE(b->target->has_tma && b->target->has_warpgroup_mma,
                "%s cannot run the specialized loop", b->target->name);
     MX_TRY(slice_k(b));
-    MX_REQUIRE(b->step_chunks <= p->chunks, "tile_k is %d, but K is only %lld", c->tile_k,
-               (long long)b->problem.k);
-    MX_REQUIRE(c->stages >= 2, "the specialized loop needs at least 2 stages");
-    MX_REQUIRE(!is_unaligned(b) || c->loader != MX_LOADER_TMA,
-               "TMA cannot read unaligned rows of x");
-    MX_REQUIRE(b->step_chunks <= MX_MAX_STEP_CHUNKS, "tile_k is at most %d",
-               MX_MAX_STEP_CHUNKS * p->chunk_k);
-    if (c->loader == MX_LOADER_AUTO)
-        c->loader = is_unaligned(b) ? MX_LOADER_THREADS : MX_LOADER_TMA;
+    MX_TRY(check_producers(b));
     MX_TRY(check_cluster(b));
     MX_TRY(check_heights(b));
     if (c->store == MX_STORE_STAGED)
@@ -333,18 +347,19 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
 static mxjit_status configure_streamed(mx_blueprint *b) {
     const mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
-    MX_REQUIRE(b->target->has_tma && p->mma.multiply_scaled,
-               "the streamed loop needs TMA, and a block-scaled product in registers");
+    MX_REQUIRE(b->target->has_tma && (p->mma.multiply || p->mma.multiply_scaled),
+               "the streamed loop needs TMA, and a product in registers");
     MX_REQUIRE(c->warps % MX_WARPGROUP_WARPS == 0, "warps must be a multiple of %d, not %d",
                MX_WARPGROUP_WARPS, c->warps);
     MX_REQUIRE(b->tile_strips % c->warps == 0,
                "with %d warps tile_n must be a multiple of %d, not %d", c->warps,
                c->warps * p->mma.rows, c->tile_n);
-    MX_REQUIRE(p->chunks % b->step_chunks == 0, "the streamed loop needs tile_k to divide %d",
-               p->chunks * p->chunk_k);
-    MX_TRY(lay_out_packed_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b)));
-    int needed = registers_needed(b, b->tile_strips / c->warps, 1);
-    share_registers(b, needed, 40);
+    MX_TRY(check_producers(b));
+    b->warp_strips = b->tile_strips / c->warps;
+    lay_out_plain_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b));
+    int needed = p->decoder == MX_DECODE_NOTHING ? registers_needed(b, b->warp_strips, 1)
+                                                 : registers_needed(b, 1, b->warp_strips + 1);
+    share_registers(b, needed, c->loader == MX_LOADER_THREADS && is_unaligned(b) ? 56 : 40);
     return check_registers(b, needed);
 }
 
@@ -385,7 +400,9 @@ static mxjit_status configure_tensor(mx_blueprint *b) {
                "the tensor loop needs tile_n = %d and tile_k = %d", p->panel_rows, p->chunk_k);
     MX_REQUIRE(c->warps == 4 || c->warps == 8, "the tensor loop has 4 or 8 warps, not %d",
                c->warps);
-    MX_TRY(lay_out_packed_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p)));
+    MX_TRY(check_producers(b));
+    b->warp_strips = b->tile_strips / c->warps;
+    lay_out_plain_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p));
     MX_TRY(share_columns(b));
     b->tensor.barriers_offset = b->resources.shared_bytes;
     b->tensor.address_offset =

@@ -179,17 +179,23 @@ void nv_bulk_copy(value to, value from, int bytes, value barrier, value read_onc
 void nv_tensor_copy(value to, value map, int rank, const value coordinates[], value barrier,
                     int blocks) {
     mx_ir *ir = to.ir;
-    value arguments[8 + MX_MAX_TENSOR_RANK] = {in_cluster(to), barrier, map};
+    bool is_local = ir->target->has_local_copies && blocks == 1; /* as for a bulk copy */
+    value arguments[8 + MX_MAX_TENSOR_RANK] = {is_local ? to : in_cluster(to), barrier, map};
     int count = 3;
     for (int i = 0; i < rank; i++)
         arguments[count++] = coordinates[i];
-    arguments[count++] = ir_constant(ir, IR_I16, (1 << blocks) - 1);
-    arguments[count++] = ir_constant(ir, IR_I64, 0); /* no cache hint or CTA group */
-    arguments[count++] = ir_constant(ir, IR_BOOL, blocks > 1);
-    arguments[count++] = ir_constant(ir, IR_BOOL, false);
-    arguments[count++] = ir_literal(0);
+    if (is_local) {
+        arguments[count++] = ir_constant(ir, IR_I64, 0); /* no cache hint */
+        arguments[count++] = ir_constant(ir, IR_BOOL, false);
+    } else {
+        arguments[count++] = ir_constant(ir, IR_I16, (1 << blocks) - 1);
+        arguments[count++] = ir_constant(ir, IR_I64, 0); /* no cache hint or CTA group */
+        arguments[count++] = ir_constant(ir, IR_BOOL, blocks > 1);
+        arguments[count++] = ir_constant(ir, IR_BOOL, false);
+        arguments[count++] = ir_literal(0);
+    }
     line name = {0};
-    append(&name, "llvm.nvvm.cp.async.bulk.tensor.g2s.tile.%dd", rank);
+    append(&name, "llvm.nvvm.cp.async.bulk.tensor.g2s.%stile.%dd", is_local ? "cta." : "", rank);
     run(ir, name.text, count, arguments);
 }
 

@@ -12,7 +12,6 @@
 #include "templates/gemm/warp_tile.h"
 #include "templates/gemm/x_loader.h"
 #include "templates/quantize/packed_x.h"
-#include "templates/weights/decoder.h"
 
 static int x_stage_bytes(const context *c) {
     return c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
@@ -102,23 +101,6 @@ static void await_stages(const context *c, const lds_loads *f, int pending) {
 
 /* ---- Multiplying ---------------------------------------------------------------------------- */
 
-static void decode_and_multiply(const context *c, const pipelined_stage *s, int index,
-                                const variable acc[]) {
-    const mx_blueprint *blueprint = c->blueprint;
-    value weights[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
-    for (int strip = 0; strip < blueprint->warp_strips; strip++) {
-        strip_address at = strip_locate(c, s->weights, blueprint->step_chunks, own_strip(c, strip));
-        chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * c->packing->chunk_bytes));
-        decoder_of(c)->decode(c, &packed, weights[strip]);
-    }
-    for (int group = 0; group < blueprint->token_groups; group++) {
-        value x[MX_CHUNK_OPERANDS];
-        x_read_group(c, add(s->x, index * blueprint->x_chunk_bytes), group, x);
-        for (int strip = 0; strip < blueprint->warp_strips; strip++)
-            multiply_chunk(c, weights[strip], x, acc, strip, group);
-    }
-}
-
 /* Past the end of K, x is zeros unless it came by direct-to-LDS loads. */
 static value is_worth_multiplying(const context *c, value step, int index) {
     int in_last_step = c->packing->chunks - (c->blueprint->steps - 1) * c->blueprint->step_chunks;
@@ -129,12 +111,8 @@ static value is_worth_multiplying(const context *c, value step, int index) {
 static void multiply_stage(const context *c, value step, value index, const variable acc[]) {
     pipelined_stage s = pipelined_stage_at(c, index);
     for (int i = 0; i < c->blueprint->step_chunks; i++)
-        IF (is_worth_multiplying(c, step, i)) {
-            if (multiplies_codes(c))
-                multiply_scaled_chunk(c, s.weights, s.x, i, acc);
-            else
-                decode_and_multiply(c, &s, i, acc);
-        }
+        IF (is_worth_multiplying(c, step, i))
+            multiply_staged_chunk(c, s.weights, s.x, i, VALUE(c->config->tile_m), acc);
 }
 
 /* ---- The loop ------------------------------------------------------------------------------- */

@@ -161,7 +161,7 @@ static void finish_tiles(tile_scheduler scheduler, value memory) {
 
 void mx_emit_tensor_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
-    x_loader loader = packed_x_loader_open(&c);
+    x_loader loader = producers_x_loader(&c);
     value memory = open_memories(&c, &loader);
     pdl_begin(&c);
     tile_scheduler scheduler = scheduler_open(&c);

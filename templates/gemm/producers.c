@@ -57,7 +57,9 @@ static void fill_with_rows(const x_loader *loader, const tile *t, const value ch
     copy_rows(c, p, MX_IN_X, loader->map, index, to, barrier);
 }
 
-x_loader packed_x_loader_open(const context *c) {
+x_loader producers_x_loader(const context *c) {
+    if (!multiplies_codes(c))
+        return x_loader_open(c);
     const mx_packing *p = &c->blueprint->x_packing;
     if (c->mma->order != MX_IN_ROWS)
         return (x_loader){.c = c, .threads = 1, .fill = fill_by_bulk_copy};

@@ -5,9 +5,9 @@
 
 #include "templates/gemm/x_loader.h"
 
-/* For an x that is packed (templates/quantize/packed_x.h): one thread, and TMA. The steps must
- * divide the chunks evenly. */
-x_loader packed_x_loader_open(const context *c);
+/* An x that is packed (templates/quantize/packed_x.h) takes one thread, and TMA, and the steps must
+ * divide its chunks evenly. Any other has the loader of x_loader_open. */
+x_loader producers_x_loader(const context *c);
 
 /* How many producers arrive at a stage's `full` mbarrier. */
 int producer_arrivals(const x_loader *loader);

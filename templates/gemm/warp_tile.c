@@ -1,9 +1,12 @@
 #include "templates/gemm/warp_tile.h"
 
+#include "runtime/base/arithmetic.h"
 #include "templates/gemm/exact.h"
 #include "templates/gemm/staged_store.h"
 #include "templates/gemm/stream_k.h"
+#include "templates/gemm/x_loader.h"
 #include "templates/quantize/packed_x.h"
+#include "templates/weights/decoder.h"
 #include "templates/weights/scaled_layout.h"
 
 value own_strip(const context *c, int index) {
@@ -36,7 +39,34 @@ void multiply_chunk(const context *c, const value weights[], const value x[], co
         set(own[i], values[i]);
 }
 
-void multiply_scaled_chunk(const context *c, value weights, value x, int index,
+void decode_staged_chunk(const context *c, value weights, value strip, int index,
+                         value operands[]) {
+    strip_address at = strip_locate(c, weights, c->blueprint->step_chunks, strip);
+    chunk packed = chunk_load(c, &at, ir_literal((int64_t)index * c->packing->chunk_bytes));
+    decoder_of(c)->decode(c, &packed, operands);
+}
+
+/* The branches also keep ptxas from loading all of x at once, and spilling to hold it. */
+static void decode_and_multiply(const context *c, value weights, value x, int index, value tokens,
+                                const variable acc[]) {
+    enum { BATCH_GROUPS = 4 };
+    const mx_blueprint *blueprint = c->blueprint;
+    value strips[MX_MAX_WARP_STRIPS][MX_CHUNK_OPERANDS];
+    for (int strip = 0; strip < blueprint->warp_strips; strip++)
+        decode_staged_chunk(c, weights, own_strip(c, strip), index, strips[strip]);
+    for (int first = 0; first < blueprint->token_groups; first += BATCH_GROUPS) {
+        int end = (int)mx_min(first + BATCH_GROUPS, blueprint->token_groups);
+        IF (first ? lt(first * c->mma->tokens, tokens) : VALUE(true))
+            for (int group = first; group < end; group++) {
+                value operands[MX_CHUNK_OPERANDS];
+                x_read_group(c, add(x, index * blueprint->x_chunk_bytes), group, operands);
+                for (int strip = 0; strip < blueprint->warp_strips; strip++)
+                    multiply_chunk(c, strips[strip], operands, acc, strip, group);
+            }
+    }
+}
+
+static void multiply_scaled_chunk(const context *c, value weights, value x, int index,
                            const variable acc[]) {
     const mx_blueprint *blueprint = c->blueprint;
     int elements = c->mma->acc.elements;
@@ -58,6 +88,14 @@ void multiply_scaled_chunk(const context *c, value weights, value x, int index,
                 set(own[i], values[i]);
         }
     }
+}
+
+void multiply_staged_chunk(const context *c, value weights, value x, int index, value tokens,
+                           const variable acc[]) {
+    if (multiplies_codes(c))
+        multiply_scaled_chunk(c, weights, x, index, acc);
+    else
+        decode_and_multiply(c, weights, x, index, tokens, acc);
 }
 
 void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]) {

@@ -16,9 +16,12 @@ void read_acc(const context *c, const variable acc[], int strip, value values[])
 void multiply_chunk(const context *c, const value weights[], const value x[], const variable acc[],
                     int strip, int group);
 
-/* The same where the instruction takes codes and scales as they are: all the warp's strips by all
- * the tile's tokens, for the index-th chunk of a stage. */
-void multiply_scaled_chunk(const context *c, value weights, value x, int index,
+/* One of the tile's strips as MX_CHUNK_OPERANDS words, for the index-th chunk of a stage. */
+void decode_staged_chunk(const context *c, value weights, value strip, int index, value operands[]);
+
+/* All the warp's strips by at least the tile's first `tokens`, for the index-th chunk of a stage.
+ * The weights are decoded, unless the instruction takes codes and scales as they are. */
+void multiply_staged_chunk(const context *c, value weights, value x, int index, value tokens,
                            const variable acc[]);
 
 void warp_tile_load_terms(const context *c, const tile *t, strip_terms terms[]);
