@@ -19,11 +19,13 @@ local function fills_device(problem, device, rows, tile_m, tile_n)
     return tiles >= device.compute_units
 end
 
--- The taller the tile, the less shared memory each product reads.
+-- The taller the tile, the less shared memory each product reads. Warps that need not finish
+-- decode.
 local function tensor_shapes(problem, device, rows)
     local tallest = fills_device(problem, device, rows, 256, 128) and 256 or 128
     local tile_m = sizes.height_for(rows, tallest, LOW_STEP)
-    return { { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = 8, fewest_stages = 2 } }
+    local warps = (device.multiplies_codes or tile_m > 128) and 8 or 4
+    return { { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = warps, fewest_stages = 2 } }
 end
 
 -- With few tokens, a longer step makes for fewer and larger copies.
@@ -88,6 +90,10 @@ return function(problem, device)
         return ranked
     end
     add_portable(ranked, problem, device, "direct")
+    -- With few tokens most instructions decode, and tcgen05 would spare none of those.
+    if device.has_tensor_memory and rows_of_group(problem) > 32 and not problem.batch_invariant then
+        add_configs(ranked, problem, device, tensor_shapes)
+    end
     add_configs(ranked, problem, device, streamed_shapes)
     add_portable(ranked, problem, device, "pipelined")
     return ranked

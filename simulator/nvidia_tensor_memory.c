@@ -16,10 +16,13 @@ typedef struct {
     uint32_t cells[LANES];
     int copies;           /* in flight, that will write it */
     int products;         /* likewise */
-    int readers;          /* products in flight, whose scales it has */
+    int readers;          /* products in flight, whose scales or A it has */
     uint32_t loading;     /* warps that have yet to wait for a load of it, */
     uint32_t unfenced;    /* and to fence after that */
+    uint32_t storing;     /* likewise for a store to it */
+    uint32_t unfenced_stores;
     uint32_t written_at;  /* the block's clock when a product last wrote it, */
+    uint32_t stored_at;   /* when a store to it was last fenced, */
     uint32_t released_at; /* and when a reader was last done with it */
 } column;
 
@@ -41,11 +44,13 @@ typedef struct {
 } operand;
 
 typedef struct {
-    enum { COPY, PRODUCT, COMMIT } kind;
+    enum { COPY, PRODUCT, PRODUCT_OF_HALVES, COMMIT } kind;
     column *to;
     matrix source;
     operand a, b;
     mx_ptx_scaling scaling;
+    column *halves; /* A of .kind::f16, whose B is `source` */
+    bool is_bf16;
     bool accumulates;
     mx_ptx_mbarrier *mbarrier;
 } operation;
@@ -85,7 +90,7 @@ static void check_fenced_since(mx_sim_thread *thread, uint32_t time) {
 }
 
 /* Products may follow one another into the same accumulator. */
-static void check_writable(mx_sim_thread *thread, const column *it, bool by_product) {
+static void check_unused(mx_sim_thread *thread, const column *it, bool by_product) {
     if (it->copies || it->readers || (it->products && !by_product))
         mx_sim_fault(thread, "a write of tensor memory races with a copy or product in flight");
     if (it->loading)
@@ -93,6 +98,20 @@ static void check_writable(mx_sim_thread *thread, const column *it, bool by_prod
     if (it->unfenced)
         mx_sim_fault(thread, "tensor memory changes hands with no fence::before_thread_sync");
     check_fenced_since(thread, it->released_at);
+}
+
+static void check_stores_done(mx_sim_thread *thread, const column *it) {
+    if (it->storing)
+        mx_sim_fault(thread, "a use of tensor memory races with a store that lacks its wait::st");
+    if (it->unfenced_stores)
+        mx_sim_fault(thread, "tensor memory changes hands with no fence::before_thread_sync");
+    check_fenced_since(thread, it->stored_at);
+}
+
+/* For what reaches all the lanes. */
+static void check_writable(mx_sim_thread *thread, const column *it, bool by_product) {
+    check_unused(thread, it, by_product);
+    check_stores_done(thread, it);
 }
 
 /* ---- Allocation and fences ------------------------------------------------------------------ */
@@ -129,7 +148,10 @@ static void fence_before(mx_sim_thread *thread) {
     for (column *it = columns; it < columns + COLUMNS; it++) {
         if (it->unfenced & warp)
             it->released_at = thread->block->clock;
+        if (it->unfenced_stores & warp)
+            it->stored_at = thread->block->clock;
         it->unfenced &= ~warp;
+        it->unfenced_stores &= ~warp;
     }
 }
 
@@ -137,28 +159,34 @@ static void fence_after(mx_sim_thread *thread) {
     memory_of(thread)->fenced_at[thread->index] = thread->block->clock++;
 }
 
-/* ---- Loads ---------------------------------------------------------------------------------- */
+/* ---- Loads and stores ----------------------------------------------------------------------- */
+
+/* The first of the 16 lanes that a warp names, which must be in its own quarter. */
+static uint32_t own_first_lane(mx_sim_thread *thread) {
+    uint64_t address = thread->in[0].bits;
+    for (int lane = 0; lane < MX_PTX_LANES; lane++)
+        if (thread->warp->lanes[lane].in[0].bits != address)
+            mx_sim_fault(thread, "the lanes of a tcgen05.ld or .st have different addresses");
+    return thread->warp->index % MX_PTX_WARPGROUP * QUARTER + (address >> 16 & 16);
+}
 
 /* .16x256b: a quad has 8 columns of a lane, and then those of the lane 8 further on. */
 static void load(mx_sim_thread *thread) {
     mx_sim_thread *lanes = thread->warp->lanes;
     int registers = thread->site->result_count;
-    uint64_t address = thread->in[0].bits;
-    uint32_t first_lane = thread->warp->index % MX_PTX_WARPGROUP * QUARTER + (address >> 16 & 16);
-    column *columns = find_columns(thread, address, first_lane, 2 * registers);
+    uint32_t first_lane = own_first_lane(thread);
+    column *columns = find_columns(thread, thread->in[0].bits, first_lane, 2 * registers);
     for (column *it = columns; it < columns + 2 * registers; it++) {
         if (it->copies || it->products)
             mx_sim_fault(thread, "a load of tensor memory races with a copy or product in flight");
+        check_stores_done(thread, it);
         check_fenced_since(thread, it->written_at);
         it->loading |= 1U << thread->warp->index;
     }
-    for (int lane = 0; lane < MX_PTX_LANES; lane++) {
-        if (lanes[lane].in[0].bits != address)
-            mx_sim_fault(thread, "the lanes of a tcgen05.ld have different addresses");
+    for (int lane = 0; lane < MX_PTX_LANES; lane++)
         for (int i = 0; i < registers; i++)
             lanes[lane].out[i].bits = columns[i / 4 * 8 + lane % 4 * 2 + i % 2]
                                           .cells[first_lane + lane / 4 + i / 2 % 2 * 8];
-    }
 }
 
 static bool is_load(const char *text, const mx_sim_site *site) {
@@ -177,6 +205,43 @@ static void wait_for_loads(mx_sim_thread *thread) {
     for (column *it = columns; it < columns + COLUMNS; it++) {
         it->unfenced |= it->loading & warp;
         it->loading &= ~warp;
+    }
+}
+
+/* .16x128b: a quad has 4 columns of a lane, and then those of the lane 8 further on. Other warps
+ * may be storing to their own lanes of the same columns. */
+static void store(mx_sim_thread *thread) {
+    mx_sim_thread *lanes = thread->warp->lanes;
+    int registers = thread->site->operand_count - 1;
+    uint32_t first_lane = own_first_lane(thread);
+    column *columns = find_columns(thread, thread->in[0].bits, first_lane, 2 * registers);
+    for (column *it = columns; it < columns + 2 * registers; it++) {
+        check_unused(thread, it, false);
+        it->storing |= 1U << thread->warp->index;
+    }
+    for (int lane = 0; lane < MX_PTX_LANES; lane++)
+        for (int i = 0; i < registers; i++)
+            columns[i / 2 * 4 + lane % 4].cells[first_lane + lane / 4 + i % 2 * 8] =
+                (uint32_t)lanes[lane].in[1 + i].bits;
+}
+
+static bool is_store(const char *text, const mx_sim_site *site) {
+    int n = site->operand_count - 1;
+    char form[1024];
+    int length =
+        snprintf(form, sizeof form, "tcgen05.st.sync.aligned.16x128b.x%d.b32 [$0], {$1", n / 2);
+    for (int i = 2; i <= n && n <= LANES; i++)
+        length += snprintf(form + length, sizeof form - length, ",$%d", i);
+    (void)snprintf(form + length, sizeof form - length, "};");
+    return n >= 2 && mx_is_power_of_two(n) && mx_sim_matches(form, text);
+}
+
+static void wait_for_stores(mx_sim_thread *thread) {
+    uint32_t warp = 1U << thread->warp->index;
+    column *columns = memory_of(thread)->columns;
+    for (column *it = columns; it < columns + COLUMNS; it++) {
+        it->unfenced_stores |= it->storing & warp;
+        it->storing &= ~warp;
     }
 }
 
@@ -249,6 +314,16 @@ static operand start_operand(mx_sim_thread *thread, int index, int rows, unsigne
     return o;
 }
 
+/* Operand 0 is D. */
+static void enqueue_product(mx_sim_thread *thread, operation product, int width) {
+    product.to = find_columns(thread, thread->in[0].bits, 0, width);
+    for (column *it = product.to; it < product.to + width; it++) {
+        check_writable(thread, it, true);
+        it->products++;
+    }
+    enqueue(thread, product);
+}
+
 /* Operands: D, the descriptors of A, of B and of the instruction, the scales of A and of B, and
  * whether to add to D. Only dense, K-major matrices that are not negated are modeled. */
 static void start_product(mx_sim_thread *thread) {
@@ -263,12 +338,31 @@ static void start_product(mx_sim_thread *thread) {
     operation product = {PRODUCT, .scaling = scaling, .accumulates = thread->in[6].bits};
     product.a = start_operand(thread, 0, LANES, descriptor >> 7 & 7, descriptor >> 29 & 3);
     product.b = start_operand(thread, 1, width, descriptor >> 10 & 7, descriptor >> 4 & 3);
-    product.to = find_columns(thread, thread->in[0].bits, 0, width);
-    for (column *it = product.to; it < product.to + width; it++) {
-        check_writable(thread, it, true);
-        it->products++;
+    enqueue_product(thread, product, width);
+}
+
+enum { HALVES_DEPTH = 16, HALVES_COLUMNS = HALVES_DEPTH / 2 };
+
+/* .kind::f16. Operands: D, A in tensor memory, the descriptors of B and of the instruction, and
+ * whether to add to D. Only f32 sums of 128 rows are modeled. The manual lets N go in steps of 8,
+ * but with A in tensor memory CUTLASS allows only steps of 16. */
+static void start_product_of_halves(mx_sim_thread *thread) {
+    uint32_t descriptor = thread->in[3].bits;
+    uint32_t is_bf16 = descriptor >> 7 & 1;
+    uint32_t types_and_m = 1U << 4 | is_bf16 << 7 | is_bf16 << 10 | LANES >> 4 << 24;
+    int width = (int)(descriptor >> 17 & 0x3F) << 3;
+    if ((descriptor & ~(0x3FU << 17)) != types_and_m || width == 0 || width > MAX_WIDTH ||
+        width % 16 != 0)
+        mx_sim_fault(thread, "the instruction descriptor 0x%x is invalid, or not modeled",
+                     descriptor);
+    operation product = {PRODUCT_OF_HALVES, .is_bf16 = is_bf16, .accumulates = thread->in[4].bits};
+    product.halves = find_columns(thread, thread->in[1].bits, 0, HALVES_COLUMNS);
+    for (column *it = product.halves; it < product.halves + HALVES_COLUMNS; it++) {
+        check_stores_done(thread, it);
+        it->readers++;
     }
-    enqueue(thread, product);
+    product.source = start_reading(thread, thread->in[2].bits, width, 2);
+    enqueue_product(thread, product, width);
 }
 
 static void commit(mx_sim_thread *thread) {
@@ -306,10 +400,10 @@ static void read_row(mx_sim_block *block, mx_ptx_scaling scaling, const operand 
     mx_ptx_scale_row(scaling, o->type, codes, scales, values);
 }
 
-static void release_scales(const mx_sim_block *block, const operand *o) {
-    for (int i = 0; i < scale_columns(o); i++) {
-        o->scales[i].readers--;
-        o->scales[i].released_at = block->clock;
+static void release_columns(const mx_sim_block *block, column *columns, int count) {
+    for (column *it = columns; it < columns + count; it++) {
+        it->readers--;
+        it->released_at = block->clock;
     }
 }
 
@@ -329,8 +423,38 @@ static void finish_product(mx_sim_block *block, const operation *product) {
         d->products--;
         d->written_at = block->clock;
     }
-    release_scales(block, &product->a);
-    release_scales(block, &product->b);
+    release_columns(block, product->a.scales, scale_columns(&product->a));
+    release_columns(block, product->b.scales, scale_columns(&product->b));
+}
+
+static float widen(const operation *product, uint32_t half) {
+    return product->is_bf16 ? mx_sim_widen_bf16((uint16_t)half) : mx_sim_widen_f16((uint16_t)half);
+}
+
+/* A has a row in each lane, and in each column two k, the lower one in the low bits. */
+static void finish_product_of_halves(mx_sim_block *block, const operation *product) {
+    float a[HALVES_DEPTH][LANES];
+    for (int k = 0; k < HALVES_DEPTH; k++)
+        for (int row = 0; row < LANES; row++)
+            a[k][row] = widen(product, product->halves[k / 2].cells[row] >> k % 2 * 16);
+    for (int n = 0; n < product->source.rows; n++) {
+        uint16_t b[HALVES_DEPTH];
+        memcpy(b, mx_sim_finish_read(block, address_in(&product->source, n, 0)), 16);
+        memcpy(b + 8, mx_sim_finish_read(block, address_in(&product->source, n, 1)), 16);
+        float sums[LANES] = {0};
+        for (int k = 0; k < HALVES_DEPTH; k++) {
+            float factor = widen(product, b[k]);
+            for (int row = 0; row < LANES; row++)
+                sums[row] += a[k][row] * factor;
+        }
+        column *d = &product->to[n];
+        for (int row = 0; product->accumulates && row < LANES; row++)
+            sums[row] += mx_sim_float_of_bits(d->cells[row]);
+        memcpy(d->cells, sums, sizeof sums);
+        d->products--;
+        d->written_at = block->clock;
+    }
+    release_columns(block, product->halves, HALVES_COLUMNS);
 }
 
 bool mx_ptx_finish_tensor_operations(mx_sim_block *block) {
@@ -344,6 +468,8 @@ bool mx_ptx_finish_tensor_operations(mx_sim_block *block) {
                 finish_copy(block, op);
             else if (op->kind == PRODUCT)
                 finish_product(block, op);
+            else if (op->kind == PRODUCT_OF_HALVES)
+                finish_product_of_halves(block, op);
             else
                 mx_ptx_signal_mbarrier(op->mbarrier, memory->issuer, 1, 0);
         }
@@ -375,10 +501,13 @@ const mx_sim_model mx_ptx_tensor_memory_models[] = {
     {"tcgen05.fence::after_thread_sync;", .run = fence_after},
     {"tcgen05.ld.*", MX_SIM_FULL_WARP, load, 0, is_load},
     {"tcgen05.wait::ld.sync.aligned;", MX_SIM_FULL_WARP, .run = wait_for_loads},
+    {"tcgen05.st.*", MX_SIM_FULL_WARP, store, 0, is_store},
+    {"tcgen05.wait::st.sync.aligned;", MX_SIM_FULL_WARP, .run = wait_for_stores},
     {"tcgen05.cp.cta_group::1.32x128b.warpx4 [$0], $1;", .run = start_copy},
     {PRODUCT_OF("mxf8f6f4", "block32"), .run = start_product, MX_PTX_MXF8F6F4_1X},
     {PRODUCT_OF("mxf4nvf4", "block32"), .run = start_product, MX_PTX_MXF4_2X},
     {PRODUCT_OF("mxf4nvf4", "block16"), .run = start_product, MX_PTX_NVF4_4X},
+    {"tcgen05.mma.cta_group::1.kind::f16 [$0], [$1], $2, $3, $4;", .run = start_product_of_halves},
     {"llvm.nvvm.tcgen05.commit.shared.cg1", .run = commit},
     {0},
 };

@@ -86,12 +86,14 @@ typedef struct mx_blueprint {
     } staged;
 
     struct {
-        int accumulators; /* tensor memory has these, and then each stage's scales */
+        int accumulators; /* tensor memory has these, then each stage's scales or decoded weights */
         int accumulator_columns;
         int stage_columns;
         int columns;
-        int barriers_offset; /* two for each accumulator */
+        int barriers_offset; /* two for each accumulator, and with decoders one for each stage */
         int address_offset;  /* of the word that says where the block's columns are */
+        int decoders;        /* the block's last warps; 0 if the products take codes */
+        int decoder_registers;
     } tensor;
 
     /* For the interleaved loop too. */

@@ -376,8 +376,6 @@ static mxjit_status share_columns(mx_blueprint *b) {
     int room = b->target->tensor_columns;
     while (room * c->occupancy > b->target->tensor_columns)
         room /= 2;
-    int tiles = (b->packing.scale_bytes + b->x_packing.scale_bytes) / NV_SCALE_TILE_BYTES;
-    b->tensor.stage_columns = tiles * NV_SCALE_TILE_COLUMNS;
     b->tensor.accumulator_columns = (int)mx_round_up(c->tile_m, NV_FEWEST_COLUMNS);
     int needed = b->tensor.accumulator_columns + c->stages * b->tensor.stage_columns;
     MX_REQUIRE(needed <= room,
@@ -391,27 +389,56 @@ static mxjit_status share_columns(mx_blueprint *b) {
 }
 
 /* After the warps that finish come two producers, and the one that issues the products. */
-static mxjit_status configure_tensor(mx_blueprint *b) {
+static mxjit_status plan_scaled_roles(mx_blueprint *b) {
     const mx_config *c = &b->config;
     const mx_packing *p = &b->packing;
-    MX_REQUIRE(p->mma.order == MX_IN_ROWS,
-               "the tensor loop needs a block-scaled product in tensor memory");
-    MX_REQUIRE(c->tile_n == p->panel_rows && c->tile_k == p->chunk_k,
-               "the tensor loop needs tile_n = %d and tile_k = %d", p->panel_rows, p->chunk_k);
+    MX_REQUIRE(c->tile_k == p->chunk_k, "the tensor loop needs tile_k = %d", p->chunk_k);
+    lay_out_plain_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p));
+    int tiles = (p->scale_bytes + b->x_packing.scale_bytes) / NV_SCALE_TILE_BYTES;
+    b->tensor.stage_columns = tiles * NV_SCALE_TILE_COLUMNS;
+    b->producers.x_warps = 1;
+    b->resources.threads = (c->warps + 3) * p->lanes;
+    b->resources.registers = equal_share(b, c->warps + 3);
+    return MXJIT_OK;
+}
+
+/* Of four warpgroups, one produces and issues. Those that do not finish decode, so a low tile,
+ * whose products are quick, gets the more decoders. All give registers to those that finish. */
+static mxjit_status plan_decoding_roles(mx_blueprint *b) {
+    enum { WARPS = 4 * MX_WARPGROUP_WARPS, PRODUCER_REGISTERS = 56, DECODER_REGISTERS = 88 };
+    const mx_config *c = &b->config;
+    MX_REQUIRE(c->tile_m % NV_TENSOR_TOKENS == 0 && c->occupancy == 1,
+               "to decode, the tensor loop needs occupancy = 1 and tile_m to be a multiple of %d",
+               NV_TENSOR_TOKENS);
+    lay_out_plain_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b));
+    b->tensor.stage_columns = c->tile_k / b->packing.mma.depth * NV_OPERAND_COLUMNS;
+    b->tensor.decoders = WARPS - MX_WARPGROUP_WARPS - c->warps;
+    b->tensor.decoder_registers = DECODER_REGISTERS;
+    b->producers.x_warps = c->loader == MX_LOADER_THREADS ? 2 : 1;
+    b->producers.registers = PRODUCER_REGISTERS;
+    int pool = equal_share(b, WARPS) * WARPS - MX_WARPGROUP_WARPS * PRODUCER_REGISTERS -
+               b->tensor.decoders * DECODER_REGISTERS;
+    int share = (int)mx_min(pool / c->warps, b->target->registers_per_thread);
+    b->resources.threads = WARPS * b->packing.lanes;
+    b->resources.registers = share / REGISTER_STEP * REGISTER_STEP;
+    return MXJIT_OK;
+}
+
+static mxjit_status configure_tensor(mx_blueprint *b) {
+    const mx_config *c = &b->config;
+    MX_REQUIRE(b->target->tensor_columns, "%s has no tensor memory", b->target->name);
+    MX_REQUIRE(c->tile_n == NV_TENSOR_LANES, "the tensor loop needs tile_n = %d", NV_TENSOR_LANES);
     MX_REQUIRE(c->warps == 4 || c->warps == 8, "the tensor loop has 4 or 8 warps, not %d",
                c->warps);
     MX_TRY(check_producers(b));
     b->warp_strips = b->tile_strips / c->warps;
-    lay_out_plain_ring(b, staged_row_bytes(&b->x_packing), staged_row_bytes(p));
+    bool decodes = b->packing.decoder != MX_DECODE_NOTHING;
+    MX_TRY(decodes ? plan_decoding_roles(b) : plan_scaled_roles(b));
     MX_TRY(share_columns(b));
+    int barriers = 2 * b->tensor.accumulators + (decodes ? c->stages : 0);
     b->tensor.barriers_offset = b->resources.shared_bytes;
-    b->tensor.address_offset =
-        b->tensor.barriers_offset + 2 * b->tensor.accumulators * NV_MBARRIER_BYTES;
-    b->resources = (mx_resources){
-        .threads = (c->warps + 3) * p->lanes,
-        .shared_bytes = b->tensor.address_offset + 4,
-        .registers = equal_share(b, c->warps + 3),
-    };
+    b->tensor.address_offset = b->tensor.barriers_offset + barriers * NV_MBARRIER_BYTES;
+    b->resources.shared_bytes = b->tensor.address_offset + 4;
     return check_registers(b, registers_needed(b, 0, 1));
 }
 
@@ -460,6 +487,9 @@ static mxjit_status check_invariance(const mx_blueprint *b, const mx_config *con
     MX_REQUIRE(specialized ? config->loop == MX_LOOP_SPECIALIZED : config->loop != MX_LOOP_DIRECT,
                "on %s a batch-invariant problem needs %s loop", b->target->name,
                specialized ? "the specialized" : "any but the direct");
+    MX_REQUIRE(config->loop != MX_LOOP_TENSOR || b->packing.decoder == MX_DECODE_NOTHING,
+               "a batch-invariant problem multiplies decoded weights with one instruction, which "
+               "rules out the tensor loop");
     MX_REQUIRE(config->split_k == 1 && config->cluster_k == 1 &&
                    config->warps * b->packing.mma.rows <= config->tile_n,
                "a batch-invariant problem sums K in one order, which rules out split_k or "

@@ -78,6 +78,39 @@ void nv_tensor_mma(const mx_mma *mma, const nv_tensor_operand *weights, const nv
                 arguments);
 }
 
+/* The instruction descriptor of .kind::f16 has f32 sums, and counts its rows by 16. */
+void nv_tensor_mma_halves(ir_type pair, value weights, nv_descriptor x, value tokens, value acc,
+                          value accumulates) {
+    uint32_t type = pair == IR_BF16X2;
+    uint32_t fixed = 1U << 4 | type << 7 | type << 10 | NV_TENSOR_LANES / 16 << 24;
+    value instruction = bor(shl(quot(tokens, 8), 17), fixed);
+    x.high |= FIFTH_GENERATION;
+    value matrix = nv_descriptor_joined(x);
+    ir_assembly(acc.ir, "tcgen05.mma.cta_group::1.kind::f16 [$0], [$1], $2, $3, $4;",
+                "r,r,l,r,b,~{memory}", no_results,
+                ARGUMENTS(acc, weights, matrix, instruction, accumulates));
+}
+
+/* Two of .16x128b have the fragments of one operand of m16n8k16. */
+void nv_tensor_store(value address, int instructions, const value weights[]) {
+    int count = 4 * instructions;
+    line text = {0};
+    append(&text, "tcgen05.st.sync.aligned.16x128b.x%d.b32 [$0], ", 2 * instructions);
+    append_operands(&text, 1, count);
+    append(&text, ";");
+    line constraints = {0};
+    for (int i = 0; i <= count; i++)
+        append(&constraints, "r,");
+    append(&constraints, "~{memory}");
+    value arguments[1 + 4 * NV_MOST_STORED] = {address};
+    memcpy(&arguments[1], weights, sizeof(value) * (size_t)count);
+    ir_assembly(address.ir, text.text, constraints.text, no_results, count + 1, arguments);
+}
+
+void nv_tensor_await_stores(mx_ir *ir) {
+    ir_assembly(ir, "tcgen05.wait::st.sync.aligned;", "~{memory}", no_results, 0, NULL);
+}
+
 void nv_tensor_commit(value barrier) {
     run(barrier.ir, "llvm.nvvm.tcgen05.commit.shared.cg1", ARGUMENTS(barrier));
 }

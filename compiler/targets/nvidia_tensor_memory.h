@@ -1,11 +1,11 @@
-/* The tcgen05 instructions of sm_100a: tensor memory, and the block-scaled products into it. */
+/* The tcgen05 instructions of sm_100a: tensor memory, and the products into it. */
 #ifndef MX_COMPILER_TARGETS_NVIDIA_TENSOR_MEMORY_H
 #define MX_COMPILER_TARGETS_NVIDIA_TENSOR_MEMORY_H
 
 #include "compiler/targets/nvidia.h"
 
 /* Tensor memory has 128 lanes of 32-bit columns. An address is the lane times NV_TENSOR_LANE, plus
- * the column. A warp can load only from the quarter of the lanes that goes with its number. */
+ * the column. A warp can reach only the quarter of the lanes that goes with its number. */
 enum {
     NV_TENSOR_LANES = 128,
     NV_TENSOR_LANE = 1 << 16,
@@ -39,6 +39,19 @@ void nv_tensor_copy_scales(value to, value tile);
 void nv_tensor_mma(const mx_mma *mma, const nv_tensor_operand *weights, const nv_tensor_operand *x,
                    int step, value acc, value accumulates);
 void nv_tensor_commit(value barrier);
+
+/* 16-bit weights lie in tensor memory with a row in each lane, and a pair of k in each column. With
+ * them a product takes 16 k, and a multiple of NV_TENSOR_TOKENS tokens. */
+enum { NV_TENSOR_TOKENS = 16, NV_OPERAND_COLUMNS = 8 };
+
+/* A product as above, of such weights and of x as wgmma takes it. */
+void nv_tensor_mma_halves(ir_type pair, value weights, nv_descriptor x, value tokens, value acc,
+                          value accumulates);
+
+/* Starts to store the weights of 1, 2 or 4 mma.sync, one after another along k, to 16 lanes. */
+enum { NV_MOST_STORED = 4 };
+void nv_tensor_store(value address, int instructions, const value weights[]);
+void nv_tensor_await_stores(mx_ir *ir);
 
 /* Loads 16 lanes as the accumulators of so many mma.sync side by side, and waits for them. */
 void nv_tensor_load(value address, int groups, value acc[]);

@@ -54,23 +54,36 @@ static const char *last_written(const char *code, const char *use, long number) 
     return found;
 }
 
-/* Four products have two descriptors each, and twelve copies of scales one. A descriptor is a pair
- * of uniform registers. */
+/* A descriptor is a pair of uniform registers. */
+static int count_descriptors(const char *code, long upper_word) {
+    static const char operand[] = "gdesc[UR";
+    int count = 0;
+    for (const char *at = code; (at = strstr(at + 1, operand));) {
+        long pair = strtol(at + strlen(operand), NULL, 10);
+        count += strtol(last_written(code, at, pair + 1), NULL, 16) == upper_word;
+    }
+    return count;
+}
+
+enum {
+    OF_ROWS = 0x40004040, /* as Hopper's, with the generation's mark */
+    OF_SCALES = 0x4008,   /* no swizzle, and 128 bytes to the next 8 rows */
+};
+
+/* Four products have two descriptors each, and twelve copies of scales one. */
 TEST(tensor_memorys_descriptors_keep_theirs) {
     mxjit_problem problem = {
         .size = sizeof problem, .weights = MXJIT_NVFP4, .acts = MXJIT_NVFP4, .n = 130, .k = 1024};
     const char *code =
         disassemble("sm_100a", problem,
                     "{loop='tensor', tile_m=256, tile_n=128, tile_k=256, warps=8, stages=3}");
-    static const char operand[] = "gdesc[UR";
-    int of_codes = 0;
-    int of_scales = 0;
-    for (const char *at = code; (at = strstr(at + 1, operand));) {
-        long pair = strtol(at + strlen(operand), NULL, 10);
-        long upper = strtol(last_written(code, at, pair + 1), NULL, 16);
-        of_codes += upper == 0x40004040; /* as Hopper's, with the generation's mark */
-        of_scales += upper == 0x4008;    /* no swizzle, and 128 bytes to the next 8 rows */
-    }
-    ck_assert_int_eq(of_codes, 8);
-    ck_assert_int_eq(of_scales, 12);
+    ck_assert_int_eq(count_descriptors(code, OF_ROWS), 8);
+    ck_assert_int_eq(count_descriptors(code, OF_SCALES), 12);
+}
+
+TEST(so_do_those_of_x_beside_decoded_weights) {
+    mxjit_problem problem = {.size = sizeof problem, .weights = MXJIT_MXFP4, .n = 130, .k = 1024};
+    const char *code =
+        disassemble("sm_100a", problem, "{loop='tensor', tile_m=256, tile_n=128, warps=8, stages=3}");
+    ck_assert_int_eq(count_descriptors(code, OF_ROWS), 4);
 }

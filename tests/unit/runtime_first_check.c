@@ -143,6 +143,19 @@ LOOP_TEST(a_wrong_loop_gives_way_to_another, 2) {
     mxjit_device_close(device);
 }
 
+LOOP_TEST(blackwells_loops_give_way_in_their_order, 2) {
+    static const char *const loops[] = {"tensor", "streamed", "pipelined"};
+    mxjit_device *device = open_gpu(_i ? "sm_120a" : "sm_100a", 0);
+    mxjit_problem problem = {.size = sizeof problem, SMALL_GEMM, .min_m = 40, .max_m = 40};
+    spoilt_loop = loops[_i];
+    mxjit_plan *plan;
+    ASSERT_OK(mxjit_plan_create(device, &problem, NULL, &plan));
+    ck_assert_int_gt(spoilt_count, 0);
+    ASSERT_CONTAINS(loop_at(plan, 0), loops[_i + 1]);
+    mxjit_plan_destroy(plan);
+    mxjit_device_close(device);
+}
+
 TEST(a_schedule_of_the_callers_gives_way_only_to_its_own_candidates) {
     mxjit_device *device = open_gpu("sm_90a", MXJIT_DEVICE_CHECK_KERNELS);
     mxjit_problem problem = {.size = sizeof problem, SMALL_GEMM, .max_m = 16};

@@ -39,7 +39,7 @@ LOOP_TEST(every_problem_has_a_legal_configuration, 30) {
     assert_scheduled(&d, &device, given, _i);
 }
 
-LOOP_TEST(so_has_every_block_scaled_one_on_blackwell, 30) {
+LOOP_TEST(so_has_every_one_on_blackwell, 60) {
     static const mx_device_facts devices[] = {{"B200", "sm_100a", 148, 232448, false},
                                               {"GB10", "sm_121a", 48, 101376, false}};
     dice d = {test_seed()};
@@ -47,7 +47,9 @@ LOOP_TEST(so_has_every_block_scaled_one_on_blackwell, 30) {
     given.weights = DICE_PICK(&d, MXJIT_MXFP4, MXJIT_NVFP4, MXJIT_MXFP6_E3M2, MXJIT_MXFP8_E4M3);
     given.acts = dice_one_in(&d, 3) ? MXJIT_MXFP8_E5M2 : given.weights;
     given.block = mxjit_type_block(given.acts);
-    assert_scheduled(&d, &devices[dice_between(&d, 0, 1)], given, _i);
+    if (_i % 2)
+        given.acts = MXJIT_NONE;
+    assert_scheduled(&d, &devices[dice_between(&d, 0, 1)], given, _i / 2);
 }
 
 /* The 8.6 and 8.9 parts run sm_80's kernels in less shared memory than the A100 has. */

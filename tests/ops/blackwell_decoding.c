@@ -1,0 +1,91 @@
+/* Weight-only products in Blackwell's loops with producers, whatever the runner's target is. */
+#include "tests/ops/product.h"
+
+enum { GEFORCE, B200 };
+
+static mxjit_device *simulate(int target) {
+    static mxjit_device *devices[2];
+    mxjit_device_options options = {.size = sizeof options,
+                                    .backend = MXJIT_BACKEND_SIM,
+                                    .target = target == B200 ? "sm_100a" : "sm_120a",
+                                    .compute_units = 3};
+    if (!devices[target])
+        ASSERT_OK(mxjit_device_open(&options, &devices[target]));
+    return devices[target];
+}
+
+static const struct {
+    int target;
+    int m;
+    const char *config;
+} shapes[] = {
+    {GEFORCE, 170, "loop='streamed', tile_m=128, tile_n=256, warps=8, stages=3"},
+    {GEFORCE, 50, "loop='streamed', tile_m=24, tile_n=64, tile_k=128, warps=4, stages=2, split_k=3"},
+    {GEFORCE, 75, "loop='streamed', tile_m=72, tile_n=128, warps=4, stages=2, loader='threads'"},
+    {B200, 270, "loop='tensor', tile_m=256, tile_n=128, warps=8, stages=3, loader='threads'"},
+    {B200, 150, "loop='tensor', tile_m=144, tile_n=128, warps=8, stages=4, split_k=3, swizzle=32"},
+    {B200, 70, "loop='tensor', tile_m=48, tile_n=128, tile_k=128, warps=4, stages=2, lookahead=1"},
+};
+
+/* Blocks go round their rings, and take several tiles, some of them shared. K is ragged against a
+ * chunk and a step, and one strip takes the exact path if the format has one. */
+LOOP_TEST(both_loops_take_any_shape_and_op, MX_COUNT(shapes) * (test_options.full ? 24 : 2)) {
+    static const mxjit_op ops[] = {MXJIT_GEMM, MXJIT_MOE, MXJIT_BMM};
+    int shape = _i % MX_COUNT(shapes);
+    int turn = _i / MX_COUNT(shapes);
+    dice d = {test_seed()};
+    product_spec spec = {.problem = {.op = ops[turn % MX_COUNT(ops)], .n = 160, .k = 288},
+                         .m = shapes[shape].m,
+                         .config = test_format("{{%s}}", shapes[shape].config),
+                         .exact_sizes = true};
+    mxjit_problem *problem = &spec.problem;
+    problem->weights = weight_formats[(shape + turn) % MX_COUNT(weight_formats)];
+    problem->x = x_types[(shape + turn / MX_COUNT(weight_formats)) % MX_COUNT(x_types)];
+    problem->y = problem->bias = MXJIT_F32;
+    problem->groups = problem->op == MXJIT_GEMM ? 0 : 2;
+    problem->top_k = problem->op == MXJIT_MOE;
+    if (dice_one_in(&d, 4)) {
+        problem->flags = MXJIT_PROBLEM_UNALIGNED;
+        spec.x_offset = 1;
+    }
+    product p = product_open_on(simulate(shapes[shape].target), spec);
+    *buffer_at(&p.scales, 40, 1) = 1;
+    uint64_t digest = product_run(&p, spec.m);
+    product_launch(&p, spec.m);
+    ck_assert(product_verify(&p, spec.m) == digest);
+    product_close(&p);
+}
+
+LOOP_TEST(the_built_in_schedule_takes_them, 5) {
+    static const struct {
+        int target, m;
+        uint32_t flags;
+        mxjit_op op;
+        const char *choice;
+    } cases[] = {
+        {GEFORCE, 40, 0, MXJIT_GEMM, "loop=\"streamed\""},
+        {B200, 20, 0, MXJIT_GEMM, "loop=\"streamed\""},
+        {B200, 40, 0, MXJIT_GEMM, "loop=\"tensor\""},
+        {B200, 40, MXJIT_PROBLEM_BATCH_INVARIANT, MXJIT_GEMM, "loop=\"streamed\""},
+        {B200, 80, 0, MXJIT_MOE, "loader=\"threads\""},
+    };
+    product_spec spec = {.problem = {.op = cases[_i].op, .weights = MXJIT_MXFP4, .n = 64, .k = 128},
+                         .m = cases[_i].m,
+                         .exact_sizes = true};
+    spec.problem.flags = cases[_i].flags;
+    if (spec.problem.op == MXJIT_MOE)
+        spec.problem.groups = 2, spec.problem.top_k = 1;
+    product p = product_open_on(simulate(cases[_i].target), spec);
+    ASSERT_CONTAINS(product_describe(&p), cases[_i].choice);
+    product_run(&p, spec.m);
+    product_close(&p);
+}
+
+/* tcgen05.mma may round otherwise than mma.sync does. */
+TEST(a_batch_invariant_problem_keeps_to_one_instruction) {
+    product_spec spec = usual_spec(test_format("{{%s}}", shapes[5].config), 7);
+    spec.problem.flags = MXJIT_PROBLEM_BATCH_INVARIANT;
+    mxjit_plan *plan;
+    ASSERT_REFUSED(plan_spec(simulate(B200), spec, &plan), MXJIT_BAD_SCHEDULE,
+                   "rules out the tensor loop");
+}
