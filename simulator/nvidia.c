@@ -190,7 +190,7 @@ static void clean_up(mx_sim_block *block) {
 const mx_sim_machine mx_sim_hopper =
     NVIDIA_MACHINE("sm_90a", mx_ptx_mma_models, mx_ptx_wgmma_models, mx_ptx_cluster_models);
 const mx_sim_machine mx_sim_blackwell_10 =
-    NVIDIA_MACHINE("sm_1*", mx_ptx_mma_models, mx_ptx_tensor_memory_models);
+    NVIDIA_MACHINE("sm_1*", mx_ptx_mma_models, mx_ptx_widening_models, mx_ptx_tensor_memory_models);
 const mx_sim_machine mx_sim_blackwell_12 =
-    NVIDIA_MACHINE("sm_12*", mx_ptx_mma_models, mx_ptx_scaled_mma_models);
+    NVIDIA_MACHINE("sm_12*", mx_ptx_mma_models, mx_ptx_widening_models, mx_ptx_scaled_mma_models);
 const mx_sim_machine mx_sim_nvidia = NVIDIA_MACHINE("sm_*", mx_ptx_mma_models);

@@ -162,6 +162,7 @@ extern const mx_sim_model mx_ptx_wgmma_models[];
 void mx_ptx_start_async_read(mx_sim_thread *thread, uint32_t address);
 
 /* nvidia_scaled.c */
+extern const mx_sim_model mx_ptx_widening_models[];
 extern const mx_sim_model mx_ptx_scaled_mma_models[];
 
 /* nvidia_tensor_memory.c */

@@ -1,4 +1,5 @@
-/* The arithmetic of block scaling, and the model of mma.sync with .block_scale. */
+/* The arithmetic of block scaling, and the models of cvt from its codes and of mma.sync with
+ * .block_scale. */
 #include "simulator/nvidia_scaled.h"
 
 #include <math.h>
@@ -22,6 +23,40 @@ static float element_value(mx_ptx_element type, unsigned code) {
     default: return mx_sim_widen_f16((code & 8) << 12 | (code & 7) << 9) * 0x1p14F;
     }
 }
+
+/* f16 holds every such value. */
+static uint32_t as_f16(float number) {
+    uint32_t sign = signbit(number) ? 0x8000 : 0;
+    if (!isfinite(number))
+        return isnan(number) ? 0x7FFF : sign | 0x7C00;
+    int exponent = fabsf(number) < 0x1p-14F ? -14 : ilogbf(number);
+    return sign | (((exponent + 14) << 10) + (uint32_t)ldexpf(fabsf(number), 10 - exponent));
+}
+
+/* A mov splits a word into pairs, from the low bits up. A cvt keeps the order within each. */
+static void widen_word(mx_sim_thread *thread) {
+    mx_ptx_element type = thread->site->model->variant;
+    int bits = mx_ptx_element_bits(type);
+    uint64_t codes = thread->in[0].bits;
+    for (int pair = 0; pair < thread->site->result_count; pair++) {
+        thread->out[pair].bits = 0;
+        for (int half = 0; half < 2; half++, codes >>= bits)
+            thread->out[pair].bits |= as_f16(element_value(type, codes % (1U << bits)))
+                                      << 16 * half;
+    }
+}
+
+#define CVT(type, i) "cvt.rn.f16x2." type "x2 $" #i ", c" #i ";"
+#define WIDEN_BYTES(type) "{.reg .b16 c<2>; mov.b32 {c0, c1}, $2;" CVT(type, 0) CVT(type, 1) "}"
+
+const mx_sim_model mx_ptx_widening_models[] = {
+    {"{.reg .b8 c<4>; mov.b32 {c0, c1, c2, c3}, $4;" CVT("e2m1", 0) CVT("e2m1", 1) CVT("e2m1", 2)
+         CVT("e2m1", 3) "}",
+     .run = widen_word, MX_PTX_E2M1},
+    {WIDEN_BYTES("e4m3"), .run = widen_word, MX_PTX_E4M3},
+    {WIDEN_BYTES("e5m2"), .run = widen_word, MX_PTX_E5M2},
+    {0},
+};
 
 static double scale_value(mx_ptx_scaling scaling, uint8_t byte) {
     if (scaling == MX_PTX_NVF4_4X)

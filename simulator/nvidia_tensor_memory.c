@@ -14,12 +14,12 @@ enum { LANES = 128, COLUMNS = 512, QUARTER = 32, FEWEST_COLUMNS = 32, MAX_WIDTH 
 
 typedef struct {
     uint32_t cells[LANES];
-    int copies;           /* in flight, that will write it */
-    int products;         /* likewise */
-    int readers;          /* products in flight, whose scales or A it has */
-    uint32_t loading;     /* warps that have yet to wait for a load of it, */
-    uint32_t unfenced;    /* and to fence after that */
-    uint32_t storing;     /* likewise for a store to it */
+    int copies;        /* in flight, that will write it */
+    int products;      /* likewise */
+    int readers;       /* products in flight, whose scales or A it has */
+    uint32_t loading;  /* warps that have yet to wait for a load of it, */
+    uint32_t unfenced; /* and to fence after that */
+    uint32_t storing;  /* likewise for a store to it */
     uint32_t unfenced_stores;
     uint32_t written_at;  /* the block's clock when a product last wrote it, */
     uint32_t stored_at;   /* when a store to it was last fenced, */

@@ -33,7 +33,11 @@ static void plan_extents(mx_packing *p, int least_tail_bytes, int group_alignmen
     p->bytes = p->group_bytes * p->groups;
 }
 
-/* The multiplier for a scale of 2^e is 2^(e + compute bias - element bias). */
+int mx_code_deficit(const mx_packing *p) {
+    return p->decoder == MX_DECODE_BY_WIDENING ? 0 : p->compute->bias - p->element->bias;
+}
+
+/* The multiplier for a scale of 2^e is 2^(e + deficit). */
 static void plan_window(mx_packing *p) {
     const mx_encoding *compute = p->compute;
     int fraction_bits = p->scale->mantissa_bits;
@@ -41,10 +45,10 @@ static void plan_window(mx_packing *p) {
     p->implied_bits = 0x7FFFU >> (p->stored_bit + 8) << (p->stored_bit + 8);
 
     int lowest_field = (int)mx_max(p->implied_bits >> compute->mantissa_bits, 1);
-    int multiplier_is_stored = lowest_field - 2 * compute->bias + p->element->bias;
+    int multiplier_is_stored = lowest_field - compute->bias - mx_code_deficit(p);
     int last_bit_is_kept =
         mx_smallest_exponent(compute) - mx_smallest_exponent(p->element) + fraction_bits;
-    int multiplier_is_finite = p->element->bias;
+    int multiplier_is_finite = compute->bias - mx_code_deficit(p);
     int product_is_finite =
         mx_largest_exponent(compute) - mx_largest_exponent(p->element) - (fraction_bits > 0);
     p->window.lowest = (int)mx_max(multiplier_is_stored, last_bit_is_kept);
@@ -83,6 +87,13 @@ static bool should_convert(const mx_target *target, const mx_packing *p) {
            !(p->scale->mantissa_bits && multiplies_pairs);
 }
 
+/* Only the assemblers from CUDA 13.2 on widen to bf16, and a layout cannot depend on the assembler.
+ * Codes of 6 bits would first have to be moved into a byte each. */
+static bool should_widen(const mx_target *target, const mx_packing *p) {
+    return target->widens_codes && p->compute->bias != MX_F32_BIAS &&
+           mx_is_power_of_two(mx_encoding_bits(p->element));
+}
+
 /* Beside a fraction, a byte has room for the exponent fields just below 128. */
 static void plan_converting(mx_packing *p) {
     p->decoder = MX_DECODE_BY_CONVERTING;
@@ -109,6 +120,9 @@ static mxjit_status plan_halves(const mx_target *target, mx_packing *p) {
     unsigned magnitude = (1U << (p->element->exponent_bits + p->element->mantissa_bits)) - 1;
     if (should_convert(target, p)) {
         plan_converting(p);
+    } else if (should_widen(target, p)) {
+        p->decoder = MX_DECODE_BY_WIDENING;
+        plan_window(p);
     } else {
         p->decoder = MX_DECODE_BY_MULTIPLYING;
         p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));

@@ -10,8 +10,8 @@
  * of two, subnormals included. One multiplication, by a multiplier of which the repack stores 8
  * bits, undoes that power and applies the scale. It is exact for scales within a window of
  * exponents, so the repack shifts each row's scales into the window, and the row's factor shifts
- * the accumulators back. Hardware that converts codes (templates/weights/decoder_convert.c) has a
- * window too.
+ * the accumulators back. Hardware that widens codes takes the place of those moves. Hardware that
+ * also scales them (templates/weights/decoder_convert.c) has a window too.
  *
  * If a row's scales spread too far for that, its strip keeps its scale bytes as they came, and
  * takes the exact path (templates/gemm/exact.h). A row with a NaN in it has a NaN for a factor.
@@ -49,6 +49,7 @@ typedef enum {
     MX_DECODE_BY_TABLE,
     MX_DECODE_BY_NARROWING,
     MX_DECODE_NOTHING,
+    MX_DECODE_BY_WIDENING,
 } mx_decoder_kind;
 
 typedef struct {
@@ -109,6 +110,9 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
 /* How the FP8 path sees weights that are packed for bf16: each of its chunks is two of theirs. */
 mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
                                mx_packing *narrow);
+
+/* The power of two by which a code is too small, until its multiplier undoes that. */
+int mx_code_deficit(const mx_packing *packing);
 
 /* All that a repack depends on, besides the target. */
 void mx_packing_describe(const mx_packing *packing, char *text, size_t size);

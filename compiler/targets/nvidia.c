@@ -49,6 +49,24 @@ static value four_to_e4m3(const value values[4]) {
     return reinterpret(vector_of(2, halves), IR_I32);
 }
 
+/* ptxas lets a conversion pick its own byte only if a mov has split the word, as LLVM would not. */
+static void widen_codes(const mx_encoding *element, value word, value pairs[]) {
+    int pair_bits = 2 * mx_encoding_bits(element);
+    int count = 32 / pair_bits;
+    line text = {0};
+    line constraints = {0};
+    append(&text, "{.reg .b%d c<%d>; mov.b32 {c0, c1%s}, $%d; ", pair_bits, count,
+           count == 4 ? ", c2, c3" : "", count);
+    for (int i = 0; i < count; i++) {
+        append(&text, "cvt.rn.f16x2.%sx2 $%d, c%d; ", element->name, i, i);
+        append(&constraints, "=r,");
+    }
+    append(&text, "}");
+    append(&constraints, "r");
+    ir_assembly(word.ir, text.text, constraints.text, (ir_results){IR_I32, count, pairs},
+                ARGUMENTS(word));
+}
+
 static value look_up_bytes(value low, value high, value indices) {
     return ir_call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
@@ -353,6 +371,7 @@ const mx_isa mx_nvidia = {
     .sync_warp = sync_warp,
     .broadcast = broadcast,
     .look_up_bytes = look_up_bytes,
+    .widen_codes = widen_codes,
     .four_to_e4m3 = four_to_e4m3,
     .exp2 = fast_exp2,
     .reciprocal = reciprocal,

@@ -21,6 +21,7 @@
         .has_tma = true,                                                                           \
         .has_pdl = true,                                                                           \
         .has_local_copies = true,                                                                  \
+        .widens_codes = true,                                                                      \
         .mma_scaled = (scaled),                                                                    \
         .tensor_columns = (columns),                                                               \
         .warps_per_unit = (warps),                                                                 \

@@ -1,10 +1,10 @@
 /* The main loop for products in tensor memory (tcgen05).
  *
- * Producers (templates/gemm/producers.h) fill a ring of stages with weights and x. One thread issues
- * the products, which accumulate in tensor memory. Block-scaled ones read the codes where they lie.
- * For the others, warps decode each stage's weights into tensor memory. The finishing warps take a
- * whole tile's accumulators into their registers, and store y while the next tile's products
- * run. */
+ * Producers (templates/gemm/producers.h) fill a ring of stages with weights and x. One thread
+ * issues the products, which accumulate in tensor memory. Block-scaled ones read the codes where
+ * they lie. For the others, warps decode each stage's weights into tensor memory. The finishing
+ * warps take a whole tile's accumulators into their registers, and store y while the next tile's
+ * products run. */
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "templates/common/templates.h"
 #include "templates/gemm/producers.h"

@@ -67,7 +67,7 @@ static void decode_and_multiply(const context *c, value weights, value x, int in
 }
 
 static void multiply_scaled_chunk(const context *c, value weights, value x, int index,
-                           const variable acc[]) {
+                                  const variable acc[]) {
     const mx_blueprint *blueprint = c->blueprint;
     int elements = c->mma->acc.elements;
     context x_context = context_of_x(c, &blueprint->x_packing);

@@ -28,6 +28,10 @@ typedef struct {
 extern const decoder decoder_convert;
 extern const decoder decoder_multiply;
 extern const decoder decoder_table;
+extern const decoder decoder_widen;
+
+/* For hardware that takes them so: the codes in the order of their pairs. */
+void decoder_pack_in_order(const context *c, const plain_chunk *plain, chunk *packed);
 
 /* Of decoder_multiply: one mask makes the multipliers of two slots of a row, and a multiplication
  * picks its half for free. This slot's is half `slot % 4 / 2`. */
@@ -37,6 +41,7 @@ static inline const decoder *decoder_of(const context *c) {
     switch (c->packing->decoder) {
     case MX_DECODE_BY_CONVERTING: return &decoder_convert;
     case MX_DECODE_BY_TABLE: return &decoder_table;
+    case MX_DECODE_BY_WIDENING: return &decoder_widen;
     default: return &decoder_multiply;
     }
 }

@@ -14,7 +14,7 @@ static int word_pairs(const context *c) {
     return c->packing->lane_pairs / c->packing->code_words;
 }
 
-static void encode(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]) {
+void decoder_pack_in_order(const context *c, const plain_chunk *plain, chunk *packed) {
     const mx_packing *p = c->packing;
     int bits = mx_encoding_bits(p->element);
     for (int i = 0; i < p->code_words; i++)
@@ -25,6 +25,11 @@ static void encode(const context *c, const plain_chunk *plain, chunk *packed, va
         value *word = &packed->codes[i / word_pairs(c)];
         *word = bor(shl(both, i % word_pairs(c) * 2 * bits), *word);
     }
+}
+
+static void encode(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]) {
+    const mx_packing *p = c->packing;
+    decoder_pack_in_order(c, plain, packed);
     for (int slot = 0; slot < p->scale_slots; slot++) {
         const scale_parts *scale = &plain->scales[slot];
         value power = reinterpret(power_of_two(scale_nearest_in_window(c, scale->level)), IR_I32);

@@ -1,4 +1,5 @@
-/* The decoder for 16-bit operands: move each code's bits into place, then multiply once. */
+/* The decoders for 16-bit operands that multiply once. Before that, one moves each code's bits into
+ * place, and the other has the hardware widen the codes. */
 #include "templates/weights/decoder.h"
 
 static const uint32_t both_halves = 0x10001;
@@ -13,6 +14,15 @@ static value in_position(const context *c, value pair) {
                    p->compute->mantissa_bits - p->element->mantissa_bits));
 }
 
+static void encode_scales(const context *c, const plain_chunk *plain, value scale_bytes[]) {
+    const mx_packing *p = c->packing;
+    for (int slot = 0; slot < p->scale_slots; slot++) {
+        const scale_parts *scale = &plain->scales[slot];
+        value bits = scale_multiplier(c, scale_nearest_in_window(c, scale->level), scale->fraction);
+        scale_bytes[slot] = band(shr(bits, p->stored_bit), 0xFF);
+    }
+}
+
 static void encode(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]) {
     const mx_packing *p = c->packing;
     const mx_bit_moves *moves = &p->moves;
@@ -25,11 +35,7 @@ static void encode(const context *c, const plain_chunk *plain, chunk *packed, va
             *word = bor(rotr(band(pair, m->mask), m->rotation), *word);
         }
     }
-    for (int slot = 0; slot < p->scale_slots; slot++) {
-        const scale_parts *scale = &plain->scales[slot];
-        value bits = scale_multiplier(c, scale_nearest_in_window(c, scale->level), scale->fraction);
-        scale_bytes[slot] = band(shr(bits, p->stored_bit), 0xFF);
-    }
+    encode_scales(c, plain, scale_bytes);
 }
 
 /* Leaves the codes in position (bit_moves.h). */
@@ -78,7 +84,7 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
     value multipliers[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < c->packing->scale_slots; slot++)
         multipliers[slot] = decoder_two_multipliers(c, packed, slot);
-    spread(c, packed, operands);
+    decoder_of(c)->spread(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
         int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));
         operands[i] = scale_pair(c, operands[i], multipliers[slot], slot % 4 / 2);
@@ -86,3 +92,18 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
 }
 
 const decoder decoder_multiply = {encode, decode, spread, apply_scale};
+
+static void encode_in_order(const context *c, const plain_chunk *plain, chunk *packed,
+                            value scale_bytes[]) {
+    decoder_pack_in_order(c, plain, packed);
+    encode_scales(c, plain, scale_bytes);
+}
+
+static void widen(const context *c, const chunk *packed, value pairs[]) {
+    const mx_packing *p = c->packing;
+    int word_pairs = p->lane_pairs / p->code_words;
+    for (int i = 0; i < p->code_words; i++)
+        c->isa->widen_codes(p->element, packed->codes[i], &pairs[i * word_pairs]);
+}
+
+const decoder decoder_widen = {encode_in_order, decode, widen, apply_scale};

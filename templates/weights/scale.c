@@ -38,7 +38,7 @@ value scale_nearest_in_window(const context *c, value level) {
 
 value scale_multiplier(const context *c, value level, value fraction) {
     const mx_packing *p = c->packing;
-    value field = sub(level, LEVEL_OF_ONE - 2 * p->compute->bias + p->element->bias);
+    value field = sub(level, LEVEL_OF_ONE - p->compute->bias - mx_code_deficit(p));
     return bor(shl(field, p->compute->mantissa_bits),
                shl(fraction, p->compute->mantissa_bits - p->scale->mantissa_bits));
 }

@@ -200,6 +200,18 @@ LOOP_TEST(blackwell_multiplies_codes_as_they_are, test_options.full ? 24 : 6) {
     ASSERT_CONTAINS(code, "cp.async.bulk");
 }
 
+LOOP_TEST(blackwell_widens_codes_to_f16_in_hardware, 3) {
+    static const struct {
+        const char *target;
+        mxjit_type weights;
+        const char *conversion;
+    } cases[] = {{"sm_120a", MXJIT_NVFP4, "cvt.rn.f16x2.e2m1x2"},
+                 {"sm_100f", MXJIT_MXFP8_E4M3, "cvt.rn.f16x2.e4m3x2"},
+                 {"sm_110a", MXJIT_MXFP8_E5M2, "cvt.rn.f16x2.e5m2x2"}};
+    layer l = {cases[_i].weights, MXJIT_F16, 32, 4096, 4096};
+    ASSERT_CONTAINS(inspect_with_ptxas(cases[_i].target, &l), cases[_i].conversion);
+}
+
 LOOP_TEST(thor_and_the_family_target_take_each_kind_of_tensor_product, 6) {
     static const mxjit_type formats[] = {MXJIT_NVFP4, MXJIT_MXFP4, MXJIT_MXFP6_E2M3};
     layer l = {formats[_i / 2], formats[_i / 2], 64, 4096, 4096};
@@ -221,4 +233,13 @@ LOOP_TEST(instruction_descriptors_agree_with_cutlass, 4) {
     const char *code;
     ck_assert_int_eq(test_shell(&code, "cat '%s'", emit("sm_100a", &l, MXJIT_CODE_LLVM)), 0);
     ASSERT_CONTAINS(code, test_format(", i32 %u, ", pairs[_i].descriptor));
+}
+
+/* Likewise with decoded weights. N is added at run time. */
+LOOP_TEST(so_do_those_of_16_bit_products, 2) {
+    static const unsigned descriptors[] = {0x08200490, 0x08200010};
+    layer l = {MXJIT_MXFP4, _i ? MXJIT_F16 : MXJIT_BF16, 128, 128, 256};
+    const char *code;
+    ck_assert_int_eq(test_shell(&code, "cat '%s'", emit("sm_100a", &l, MXJIT_CODE_LLVM)), 0);
+    ASSERT_CONTAINS(code, test_format(", %u\n", descriptors[_i] & ~(0x3FU << 17)));
 }

@@ -20,7 +20,8 @@ static const struct {
     const char *config;
 } shapes[] = {
     {GEFORCE, 170, "loop='streamed', tile_m=128, tile_n=256, warps=8, stages=3"},
-    {GEFORCE, 50, "loop='streamed', tile_m=24, tile_n=64, tile_k=128, warps=4, stages=2, split_k=3"},
+    {GEFORCE, 50,
+     "loop='streamed', tile_m=24, tile_n=64, tile_k=128, warps=4, stages=2, split_k=3"},
     {GEFORCE, 75, "loop='streamed', tile_m=72, tile_n=128, warps=4, stages=2, loader='threads'"},
     {B200, 270, "loop='tensor', tile_m=256, tile_n=128, warps=8, stages=3, loader='threads'"},
     {B200, 150, "loop='tensor', tile_m=144, tile_n=128, warps=8, stages=4, split_k=3, swizzle=32"},

@@ -100,7 +100,7 @@ static uint8_t draw_finite_scale(product *p, int lowest, int highest) {
 /* The spreads lie on both sides of what the fast decoder covers. Each group of 16 rows has one row
  * with a spread, or all 16, and the last groups have none. */
 LOOP_TEST(rows_may_mix_any_scales, TURNS) {
-    static const int spreads[] = {4, 12, 20, 23, 24, 25, 28, 60, 127, 128, 129, 160, 254, 254};
+    static const int spreads[] = {4, 12, 21, 23, 24, 25, 27, 28, 60, 127, 128, 129, 160, 254, 254};
     product p = open_turn(_i, 32);
     for (int n = 0; n < 16 * MX_COUNT(spreads); n++) {
         int group = n / 16;

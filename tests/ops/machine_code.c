@@ -83,7 +83,7 @@ TEST(tensor_memorys_descriptors_keep_theirs) {
 
 TEST(so_do_those_of_x_beside_decoded_weights) {
     mxjit_problem problem = {.size = sizeof problem, .weights = MXJIT_MXFP4, .n = 130, .k = 1024};
-    const char *code =
-        disassemble("sm_100a", problem, "{loop='tensor', tile_m=256, tile_n=128, warps=8, stages=3}");
+    const char *code = disassemble("sm_100a", problem,
+                                   "{loop='tensor', tile_m=256, tile_n=128, warps=8, stages=3}");
     ck_assert_int_eq(count_descriptors(code, OF_ROWS), 4);
 }

@@ -34,9 +34,9 @@ TEST(fp4_reaches_bf16_in_five_masks_and_four_rotations) {
     ck_assert_int_eq(rotations, 4);
 }
 
-static mx_packing packing_of(mxjit_type weights, mxjit_type x) {
+static mx_packing packing_on(const char *name, mxjit_type weights, mxjit_type x) {
     const mx_target *target = NULL;
-    ASSERT_OK(mx_target_find("sm_90a", &target));
+    ASSERT_OK(mx_target_find(name, &target));
     mxjit_problem problem = {
         .weights = weights, .block = mxjit_type_block(weights), .x = x, .n = 4096, .k = 4096};
     mx_packing packing;
@@ -44,15 +44,20 @@ static mx_packing packing_of(mxjit_type weights, mxjit_type x) {
     return packing;
 }
 
+static mx_packing packing_of(mxjit_type weights, mxjit_type x) {
+    return packing_on("sm_90a", weights, x);
+}
+
 /* docs/numerics.md states these. */
 static const struct {
     mxjit_type weights;
     mx_exponents bf16;
     int f16_binades;
+    int on_blackwell;
 } spreads[] = {
-    {MXJIT_MXFP4, {-132, 1}, 24},      {MXJIT_MXFP6_E2M3, {-130, 1}, 22},
-    {MXJIT_MXFP6_E3M2, {-129, 3}, 23}, {MXJIT_MXFP8_E4M3, {-124, 7}, 22},
-    {MXJIT_MXFP8_E5M2, {-117, 15}, 8},
+    {MXJIT_MXFP4, {-132, 1}, 24, 27},      {MXJIT_MXFP6_E2M3, {-130, 1}, 22, 22},
+    {MXJIT_MXFP6_E3M2, {-129, 3}, 23, 23}, {MXJIT_MXFP8_E4M3, {-124, 7}, 22, 21},
+    {MXJIT_MXFP8_E5M2, {-117, 15}, 8, 8},
 };
 
 LOOP_TEST(the_fast_decoder_covers_the_documented_spread, MX_COUNT(spreads)) {
@@ -61,11 +66,14 @@ LOOP_TEST(the_fast_decoder_covers_the_documented_spread, MX_COUNT(spreads)) {
     ck_assert_int_eq(bf16.lowest, spreads[_i].bf16.lowest);
     ck_assert_int_eq(bf16.highest, spreads[_i].bf16.highest);
     ck_assert_int_eq(f16.highest - f16.lowest, spreads[_i].f16_binades);
+    f16 = packing_on("sm_120a", spreads[_i].weights, MXJIT_F16).window;
+    ck_assert_int_eq(f16.highest - f16.lowest, spreads[_i].on_blackwell);
 }
 
 TEST(nvfp4_never_needs_the_exact_path) {
     ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_BF16).may_need_exact);
     ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_F16).may_need_exact);
+    ck_assert(!packing_on("sm_120a", MXJIT_NVFP4, MXJIT_F16).may_need_exact);
 }
 
 TEST(six_bit_weights_take_six_bits) {
