@@ -82,6 +82,7 @@ def main_loop(lines: list[str]) -> list[str]:
         for start, end in spans
         if not any(start <= a and b <= end and (a, b) != (start, end) for a, b in spans)
     ]
+    innermost.sort(key=len)  # the exact path may have as many, among far more instructions
     return [line for line in max(innermost, key=count_products) if not line.endswith(":")]
 
 

@@ -87,7 +87,7 @@ static bool should_convert(const mx_target *target, const mx_packing *p) {
            !(p->scale->mantissa_bits && multiplies_pairs);
 }
 
-/* Only the assemblers from CUDA 13.2 on widen to bf16, and a layout cannot depend on the assembler.
+/* ptxas 13.0 cannot widen to bf16, and a layout cannot depend on the assembler.
  * Codes of 6 bits would first have to be moved into a byte each. */
 static bool should_widen(const mx_target *target, const mx_packing *p) {
     return target->widens_codes && p->compute->bias != MX_F32_BIAS &&
