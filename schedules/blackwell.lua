@@ -20,12 +20,16 @@ local function fills_device(problem, device, rows, tile_m, tile_n)
 end
 
 -- The taller the tile, the less shared memory each product reads. Warps that need not finish
--- decode.
+-- decode, and beside a low tile a longer step keeps more weights in flight.
 local function tensor_shapes(problem, device, rows)
     local tallest = fills_device(problem, device, rows, 256, 128) and 256 or 128
     local tile_m = sizes.height_for(rows, tallest, LOW_STEP)
-    local warps = (device.multiplies_codes or tile_m > 128) and 8 or 4
-    return { { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = warps, fewest_stages = 2 } }
+    local shape = { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = 8, fewest_stages = 2 }
+    if not device.multiplies_codes and tile_m <= 128 then
+        shape.warps = 4
+        shape.chunks = tile_m <= 64 and problem.k > 1024 and 2 or 1
+    end
+    return { shape }
 end
 
 -- With few tokens, a longer step makes for fewer and larger copies.
