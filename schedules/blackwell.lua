@@ -22,11 +22,13 @@ end
 -- The taller the tile, the less shared memory each product reads. Warps that need not finish
 -- decode, and beside a low tile a longer step keeps more weights in flight.
 local function tensor_shapes(problem, device, rows)
-    local tallest = fills_device(problem, device, rows, 256, 128) and 256 or 128
+    -- Storing y element by element takes more registers.
+    local is_tight = problem.unaligned and not device.multiplies_codes
+    local tallest = fills_device(problem, device, rows, 256, 128) and not is_tight and 256 or 128
     local tile_m = sizes.height_for(rows, tallest, LOW_STEP)
     local shape = { loop = "tensor", tile_m = tile_m, tile_n = 128, warps = 8, fewest_stages = 2 }
     if not device.multiplies_codes and tile_m <= 128 then
-        shape.warps = 4
+        shape.warps = is_tight and tile_m > 64 and 8 or 4
         shape.chunks = tile_m <= 64 and problem.k > 1024 and 2 or 1
     end
     return { shape }
@@ -61,13 +63,20 @@ local function gathers(problem, device)
     return problem.op == "moe" and problem.activation ~= "none" and not device.multiplies_codes
 end
 
+-- Beside a decoder they are short in the widest tiles, and where each role reads a list of tiles.
+local function has_registers_to_split(problem, device, shape)
+    local is_listed = problem.op ~= "gemm" and problem.op ~= "bmm"
+    return device.multiplies_codes
+        or shape.tile_n <= 128 and not (shape.loop == "tensor" and is_listed)
+end
+
 local function add_configs(ranked, problem, device, shapes)
     for _, shape in ipairs(shapes(problem, device, rows_of_group(problem))) do
         -- Sharing a tile spares less than its K. Where that cannot pay, the code for it is left
         -- out, since its registers would make the largest tiles spill.
         local split_gain = 32 * shape.tile_m
-        local has_room = device.multiplies_codes or shape.tile_n <= 128
-        local splits = not problem.batch_invariant and problem.k > split_gain and has_room
+        local splits = not problem.batch_invariant and problem.k > split_gain
+            and has_registers_to_split(problem, device, shape)
         for stages = MOST_STAGES, shape.fewest_stages, -1 do
             ranked[#ranked + 1] = {
                 loop = shape.loop, tile_m = shape.tile_m, tile_n = shape.tile_n,

@@ -405,7 +405,7 @@ static mxjit_status plan_scaled_roles(mx_blueprint *b) {
 /* Of four warpgroups, one produces and issues. Those that do not finish decode, so a low tile,
  * whose products are quick, gets the more decoders. All give registers to those that finish. */
 static mxjit_status plan_decoding_roles(mx_blueprint *b) {
-    enum { WARPS = 4 * MX_WARPGROUP_WARPS, PRODUCER_REGISTERS = 56, DECODER_REGISTERS = 88 };
+    enum { WARPS = 4 * MX_WARPGROUP_WARPS, PRODUCER_REGISTERS = 64, DECODER_REGISTERS = 80 };
     const mx_config *c = &b->config;
     MX_REQUIRE(c->tile_m % NV_TENSOR_TOKENS == 0 && c->occupancy == 1,
                "to decode, the tensor loop needs occupancy = 1 and tile_m to be a multiple of %d",
