@@ -235,13 +235,12 @@ static void drain(const context *c, value memory, const accumulator *a, const va
     hand_over(c, a->drained);
 }
 
-static void finish_tiles(tile_scheduler scheduler, value memory) {
-    context c = *scheduler.c;
+static void finish_tiles(context c, value memory) {
     c.warp = number_by_quarter(c.warp, c.config->warps);
-    scheduler.c = &c;
-
     if (c.blueprint->producers.registers)
         nv_grow_registers(c.ir, c.blueprint->resources.registers);
+    /* Given the other roles' scheduler, ptxas spills what it holds across setmaxnreg. */
+    tile_scheduler scheduler = scheduler_open(&c);
     pdl_wait(&c);
     stream_k_prepare(&scheduler);
     variable tile_count = declare(ir_constant(c.ir, IR_I32, 0));
@@ -266,7 +265,7 @@ void mx_emit_tensor_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     tile_scheduler scheduler = scheduler_open(&c);
 
     ir_scope role = ir_if(lt(c.warp, c.config->warps));
-    finish_tiles(scheduler, memory);
+    finish_tiles(c, memory);
     ir_else(&role);
     value decodes = blueprint->tensor.decoders ? le(first_decoder(&c), c.warp) : VALUE(false);
     IF (decodes)
