@@ -23,6 +23,10 @@ include(cmake/generated.cmake)
 add_compile_definitions(_GNU_SOURCE MXJIT_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -ffunction-sections -fdata-sections)
+# On aarch64 compilers fuse products into sums, and the host would round differently there. The
+# reference's fp64 sums may, since they have bits to spare and need the speed.
+add_compile_options(-ffp-contract=off)
+set_property(SOURCE runtime/reference/sums.c PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include ${generated_dir})
 if(MXJIT_WERROR)

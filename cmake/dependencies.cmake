@@ -39,8 +39,8 @@ endforeach()
 find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED DOC "LLVM 22's llvm-config")
 
 function(mxjit_ask_llvm answer)
-  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE output
-                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} ${LLVM_CONFIG} ${ARGN}
+                  OUTPUT_VARIABLE output OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   set(${answer} "${output}" PARENT_SCOPE)
 endfunction()
 
@@ -66,6 +66,14 @@ add_library(deps::llvm INTERFACE IMPORTED)
 target_include_directories(deps::llvm INTERFACE ${llvm_include_dir})
 target_link_libraries(deps::llvm INTERFACE ${llvm_libraries} ${zlib_LIBRARY} ${zstd_LIBRARY}
                       ${MXJIT_CXX_LIBRARY} m)
+
+option(MXJIT_OLD_GLIBC "The dependencies were built for a later glibc than ours" OFF)
+if(MXJIT_OLD_GLIBC)
+  add_library(old_glibc STATIC cmake/old_glibc.c)
+  target_include_directories(old_glibc PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(deps::llvm INTERFACE old_glibc)
+  target_link_libraries(deps::json_c INTERFACE old_glibc)
+endif()
 
 # lld links LLVM several times faster than the default linker does.
 if(EXISTS ${llvm_program_dir}/ld.lld)

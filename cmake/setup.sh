@@ -162,6 +162,43 @@ need_manylinux_tools() {
         -DMXJIT_CXX_LIBRARY=-l:libstdc++.a -DMXJIT_TESTS=OFF)
 }
 
+# unpack_arm64 FOLDER PACKAGE...
+# Unpacks Debian's packages without installing them. apt gets lists of its own for that, so the
+# system's packages and architectures stay as they are.
+unpack_arm64() {
+    local place=$1 package
+    shift
+    [[ $(cat "$place/complete" 2>/dev/null) == "$*" ]] && return
+    have apt-get || die "building for aarch64 on another machine needs Debian 12"
+    say "unpacking $* for arm64 into ${place#"$PWD"/}"
+    rm -rf "$place"
+    mkdir -p "$place/apt/lists/partial"
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+        -o Dir::State::lists="$place/apt/lists" -o Dir::State::status=/dev/null
+        -o Dir::Cache="$place/apt" -o APT::Sandbox::User="$(id -un)")
+    "${apt[@]}" update >&2 || true # as in refresh_package_lists
+    (cd "$place/apt" && "${apt[@]}" download "$@" >&2)
+    for package in "$place"/apt/*.deb; do dpkg-deb --extract "$package" "$place"; done
+    rm -rf "$place/apt"
+    echo "$*" >"$place/complete"
+}
+
+# Sets cmake_options for aarch64 and glibc 2.28 on another machine, and the folders of that system's
+# libraries. The compilers and glibc are conda-forge's, and the rest is Debian's. The second line of
+# packages is llvm-config and what it needs.
+# shellcheck disable=SC2034 # the callers use the folders
+need_aarch64_tools() {
+    need_packages qemu-user:qemu-aarch64
+    need_conda "$deps/aarch64/tools" gxx_linux-aarch64=14 sysroot_linux-aarch64=2.28 lld=22
+    unpack_arm64 "$deps/aarch64/debian" llvm-22-dev "${build_libraries[@]}" check libsubunit-dev \
+        llvm-22 libc6 libstdc++6 libgcc-s1 libtinfo6 libz3-4 zlib1g libzstd1
+    cmake_options=(--toolchain "$PWD/cmake/aarch64.cmake" -DCMAKE_INSTALL_LIBDIR=lib
+        -DMXJIT_TESTS=OFF)
+    local tool=$deps/aarch64/tools/bin/aarch64-conda-linux-gnu-gcc
+    aarch64_glibc=$("$tool" -print-sysroot)/lib64
+    aarch64_libgcc=$(dirname "$("$tool" -print-file-name=libgcc_s.so.1)")
+}
+
 # PyPI's torch brings gigabytes of CUDA with it, and conda-forge has one for the CPU alone.
 torch_python=$deps/pytorch/bin/python
 need_torch() {

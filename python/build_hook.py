@@ -32,6 +32,8 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
 
     def _borrowed_libraries(self) -> list[tuple[str, str]]:
         """The shared libraries that came from conda-forge, and would go away with the checkout."""
+        if "_PYTHON_HOST_PLATFORM" in os.environ:  # a cross build, which links archives alone
+            return []
         built = Path(self.root, os.environ.get("MXJIT_BUILD_FOLDER", "build"), "lib/libmxjit.so")
         listing = subprocess.run(["ldd", built], check=True, capture_output=True, text=True)
         return re.findall(r"(\S+) => (.*/\.deps/libraries/.*) \(", listing.stdout)

@@ -33,30 +33,47 @@ static void run_body(void) {
         mx_fiber_suspend(fiber);
 }
 
-#ifdef MX_SIM_X86_FIBERS
+#ifdef MX_SIM_OWN_SWITCH
+
+/* SWITCH saves the registers that a call preserves, changes stacks, and restores them. On a new
+ * stack it finds FIRST_FRAME words, and returns to the one at RETURN_ADDRESS. */
+#ifdef __x86_64__
+enum { FIRST_FRAME = 8, RETURN_ADDRESS = 6 }; /* the last is where run_body would return to */
+#define SWITCH                                                                                     \
+    "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"                           \
+    "mov %rsp, (%rdi); mov (%rsi), %rsp\n"                                                         \
+    "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"                                 \
+    "ret\n"
+#else
+enum { FIRST_FRAME = 20, RETURN_ADDRESS = 1 };
+#define EACH_PAIR(op)                                                                              \
+    op " x29, x30, [sp]\n" op " x19, x20, [sp, 16]\n" op " x21, x22, [sp, 32]\n"                   \
+    op " x23, x24, [sp, 48]\n" op " x25, x26, [sp, 64]\n" op " x27, x28, [sp, 80]\n"               \
+    op " d8, d9, [sp, 96]\n" op " d10, d11, [sp, 112]\n" op " d12, d13, [sp, 128]\n"               \
+    op " d14, d15, [sp, 144]\n"
+#define SWITCH                                                                                     \
+    "sub sp, sp, 160\n" EACH_PAIR("stp")                                                           \
+    "mov x2, sp; str x2, [x0]; ldr x2, [x1]; mov sp, x2\n"                                         \
+    EACH_PAIR("ldp") "add sp, sp, 160\n"                                                           \
+    "ret\n"
+#endif
 
 /* swapcontext makes a system call, and a matrix instruction switches twice for every lane. */
 void mx_fiber_switch(mx_fiber_context *from, mx_fiber_context *to);
 __asm__(".pushsection .text\n"
         ".globl mx_fiber_switch\n"
         ".hidden mx_fiber_switch\n"
-        "mx_fiber_switch:\n"
-        "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
-        "mov %rsp, (%rdi); mov (%rsi), %rsp\n"
-        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
-        "ret\n"
-        ".popsection");
+        ".balign 16\n"
+        "mx_fiber_switch:\n" SWITCH ".popsection");
 
 static void make_context(mx_fiber *fiber) {
-    enum { SAVED_REGISTERS = 6, CACHE_LINE = 64, CACHE_SETS = 61 };
+    enum { CACHE_LINE = 64, CACHE_SETS = 61 };
     /* Stacks that all began at the same offset in a page would evict one another. */
     size_t stagger = (uintptr_t)fiber / sizeof *fiber % CACHE_SETS * CACHE_LINE;
-    uintptr_t *top = (uintptr_t *)(fiber->stack + fiber->stack_bytes - stagger);
-    *--top = 0; /* where run_body would return to */
-    *--top = (uintptr_t)run_body;
-    for (int i = 0; i < SAVED_REGISTERS; i++)
-        *--top = 0;
-    fiber->own = top;
+    uintptr_t *frame = (uintptr_t *)(fiber->stack + fiber->stack_bytes - stagger) - FIRST_FRAME;
+    for (int i = 0; i < FIRST_FRAME; i++)
+        frame[i] = i == RETURN_ADDRESS ? (uintptr_t)run_body : 0;
+    fiber->own = frame;
 }
 
 #else

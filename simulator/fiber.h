@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#if defined(__x86_64__) && !defined(MX_SIM_PORTABLE_FIBERS)
-#define MX_SIM_X86_FIBERS
+#if (defined(__x86_64__) || defined(__aarch64__)) && !defined(MX_SIM_PORTABLE_FIBERS)
+#define MX_SIM_OWN_SWITCH
 typedef void *mx_fiber_context; /* the stack pointer; the registers lie beneath it */
 #else
 #include <ucontext.h>
