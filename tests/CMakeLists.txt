@@ -11,7 +11,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${support_sources})
 target_compile_definitions(test_support INTERFACE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC deps::check deps::jansson Threads::Threads
-                      ${CMAKE_DL_LIBS} m)
+                      ${CMAKE_DL_LIBS} m rt)
 
 function(mxjit_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
