@@ -90,6 +90,7 @@ static mxjit_status compile(mx_sim_kernel *kernel, LLVMModuleRef module, LLVMTar
     LLVMSetTarget(module, LLVMOrcLLJITGetTripleString(kernel->jit));
     LLVMSetDataLayout(module, LLVMOrcLLJITGetDataLayoutStr(kernel->jit));
     MX_TRY(mx_sim_rewrite(module, kernel));
+    mx_sim_round_by_calls(LLVMGetNamedFunction(module, MX_SIM_ENTRY_NAME));
     mx_sim_define_conversions(module);
     MX_TRY(verify(module, "its IR is invalid on the host"));
 

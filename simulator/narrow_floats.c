@@ -47,16 +47,21 @@ static LLVMValueRef begin(LLVMBuilderRef builder, LLVMModuleRef module, const ch
     return LLVMGetParam(function, 0);
 }
 
-/* These two are written in IR because not every C compiler can pass a 16-bit float. */
-static void define_narrowing(LLVMBuilderRef builder, LLVMModuleRef module, const char *name,
-                             LLVMTypeRef from, LLVMTypeRef to, uint32_t (*convert)(double)) {
-    LLVMContextRef context = LLVMGetModuleContext(module);
-    LLVMValueRef value = begin(builder, module, name, to, from);
+static LLVMValueRef call_narrowing(LLVMBuilderRef builder, LLVMValueRef value, LLVMTypeRef to,
+                                   uint32_t (*convert)(double)) {
+    LLVMContextRef context = LLVMGetTypeContext(to);
     value = LLVMBuildFPCast(builder, value, LLVMDoubleTypeInContext(context), "");
     value =
         mx_sim_call_host(builder, (uintptr_t)convert, LLVMInt32TypeInContext(context), &value, 1);
     value = LLVMBuildTrunc(builder, value, LLVMInt16TypeInContext(context), "");
-    LLVMBuildRet(builder, LLVMBuildBitCast(builder, value, to, ""));
+    return LLVMBuildBitCast(builder, value, to, "");
+}
+
+/* These two are written in IR because not every C compiler can pass a 16-bit float. */
+static void define_narrowing(LLVMBuilderRef builder, LLVMModuleRef module, const char *name,
+                             LLVMTypeRef from, LLVMTypeRef to, uint32_t (*convert)(double)) {
+    LLVMValueRef value = begin(builder, module, name, to, from);
+    LLVMBuildRet(builder, call_narrowing(builder, value, to, convert));
 }
 
 static void define_widening(LLVMBuilderRef builder, LLVMModuleRef module, const char *name,
@@ -83,5 +88,81 @@ void mx_sim_define_conversions(LLVMModuleRef module) {
     define_narrowing(builder, module, "__truncdfhf2", f64, f16, narrow_to_f16);
     define_widening(builder, module, "__extendhfsf2", f32);
     define_widening(builder, module, "__extendhfdf2", f64);
+    LLVMDisposeBuilder(builder);
+}
+
+/* ---- Back ends that round by themselves ----------------------------------------------------- */
+
+#ifdef __x86_64__
+enum { BACK_END_CALLS = true };
+#else
+enum { BACK_END_CALLS = false };
+#endif
+
+static bool is_vector(LLVMTypeRef type) {
+    return LLVMGetTypeKind(type) == LLVMVectorTypeKind;
+}
+
+static LLVMTypeRef element_of(LLVMTypeRef type) {
+    return is_vector(type) ? LLVMGetElementType(type) : type;
+}
+
+static bool rounds_to_16_bits(LLVMValueRef it) {
+    LLVMTypeKind kind = LLVMGetTypeKind(element_of(LLVMTypeOf(it)));
+    if (kind != LLVMBFloatTypeKind && kind != LLVMHalfTypeKind)
+        return false;
+    if (LLVMIsACallInst(it))
+        return LLVMGetIntrinsicID(LLVMGetCalledValue(it)) == LLVMLookupIntrinsicID("llvm.fma", 8);
+    return LLVMIsAFPTruncInst(it) || LLVMIsABinaryOperator(it);
+}
+
+/* One element of the instruction's result, computed in f64 and then rounded. */
+static LLVMValueRef rounded_element(LLVMBuilderRef builder, LLVMValueRef it, LLVMValueRef index) {
+    LLVMTypeRef type = element_of(LLVMTypeOf(it));
+    LLVMContextRef context = LLVMGetTypeContext(type);
+    LLVMValueRef wide[3] = {0};
+    int count = LLVMIsACallInst(it) ? MX_COUNT(wide) : LLVMGetNumOperands(it);
+    for (int i = 0; i < count; i++) {
+        LLVMValueRef operand = LLVMGetOperand(it, i);
+        if (index)
+            operand = LLVMBuildExtractElement(builder, operand, index, "");
+        wide[i] = LLVMBuildFPCast(builder, operand, LLVMDoubleTypeInContext(context), "");
+    }
+    LLVMValueRef value = wide[0];
+    if (LLVMIsACallInst(it)) /* the product is exact */
+        value = LLVMBuildFAdd(builder, LLVMBuildFMul(builder, wide[0], wide[1], ""), wide[2], "");
+    else if (LLVMIsABinaryOperator(it))
+        value = LLVMBuildBinOp(builder, LLVMGetInstructionOpcode(it), wide[0], wide[1], "");
+    bool is_half = LLVMGetTypeKind(type) == LLVMHalfTypeKind;
+    return call_narrowing(builder, value, type, is_half ? narrow_to_f16 : narrow_to_bf16);
+}
+
+static LLVMValueRef rounded(LLVMBuilderRef builder, LLVMValueRef it) {
+    LLVMTypeRef type = LLVMTypeOf(it);
+    if (!is_vector(type))
+        return rounded_element(builder, it, NULL);
+    LLVMValueRef whole = LLVMGetPoison(type);
+    for (unsigned i = 0; i < LLVMGetVectorSize(type); i++) {
+        LLVMValueRef index = LLVMConstInt(LLVMInt32TypeInContext(LLVMGetTypeContext(type)), i, 0);
+        LLVMValueRef element = rounded_element(builder, it, index);
+        whole = LLVMBuildInsertElement(builder, whole, element, index, "");
+    }
+    return whole;
+}
+
+void mx_sim_round_by_calls(LLVMValueRef function) {
+    if (BACK_END_CALLS)
+        return;
+    LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetValueContext(function));
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
+         block = LLVMGetNextBasicBlock(block))
+        for (LLVMValueRef it = LLVMGetFirstInstruction(block), next; it; it = next) {
+            next = LLVMGetNextInstruction(it);
+            if (!rounds_to_16_bits(it))
+                continue;
+            LLVMPositionBuilderBefore(builder, it);
+            LLVMReplaceAllUsesWith(it, rounded(builder, it));
+            LLVMInstructionEraseFromParent(it);
+        }
     LLVMDisposeBuilder(builder);
 }

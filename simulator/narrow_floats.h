@@ -33,4 +33,8 @@ static inline float mx_sim_widen_e4m3(uint8_t bits) {
  * lack. They round to nearest even and keep subnormals. */
 void mx_sim_define_conversions(LLVMModuleRef module);
 
+/* Makes the function round to 16 bits by those routines on a host whose back end would not call
+ * them. The code for aarch64 keeps a NaN's payload, and its carry can make a zero of the NaN. */
+void mx_sim_round_by_calls(LLVMValueRef function);
+
 #endif

@@ -170,3 +170,15 @@ LOOP_TEST(narrow_products_round_once_and_keep_subnormals, 4) {
     sim->release(r.device, data);
     rig_close(&r);
 }
+
+/* Unwritten memory is such a NaN, and rounding it as a number carries it over to zero. */
+TEST(a_nan_of_all_ones_stays_a_nan_in_bf16) {
+    rig r = rig_open();
+    ASSERT_OK(sim->fill(r.device, NULL, r.in, 0xFF, 4));
+    ASSERT_OK(rig_run(&r, "%nan = load float, GLOBAL %in\n"
+                          "%sum = fadd float %nan, 1.0\n"
+                          "%narrow = fptrunc float %sum to bfloat\n"
+                          "store bfloat %narrow, GLOBAL %out"));
+    ck_assert_uint_eq(rig_word(&r, 0) & 0xFFFF, 0x7FFF);
+    rig_close(&r);
+}
