@@ -8,7 +8,7 @@ need_build_tools
 need_aarch64_tools
 python_root=$deps/aarch64/python
 unpack_arm64 "$python_root" python3.11-minimal libpython3.11-{minimal,stdlib} \
-    libc6 libgcc-s1 libexpat1 libffi8 zlib1g
+    libc6 libstdc++6 libgcc-s1 libexpat1 libffi8 zlib1g
 
 # ./dev wheel builds in the same folder, and finds its objects there.
 build=$PWD/build-wheel-aarch64
@@ -16,9 +16,26 @@ cmake -S . -B "$build" -G Ninja --log-level=WARNING "${cmake_options[@]}" \
     -DMXJIT_TESTS=ON -DMXJIT_WERROR=ON >/dev/null
 cmake --build "$build" --parallel "$(nproc)" --target unit_tests op_tests
 
-# Pages of 64 KiB, as on Grace. qemu's default CPU signs return addresses, which is slow to emulate.
-qemu=(qemu-aarch64 -cpu neoverse-n1 -p 65536)
+# qemu's default CPU signs return addresses, which is slow to emulate.
+export QEMU_CPU=neoverse-n1
 on_old_glibc() {
-    "${qemu[@]}" "$aarch64_glibc/ld-2.28.so" --inhibit-cache \
-        --library-path "$aarch64_glibc:$aarch64_libgcc" "$@"
+    qemu-aarch64 -L "${aarch64_glibc%/*}" -E LD_LIBRARY_PATH="$aarch64_libgcc" "$@"
 }
+# Pages of 64 KiB, as on Grace. With those, qemu cannot start any program on glibc 2.28.
+on_large_pages() { qemu-aarch64 -L "$python_root" -p 65536 "$@"; }
+
+# TESTS
+
+# The wheel, outside the checkout: the demo by its command, and a checked GEMM by its package.
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+./dev wheel --aarch64 "$outside"
+cp examples/own_buffers.py "$outside"
+cd "$outside"
+export MXJIT_CACHE_DIR=$outside/cache
+PIP_ROOT_USER_ACTION=ignore "$deps/python/bin/pip" --disable-pip-version-check install -q \
+    --no-compile --target packages --platform manylinux_2_28_aarch64 --python-version 3.11 \
+    --only-binary :all: ./*manylinux_2_28_aarch64.whl numpy==2.4.6
+on_old_glibc packages/mxjit/prefix/bin/mxjit run --op gemm --weights mxfp4 --m 128 --n 256 \
+    --k 512 --check
+PYTHONPATH=packages on_large_pages "$python_root/usr/bin/python3.11" own_buffers.py
