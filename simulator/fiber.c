@@ -46,15 +46,16 @@ enum { FIRST_FRAME = 8, RETURN_ADDRESS = 6 }; /* the last is where run_body woul
     "ret\n"
 #else
 enum { FIRST_FRAME = 20, RETURN_ADDRESS = 1 };
-#define EACH_PAIR(op)                                                                              \
-    op " x29, x30, [sp]\n" op " x19, x20, [sp, 16]\n" op " x21, x22, [sp, 32]\n"                   \
-    op " x23, x24, [sp, 48]\n" op " x25, x26, [sp, 64]\n" op " x27, x28, [sp, 80]\n"               \
-    op " d8, d9, [sp, 96]\n" op " d10, d11, [sp, 112]\n" op " d12, d13, [sp, 128]\n"               \
-    op " d14, d15, [sp, 144]\n"
 #define SWITCH                                                                                     \
-    "sub sp, sp, 160\n" EACH_PAIR("stp")                                                           \
+    "stp x29, x30, [sp, -160]!; stp x19, x20, [sp, 16]; stp x21, x22, [sp, 32]\n"                  \
+    "stp x23, x24, [sp, 48]; stp x25, x26, [sp, 64]; stp x27, x28, [sp, 80]\n"                     \
+    "stp d8, d9, [sp, 96]; stp d10, d11, [sp, 112]; stp d12, d13, [sp, 128]\n"                     \
+    "stp d14, d15, [sp, 144]\n"                                                                    \
     "mov x2, sp; str x2, [x0]; ldr x2, [x1]; mov sp, x2\n"                                         \
-    EACH_PAIR("ldp") "add sp, sp, 160\n"                                                           \
+    "ldp d14, d15, [sp, 144]\n"                                                                    \
+    "ldp d12, d13, [sp, 128]; ldp d10, d11, [sp, 112]; ldp d8, d9, [sp, 96]\n"                     \
+    "ldp x27, x28, [sp, 80]; ldp x25, x26, [sp, 64]; ldp x23, x24, [sp, 48]\n"                     \
+    "ldp x21, x22, [sp, 32]; ldp x19, x20, [sp, 16]; ldp x29, x30, [sp], 160\n"                    \
     "ret\n"
 #endif
 
