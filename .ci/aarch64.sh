@@ -24,7 +24,22 @@ on_old_glibc() {
 # Pages of 64 KiB, as on Grace. With those, qemu cannot start any program on glibc 2.28.
 on_large_pages() { qemu-aarch64 -L "$python_root" -p 65536 "$@"; }
 
-# TESTS
+# No test here starts an aarch64 program, which would need binfmt_misc.
+unit_tests=(host_{check,floats,quantize,vectors}. simulator_{cdna,cluster,device,tensor_memory}.
+    activation_text. problem_text. safetensors_files. schedule_sandbox. stored_kernels.)
+vectors=()
+if [[ -d ../shared/vectors ]]; then
+    vectors=(--vectors ../shared/vectors)
+fi
+op_tests() { on_large_pages "$build/bin/op_tests" --target "$1" --shard "$2" "${@:3}"; }
+
+on_old_glibc "$build/bin/unit_tests" "${vectors[@]}" "${unit_tests[@]}" &
+status=0
+op_tests sm_90a 1/23 gemm_{decode,fp8,values}. groups_{random,routing}. || status=1
+op_tests sm_100a 2/28 gemm_scaled. || status=1
+op_tests sm_121a 1/28 gemm_scaled. || status=1
+wait $! || status=1
+((status == 0)) || die "a test failed on aarch64"
 
 # The wheel, outside the checkout: the demo by its command, and a checked GEMM by its package.
 outside=$(mktemp -d)
