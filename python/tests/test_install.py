@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -64,7 +65,13 @@ def run_on_old_glibc(folder, program, *arguments):
 @pytest.mark.slow
 def test_the_wheel_is_self_contained_and_runs_on_glibc_2_28(tmp_path):
     run(tmp_path, ROOT / "dev", "wheel", "wheels")
-    (wheel,) = (tmp_path / "wheels").iterdir()
+    (wheel,) = tmp_path.glob("wheels/*.whl")
+    (plugin,) = tmp_path.glob("wheels/vllm/mxjit_vllm-*.whl")
+    version, inside = wheel.name.split("-")[1], zipfile.Path(plugin)
+    assert (inside / "mxjit_vllm/engine.py").is_file()
+    needs = (inside / f"mxjit_vllm-{version}.dist-info/METADATA").read_text().splitlines()
+    assert f"Requires-Dist: mxjit=={version}" in needs
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "vllm" in name]
     assert "py3-none-manylinux_2_28" in wheel.name
     own = install_and_use(tmp_path, "--no-index", wheel)
     names = {re.match("lib([a-z]+)", name)[1] for name in own}
