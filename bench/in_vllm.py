@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""Runs a random checkpoint in vLLM, on mxjit's kernels and on vLLM's own. It needs a GPU.
+
+An engine is mxjit, mxjit-16 (without the FP8 path), default, or one of vLLM's backends.
+Agreement is the mean distance of teacher-forced log-probabilities from those of the dequantized
+model in fp32, which runs on the CPU: use --layers. To start from a pack, set MXJIT_PACK.
+
+examples:
+  in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-16,default
+  in_vllm.py gpt-oss-20b gpt-oss mxfp4 --layers 4 --steps agreement,reload
+"""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from serving.checkpoints import MODELS, Checkpoint, Json
+from torch import Tensor
+
+OFFLINE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("model", choices=MODELS)
+    add("producer", choices=["compressed-tensors", "modelopt", "quark", "gpt-oss"])
+    add("weights", help="a format")
+    add("--acts", help="the format that the checkpoint rounds x to")
+    add("--layers", type=int, help="fewer than the model has")
+    add("--vocabulary", type=int, help="smaller than the model's, but at least 1000")
+    add("--engines", default="mxjit,default")
+    add("--steps", default="speed", help="any of speed, agreement and reload")
+    add("--arguments", type=json.loads, default={}, metavar="JSON", help="more, for vllm.LLM")
+    add("--folder", type=Path, help="keeps the checkpoint, the logs and the raw results")
+    arguments = parser.parse_args()
+    arguments.engines, arguments.steps = arguments.engines.split(","), arguments.steps.split(",")
+    if unknown := set(arguments.steps) - {"speed", "agreement", "reload"}:
+        parser.error(f"there is no step '{min(unknown)}'")
+    return arguments
+
+
+def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
+    is_ours = engine in ("mxjit", "mxjit-16")
+    environment = {**os.environ, **OFFLINE, "MXJIT_VLLM": "on" if is_ours else "off"}
+    environment["MXJIT_VLLM_FP8"] = "off" if engine == "mxjit-16" else "auto"
+    if "speed" not in given.steps:  # so that batches form alike in every engine
+        environment["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    arguments = {
+        "model": str(folder / "model"),
+        "skip_tokenizer_init": True,
+        "max_model_len": 2304,
+        "max_num_seqs": 64,
+        "max_num_batched_tokens": 8192,
+        "enable_prefix_caching": False,
+        "enable_sleep_mode": "reload" in given.steps,
+        "gpu_memory_utilization": 0.02,  # only a check at the start, given the next
+        "kv_cache_memory_bytes": 5 << 29,
+    }
+    if not is_ours and engine != "default":
+        arguments["linear_backend" if "llama" in given.model else "moe_backend"] = engine
+    job, result, log = (folder / f"{engine}.{end}" for end in ("job", "json", "log"))
+    job.write_text(json.dumps({"arguments": arguments | given.arguments, "steps": given.steps}))
+    result.write_text("{}")
+    with log.open("w") as output:
+        command = [sys.executable, "-m", "serving.engine", str(job), str(result)]
+        ended = subprocess.run(
+            command, cwd=Path(__file__).parent, env=environment, stdout=output, stderr=output
+        )
+    facts: Json = json.loads(result.read_text())
+    if ended.returncode:
+        facts["failed"] = log.read_text().strip().rpartition("\n")[2]
+    elif is_ours and not facts["mxjit_layers"]:
+        facts["failed"] = "mxjit ran no layer"
+    return facts
+
+
+class Reference:
+    """The dequantized model."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.model = checkpoint.dequantized()
+        self.log_probabilities = functools.cache(self._log_probabilities)
+
+    def _log_probabilities(self, *text: int) -> Tensor:
+        tokens = torch.tensor(text)
+        logits: Tensor = self.model(tokens[None, :-1], use_cache=False).logits[0]
+        return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+
+    def distances(self, texts: list[Json]) -> Tensor:
+        """Of each token."""
+        expected = [self.log_probabilities(*t["tokens"])[-len(t["last"]) :] for t in texts]
+        return (torch.cat([torch.tensor(t["last"]) for t in texts]) - torch.cat(expected)).abs()
+
+
+def compare(given: argparse.Namespace, folder: Path) -> bool:
+    sizes = {"num_hidden_layers": given.layers, "vocab_size": given.vocabulary}
+    config = MODELS[given.model] | {name: size for name, size in sizes.items() if size}
+    checkpoint = Checkpoint(config, given.producer, given.weights, given.acts)
+    checkpoint.write(folder / "model")
+    with ThreadPoolExecutor(1 if "speed" in given.steps else len(given.engines)) as pool:
+        results = list(pool.map(lambda engine: run(engine, folder, given), given.engines))
+    reference = functools.cache(lambda: Reference(checkpoint))
+    for engine, facts in zip(given.engines, results, strict=True):
+        for step, suffix in ("texts", "distance"), ("reloaded", "distance_reloaded"):
+            for phase, texts in facts.pop(step, {}).items():
+                facts[f"{phase}_{suffix}"] = float(reference().distances(texts).mean())
+        row = {"model": given.model, "weights": given.weights, "engine": engine, **facts}
+        print(json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()}))
+    return not any("failed" in facts for facts in results)
+
+
+def main() -> None:
+    given = parse_arguments()
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not compare(given, (given.folder or Path(scratch)).resolve()))
+
+
+if __name__ == "__main__":
+    main()

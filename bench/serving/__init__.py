@@ -1,0 +1,1 @@
+"""What bench/in_vllm.py needs."""

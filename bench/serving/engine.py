@@ -1,0 +1,114 @@
+"""One vLLM engine, in a process of its own: python -m serving.engine JOB.json RESULT.json"""
+
+import json
+import random
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+BATCHES = 1, 16, 64
+PREFILL = 4, 2048
+Json = dict[str, Any]
+
+
+class Probe:
+    """vLLM mixes this into its worker."""
+
+    model_runner: Any
+
+    def probe(self) -> Json:
+        methods = [getattr(m, "quant_method", None) for m in self.model_runner.model.modules()]
+        return {
+            "mxjit_layers": sum(hasattr(method, "mxjit") for method in methods),
+            "weights_gib": self.model_runner.model_memory_usage / 2**30,
+            "graphs": str(self.model_runner.compilation_config.cudagraph_mode),
+        }
+
+
+class Engine:
+    def __init__(self, arguments: Json) -> None:
+        started = time.perf_counter()
+        import vllm  # part of the start-up time
+
+        self.sampling = vllm.SamplingParams
+        self.llm = vllm.LLM(worker_extension_cls="serving.engine.Probe", **arguments)
+        self.facts = {
+            "start_s": time.perf_counter() - started,
+            **self.llm.collective_rpc("probe")[0],
+        }
+
+    def generate(self, batch: int, length: int, new: int, **wanted: int) -> list[Any]:
+        tokens = random.Random(length)
+        prompts = [
+            {"prompt_token_ids": tokens.choices(range(1000), k=length)} for _ in range(batch)
+        ]
+        greedy = {"temperature": 0, "ignore_eos": True, "detokenize": False}
+        sampling = self.sampling(max_tokens=new, **greedy, **wanted)
+        return list(self.llm.generate(prompts, sampling, use_tqdm=False))
+
+    def log_probabilities(self) -> Json:
+        """Of the last tokens of some texts, by the kind of batch that computed them."""
+
+        def text(tokens: list[int], last: list[Any]) -> Json:
+            chosen = zip(last, tokens[-len(last) :], strict=True)
+            return {"tokens": tokens, "last": [offered[token].logprob for offered, token in chosen]}
+
+        def prompts(batch: int, length: int) -> list[Json]:
+            results = self.generate(batch, length, 1, prompt_logprobs=1)
+            return [text(r.prompt_token_ids, r.prompt_logprobs[1:]) for r in results]
+
+        decode = [(r.prompt_token_ids, r.outputs[0]) for r in self.generate(16, 8, 64, logprobs=1)]
+        return {
+            "short": [one for length in range(249, 257) for one in prompts(1, length)],
+            "long": prompts(16, 512)[:4],
+            "decode": [text([*prompt, *new.token_ids], new.logprobs) for prompt, new in decode],
+        }
+
+    def after_sleep_and_reload(self) -> Json:
+        self.llm.sleep(level=2)
+        self.llm.wake_up()
+        self.llm.collective_rpc("reload_weights")
+        return self.log_probabilities()
+
+    def warm_up(self) -> None:
+        """Compiles whatever the timed shapes need."""
+        for batch in BATCHES:
+            self.generate(batch, 128, 8)
+        self.generate(*PREFILL, 1)
+
+    def seconds(self, batch: int, length: int, new: int) -> float:
+        """The best of three."""
+        times = []
+        for _ in range(3):
+            started = time.perf_counter()
+            self.generate(batch, length, new)
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    def speeds(self) -> Json:
+        """In tokens a second. Decoding is timed by what 96 more steps add."""
+        decode = {
+            b: b * 96 / (self.seconds(b, 128, 104) - self.seconds(b, 128, 8)) for b in BATCHES
+        }
+        prefill = PREFILL[0] * PREFILL[1] / self.seconds(*PREFILL, 1)
+        return {**{f"decode_{b}": speed for b, speed in decode.items()}, "prefill": prefill}
+
+
+def main(job_file: str, result_file: str) -> None:
+    job = json.loads(Path(job_file).read_text())
+    engine = Engine(job["arguments"])
+    engine.warm_up()
+    steps: dict[str, Callable[[], Json]] = {
+        "agreement": lambda: {"texts": engine.log_probabilities()},
+        "speed": engine.speeds,
+        "reload": lambda: {"reloaded": engine.after_sleep_and_reload()},
+    }
+    for step in job["steps"]:
+        engine.facts.update(steps[step]())
+        Path(result_file).write_text(json.dumps(engine.facts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
