@@ -1,0 +1,139 @@
+"""Each producer's checkpoints, loaded by vLLM itself."""
+
+import subprocess
+import sys
+
+import engines
+import mxjit
+import pytest
+import torch
+from engines import CT, Engine, checkpoint
+from vllm.compilation.counter import compilation_counter
+from vllm.lora.layers import LoRAMapping
+from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
+from vllm.lora.utils import from_layer
+
+SCHEMES = [
+    ("llama", CT, "mxfp4"),
+    ("llama", CT, "nvfp4", "nvfp4"),
+    ("llama", CT, "mxfp6_e2m3"),
+    ("llama", "modelopt", "nvfp4"),
+    ("qwen3_moe", CT, "mxfp4"),
+    ("qwen3_moe", CT, "mxfp4", "mxfp4"),
+    ("qwen3_moe", CT, "mxfp4", "mxfp8_e4m3"),
+    ("qwen3_moe", CT, "nvfp4"),
+    ("qwen3_moe", CT, "nvfp4", "nvfp4"),
+    ("qwen3_moe", CT, "mxfp8_e4m3", "mxfp8_e4m3"),
+    ("qwen3_moe", "modelopt", "nvfp4"),
+    ("qwen3_moe", "modelopt", "nvfp4", "nvfp4"),
+    ("qwen3_moe", "modelopt", "mxfp8_e4m3", "mxfp8_e4m3"),
+    ("qwen3_moe", "modelopt", "mxfp8_e4m3", "nvfp4", "nvfp4"),
+    ("qwen3_moe", "quark", "mxfp4", "mxfp4"),
+    ("qwen3_moe", "quark", "mxfp6_e2m3", "mxfp6_e2m3"),
+    ("qwen3_moe", "quark", "mxfp6_e3m2", "mxfp6_e3m2"),
+    ("qwen3_moe", "quark", "nvfp4", "nvfp4"),
+    ("qwen3_moe", "quark", "mxfp8_e4m3", "mxfp8_e4m3"),
+    ("gpt_oss", "gpt-oss", "mxfp4"),
+    ("deepseek", "modelopt", "nvfp4", "nvfp4"),
+]
+RELOADED = [
+    ("llama", CT, "nvfp4", "nvfp4"),
+    ("qwen3_moe", CT, "mxfp4"),
+    ("qwen3_moe", "modelopt", "nvfp4", "nvfp4"),
+    ("gpt_oss", "gpt-oss", "mxfp4"),
+]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids="-".join)
+def test_layers_agree_with_the_dequantized_model(scheme, tmp_path):
+    Engine(checkpoint(*scheme), tmp_path).check()
+
+
+def test_a_model_in_f16(tmp_path):
+    engine = Engine(checkpoint("llama", CT, "nvfp4", "nvfp4"), tmp_path, dtype="float16")
+    assert {(p.x, p.fp8_above) for p in engine.problems().values()} == {("f16", 0)}
+    engine.check()
+
+
+@pytest.mark.parametrize("mode", ["direct", "layerwise"])
+@pytest.mark.parametrize("scheme", RELOADED, ids="-".join)
+def test_a_reload_changes_the_values_and_keeps_the_addresses(scheme, mode, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_RELOAD_MODE", mode)
+    engine = Engine(checkpoint(*scheme), tmp_path / "old")
+    addresses = {name: p.data_ptr() for name, p in engine.model.named_parameters()}
+    for again in ("new", "newer"):
+        for layer in engine.served().values():  # as after the deeper level of sleep
+            for parameter in layer.parameters():
+                parameter.data.view(torch.uint8).zero_()
+        engine.reload(tmp_path / again)
+        assert addresses == {name: p.data_ptr() for name, p in engine.model.named_parameters()}
+        engine.check()
+
+
+def test_vllm_compiles_the_model_and_finds_it_again_in_its_cache(tmp_path):
+    model = checkpoint("qwen3_moe", CT, "nvfp4", "nvfp4")
+    expected = Engine(model, tmp_path).hidden_states().double()
+    compiled = {"enforce_eager": False, "compilation_config": {"cudagraph_mode": "NONE"}}
+    for news in ({"num_aot_artifacts_saved": 1}, {"num_aot_artifacts_loaded": 1}):
+        torch.compiler.reset()
+        with compilation_counter.expect(**news):
+            got = Engine(model, tmp_path, **compiled).hidden_states()
+        engines.assert_close(got, expected, 2**-6)
+
+
+@pytest.mark.parametrize("scheme", RELOADED[1:3], ids="-".join)
+def test_dummy_weights_load(scheme, tmp_path):
+    engine = Engine(checkpoint(*scheme), tmp_path, load_format="dummy")
+    assert len(engine.served()) == 3
+    assert engine.hidden_states().shape == (5, 128)
+
+
+def test_lora_adds_to_a_linear_layer(tmp_path):
+    model = checkpoint("qwen3_moe", CT, "mxfp4")
+    engine = Engine(model, tmp_path, enable_lora=True, lora_target_modules=["o_proj"])
+    a, b, x = engines.inputs(8, 256) / 16, engines.inputs(128, 8) / 4, engines.inputs(3, 256)
+    with engine.running():
+        base = engine.model.model.layers[0].self_attn.o_proj
+        layer = from_layer(base, 1, engine.config.lora_config, [])
+        layer.set_lora(0, a, b)
+        layer.set_mapping(punica := PunicaWrapperCPU(64, 4, "cpu"))
+        punica.update_metadata(LoRAMapping([1] * 3, [1]), [1], 1, 128)
+        y = layer(x)[0]
+    weight = model.dequantized(torch.float64).model.layers[0].self_attn.o_proj.weight
+    engines.assert_close(y, x.double() @ (weight + b.double() @ a.double()).T, 2**-7)
+
+
+@pytest.mark.parametrize("module", ["o_proj", "k_proj", "experts.1.up_proj"])
+def test_scales_that_the_checkpoint_lacks_are_refused(module, tmp_path):
+    weight_only = checkpoint("qwen3_moe", CT, "nvfp4")
+    engines.drop_tensors(weight_only.write(tmp_path), f"{module}.weight_global_scale")
+    with pytest.raises(mxjit.BadFileError, match="weight_global_scale was not loaded"):
+        Engine(weight_only, tmp_path)
+
+
+def test_mla_absorbs_the_values_of_a_quantized_projection(tmp_path):
+    engine = Engine(checkpoint("deepseek", "modelopt", "nvfp4", "nvfp4"), tmp_path)
+    (mla,) = (module for module in engine.model.modules() if hasattr(module, "W_UV"))
+    weight = engine.checkpoint.dequantized().model.layers[0].self_attn.kv_b_proj.weight
+    assert torch.equal(mla.W_UV, weight.view(2, 256, 512)[:, 128:].mT.bfloat16())
+
+
+def test_two_ranks(tmp_path):
+    schemes = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
+    for index, scheme in enumerate(schemes):
+        checkpoint(*scheme).write(tmp_path / str(index))
+    script = f"""
+import pathlib, sys, engines
+for index, scheme in enumerate({schemes}):
+    for by_expert in {{False, scheme[0] != "llama"}}:
+        folder, rank = pathlib.Path(sys.argv[1], str(index)), int(sys.argv[2])
+        parallel = dict(tensor_parallel_size=2, enable_expert_parallel=by_expert)
+        engines.Engine(engines.checkpoint(*scheme), folder, rank, **parallel).check()
+"""
+    command = [sys.executable, "-c", script, tmp_path]
+    ranks = [subprocess.Popen([*command, rank], cwd=engines.HERE) for rank in "01"]
+    try:
+        assert [rank.wait(900) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
