@@ -1,21 +1,11 @@
 /* Weight-only products in Blackwell's loops with producers, whatever the runner's target is. */
 #include "tests/ops/product.h"
 
-enum { GEFORCE, B200 };
-
-static mxjit_device *simulate(int target) {
-    static mxjit_device *devices[2];
-    mxjit_device_options options = {.size = sizeof options,
-                                    .backend = MXJIT_BACKEND_SIM,
-                                    .target = target == B200 ? "sm_100a" : "sm_120a",
-                                    .compute_units = 3};
-    if (!devices[target])
-        ASSERT_OK(mxjit_device_open(&options, &devices[target]));
-    return devices[target];
-}
+#define GEFORCE "sm_120a"
+#define B200 "sm_100a"
 
 static const struct {
-    int target;
+    const char *target;
     int m;
     const char *config;
 } shapes[] = {
@@ -49,7 +39,7 @@ LOOP_TEST(both_loops_take_any_shape_and_op, MX_COUNT(shapes) * (test_options.ful
         problem->flags = MXJIT_PROBLEM_UNALIGNED;
         spec.x_offset = 1;
     }
-    product p = product_open_on(simulate(shapes[shape].target), spec);
+    product p = product_open_on(device_for(shapes[shape].target), spec);
     *buffer_at(&p.scales, 40, 1) = 1;
     uint64_t digest = product_run(&p, spec.m);
     product_launch(&p, spec.m);
@@ -59,7 +49,8 @@ LOOP_TEST(both_loops_take_any_shape_and_op, MX_COUNT(shapes) * (test_options.ful
 
 LOOP_TEST(the_built_in_schedule_takes_them, 5) {
     static const struct {
-        int target, m;
+        const char *target;
+        int m;
         uint32_t flags;
         mxjit_op op;
         const char *choice;
@@ -76,7 +67,7 @@ LOOP_TEST(the_built_in_schedule_takes_them, 5) {
     spec.problem.flags = cases[_i].flags;
     if (spec.problem.op == MXJIT_MOE)
         spec.problem.groups = 2, spec.problem.top_k = 1;
-    product p = product_open_on(simulate(cases[_i].target), spec);
+    product p = product_open_on(device_for(cases[_i].target), spec);
     ASSERT_CONTAINS(product_describe(&p), cases[_i].choice);
     product_run(&p, spec.m);
     product_close(&p);
@@ -87,6 +78,6 @@ TEST(a_batch_invariant_problem_keeps_to_one_instruction) {
     product_spec spec = usual_spec(test_format("{{%s}}", shapes[5].config), 7);
     spec.problem.flags = MXJIT_PROBLEM_BATCH_INVARIANT;
     mxjit_plan *plan;
-    ASSERT_REFUSED(plan_spec(simulate(B200), spec, &plan), MXJIT_BAD_SCHEDULE,
+    ASSERT_REFUSED(plan_spec(device_for(B200), spec, &plan), MXJIT_BAD_SCHEDULE,
                    "rules out the tensor loop");
 }

@@ -5,16 +5,9 @@
 #include "tests/ops/product.h"
 
 static product open_on_cdna4(mxjit_problem problem, int64_t m, const char *config) {
-    static mxjit_device *device;
-    mxjit_device_options options = {.size = sizeof options,
-                                    .backend = MXJIT_BACKEND_SIM,
-                                    .target = "gfx950",
-                                    .compute_units = 3};
-    if (!device)
-        ASSERT_OK(mxjit_device_open(&options, &device));
     problem.y = MXJIT_F32;
     product_spec spec = {.problem = problem, .m = m, .config = config, .exact_sizes = true};
-    return product_open_on(device, spec);
+    return product_open_on(device_for("gfx950"), spec);
 }
 
 /* No tile_k divides its K, and the last K cuts a chunk, so that x goes through registers. */

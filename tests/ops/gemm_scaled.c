@@ -20,28 +20,17 @@ static const struct {
     [B200] = {"sm_100a", "tcgen05.mma"},
 };
 
-static mxjit_device *simulate(int target) {
-    static mxjit_device *devices[TARGETS];
-    mxjit_device_options options = {.size = sizeof options,
-                                    .backend = MXJIT_BACKEND_SIM,
-                                    .target = targets[target].name,
-                                    .compute_units = 3};
-    if (!devices[target])
-        ASSERT_OK(mxjit_device_open(&options, &devices[target]));
-    return devices[target];
-}
-
 static product open_product(int target, product_spec spec) {
     spec.problem.y = MXJIT_F32;
     spec.exact_sizes = true;
-    return product_open_on(simulate(target), spec);
+    return product_open_on(device_for(targets[target].name), spec);
 }
 
 static bool multiplies_codes(int target, const product_spec *spec) {
     void *text;
     size_t bytes;
-    ASSERT_OK(mxjit_emit(simulate(target), &spec->problem, NULL, spec->m, MXJIT_CODE_LLVM, &text,
-                         &bytes));
+    ASSERT_OK(mxjit_emit(device_for(targets[target].name), &spec->problem, NULL, spec->m,
+                         MXJIT_CODE_LLVM, &text, &bytes));
     bool found = strstr(text, targets[target].instruction) != NULL;
     free(text);
     return found;
@@ -135,7 +124,7 @@ LOOP_TEST(batches_and_experts_multiply_codes_too, TARGETS *(test_options.full ? 
     problem.top_k = problem.op == MXJIT_MOE ? 4 : 0;
     problem.activation = problem.op == MXJIT_BMM ? MXJIT_ACTIVATION_NONE : MXJIT_ACTIVATION_SILU;
     product l = product_open_on(
-        simulate(target),
+        device_for(targets[target].name),
         (product_spec){
             .problem = problem,
             .m = problem.op == MXJIT_GROUPED ? 64 : 37,
@@ -209,7 +198,7 @@ LOOP_TEST(the_interleaved_loop_takes_batches_and_experts, 2) {
     problem.weights = problem.acts = MXJIT_MXFP4;
     problem.top_k = 2 * _i;
     product_spec spec = {.problem = problem, .m = 70, .config = interleaved(64, "stages=4")};
-    product p = product_open_on(simulate(CDNA4), spec);
+    product p = product_open_on(device_for(targets[CDNA4].name), spec);
     product_run(&p, spec.m);
     product_close(&p);
 }
@@ -232,18 +221,13 @@ TEST(the_interleaved_loop_has_the_bits_of_the_pipelined_one) {
     ck_assert(digests[0] == digests[1]);
 }
 
-LOOP_TEST(the_rest_of_blackwell_runs_in_the_simulator_too, 4) {
+LOOP_TEST(the_rest_of_blackwell_multiplies_too, 4) {
     static const char *const names[] = {"sm_100f", "sm_103a", "sm_110a", "sm_121a"};
-    mxjit_device_options options = {
-        .size = sizeof options, .backend = MXJIT_BACKEND_SIM, .target = names[_i]};
-    mxjit_device *device;
-    ASSERT_OK(mxjit_device_open(&options, &device));
     product_spec spec = {.problem = {.weights = MXJIT_MXFP4, .acts = MXJIT_MXFP4, .n = 16, .k = 64},
                          .m = 3};
-    product p = product_open_on(device, spec);
+    product p = product_open_on(device_for(names[_i]), spec);
     product_run(&p, 3);
     product_close(&p);
-    mxjit_device_close(device);
 }
 
 TEST(weights_that_tma_pads_need_32_bytes_of_alignment) {

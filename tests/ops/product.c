@@ -43,6 +43,29 @@ mxjit_device *shared_device(int compute_units) {
     return devices[compute_units];
 }
 
+static bool has_target(const mxjit_device *device, const char *target) {
+    mxjit_device_info info = {.size = sizeof info};
+    ASSERT_OK(mxjit_device_describe(device, &info));
+    return strcmp(info.target, target) == 0;
+}
+
+mxjit_device *device_for(const char *target) {
+    enum { COMPUTE_UNITS = 3 };
+    if (has_target(shared_device(COMPUTE_UNITS), target))
+        return shared_device(COMPUTE_UNITS);
+    static mxjit_device *simulated[16];
+    int slot = 0;
+    while (simulated[slot] && !has_target(simulated[slot], target))
+        slot++;
+    mxjit_device_options options = {.size = sizeof options,
+                                    .backend = MXJIT_BACKEND_SIM,
+                                    .target = target,
+                                    .compute_units = COMPUTE_UNITS};
+    if (!simulated[slot])
+        ASSERT_OK(mxjit_device_open(&options, &simulated[slot]));
+    return simulated[slot];
+}
+
 int64_t kernels_compiled(const mxjit_device *device) {
     mxjit_device_info info = {.size = sizeof info};
     ASSERT_OK(mxjit_device_describe(device, &info));
@@ -64,9 +87,7 @@ product_spec with_defaults(product_spec spec) {
 }
 
 bool has_specialized_loop(void) {
-    mxjit_device_info info = {.size = sizeof info};
-    ASSERT_OK(mxjit_device_describe(shared_device(0), &info));
-    return strcmp(info.target, "sm_90a") == 0;
+    return has_target(shared_device(0), "sm_90a");
 }
 
 const char *schedule_of(const char *config) {

@@ -67,6 +67,11 @@ product_spec usual_spec(const char *config, int64_t m);
 
 /* The runner's device, opened once for each count of compute units (0: all) and never closed. */
 mxjit_device *shared_device(int compute_units);
+
+/* For the kernels of one target, whatever the runner's is: its GPU if that has this target, and
+ * else the simulator. It has few compute units, so that each block takes several tiles. */
+mxjit_device *device_for(const char *target);
+
 int64_t kernels_compiled(const mxjit_device *device);
 
 /* Whether the runner's target has it. */
