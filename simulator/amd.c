@@ -97,7 +97,8 @@ static void multiply_halves(mx_sim_thread *thread) {
 
 /* ---- CDNA4's scaled product ----------------------------------------------------------------- */
 
-enum { SCALED_DEPTH = 128, SCALE_SPAN = 32, E4M3 = 0, E5M2 = 1, E2M1 = 4 };
+enum { SCALED_DEPTH = 128, SCALE_SPAN = 32 };
+enum { E4M3, E5M2, E2M3, E3M2, E2M1 };
 
 static const struct {
     int bits;
@@ -118,6 +119,13 @@ static double widen_code(uint64_t format, unsigned code) {
     return code & sign ? -size : size;
 }
 
+/* Codes are packed from bit 0 of the first word up, with no padding. */
+static unsigned code_at(const mx_sim_value words[], int bits, int index) {
+    const mx_sim_value *word = &words[index * bits / 32];
+    uint64_t both = (uint32_t)word[0].bits | word[1].bits << 32;
+    return both >> index * bits % 32 & ((1U << bits) - 1);
+}
+
 /* Lane l has row l % 16, and is of group g = l / 16. Its 32 codes are at k = 32 g + j, except that
  * those of 8 bits come in two halves, at 16 g + j and 64 k later. It gives the scale of block g. */
 static void gather_scaled(const mx_sim_thread *lanes, int first_word, uint64_t format, int select,
@@ -125,9 +133,7 @@ static void gather_scaled(const mx_sim_thread *lanes, int first_word, uint64_t f
     int bits = formats[format].bits;
     for (int lane = 0; lane < LANES; lane++)
         for (int j = 0; j < SCALE_SPAN; j++) {
-            const mx_sim_value *word = &lanes[lane].in[first_word + j * bits / 32];
-            uint64_t both = (uint32_t)word[0].bits | word[1].bits << 32;
-            unsigned code = both >> j * bits % 32 & ((1U << bits) - 1);
+            unsigned code = code_at(&lanes[lane].in[first_word], bits, j);
             int group = lane / SIDE;
             int k = bits == 8 ? 16 * group + j % 16 + j / 16 * 64 : SCALE_SPAN * group + j;
             const mx_sim_value *giver = &lanes[lane % SIDE + k / SCALE_SPAN * SIDE].in[select];
@@ -194,6 +200,19 @@ static void convert_scaled(mx_sim_thread *thread) {
         double number = widen_code(format, code & ((1U << bits) - 1));
         number = scale == 0xFF ? NAN : ldexp(number, scale - 127);
         thread->out[0].bits |= encode_exactly(number, type) << half * types[type].bits;
+    }
+}
+
+/* Operands: six words with 32 codes, and a scale as above. */
+static void convert_32_scaled(mx_sim_thread *thread) {
+    enum { BITS = 6, WORDS = 6 };
+    int format = thread->site->model->variant / TYPES;
+    int type = thread->site->model->variant % TYPES;
+    int scale = (uint8_t)(thread->in[WORDS].real_bits >> 23);
+    for (int i = 0; i < 32; i++) {
+        double number = widen_code(format, code_at(thread->in, BITS, i));
+        thread->out[i].bits =
+            encode_exactly(scale == 0xFF ? NAN : ldexp(number, scale - 127), type);
     }
 }
 
@@ -269,6 +288,10 @@ static const mx_sim_model cdna4_models[] = {
     {"llvm.amdgcn.cvt.scalef32.pk.f32.fp4", .run = convert_scaled, TYPES * E2M1 + F32},
     {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp8", .run = convert_scaled, TYPES * E4M3 + BF16},
     {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", .run = convert_scaled, TYPES * E5M2 + BF16},
+    {"llvm.amdgcn.cvt.scalef32.pk32.f16.fp6", .run = convert_32_scaled, TYPES * E2M3 + F16},
+    {"llvm.amdgcn.cvt.scalef32.pk32.f16.bf6", .run = convert_32_scaled, TYPES * E3M2 + F16},
+    {"llvm.amdgcn.cvt.scalef32.pk32.f32.fp6", .run = convert_32_scaled, TYPES * E2M3 + F32},
+    {"llvm.amdgcn.cvt.scalef32.pk32.f32.bf6", .run = convert_32_scaled, TYPES * E3M2 + F32},
     {"llvm.amdgcn.global.load.lds", .run = load_global_to_lds},
     {"llvm.amdgcn.raw.buffer.load.lds", .run = load_buffer_to_lds},
     {"llvm.amdgcn.sched.barrier", .run = meet},

@@ -33,7 +33,9 @@ typedef enum {
     IR_F16X2,
     IR_BF16X2,
     IR_F32X2,
-    IR_F32X4,   /* only for instructions: no operator takes it */
+    IR_F32X4, /* these three are only for instructions: no operator takes them */
+    IR_F32X32,
+    IR_F16X32,
     IR_GENERIC, /* pointers, by address space */
     IR_GLOBAL,
     IR_SHARED,

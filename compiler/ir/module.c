@@ -60,6 +60,8 @@ LLVMTypeRef ir_llvm_type(mx_ir *ir, ir_type type) {
     case IR_BF16X2: return LLVMVectorType(LLVMBFloatTypeInContext(context), 2);
     case IR_F32X2: return LLVMVectorType(LLVMFloatTypeInContext(context), 2);
     case IR_F32X4: return LLVMVectorType(LLVMFloatTypeInContext(context), 4);
+    case IR_F32X32: return LLVMVectorType(LLVMFloatTypeInContext(context), 32);
+    case IR_F16X32: return LLVMVectorType(LLVMHalfTypeInContext(context), 32);
     case IR_GENERIC: return LLVMPointerTypeInContext(context, 0);
     case IR_GLOBAL: return LLVMPointerTypeInContext(context, 1);
     case IR_SHARED: return LLVMPointerTypeInContext(context, 3);

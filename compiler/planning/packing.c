@@ -88,10 +88,11 @@ static bool should_convert(const mx_target *target, const mx_packing *p) {
 }
 
 /* ptxas 13.0 cannot widen to bf16, and a layout cannot depend on the assembler.
- * Codes of 6 bits would first have to be moved into a byte each. */
+ * NVIDIA's instruction for 6 bits wants a byte for each code. */
 static bool should_widen(const mx_target *target, const mx_packing *p) {
-    return target->widens_codes && p->compute->bias != MX_F32_BIAS &&
-           mx_is_power_of_two(mx_encoding_bits(p->element));
+    if (mx_encoding_bits(p->element) == 6)
+        return target->widens_6_bits;
+    return target->widens_codes && p->compute->bias != MX_F32_BIAS;
 }
 
 /* Beside a fraction, a byte has room for the exponent fields just below 128. */

@@ -237,6 +237,24 @@ static value convert_codes(const mx_encoding *element, ir_type pair, value word,
     return ir_call(word.ir, name, pair, 3, (value[]){word, scale, which});
 }
 
+/* The instruction takes one scale for all 32 codes, and a lane's codes have four or more. */
+static void widen_codes(const mx_encoding *element, const value words[], bool to_f16,
+                        value pairs[]) {
+    mx_ir *ir = words[0].ir;
+    char name[64];
+    (void)snprintf(name, sizeof name, "llvm.amdgcn.cvt.scalef32.pk32.%s.%s", to_f16 ? "f16" : "f32",
+                   element->exponent_bits == 2 ? "fp6" : "bf6");
+    value codes = vector_of(mx_encoding_bits(element), words);
+    value numbers =
+        ir_call(ir, name, to_f16 ? IR_F16X32 : IR_F32X32, 2, (value[]){codes, ir_float(ir, 1)});
+    for (int i = 0; i < 16; i++) {
+        value two[2];
+        for (int half = 0; half < 2; half++)
+            two[half] = vector_element(numbers, to_f16 ? IR_F16 : IR_F32, 2 * i + half);
+        pairs[i] = reinterpret(vector_of(2, two), to_f16 ? IR_I32 : IR_F32X2);
+    }
+}
+
 /* ---- Kernels -------------------------------------------------------------------------------- */
 
 /* What a kernel does not disown, the runtime must set up for each of its launches. */
@@ -294,6 +312,7 @@ const mx_isa mx_amd = {
     .pin_sums = pin_sums,
     .keep_order = keep_order,
     .convert_codes = convert_codes,
+    .widen_codes = widen_codes,
     .warp_copy = warp_copy,
     .warp_copy_near = warp_copy_near,
     .sync_after_warp_copies = sync_after_warp_copies,

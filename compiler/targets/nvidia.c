@@ -50,7 +50,7 @@ static value four_to_e4m3(const value values[4]) {
 }
 
 /* ptxas lets a conversion pick its own byte only if a mov has split the word, as LLVM would not. */
-static void widen_codes(const mx_encoding *element, value word, value pairs[]) {
+static void widen_word(const mx_encoding *element, value word, value pairs[]) {
     int pair_bits = 2 * mx_encoding_bits(element);
     int count = 32 / pair_bits;
     line text = {0};
@@ -65,6 +65,14 @@ static void widen_codes(const mx_encoding *element, value word, value pairs[]) {
     append(&constraints, "r");
     ir_assembly(word.ir, text.text, constraints.text, (ir_results){IR_I32, count, pairs},
                 ARGUMENTS(word));
+}
+
+static void widen_codes(const mx_encoding *element, const value words[], bool to_f16,
+                        value pairs[]) {
+    (void)to_f16;
+    int bits = mx_encoding_bits(element);
+    for (int i = 0; i < bits; i++)
+        widen_word(element, words[i], &pairs[i * 16 / bits]);
 }
 
 static value look_up_bytes(value low, value high, value indices) {

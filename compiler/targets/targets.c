@@ -73,6 +73,7 @@ static const mx_target targets[] = {
         .mma_deeper = mx_mfma_32x16x32,
         .has_warp_copies = true,
         .converts_codes = true,
+        .widens_6_bits = true,
         .usual_device = {"MI355X", "gfx950", .compute_units = 256, .shared_bytes = 160 * 1024},
     },
 };

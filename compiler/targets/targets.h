@@ -69,8 +69,9 @@ typedef struct {
      * of two in f32. */
     value (*convert_codes)(const mx_encoding *element, ir_type pair, value word, int index,
                            value scale);
-    /* For targets that widen codes: all of a word's, as pairs of f16. */
-    void (*widen_codes)(const mx_encoding *element, value word, value pairs[]);
+    /* For targets that widen codes: 32 of them, as words with two f16 or else as pairs of f32. */
+    void (*widen_codes)(const mx_encoding *element, const value words[], bool to_f16,
+                        value pairs[]);
     /* For targets with PDL. */
     void (*pdl_wait)(mx_ir *ir);
     void (*pdl_launch_dependents)(mx_ir *ir);
@@ -93,6 +94,7 @@ typedef struct mx_target {
     bool has_bf16_multiply; /* of pairs */
     bool converts_codes;    /* of 4 or 8 bits, to 16, and scales them meanwhile */
     bool widens_codes;      /* of 4 or 8 bits, to f16, as they are */
+    bool widens_6_bits;     /* likewise, to f16 or f32 */
     bool has_pdl;           /* a kernel may start before the previous one ends */
 
     /* One compute unit: its registers are split evenly among its schedulers. */

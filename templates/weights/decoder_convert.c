@@ -22,8 +22,11 @@ void decoder_pack_in_order(const context *c, const plain_chunk *plain, chunk *pa
     for (int i = 0; i < p->lane_pairs; i++) {
         value both =
             band(bor(plain->pairs[i], shr(plain->pairs[i], 16 - bits)), (1 << 2 * bits) - 1);
-        value *word = &packed->codes[i / word_pairs(c)];
-        *word = bor(shl(both, i % word_pairs(c) * 2 * bits), *word);
+        value *word = &packed->codes[2 * bits * i / 32];
+        int shift = 2 * bits * i % 32;
+        word[0] = bor(shl(both, shift), word[0]);
+        if (shift + 2 * bits > 32)
+            word[1] = bor(shr(both, 32 - shift), word[1]);
     }
 }
 

@@ -56,6 +56,10 @@ static value widen_bf16(value pair, int half) {
     return reinterpret(half ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
 }
 
+static value half_as_f32(value pair, int half) {
+    return pair.type == IR_F32X2 ? vector_element(pair, IR_F32, half) : widen_bf16(pair, half);
+}
+
 /* A pair in position times one half of a pair of multipliers. The product is exact. */
 static value scale_pair(const context *c, value pair, value multipliers, int half) {
     if (c->pair == IR_F16X2 || c->blueprint->target->has_bf16_multiply) {
@@ -64,8 +68,8 @@ static value scale_pair(const context *c, value pair, value multipliers, int hal
     }
     /* The products fit in bf16, so in f32 their low halves are zero and need no rounding. */
     value scale = widen_bf16(multipliers, half);
-    value low = reinterpret(mul(widen_bf16(pair, 0), scale), IR_I32);
-    value high = reinterpret(mul(widen_bf16(pair, 1), scale), IR_I32);
+    value low = reinterpret(mul(half_as_f32(pair, 0), scale), IR_I32);
+    value high = reinterpret(mul(half_as_f32(pair, 1), scale), IR_I32);
     return bor(shr(low, 16), high);
 }
 
@@ -100,10 +104,7 @@ static void encode_in_order(const context *c, const plain_chunk *plain, chunk *p
 }
 
 static void widen(const context *c, const chunk *packed, value pairs[]) {
-    const mx_packing *p = c->packing;
-    int word_pairs = p->lane_pairs / p->code_words;
-    for (int i = 0; i < p->code_words; i++)
-        c->isa->widen_codes(p->element, packed->codes[i], &pairs[i * word_pairs]);
+    c->isa->widen_codes(c->packing->element, packed->codes, c->pair == IR_F16X2, pairs);
 }
 
 const decoder decoder_widen = {encode_in_order, decode, widen, apply_scale};

@@ -124,7 +124,7 @@ static void assert_loads_stay_in_flight(const char *code) {
     assert_lacks(test_format("%.*s", (int)(product - load), load), "vmcnt(0)");
 }
 
-LOOP_TEST(cdna4_loads_straight_to_lds_and_converts, 4) {
+LOOP_TEST(cdna4_loads_straight_to_lds_and_converts, 6) {
     static const struct {
         layer layer;
         const char *conversion;
@@ -133,6 +133,8 @@ LOOP_TEST(cdna4_loads_straight_to_lds_and_converts, 4) {
         {{MXJIT_MXFP4, MXJIT_BF16, 16, 2880, 2880}, "v_cvt_scalef32_pk_bf16_fp4"},
         {{MXJIT_MXFP8_E5M2, MXJIT_BF16, 96, 8192, 8192}, "v_cvt_scalef32_pk_bf16_bf8"},
         {{MXJIT_NVFP4, MXJIT_BF16, 16, 28672, 8192}, "v_cvt_scalef32_pk_f32_fp4"},
+        {{MXJIT_MXFP6_E2M3, MXJIT_BF16, 4096, 14336, 4096}, "v_cvt_scalef32_pk32_f32_fp6"},
+        {{MXJIT_MXFP6_E3M2, MXJIT_F16, 16, 14336, 4096}, "v_cvt_scalef32_pk32_f16_bf6"},
     };
     const char *code = inspect_code_object("gfx950", &cases[_i].layer);
     ASSERT_CONTAINS(code, cases[_i].conversion);
