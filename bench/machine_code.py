@@ -18,6 +18,7 @@ PRODUCTS = [
     *[(t, "mxfp4", x) for t in ("sm_100a", "sm_120a") for x in ("bf16", "mxfp4", "mxfp8_e4m3")],
     ("gfx942", "mxfp4", "bf16"),
     *[("gfx950", "mxfp4", x) for x in ("bf16", "mxfp4", "mxfp8_e4m3")],
+    ("gfx950", "mxfp6_e2m3", "bf16"),
     *[("gfx950", both, both) for both in ("mxfp6_e2m3", "mxfp8_e4m3")],
 ]
 MATRIX_INSTRUCTION = re.compile(r"\b(v_mfma|[A-Z]+MMA\b)")

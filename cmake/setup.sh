@@ -206,24 +206,30 @@ need_torch() {
     pip_install "$torch_python" pytest==9.2.0 transformers==5.17.0 peft==0.22.0
 }
 
-# python_with NAME PIP_ARGUMENT... -- ARGUMENT...
-# Runs ./dev python with other packages in front of its own. They go into .deps/NAME.
-python_with() {
-    local place=$deps/$1 wanted=()
+# need_apart NAME PIP_ARGUMENT...
+# Installs packages into .deps/NAME, where they disturb no others.
+need_apart() {
+    local place=$deps/$1
     shift
+    need_torch
+    [[ $(cat "$place/complete" 2>/dev/null) == "$*" ]] && return
+    say "installing $* from PyPI into ${place#"$PWD"/}"
+    rm -rf "$place"
+    PIP_ROOT_USER_ACTION=ignore "$torch_python" -I -m pip --disable-pip-version-check install -q \
+        --no-cache-dir --no-compile --no-warn-conflicts --target "$place" "$@" >&2
+    echo "$*" >"$place/complete"
+}
+
+# python_with NAME PIP_ARGUMENT... -- ARGUMENT...
+# Runs ./dev python with such packages in front of its own.
+python_with() {
+    local wanted=()
     while [[ $1 != -- ]]; do
         wanted+=("$1")
         shift
     done
-    need_torch
-    if [[ $(cat "$place/complete" 2>/dev/null) != "${wanted[*]}" ]]; then
-        say "installing ${wanted[*]} from PyPI into ${place#"$PWD"/}"
-        rm -rf "$place"
-        PIP_ROOT_USER_ACTION=ignore "$torch_python" -I -m pip --disable-pip-version-check install -q \
-            --no-cache-dir --no-compile --no-warn-conflicts --target "$place" "${wanted[@]}" >&2
-        echo "${wanted[*]}" >"$place/complete"
-    fi
-    PYTHONPATH=$place ./dev python "${@:2}"
+    need_apart "${wanted[@]}"
+    PYTHONPATH=$deps/${wanted[0]} ./dev python "${@:2}"
 }
 
 # Puts a program of NVIDIA's toolkit on the PATH, from the given PyPI package if need be. Only the

@@ -46,6 +46,24 @@ static void widen_word(mx_sim_thread *thread) {
     }
 }
 
+/* Each code of the pair is multiplied by its own E8M0 byte. How that rounds, overflows and
+ * underflows is not modeled: what is no normal number becomes a NaN. */
+static void convert_scaled(mx_sim_thread *thread) {
+    uint64_t codes = thread->in[0].bits >> 8 * thread->site->model->variant;
+    thread->out[0].bits = 0;
+    for (int half = 0; half < 2; half++) {
+        float code = element_value(MX_PTX_E2M1, codes >> 4 * half & 15);
+        int scale = (uint8_t)(thread->in[1].bits >> 8 * half);
+        mx_sim_value number = {.real = ldexpf(code, scale - 127)};
+        bool is_modeled = scale != 0xFF && (code == 0 || isnormal(number.real));
+        thread->out[0].bits |= (is_modeled ? number.real_bits >> 16 : 0x7FFF) << 16 * half;
+    }
+}
+
+#define SCALED_CVT(i)                                                                              \
+    {"{.reg .b8 c<4>; mov.b32 {c0, c1, c2, c3}, $1;"                                               \
+     "cvt.rn.scaled::n2::ue8m0.bf16x2.e2m1x2 $0, c" #i ", $2;}",                                   \
+     .run = convert_scaled, i}
 #define CVT(type, i) "cvt.rn.f16x2." type "x2 $" #i ", c" #i ";"
 #define WIDEN_BYTES(type) "{.reg .b16 c<2>; mov.b32 {c0, c1}, $2;" CVT(type, 0) CVT(type, 1) "}"
 
@@ -55,6 +73,10 @@ const mx_sim_model mx_ptx_widening_models[] = {
      .run = widen_word, MX_PTX_E2M1},
     {WIDEN_BYTES("e4m3"), .run = widen_word, MX_PTX_E4M3},
     {WIDEN_BYTES("e5m2"), .run = widen_word, MX_PTX_E5M2},
+    SCALED_CVT(0),
+    SCALED_CVT(1),
+    SCALED_CVT(2),
+    SCALED_CVT(3),
     {0},
 };
 

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/lower.h"
 #include "compiler/planning/rules.h"
+#include "compiler/targets/nvidia_assembler.h"
 #include "runtime/base/status.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
@@ -78,8 +79,20 @@ static mxjit_status generate(const mx_job *job, mx_lowered form, mx_bytes *code)
     mxjit_status status = mx_ir_finish(&ir, job->kernel->name);
     if (status == MXJIT_OK)
         status = mx_lower(&ir, target->name, target->features, form, code);
+    if (status == MXJIT_OK && form == MX_ASSEMBLY && job->blueprint.has_ptx_92)
+        mx_nvidia_declare_ptx_92(code->data);
     mx_ir_close(&ir);
     return status;
+}
+
+/* Asking takes a process, so only a main loop that would gain does. */
+static mx_job for_this_assembler(const mx_job *job) {
+    const mx_packing *packing = &job->blueprint.packing;
+    bool gains =
+        job->kernel->schedule[0] && packing->decoder == MX_DECODE_BY_WIDENING && packing->deficit;
+    mx_job best = *job;
+    best.blueprint.has_ptx_92 = gains && mx_nvidia_has_ptx_92(job->blueprint.target->name);
+    return best;
 }
 
 static bool driver_accepts(const mxjit_device *device, const mx_job *job, mx_bytes binary) {
@@ -119,18 +132,30 @@ static mxjit_status generate_binary(const mxjit_device *device, const mx_job *jo
     return status;
 }
 
+/* A driver that refuses the toolkit's binary may be too old for PTX 9.2 as well. */
+static mxjit_status generate_best_binary(const mxjit_device *device, const mx_job *job,
+                                         mx_bytes *binary) {
+    mx_job best = for_this_assembler(job);
+    if (best.blueprint.has_ptx_92 && generate_binary(device, &best, binary) == MXJIT_OK)
+        return MXJIT_OK;
+    return generate_binary(device, job, binary);
+}
+
 mxjit_status mx_job_emit(const mxjit_device *device, const mx_job *job, mxjit_code kind,
                          mx_bytes *code) {
     if (kind == MXJIT_CODE_BINARY)
-        return generate_binary(device, job, code);
-    return generate(job, kind == MXJIT_CODE_LLVM ? MX_IR_TEXT : MX_ASSEMBLY, code);
+        return generate_best_binary(device, job, code);
+    mx_job best = for_this_assembler(job);
+    return generate(&best, kind == MXJIT_CODE_LLVM ? MX_IR_TEXT : MX_ASSEMBLY, code);
 }
 
 static mxjit_status make_loadable(const mxjit_device *device, const mx_job *job) {
-    if (mx_device_loads(device) == MX_LOADS_IR)
-        return generate(job, MX_IR_BITCODE, &job->kernel->binary);
+    if (mx_device_loads(device) == MX_LOADS_IR) {
+        mx_job best = for_this_assembler(job);
+        return generate(&best, MX_IR_BITCODE, &job->kernel->binary);
+    }
     if (mx_device_loads(device) == MX_LOADS_NATIVE) {
-        mxjit_status status = generate_binary(device, job, &job->kernel->binary);
+        mxjit_status status = generate_best_binary(device, job, &job->kernel->binary);
         /* Offline and without an assembler, that job is left to the driver that will load it. */
         if (status != MXJIT_UNSUPPORTED || device->driver ||
             !job->blueprint.target->isa->loads_assembly)

@@ -37,6 +37,7 @@ typedef struct mx_blueprint {
     mx_packing packing;     /* as the main loop sees the weights */
     mx_packing stored;      /* as they are repacked, which differs only on the FP8 path */
     mx_packing x_packing;   /* only with MX_DECODE_NOTHING */
+    bool has_ptx_92;        /* the assembler at hand does; this changes no result and no layout */
 
     mx_config config; /* its loader is never MX_LOADER_AUTO */
     mx_resources resources;

@@ -33,10 +33,6 @@ static void plan_extents(mx_packing *p, int least_tail_bytes, int group_alignmen
     p->bytes = p->group_bytes * p->groups;
 }
 
-int mx_code_deficit(const mx_packing *p) {
-    return p->decoder == MX_DECODE_BY_WIDENING ? 0 : p->compute->bias - p->element->bias;
-}
-
 /* The multiplier for a scale of 2^e is 2^(e + deficit). */
 static void plan_window(mx_packing *p) {
     const mx_encoding *compute = p->compute;
@@ -45,10 +41,10 @@ static void plan_window(mx_packing *p) {
     p->implied_bits = 0x7FFFU >> (p->stored_bit + 8) << (p->stored_bit + 8);
 
     int lowest_field = (int)mx_max(p->implied_bits >> compute->mantissa_bits, 1);
-    int multiplier_is_stored = lowest_field - compute->bias - mx_code_deficit(p);
+    int multiplier_is_stored = lowest_field - compute->bias - p->deficit;
     int last_bit_is_kept =
         mx_smallest_exponent(compute) - mx_smallest_exponent(p->element) + fraction_bits;
-    int multiplier_is_finite = compute->bias - mx_code_deficit(p);
+    int multiplier_is_finite = compute->bias - p->deficit;
     int product_is_finite =
         mx_largest_exponent(compute) - mx_largest_exponent(p->element) - (fraction_bits > 0);
     p->window.lowest = (int)mx_max(multiplier_is_stored, last_bit_is_kept);
@@ -87,12 +83,26 @@ static bool should_convert(const mx_target *target, const mx_packing *p) {
            !(p->scale->mantissa_bits && multiplies_pairs);
 }
 
-/* ptxas 13.0 cannot widen to bf16, and a layout cannot depend on the assembler.
- * NVIDIA's instruction for 6 bits wants a byte for each code. */
+/* NVIDIA's instruction for 6 bits wants a byte for each code. */
 static bool should_widen(const mx_target *target, const mx_packing *p) {
     if (mx_encoding_bits(p->element) == 6)
         return target->widens_6_bits;
-    return target->widens_codes && p->compute->bias != MX_F32_BIAS;
+    return target->widens_codes &&
+           (p->compute->bias != MX_F32_BIAS || mx_encoding_bits(p->element) == 4);
+}
+
+/* Only PTX 9.2 converts to bf16, and a layout cannot depend on the assembler. An older one goes
+ * through f16: in both types a small number's bits count its steps, in bf16 up to 255, and every
+ * code of 4 bits fits that. The window leaves out subnormals, for the sake of the conversion. */
+static void plan_widening(const mx_target *target, mx_packing *p) {
+    p->decoder = MX_DECODE_BY_WIDENING;
+    if (target->widens_codes && p->compute->bias == MX_F32_BIAS) {
+        int steps_exponent = p->compute->mantissa_bits - mx_largest_exponent(p->element);
+        p->deficit = -mx_smallest_exponent(p->compute) - steps_exponent;
+    }
+    plan_window(p);
+    if (p->deficit)
+        p->window.lowest = (int)mx_max(p->window.lowest, normal_window(p).lowest);
 }
 
 /* Beside a fraction, a byte has room for the exponent fields just below 128. */
@@ -122,10 +132,10 @@ static mxjit_status plan_halves(const mx_target *target, mx_packing *p) {
     if (should_convert(target, p)) {
         plan_converting(p);
     } else if (should_widen(target, p)) {
-        p->decoder = MX_DECODE_BY_WIDENING;
-        plan_window(p);
+        plan_widening(target, p);
     } else {
         p->decoder = MX_DECODE_BY_MULTIPLYING;
+        p->deficit = p->compute->bias - p->element->bias;
         p->moves = mx_bit_moves_find((uint16_t)(0x8000 | magnitude << spare_bits));
         plan_window(p);
     }

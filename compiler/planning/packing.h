@@ -98,6 +98,7 @@ typedef struct {
     mx_bit_moves moves;
     int stored_bit;        /* where the stored byte lies in a multiplier */
     uint32_t implied_bits; /* the multiplier's bits above it; with conversions, an f32's */
+    int deficit;           /* the power of two by which a code is too small before its multiplier */
     mx_exponents window;   /* scales that decode exactly */
     mx_exponents shifts;   /* what a row's factor may be */
     bool may_need_exact;
@@ -110,9 +111,6 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
 /* How the FP8 path sees weights that are packed for bf16: each of its chunks is two of theirs. */
 mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
                                mx_packing *narrow);
-
-/* The power of two by which a code is too small, until its multiplier undoes that. */
-int mx_code_deficit(const mx_packing *packing);
 
 /* All that a repack depends on, besides the target. */
 void mx_packing_describe(const mx_packing *packing, char *text, size_t size);

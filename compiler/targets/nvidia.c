@@ -79,6 +79,20 @@ static value look_up_bytes(value low, value high, value indices) {
     return ir_call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
 
+static value convert_to_bf16(value word, int index, value scales, int scale_index) {
+    value selectors = ir_constant(word.ir, IR_I32, 0x1111 * scale_index);
+    value twice = convert(look_up_bytes(scales, scales, selectors), IR_I16);
+    line text = {0};
+    append(&text,
+           "{.reg .b8 c<4>; mov.b32 {c0, c1, c2, c3}, $1; "
+           "cvt.rn.scaled::n2::ue8m0.bf16x2.e2m1x2 $0, c%d, $2; }",
+           index);
+    value pair;
+    ir_assembly(word.ir, text.text, "=r,r,h", (ir_results){IR_I32, 1, &pair},
+                ARGUMENTS(word, twice));
+    return pair;
+}
+
 static value fast_exp2(value v) {
     return ir_call(v.ir, "llvm.nvvm.ex2.approx.ftz.f32", IR_F32, ARGUMENTS(v));
 }
@@ -380,6 +394,7 @@ const mx_isa mx_nvidia = {
     .broadcast = broadcast,
     .look_up_bytes = look_up_bytes,
     .widen_codes = widen_codes,
+    .convert_to_bf16 = convert_to_bf16,
     .four_to_e4m3 = four_to_e4m3,
     .exp2 = fast_exp2,
     .reciprocal = reciprocal,

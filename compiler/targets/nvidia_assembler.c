@@ -118,3 +118,18 @@ mxjit_status mx_nvidia_assemble(const char *target, const char *assembly, mx_byt
     api.destroy(&link);
     return status;
 }
+
+bool mx_nvidia_has_ptx_92(const char *target) {
+    char empty[96];
+    (void)snprintf(empty, sizeof empty, ".version 9.2\n.target %s\n.address_size 64\n", target);
+    mx_bytes binary = {0};
+    mxjit_status status = mx_nvidia_assemble(target, empty, &binary);
+    free(binary.data);
+    return status == MXJIT_OK;
+}
+
+void mx_nvidia_declare_ptx_92(char *assembly) {
+    char *digits = strstr(assembly, ".version ") + strlen(".version ");
+    digits[0] = '9';
+    digits[2] = '2';
+}

@@ -8,4 +8,10 @@
 /* MXJIT_UNSUPPORTED if there is neither. */
 mxjit_status mx_nvidia_assemble(const char *target, const char *assembly, mx_bytes *binary);
 
+/* Whether that takes PTX 9.2, which came with CUDA 13.2. */
+bool mx_nvidia_has_ptx_92(const char *target);
+
+/* Makes the text declare that version, which LLVM 22 does not know. */
+void mx_nvidia_declare_ptx_92(char *assembly);
+
 #endif

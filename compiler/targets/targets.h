@@ -72,6 +72,8 @@ typedef struct {
     /* For targets that widen codes: 32 of them, as words with two f16 or else as pairs of f32. */
     void (*widen_codes)(const mx_encoding *element, const value words[], bool to_f16,
                         value pairs[]);
+    /* With PTX 9.2: a word's index-th pair of E2M1 codes in bf16, times one of four E8M0 bytes. */
+    value (*convert_to_bf16)(value word, int index, value scales, int scale_index);
     /* For targets with PDL. */
     void (*pdl_wait)(mx_ir *ir);
     void (*pdl_launch_dependents)(mx_ir *ir);

@@ -24,7 +24,7 @@ static scale_parts scale_at(const context *c, const chunk *packed, mx_coordinate
 static void scale_partly(const context *c, const chunk *packed, int first, value weights[]) {
     for (int i = 0; i < c->mma->weights.elements / 2; i++) {
         scale_parts scale = scale_at(c, packed, mx_pair_offset(c->packing, first + i));
-        scale.level = scale_nearest_in_window(c, scale.level);
+        scale.level = scale_share_of_decoder(c, scale.level);
         weights[i] = decoder_of(c)->apply_scale(c, weights[i], first + i, &scale);
     }
 }
@@ -52,7 +52,7 @@ static value remaining_factor(const context *c, const summed_scales *scales, int
     int lane_rows = c->packing->lane_rows;
     value level =
         scale_at(c, &scales->holders[row / lane_rows], (mx_coordinate){row % lane_rows, k}).level;
-    return power_of_two(sub(add(level, LEVEL_OF_ONE), scale_nearest_in_window(c, level)));
+    return power_of_two(sub(add(level, LEVEL_OF_ONE), scale_share_of_decoder(c, level)));
 }
 
 static void add_chunk(const context *c, const strip_address *strip, value index, value x_row,

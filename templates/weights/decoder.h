@@ -20,7 +20,7 @@ typedef struct {
     /* Gives MX_CHUNK_OPERANDS words: those of the chunk's instructions, one after another. */
     void (*decode)(const context *c, const chunk *packed, value operands[]);
     /* The same in two halves, for the exact path: as far as the codes alone go, and then one pair
-     * by a scale within the window. NULL if no strip can need that path. */
+     * by its share of a scale. NULL if no strip can need that path. */
     void (*spread)(const context *c, const chunk *packed, value pairs[]);
     value (*apply_scale)(const context *c, value spread, int pair, const scale_parts *scale);
 } decoder;
@@ -33,7 +33,13 @@ extern const decoder decoder_widen;
 /* For hardware that takes them so: the codes in the order of their pairs. */
 void decoder_pack_in_order(const context *c, const plain_chunk *plain, chunk *packed);
 
-/* Of decoder_multiply: one mask makes the multipliers of two slots of a row, and a multiplication
+/* Of decoder_multiply: a byte for each scale's multiplier. */
+void decoder_encode_multipliers(const context *c, const plain_chunk *plain, value scale_bytes[]);
+
+/* A pair times one half of a pair of multipliers. The product is exact. */
+value decoder_scale_pair(const context *c, value pair, value multipliers, int half);
+
+/* One mask makes the multipliers of two slots of a row, and a multiplication
  * picks its half for free. This slot's is half `slot % 4 / 2`. */
 value decoder_two_multipliers(const context *c, const chunk *packed, int slot);
 

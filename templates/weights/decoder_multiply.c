@@ -1,5 +1,4 @@
-/* The decoders for 16-bit operands that multiply once. Before that, one moves each code's bits into
- * place, and the other has the hardware widen the codes. */
+/* The decoder for 16-bit operands that moves each code's bits into place, and multiplies once. */
 #include "templates/weights/decoder.h"
 
 static const uint32_t both_halves = 0x10001;
@@ -14,7 +13,7 @@ static value in_position(const context *c, value pair) {
                    p->compute->mantissa_bits - p->element->mantissa_bits));
 }
 
-static void encode_scales(const context *c, const plain_chunk *plain, value scale_bytes[]) {
+void decoder_encode_multipliers(const context *c, const plain_chunk *plain, value scale_bytes[]) {
     const mx_packing *p = c->packing;
     for (int slot = 0; slot < p->scale_slots; slot++) {
         const scale_parts *scale = &plain->scales[slot];
@@ -35,7 +34,7 @@ static void encode(const context *c, const plain_chunk *plain, chunk *packed, va
             *word = bor(rotr(band(pair, m->mask), m->rotation), *word);
         }
     }
-    encode_scales(c, plain, scale_bytes);
+    decoder_encode_multipliers(c, plain, scale_bytes);
 }
 
 /* Leaves the codes in position (bit_moves.h). */
@@ -60,8 +59,7 @@ static value half_as_f32(value pair, int half) {
     return pair.type == IR_F32X2 ? vector_element(pair, IR_F32, half) : widen_bf16(pair, half);
 }
 
-/* A pair in position times one half of a pair of multipliers. The product is exact. */
-static value scale_pair(const context *c, value pair, value multipliers, int half) {
+value decoder_scale_pair(const context *c, value pair, value multipliers, int half) {
     if (c->pair == IR_F16X2 || c->blueprint->target->has_bf16_multiply) {
         value scale = pair_splat(reinterpret(multipliers, c->pair), half);
         return reinterpret(mul(reinterpret(pair, c->pair), scale), IR_I32);
@@ -75,7 +73,8 @@ static value scale_pair(const context *c, value pair, value multipliers, int hal
 
 static value apply_scale(const context *c, value in_position, int pair, const scale_parts *scale) {
     (void)pair;
-    return scale_pair(c, in_position, scale_multiplier(c, scale->level, scale->fraction), 0);
+    return decoder_scale_pair(c, in_position, scale_multiplier(c, scale->level, scale->fraction),
+                              0);
 }
 
 value decoder_two_multipliers(const context *c, const chunk *packed, int slot) {
@@ -91,20 +90,8 @@ static void decode(const context *c, const chunk *packed, value operands[]) {
     decoder_of(c)->spread(c, packed, operands);
     for (int i = 0; i < c->packing->lane_pairs; i++) {
         int slot = mx_scale_slot(c->packing, mx_pair_offset(c->packing, i));
-        operands[i] = scale_pair(c, operands[i], multipliers[slot], slot % 4 / 2);
+        operands[i] = decoder_scale_pair(c, operands[i], multipliers[slot], slot % 4 / 2);
     }
 }
 
 const decoder decoder_multiply = {encode, decode, spread, apply_scale};
-
-static void encode_in_order(const context *c, const plain_chunk *plain, chunk *packed,
-                            value scale_bytes[]) {
-    decoder_pack_in_order(c, plain, packed);
-    encode_scales(c, plain, scale_bytes);
-}
-
-static void widen(const context *c, const chunk *packed, value pairs[]) {
-    c->isa->widen_codes(c->packing->element, packed->codes, c->pair == IR_F16X2, pairs);
-}
-
-const decoder decoder_widen = {encode_in_order, decode, widen, apply_scale};

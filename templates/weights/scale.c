@@ -1,5 +1,6 @@
 #include "templates/weights/scale.h"
 
+#include "runtime/base/arithmetic.h"
 #include "runtime/problem/quantizing.h"
 
 scale_parts scale_take_apart(const context *c, value byte) {
@@ -36,9 +37,14 @@ value scale_nearest_in_window(const context *c, value level) {
     return clamp(level, LEVEL_OF_ONE + window->lowest, LEVEL_OF_ONE + window->highest);
 }
 
+value scale_share_of_decoder(const context *c, value level) {
+    const mx_exponents *window = &c->packing->window;
+    return clamp(level, LEVEL_OF_ONE + window->lowest, LEVEL_OF_ONE + mx_max(window->highest, 0));
+}
+
 value scale_multiplier(const context *c, value level, value fraction) {
     const mx_packing *p = c->packing;
-    value field = sub(level, LEVEL_OF_ONE - p->compute->bias - mx_code_deficit(p));
+    value field = sub(level, LEVEL_OF_ONE - p->compute->bias - p->deficit);
     return bor(shl(field, p->compute->mantissa_bits),
                shl(fraction, p->compute->mantissa_bits - p->scale->mantissa_bits));
 }

@@ -22,6 +22,9 @@ scale_parts scale_take_apart(const context *c, value byte);
 /* The level nearest to this one that the fast decoder takes. */
 value scale_nearest_in_window(const context *c, value level);
 
+/* The same for the exact path, but up to 2^0 at least, so that the rest of any scale is an f32. */
+value scale_share_of_decoder(const context *c, value level);
+
 /* The 16 bits of the multiplier that applies a scale whose level is within the window. */
 value scale_multiplier(const context *c, value level, value fraction);
 

@@ -49,7 +49,7 @@ static void decode_wide(const context *c, const chunk *packed, value operands[],
         value byte = chunk_scale_byte(c, packed, mx_scale_slot(p, mx_pair_offset(p, i)));
         scale_parts scale = scale_take_apart(c, byte);
         value whole = add(scale.level, LEVEL_OF_ONE);
-        scale.level = scale_nearest_in_window(c, scale.level);
+        scale.level = scale_share_of_decoder(c, scale.level);
         operands[i] = decoder_of(c)->apply_scale(c, operands[i], i, &scale);
         rests[i] = power_of_two(sub(whole, scale.level));
     }

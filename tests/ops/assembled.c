@@ -214,6 +214,14 @@ LOOP_TEST(blackwell_widens_codes_to_f16_in_hardware, 3) {
     ASSERT_CONTAINS(inspect_with_ptxas(cases[_i].target, &l), cases[_i].conversion);
 }
 
+/* By way of f16, or with PTX 9.2 directly. */
+LOOP_TEST(blackwell_converts_fp4_for_bf16_in_hardware, 6) {
+    static const char *const names[] = {"sm_100a", "sm_103a", "sm_100f",
+                                        "sm_110a", "sm_120a", "sm_121a"};
+    layer l = {_i % 2 ? MXJIT_NVFP4 : MXJIT_MXFP4, MXJIT_BF16, _i % 3 ? 16 : 2048, 4096, 4096};
+    ASSERT_CONTAINS(inspect_with_ptxas(names[_i], &l), "f16x2.e2m1x2");
+}
+
 LOOP_TEST(thor_and_the_family_target_take_each_kind_of_tensor_product, 6) {
     static const mxjit_type formats[] = {MXJIT_NVFP4, MXJIT_MXFP4, MXJIT_MXFP6_E2M3};
     layer l = {formats[_i / 2], formats[_i / 2], 64, 4096, 4096};
