@@ -91,9 +91,9 @@ static bool should_widen(const mx_target *target, const mx_packing *p) {
            (p->compute->bias != MX_F32_BIAS || mx_encoding_bits(p->element) == 4);
 }
 
-/* Only PTX 9.2 converts to bf16, and a layout cannot depend on the assembler. An older one goes
- * through f16: in both types a small number's bits count its steps, in bf16 up to 255, and every
- * code of 4 bits fits that. The window leaves out subnormals, for the sake of the conversion. */
+/* Before PTX 9.2, no instruction converts to bf16. A code is then widened to f16 and multiplied by
+ * 2^-19, and the bits of that subnormal, read as bf16, are the code times 2^-128. A layout cannot
+ * depend on the assembler, so the deficit is 128 with either, and the window suits both. */
 static void plan_widening(const mx_target *target, mx_packing *p) {
     p->decoder = MX_DECODE_BY_WIDENING;
     if (target->widens_codes && p->compute->bias == MX_F32_BIAS) {

@@ -22,8 +22,9 @@ static void widen(const context *c, const chunk *packed, value pairs[]) {
         pairs[i] = reinterpret(mul(reinterpret(pairs[i], IR_F16X2), factor), IR_I32);
 }
 
-/* The conversion leaves no deficit, so the multipliers lose theirs: the top bit of their exponent.
- * That of a power of two is then an E8M0 byte, which the conversion applies on the way. */
+/* This conversion leaves no deficit, so the multipliers lose theirs. It is 128, and their exponent
+ * fields are all larger, so an XOR subtracts it. An MX scale's field is then its E8M0 byte, which
+ * the conversion applies on the way. */
 static value convert_pair(const context *c, const chunk *packed, int pair) {
     const mx_packing *p = c->packing;
     int slot = mx_scale_slot(p, mx_pair_offset(p, pair));

@@ -46,9 +46,10 @@ static void assert_lacks(const char *text, const char *part) {
     ck_assert_msg(!strstr(text, part), "found: %.300s", strstr(text, part));
 }
 
+static const char *const find = "PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH";
+
 /* Returns the PTX. */
 static const char *inspect_with_ptxas(const char *target, const layer *l) {
-    const char *find = "PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH";
     if (test_shell(NULL, "%s; ptxas --help 2>&1 | grep -q \"'%s'\"", find, target) != 0)
         test_skip(test_format("needs a ptxas that knows %s", target));
     const char *path = emit(target, l, MXJIT_CODE_ASSEMBLY);
@@ -214,12 +215,15 @@ LOOP_TEST(blackwell_widens_codes_to_f16_in_hardware, 3) {
     ASSERT_CONTAINS(inspect_with_ptxas(cases[_i].target, &l), cases[_i].conversion);
 }
 
-/* By way of f16, or with PTX 9.2 directly. */
 LOOP_TEST(blackwell_converts_fp4_for_bf16_in_hardware, 6) {
     static const char *const names[] = {"sm_100a", "sm_103a", "sm_100f",
                                         "sm_110a", "sm_120a", "sm_121a"};
     layer l = {_i % 2 ? MXJIT_NVFP4 : MXJIT_MXFP4, MXJIT_BF16, _i % 3 ? 16 : 2048, 4096, 4096};
-    ASSERT_CONTAINS(inspect_with_ptxas(names[_i], &l), "f16x2.e2m1x2");
+    const char *ptx = inspect_with_ptxas(names[_i], &l);
+    bool is_recent =
+        test_shell(NULL, "%s; (echo 13.2; ptxas --version | sed -n 's/.*, V//p') | sort -VC",
+                   find) == 0;
+    ASSERT_CONTAINS(ptx, is_recent ? "ue8m0.bf16x2.e2m1x2" : "cvt.rn.f16x2.e2m1x2");
 }
 
 LOOP_TEST(thor_and_the_family_target_take_each_kind_of_tensor_product, 6) {

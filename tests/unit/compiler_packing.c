@@ -70,9 +70,29 @@ LOOP_TEST(the_fast_decoder_covers_the_documented_spread, MX_COUNT(spreads)) {
     ck_assert_int_eq(f16.highest - f16.lowest, spreads[_i].on_blackwell);
 }
 
+LOOP_TEST(so_do_the_conversions, 4) {
+    static const struct {
+        const char *target;
+        mxjit_type weights;
+        mx_exponents bf16;
+        int f16_binades;
+    } converted[] = {
+        {"sm_100a", MXJIT_MXFP4, {-125, -1}, 27},
+        {"gfx950", MXJIT_MXFP4, {-125, 125}, 26},
+        {"gfx950", MXJIT_MXFP6_E2M3, {-126, 125}, 27},
+        {"gfx950", MXJIT_MXFP6_E3M2, {-126, 123}, 25},
+    };
+    mx_exponents bf16 = packing_on(converted[_i].target, converted[_i].weights, MXJIT_BF16).window;
+    mx_exponents f16 = packing_on(converted[_i].target, converted[_i].weights, MXJIT_F16).window;
+    ck_assert_int_eq(bf16.lowest, converted[_i].bf16.lowest);
+    ck_assert_int_eq(bf16.highest, converted[_i].bf16.highest);
+    ck_assert_int_eq(f16.highest - f16.lowest, converted[_i].f16_binades);
+}
+
 TEST(nvfp4_never_needs_the_exact_path) {
     ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_BF16).may_need_exact);
     ck_assert(!packing_of(MXJIT_NVFP4, MXJIT_F16).may_need_exact);
+    ck_assert(!packing_on("sm_120a", MXJIT_NVFP4, MXJIT_BF16).may_need_exact);
     ck_assert(!packing_on("sm_120a", MXJIT_NVFP4, MXJIT_F16).may_need_exact);
 }
 
