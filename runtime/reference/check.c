@@ -55,7 +55,7 @@ static mxjit_status finish_batch(checker *job, mx_batch *b) {
 
 /* ---- Sampling -------------------------------------------------------------------------------- */
 
-enum { FEWEST_ROWS = 2, FEWEST_COLUMNS = 8 };
+enum { FEWEST_ROWS = 2, FEWEST_NOISY_ROWS = 12, FEWEST_COLUMNS = 8 };
 
 /* The samples are the two ends, and one from each stretch between, at an offset that falls into
  * step with no tile size. */
@@ -138,8 +138,14 @@ static mx_batch *batch_for(checker *job, int64_t row, bool is_sample) {
     return job->call.problem.top_k ? NULL : &job->other_rows;
 }
 
+/* The FP8 path's noise flips codes of h, and that cancels between tokens but not within a row. */
+static int fewest_rows(const mxjit_problem *problem) {
+    bool is_noisy = problem->top_k && problem->acts && problem->flags & MXJIT_PROBLEM_FP8;
+    return is_noisy ? FEWEST_NOISY_ROWS : FEWEST_ROWS;
+}
+
 static mxjit_status check_rows(checker *job, int64_t all_rows) {
-    int64_t samples = sample_count(job, all_rows, all_rows, FEWEST_ROWS);
+    int64_t samples = sample_count(job, all_rows, all_rows, fewest_rows(&job->call.problem));
     int64_t seen = 0;
     int64_t taken = 0;
     span rows = {0};

@@ -225,9 +225,9 @@ static model open_shape(shape s, int path, mxjit_type y) {
     mxjit_problem problem = paths[path];
     problem.op = s.op, problem.groups = s.groups, problem.top_k = s.top_k;
     problem.n = s.n, problem.k = s.k, problem.y = y;
-    /* One token shows 2% only barely where h is FP4 and the FP8 path makes it noisy. */
+    /* Where h is FP4 and the FP8 path makes it noisy, fewer tokens may hide 2%. */
     bool is_noisiest = s.top_k && problem.acts == MXJIT_MXFP4 && problem.flags;
-    return model_open(problem, is_noisiest ? mx_max(s.m, 3) : s.m);
+    return model_open(problem, is_noisiest ? mx_max(s.m, 12) : s.m);
 }
 
 LOOP_TEST(small_faults_fail_and_right_results_pass,
