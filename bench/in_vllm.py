@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Runs a random checkpoint in vLLM, on mxjit's kernels and on vLLM's own. It needs a GPU.
 
-An engine is mxjit, mxjit-16 (without the FP8 path), default, or one of vLLM's backends.
-Agreement is the mean distance of teacher-forced log-probabilities from those of the dequantized
-model in fp32, which runs on the CPU: use --layers. To start from a pack, set MXJIT_PACK.
+An engine is default, one of vLLM's backends, mxjit, or mxjit with a suffix: -16 keeps off the FP8
+path, -mla has MLA's products in FP4, and -pack starts from a pack. Each starts with no kernels
+cached. Agreement is the mean distance of teacher-forced log-probabilities from those of the
+dequantized model in fp32, which runs on the CPU: use --layers. Several runs may share the GPU.
 
 examples:
   in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-16,default
-  in_vllm.py gpt-oss-20b gpt-oss mxfp4 --layers 4 --steps agreement,reload
+  in_vllm.py gpt-oss-20b gpt-oss mxfp4 --layers 4 --steps agreement,reload,serve
 """
 
 import argparse
@@ -22,6 +23,8 @@ from pathlib import Path
 
 import torch
 from serving.checkpoints import MODELS, Checkpoint, Json
+from serving.server import serve
+from serving.turns import turn
 from torch import Tensor
 
 OFFLINE = {
@@ -32,6 +35,13 @@ OFFLINE = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
 }
+OURS: dict[str, dict[str, str]] = {
+    "mxjit": {},
+    "mxjit-16": {"MXJIT_VLLM_FP8": "off"},
+    "mxjit-mla": {"MXJIT_VLLM_MLA": "mxfp4"},
+    "mxjit-pack": {},
+}
+STEPS = "speed", "agreement", "reload", "serve"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,23 +55,29 @@ def parse_arguments() -> argparse.Namespace:
     add("--acts", help="the format that the checkpoint rounds x to")
     add("--layers", type=int, help="fewer than the model has")
     add("--vocabulary", type=int, help="smaller than the model's, but at least 1000")
+    add("--config", type=json.loads, default={}, metavar="JSON", help="other changes to the model")
     add("--engines", default="mxjit,default")
-    add("--steps", default="speed", help="any of speed, agreement and reload")
+    add("--steps", default="speed", help=f"some of {','.join(STEPS)}")
     add("--arguments", type=json.loads, default={}, metavar="JSON", help="more, for vllm.LLM")
     add("--folder", type=Path, help="keeps the checkpoint, the logs and the raw results")
     arguments = parser.parse_args()
     arguments.engines, arguments.steps = arguments.engines.split(","), arguments.steps.split(",")
-    if unknown := set(arguments.steps) - {"speed", "agreement", "reload"}:
+    if unknown := set(arguments.steps) - set(STEPS):
         parser.error(f"there is no step '{min(unknown)}'")
     return arguments
 
 
-def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
-    is_ours = engine in ("mxjit", "mxjit-16")
-    environment = {**os.environ, **OFFLINE, "MXJIT_VLLM": "on" if is_ours else "off"}
-    environment["MXJIT_VLLM_FP8"] = "off" if engine == "mxjit-16" else "auto"
+def environment_of(engine: str, folder: Path, given: argparse.Namespace) -> dict[str, str]:
+    environment = {**os.environ, **OFFLINE, **OURS.get(engine, {"MXJIT_VLLM": "off"})}
+    environment["MXJIT_CACHE_DIR"] = tempfile.mkdtemp(prefix="cache-", dir=folder)
     if "speed" not in given.steps:  # so that batches form alike in every engine
         environment["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    if engine == "mxjit-pack":
+        environment["MXJIT_PACK"] = str(folder / "model.pack")
+    return environment
+
+
+def arguments_of(engine: str, folder: Path, given: argparse.Namespace) -> Json:
     arguments = {
         "model": str(folder / "model"),
         "skip_tokenizer_init": True,
@@ -71,12 +87,18 @@ def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
         "enable_prefix_caching": False,
         "enable_sleep_mode": "reload" in given.steps,
         "gpu_memory_utilization": 0.02,  # only a check at the start, given the next
-        "kv_cache_memory_bytes": 5 << 29,
+        "kv_cache_memory_bytes": 2 << 30,
     }
-    if not is_ours and engine != "default":
+    if engine not in OURS and engine != "default":
         arguments["linear_backend" if "llama" in given.model else "moe_backend"] = engine
+    return {**arguments, **given.arguments}
+
+
+def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
+    environment = environment_of(engine, folder, given)
+    steps = [step for step in given.steps if step != "serve"]
     job, result, log = (folder / f"{engine}.{end}" for end in ("job", "json", "log"))
-    job.write_text(json.dumps({"arguments": arguments | given.arguments, "steps": given.steps}))
+    job.write_text(json.dumps({"arguments": arguments_of(engine, folder, given), "steps": steps}))
     result.write_text("{}")
     with log.open("w") as output:
         command = [sys.executable, "-m", "serving.engine", str(job), str(result)]
@@ -86,9 +108,17 @@ def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
     facts: Json = json.loads(result.read_text())
     if ended.returncode:
         facts["failed"] = log.read_text().strip().rpartition("\n")[2]
-    elif is_ours and not facts["mxjit_layers"]:
+    elif engine in OURS and not facts["mxjit_layers"]:
         facts["failed"] = "mxjit ran no layer"
+    if engine in OURS:
+        facts["compiled"] = any(map(Path.is_file, Path(environment["MXJIT_CACHE_DIR"]).rglob("*")))
     return facts
+
+
+def run_server(folder: Path, given: argparse.Namespace) -> Json:
+    with turn():
+        how = arguments_of("mxjit", folder, given), environment_of("mxjit", folder, given)
+        return serve(*how, folder / "server.log")
 
 
 class Reference:
@@ -111,19 +141,28 @@ class Reference:
 
 def compare(given: argparse.Namespace, folder: Path) -> bool:
     sizes = {"num_hidden_layers": given.layers, "vocab_size": given.vocabulary}
-    config = MODELS[given.model] | {name: size for name, size in sizes.items() if size}
+    config = MODELS[given.model] | {n: size for n, size in sizes.items() if size} | given.config
     checkpoint = Checkpoint(config, given.producer, given.weights, given.acts)
-    checkpoint.write(folder / "model")
-    with ThreadPoolExecutor(1 if "speed" in given.steps else len(given.engines)) as pool:
-        results = list(pool.map(lambda engine: run(engine, folder, given), given.engines))
+    with turn():
+        checkpoint.write(folder / "model")
+        if "mxjit-pack" in given.engines:
+            command = ["mxjit", "pack", "--model", folder / "model", "-o", folder / "model.pack"]
+            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+    with ThreadPoolExecutor(len(given.engines) + 1) as pool:
+        engines = given.engines if given.steps != ["serve"] else []
+        running = {engine: pool.submit(run, engine, folder, given) for engine in engines}
+        if "serve" in given.steps:
+            running["server"] = pool.submit(run_server, folder, given)
+    results = {engine: future.result() for engine, future in running.items()}
     reference = functools.cache(lambda: Reference(checkpoint))
-    for engine, facts in zip(given.engines, results, strict=True):
+    for engine, facts in results.items():
         for step, suffix in ("texts", "distance"), ("reloaded", "distance_reloaded"):
             for phase, texts in facts.pop(step, {}).items():
-                facts[f"{phase}_{suffix}"] = float(reference().distances(texts).mean())
+                with turn():
+                    facts[f"{phase}_{suffix}"] = float(reference().distances(texts).mean())
         row = {"model": given.model, "weights": given.weights, "engine": engine, **facts}
         print(json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()}))
-    return not any("failed" in facts for facts in results)
+    return not any("failed" in facts for facts in results.values())
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from serving.turns import turn
+
 BATCHES = 1, 16, 64
 PREFILL = 4, 2048
 Json = dict[str, Any]
@@ -27,6 +29,11 @@ class Probe:
         }
 
 
+def random_prompts(batch: int, length: int) -> list[Json]:
+    tokens = random.Random(length)
+    return [{"prompt_token_ids": tokens.choices(range(1000), k=length)} for _ in range(batch)]
+
+
 class Engine:
     def __init__(self, arguments: Json) -> None:
         started = time.perf_counter()
@@ -39,11 +46,7 @@ class Engine:
             **self.llm.collective_rpc("probe")[0],
         }
 
-    def generate(self, batch: int, length: int, new: int, **wanted: int) -> list[Any]:
-        tokens = random.Random(length)
-        prompts = [
-            {"prompt_token_ids": tokens.choices(range(1000), k=length)} for _ in range(batch)
-        ]
+    def generate(self, prompts: list[Json], new: int, **wanted: int) -> list[Any]:
         greedy = {"temperature": 0, "ignore_eos": True, "detokenize": False}
         sampling = self.sampling(max_tokens=new, **greedy, **wanted)
         return list(self.llm.generate(prompts, sampling, use_tqdm=False))
@@ -56,10 +59,11 @@ class Engine:
             return {"tokens": tokens, "last": [offered[token].logprob for offered, token in chosen]}
 
         def prompts(batch: int, length: int) -> list[Json]:
-            results = self.generate(batch, length, 1, prompt_logprobs=1)
+            results = self.generate(random_prompts(batch, length), 1, prompt_logprobs=1)
             return [text(r.prompt_token_ids, r.prompt_logprobs[1:]) for r in results]
 
-        decode = [(r.prompt_token_ids, r.outputs[0]) for r in self.generate(16, 8, 64, logprobs=1)]
+        continued = self.generate(random_prompts(16, 8), 64, logprobs=1)
+        decode = [(r.prompt_token_ids, r.outputs[0]) for r in continued]
         return {
             "short": [one for length in range(249, 257) for one in prompts(1, length)],
             "long": prompts(16, 512)[:4],
@@ -75,15 +79,15 @@ class Engine:
     def warm_up(self) -> None:
         """Compiles whatever the timed shapes need."""
         for batch in BATCHES:
-            self.generate(batch, 128, 8)
-        self.generate(*PREFILL, 1)
+            self.generate(random_prompts(batch, 128), 8)
+        self.generate(random_prompts(*PREFILL), 1)
 
-    def seconds(self, batch: int, length: int, new: int) -> float:
-        """The best of three."""
-        times = []
-        for _ in range(3):
+    def seconds(self, batch: int, length: int, new: int, repeats: int = 3) -> float:
+        """The best of them."""
+        times, prompts = [], random_prompts(batch, length)
+        for _ in range(repeats):
             started = time.perf_counter()
-            self.generate(batch, length, new)
+            self.generate(prompts, new)
             times.append(time.perf_counter() - started)
         return min(times)
 
@@ -92,21 +96,23 @@ class Engine:
         decode = {
             b: b * 96 / (self.seconds(b, 128, 104) - self.seconds(b, 128, 8)) for b in BATCHES
         }
-        prefill = PREFILL[0] * PREFILL[1] / self.seconds(*PREFILL, 1)
+        prefill = PREFILL[0] * PREFILL[1] / self.seconds(*PREFILL, 1, repeats=7)
         return {**{f"decode_{b}": speed for b, speed in decode.items()}, "prefill": prefill}
 
 
 def main(job_file: str, result_file: str) -> None:
     job = json.loads(Path(job_file).read_text())
-    engine = Engine(job["arguments"])
-    engine.warm_up()
+    with turn():
+        engine = Engine(job["arguments"])
+        engine.warm_up()
     steps: dict[str, Callable[[], Json]] = {
         "agreement": lambda: {"texts": engine.log_probabilities()},
         "speed": engine.speeds,
         "reload": lambda: {"reloaded": engine.after_sleep_and_reload()},
     }
     for step in job["steps"]:
-        engine.facts.update(steps[step]())
+        with turn(alone=step == "speed"):
+            engine.facts.update(steps[step]())
         Path(result_file).write_text(json.dumps(engine.facts))
 
 
