@@ -4,7 +4,7 @@
 An engine is default, one of vLLM's backends, mxjit, or mxjit with a suffix: -16 keeps off the FP8
 path, -mla has MLA's products in FP4, and -pack starts from a pack. Each starts with no kernels
 cached. Agreement is the mean distance of teacher-forced log-probabilities from those of the
-dequantized model in fp32, which runs on the CPU: use --layers. Several runs may share the GPU.
+dequantized model in fp32. Several runs may share the GPU.
 
 examples:
   in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-16,default
@@ -12,7 +12,6 @@ examples:
 """
 
 import argparse
-import functools
 import json
 import os
 import subprocess
@@ -23,9 +22,10 @@ from pathlib import Path
 
 import torch
 from serving.checkpoints import MODELS, Checkpoint, Json
+from serving.engine import BATCHES
+from serving.reference import log_probabilities
 from serving.server import serve
 from serving.turns import turn
-from torch import Tensor
 
 OFFLINE = {
     "VLLM_HOST_IP": "127.0.0.1",
@@ -40,6 +40,10 @@ OURS: dict[str, dict[str, str]] = {
     "mxjit-16": {"MXJIT_VLLM_FP8": "off"},
     "mxjit-mla": {"MXJIT_VLLM_MLA": "mxfp4"},
     "mxjit-pack": {},
+}
+QUICK_START = {  # an engine's own warm-up compiles whatever is timed
+    "compilation_config": {"cudagraph_capture_sizes": BATCHES},
+    "kernel_config": {"enable_jit_warmup": False},
 }
 STEPS = "speed", "agreement", "reload", "serve"
 
@@ -70,8 +74,6 @@ def parse_arguments() -> argparse.Namespace:
 def environment_of(engine: str, folder: Path, given: argparse.Namespace) -> dict[str, str]:
     environment = {**os.environ, **OFFLINE, **OURS.get(engine, {"MXJIT_VLLM": "off"})}
     environment["MXJIT_CACHE_DIR"] = tempfile.mkdtemp(prefix="cache-", dir=folder)
-    if "speed" not in given.steps:  # so that batches form alike in every engine
-        environment["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     if engine == "mxjit-pack":
         environment["MXJIT_PACK"] = str(folder / "model.pack")
     return environment
@@ -87,7 +89,7 @@ def arguments_of(engine: str, folder: Path, given: argparse.Namespace) -> Json:
         "enable_prefix_caching": False,
         "enable_sleep_mode": "reload" in given.steps,
         "gpu_memory_utilization": 0.02,  # only a check at the start, given the next
-        "kv_cache_memory_bytes": 2 << 30,
+        "kv_cache_memory_bytes": (5 if "llama" in given.model else 3) << 29,
     }
     if engine not in OURS and engine != "default":
         arguments["linear_backend" if "llama" in given.model else "moe_backend"] = engine
@@ -98,7 +100,8 @@ def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
     environment = environment_of(engine, folder, given)
     steps = [step for step in given.steps if step != "serve"]
     job, result, log = (folder / f"{engine}.{end}" for end in ("job", "json", "log"))
-    job.write_text(json.dumps({"arguments": arguments_of(engine, folder, given), "steps": steps}))
+    arguments = QUICK_START | arguments_of(engine, folder, given)
+    job.write_text(json.dumps({"arguments": arguments, "steps": steps}))
     result.write_text("{}")
     with log.open("w") as output:
         command = [sys.executable, "-m", "serving.engine", str(job), str(result)]
@@ -121,22 +124,22 @@ def run_server(folder: Path, given: argparse.Namespace) -> Json:
         return serve(*how, folder / "server.log")
 
 
-class Reference:
-    """The dequantized model."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.model = checkpoint.dequantized()
-        self.log_probabilities = functools.cache(self._log_probabilities)
-
-    def _log_probabilities(self, *text: int) -> Tensor:
-        tokens = torch.tensor(text)
-        logits: Tensor = self.model(tokens[None, :-1], use_cache=False).logits[0]
-        return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
-
-    def distances(self, texts: list[Json]) -> Tensor:
-        """Of each token."""
-        expected = [self.log_probabilities(*t["tokens"])[-len(t["last"]) :] for t in texts]
-        return (torch.cat([torch.tensor(t["last"]) for t in texts]) - torch.cat(expected)).abs()
+def add_distances(checkpoint: Checkpoint, results: list[Json]) -> None:
+    """Replaces each engine's texts by their mean distance from the dequantized model."""
+    found = [
+        (facts, f"{phase}_{suffix}", texts)
+        for facts in results
+        for step, suffix in (("texts", "distance"), ("reloaded", "distance_reloaded"))
+        for phase, texts in facts.pop(step, {}).items()
+    ]
+    if not found:
+        return
+    every = (tuple(text["tokens"]) for _, _, texts in found for text in texts)
+    expected = log_probabilities(checkpoint, every, "cuda")
+    for facts, name, texts in found:
+        right = [expected[tuple(text["tokens"])][-len(text["last"]) :] for text in texts]
+        given = torch.tensor([each for text in texts for each in text["last"]])
+        facts[name] = float((given - torch.cat(right)).abs().mean())
 
 
 def compare(given: argparse.Namespace, folder: Path) -> bool:
@@ -154,12 +157,9 @@ def compare(given: argparse.Namespace, folder: Path) -> bool:
         if "serve" in given.steps:
             running["server"] = pool.submit(run_server, folder, given)
     results = {engine: future.result() for engine, future in running.items()}
-    reference = functools.cache(lambda: Reference(checkpoint))
+    with turn():
+        add_distances(checkpoint, list(results.values()))
     for engine, facts in results.items():
-        for step, suffix in ("texts", "distance"), ("reloaded", "distance_reloaded"):
-            for phase, texts in facts.pop(step, {}).items():
-                with turn():
-                    facts[f"{phase}_{suffix}"] = float(reference().distances(texts).mean())
         row = {"model": given.model, "weights": given.weights, "engine": engine, **facts}
         print(json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()}))
     return not any("failed" in facts for facts in results.values())

@@ -4,6 +4,7 @@ Nothing here uses mxjit, so the dequantized model is an independent reference.
 """
 
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -71,6 +72,7 @@ def _bits(format: str) -> int:
     return 1 + sum(_ELEMENTS[format])
 
 
+@functools.cache
 def _elements(format: str) -> Tensor:
     """The value of each code."""
     e, m = _ELEMENTS[format]
@@ -86,7 +88,19 @@ class Matrix:
     codes: Tensor
     """Bytes, in which the first code has the lowest bits."""
     scales: Tensor
-    global_scale: float
+    global_scale: float | Tensor
+    """For the matrix, or as a column for each row."""
+
+    @staticmethod
+    def stacked(members: list["Matrix"], device: str) -> "Matrix":
+        codes, scales = (
+            torch.cat([m.codes for m in members]),
+            torch.cat([m.scales for m in members]),
+        )
+        by_row = torch.cat(
+            [torch.full((*m.codes.shape[:-1], 1), float(m.global_scale)) for m in members]
+        )
+        return Matrix(members[0].format, codes.to(device), scales.to(device), by_row.to(device))
 
     def packed(self) -> Tensor:
         return self.codes.view(torch.float8_e4m3fn) if self.format == "mxfp8_e4m3" else self.codes
@@ -101,7 +115,7 @@ class Matrix:
 
     def values(self) -> Tensor:
         scales = self.scales.float() if self.format == "nvfp4" else 2 ** (self.scales - 127.0)
-        elements = _elements(self.format)[self._unpacked().int()]
+        elements = _elements(self.format).to(scales.device)[self._unpacked().int()]
         return elements * (scales * self.global_scale).repeat_interleave(_block(self.format), -1)
 
 
@@ -120,7 +134,7 @@ class Checkpoint:
 
     def write(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
-        model = self._empty_model()
+        model = self.empty_model()
         config = {**model.config.to_dict(), "architectures": [type(model).__name__]}
         config.update(dtype="bfloat16", quantization_config=self._quantization(model))
         (folder / "config.json").write_text(json.dumps(config))
@@ -143,17 +157,19 @@ class Checkpoint:
 
     def dequantized(self, dtype: torch.dtype = torch.float32) -> Any:  # noqa: ANN401
         """The model in transformers."""
-        model = self._empty_model()
-        values = {n: self._values(n, p.shape).to(dtype) for n, p in model.named_parameters()}
+        model = self.empty_model()
+        values = {n: self.values(n, p.shape).to(dtype) for n, p in model.named_parameters()}
         model.load_state_dict(values, assign=True)
-        model.model.rotary_emb = type(model.model.rotary_emb)(model.config)
-        return model.eval().requires_grad_(False)
+        return model
 
-    def _empty_model(self) -> Any:  # noqa: ANN401
+    def empty_model(self) -> Any:  # noqa: ANN401
+        """Its parameters are on the meta device."""
         config = transformers.AutoConfig.for_model(max_position_embeddings=131072, **self.config)
         plainly = {"attn_implementation": "eager", "experts_implementation": "eager"}
         with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(config, **plainly)
+            model = transformers.AutoModelForCausalLM.from_config(config, **plainly)
+        model.model.rotary_emb = type(model.model.rotary_emb)(model.config)
+        return model.eval().requires_grad_(False)
 
     # ---- Random tensors. Each follows from its name. ----
 
@@ -201,11 +217,13 @@ class Checkpoint:
         is_quantized = "_proj" in module and last == "weight"
         return {module: self.matrix(module, *shape)} if is_quantized else {}
 
-    def _values(self, name: str, shape: torch.Size) -> Tensor:
-        values = [matrix.values() for matrix in self._matrices(name, shape).values()]
-        if not values:
-            return self._plain(name, shape)
-        return values[0].mT if self.producer == "gpt-oss" else torch.cat(values).view(shape)
+    def values(self, name: str, shape: torch.Size, device: str = "cpu") -> Tensor:
+        """Of a parameter of transformers, in fp32."""
+        members = list(self._matrices(name, shape).values())
+        if not members:
+            return self._plain(name, shape).to(device).float()
+        values = Matrix.stacked(members, device).values()
+        return values.mT if self.producer == "gpt-oss" else values.view(shape)
 
     # ---- The producers' names and configs ----
 
