@@ -121,7 +121,7 @@ def main(job_file: str, result_file: str) -> None:
         "reload": lambda: {"reloaded": engine.after_sleep_and_reload()},
     }
     for step in job["steps"]:
-        with turn(alone=step == "speed"):
+        with turn(alone=step != "agreement"):  # sleep fails if others take memory meanwhile
             engine.facts.update(steps[step]())
         Path(result_file).write_text(json.dumps(engine.facts))
 
