@@ -72,19 +72,63 @@ typedef struct {
     mxjit_plan_options schedule;
     int64_t max_m;
     uint32_t flags;
+    int count;
+    bool rounds_x;       /* in any of the problems */
+    mxjit_manifest *fp8; /* apart, since only some targets have that path; may be NULL */
 } collection;
 
 static mxjit_status collect(void *context, const char *layer, const mxjit_problem *problem) {
     (void)layer;
-    const collection *all = context;
+    collection *all = context;
+    all->count++;
+    all->rounds_x |= problem->acts != MXJIT_NONE;
     mxjit_problem bounded = *problem;
     bounded.max_m = all->max_m ? all->max_m : bounded.max_m;
     bounded.flags |= all->flags;
     return mxjit_manifest_add(all->manifest, &bounded, &all->schedule);
 }
 
-/* `scripts` ends with NULL. */
-static mxjit_manifest *read_manifest(const pack_settings *settings, const char *const *scripts) {
+/* Only with a bf16 x do both paths read one copy of the weights. */
+static mxjit_status collect_both_paths(void *context, const char *layer,
+                                       const mxjit_problem *problem) {
+    collection *all = context;
+    mxjit_status status = collect(all, layer, problem);
+    if (status != MXJIT_OK || problem->x != MXJIT_BF16 ||
+        all->flags & MXJIT_PROBLEM_BATCH_INVARIANT)
+        return status;
+    if (!all->fp8)
+        cli_must(mxjit_manifest_create(&all->fp8));
+    collection fast = *all;
+    fast.manifest = all->fp8;
+    fast.flags |= MXJIT_PROBLEM_FP8;
+    return collect(&fast, layer, problem);
+}
+
+/* Servers run a model that quantizes x weight-only, and its large batches in FP8. `for_servers`
+ * adds those problems, unless the options ask for particular kernels. */
+static void collect_model(const pack_settings *settings, bool for_servers, collection *all) {
+    const cli_problem_settings *stated = &settings->problem;
+    if (stated->m != CLI_UNSET)
+        cli_bad_usage("a model takes --max-m, and not --m");
+    cli_model_settings plain = settings->model;
+    plain.weight_only = true;
+    bool is_particular = stated->weights || stated->fp8 || stated->schedule_path;
+    mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, stated);
+    mxjit_checkpoint *weight_only = is_particular ? NULL : cli_open_model(&plain, stated);
+    bool falls_back = cli_require_every_layer(checkpoint, weight_only);
+    mxjit_status status = mxjit_checkpoint_problems(checkpoint, collect, all);
+    bool all_fall_back = falls_back && status == MXJIT_UNSUPPORTED && all->count == 0;
+    cli_must(all_fall_back ? MXJIT_OK : status);
+    if (falls_back || (weight_only && for_servers && all->rounds_x))
+        cli_must(mxjit_checkpoint_problems(weight_only, for_servers ? collect_both_paths : collect,
+                                           all));
+    mxjit_checkpoint_close(weight_only);
+    mxjit_checkpoint_close(checkpoint);
+}
+
+/* `scripts` ends with NULL. `fp8` is NULL for only what the model's config says. */
+static mxjit_manifest *read_manifest(const pack_settings *settings, const char *const *scripts,
+                                     mxjit_manifest **fp8) {
     const cli_problem_settings *stated = &settings->problem;
     if (!*scripts && !settings->model.folder && !stated->weights)
         cli_bad_usage("name the problems: --model DIR, a manifest, or --weights with --n and --k");
@@ -102,12 +146,7 @@ static mxjit_manifest *read_manifest(const pack_settings *settings, const char *
         free(source);
     }
     if (settings->model.folder) {
-        if (stated->m != CLI_UNSET)
-            cli_bad_usage("a model takes --max-m, and not --m");
-        mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, stated);
-        cli_require_every_layer(checkpoint);
-        cli_must(mxjit_checkpoint_problems(checkpoint, collect, &all));
-        mxjit_checkpoint_close(checkpoint);
+        collect_model(settings, fp8 != NULL, &all);
     } else if (stated->weights) {
         if (stated->n == CLI_UNSET || stated->k == CLI_UNSET)
             cli_bad_usage("--weights needs --n and --k, or --model");
@@ -115,6 +154,8 @@ static mxjit_manifest *read_manifest(const pack_settings *settings, const char *
         cli_must(collect(&all, NULL, &problem));
     }
     cli_free_plan_options(&all.schedule);
+    if (fp8)
+        *fp8 = all.fp8;
     return all.manifest;
 }
 
@@ -202,8 +243,27 @@ static mxjit_pack *open_pack(const char *path) {
     return pack;
 }
 
+/* Nobody asked for these kernels by name, so a target that refuses them is no failure. */
+static void add_fp8(const mxjit_manifest *fp8, mxjit_pack_options how, mxjit_pack **pack) {
+    for (const char *const *target = how.targets; *target; target++) {
+        const char *const alone[] = {*target, NULL};
+        how.targets = alone;
+        mxjit_pack *parts[2] = {*pack};
+        mxjit_status status = mxjit_pack_build(fp8, &how, &parts[1]);
+        if (status == MXJIT_UNSUPPORTED) {
+            cli_note("the FP8 path is left out for %s: %s", *target, mxjit_last_error());
+            continue;
+        }
+        cli_must(status);
+        cli_must(mxjit_pack_merge((const mxjit_pack *const *)parts, MX_COUNT(parts), pack));
+        mxjit_pack_close(parts[0]);
+        mxjit_pack_close(parts[1]);
+    }
+}
+
 static int build(const pack_settings *settings) {
-    mxjit_manifest *manifest = read_manifest(settings, settings->files);
+    mxjit_manifest *fp8;
+    mxjit_manifest *manifest = read_manifest(settings, settings->files, &fp8);
     mxjit_pack_options how = pack_options(settings);
     mxjit_device *device = cli_open_device(
         &(cli_device_settings){.backend = MXJIT_BACKEND_OFFLINE, .records = how.records});
@@ -214,9 +274,12 @@ static int build(const pack_settings *settings) {
     how.progress = show_progress;
     mxjit_pack *pack;
     cli_must(mxjit_pack_build(manifest, &how, &pack));
+    if (fp8)
+        add_fp8(fp8, how, &pack);
     cli_must(mxjit_pack_write(pack, settings->output));
     remark_on(pack);
     mxjit_device_close(device);
+    mxjit_manifest_destroy(fp8);
     mxjit_manifest_destroy(manifest);
     return conclude(settings, pack, settings->output, "");
 }
@@ -246,7 +309,7 @@ static int verify(const pack_settings *settings) {
 }
 
 static int check(const pack_settings *settings) {
-    mxjit_manifest *manifest = read_manifest(settings, settings->files + 1);
+    mxjit_manifest *manifest = read_manifest(settings, settings->files + 1, NULL);
     mxjit_pack *pack = open_pack(settings->files[0]);
     mxjit_pack_options how = pack_options(settings);
     cli_must(mxjit_pack_verify(pack));

@@ -36,8 +36,10 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
  * and every scale. */
 int cli_report_model(const mxjit_checkpoint *checkpoint, bool check, bool json);
 
-/* Lists the layers that are in other formats, and fails if one in ours cannot run. */
-void cli_require_every_layer(const mxjit_checkpoint *checkpoint);
+/* Lists the layers that are in other formats, and fails if one in ours cannot run. `weight_only` is
+ * the same model opened that way, or NULL. Says whether some layers can run only from it. */
+bool cli_require_every_layer(const mxjit_checkpoint *checkpoint,
+                             const mxjit_checkpoint *weight_only);
 
 json_t *cli_describe_layer(const char *layer, const mxjit_problem *problem);
 

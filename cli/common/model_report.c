@@ -136,21 +136,32 @@ static void print_tally(json_t *lines, const char *heading) {
     json_decref(lines);
 }
 
-void cli_require_every_layer(const mxjit_checkpoint *checkpoint) {
-    json_t *others = json_object(), *refused = json_object();
+static bool can_run(const mxjit_checkpoint *checkpoint, const char *layer) {
+    mxjit_problem problem = {.size = sizeof problem};
+    return mxjit_checkpoint_problem(checkpoint, layer, &problem) == MXJIT_OK;
+}
+
+bool cli_require_every_layer(const mxjit_checkpoint *checkpoint,
+                             const mxjit_checkpoint *weight_only) {
+    json_t *others = json_object(), *refused = json_object(), *unrounded = json_object();
     const char *layer;
     for (size_t i = 0; (layer = mxjit_checkpoint_layer(checkpoint, i)); i++) {
         mxjit_layer_kind kind;
-        mxjit_problem problem = {.size = sizeof problem};
         cli_must(mxjit_checkpoint_kind(checkpoint, layer, &kind));
         if (kind != MXJIT_LAYER_BLOCK_SCALED)
             tally(others, layer, kind == MXJIT_LAYER_PLAIN ? "not quantized" : "in another format");
-        else if (mxjit_checkpoint_problem(checkpoint, layer, &problem) != MXJIT_OK)
+        else if (can_run(checkpoint, layer))
+            continue;
+        else if (weight_only && can_run(weight_only, layer))
+            tally(unrounded, layer, "x cannot be rounded as the config says");
+        else
             tally(refused, layer, mxjit_last_error());
     }
-    bool whole = json_object_size(refused) == 0;
+    bool whole = json_object_size(refused) == 0, falls_back = json_object_size(unrounded) > 0;
     print_tally(others, "these layers need no kernels of mxjit's:");
+    print_tally(unrounded, "these layers get only weight-only kernels:");
     print_tally(refused, "these layers are block-scaled, but mxjit cannot run them:");
     if (!whole)
         cli_fail("no pack can cover this model");
+    return falls_back;
 }

@@ -159,6 +159,52 @@ TEST(a_config_alone_gives_the_pack_of_a_model) {
                  "n = 192, k = 64");
 }
 
+/* Its layers have two shapes. */
+static void write_model_that_rounds_x(const char *algorithm) {
+    write_text("config.json", test_format("{\"model_type\": \"llama\", \"hidden_size\": 64, "
+                                          "\"intermediate_size\": 64, \"num_attention_heads\": 2, "
+                                          "\"num_hidden_layers\": 1, \"quantization_config\": {"
+                                          "\"quant_method\": \"modelopt\", \"quant_algo\": \"%s\", "
+                                          "\"ignore\": [\"lm_head\", \"*self_attn*\"]}}",
+                                          algorithm));
+}
+
+#define MODEL "--model . --max-m 1 "
+
+TEST(a_model_that_rounds_x_gets_both_weight_only_paths_too) {
+    write_model_that_rounds_x("NVFP4");
+    outcome built = shell_in("", "mxjit pack " MODEL "--target sm_80,sm_90a -o pack");
+    ASSERT_EXIT(built, 0);
+    ASSERT_CONTAINS(built.err, "the FP8 path is left out for sm_80");
+    mxjit("pack check pack " MODEL "--target sm_80,sm_90a");
+    mxjit("pack check pack " MODEL "--target sm_80,sm_90a --weight-only");
+    mxjit("pack check pack " MODEL "--weight-only --fp8");
+
+    mxjit("pack " MODEL "--batch-invariant -o pack");
+    mxjit("pack check pack " MODEL "--batch-invariant --weight-only");
+    ck_assert_int_eq(occurrences(shell_in("", "mxjit pack list pack").out, "fp8"), 0);
+}
+
+TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
+    write_model_that_rounds_x("NVFP4");
+    write_text("own.lua", "for n, scale in pairs { [64] = 'tensor', [128] = 'column' } do gemm { "
+                          "weights = 'nvfp4', acts = 'nvfp4', global_scale = scale, n = n, k = 64, "
+                          "max_m = 1 } end");
+    mxjit("pack own.lua -o pack");
+    mxjit("pack check pack " MODEL);
+    assert_fails(shell_in("", "mxjit pack check pack " MODEL "--weight-only"), "lacks");
+}
+
+TEST(layers_whose_x_cannot_be_rounded_are_packed_weight_only) {
+    write_model_that_rounds_x("W4A8_NVFP4_FP8");
+    outcome built = shell_in("", "mxjit pack " MODEL "-o pack");
+    ASSERT_EXIT(built, 0);
+    ASSERT_CONTAINS(built.err, "only weight-only kernels");
+    mxjit("pack check pack " MODEL);
+    mxjit("pack check pack " MODEL "--weight-only --fp8");
+    assert_fails(shell_in("", "mxjit pack check pack --model . --max-m 9"), "lacks");
+}
+
 TEST(behind_an_air_gap_a_pack_runs_and_nothing_is_written) {
     pack("pack", SMALL, "");
     const char *run = test_format("mxjit " RUN "--m 1 --no-jit --device %s", test_options.device);

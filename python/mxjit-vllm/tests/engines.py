@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import subprocess
+import sys
 from pathlib import Path
 
 import hopper  # noqa: F401
@@ -67,6 +69,21 @@ def join(config, meeting_place, rank=0):
             init_workspace_manager(torch.device("cpu"))
         distributed.destroy_model_parallel()
         distributed.initialize_model_parallel(ranks)
+
+
+def on_ranks(count, function, folder):
+    """Calls a test module's `function(folder, rank)` in a process for each rank."""
+    script = (
+        f"import pathlib, sys, {function.__module__} as tests;"
+        f"tests.{function.__name__}(pathlib.Path(sys.argv[1]), int(sys.argv[2]))"
+    )
+    command = [sys.executable, "-c", script, folder]
+    ranks = [subprocess.Popen([*command, str(rank)], cwd=HERE) for rank in range(count)]
+    try:
+        assert [rank.wait(900) for rank in ranks] == [0] * count
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 def assert_close(got, expected, of_largest):

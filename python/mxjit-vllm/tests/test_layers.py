@@ -1,8 +1,5 @@
 """Each producer's checkpoints, loaded by vLLM itself."""
 
-import subprocess
-import sys
-
 import engines
 import mxjit
 import pytest
@@ -118,22 +115,17 @@ def test_mla_absorbs_the_values_of_a_quantized_projection(tmp_path):
     assert torch.equal(mla.W_UV, weight.view(2, 256, 512)[:, 128:].mT.bfloat16())
 
 
+SPLIT = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
+
+
+def check_a_share(folder, rank):
+    for index, scheme in enumerate(SPLIT):
+        for by_expert in {False, scheme[0] != "llama"}:
+            parallel = {"tensor_parallel_size": 2, "enable_expert_parallel": by_expert}
+            Engine(checkpoint(*scheme), folder / str(index), rank, **parallel).check()
+
+
 def test_two_ranks(tmp_path):
-    schemes = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
-    for index, scheme in enumerate(schemes):
+    for index, scheme in enumerate(SPLIT):
         checkpoint(*scheme).write(tmp_path / str(index))
-    script = f"""
-import pathlib, sys, engines
-for index, scheme in enumerate({schemes}):
-    for by_expert in {{False, scheme[0] != "llama"}}:
-        folder, rank = pathlib.Path(sys.argv[1], str(index)), int(sys.argv[2])
-        parallel = dict(tensor_parallel_size=2, enable_expert_parallel=by_expert)
-        engines.Engine(engines.checkpoint(*scheme), folder, rank, **parallel).check()
-"""
-    command = [sys.executable, "-c", script, tmp_path]
-    ranks = [subprocess.Popen([*command, rank], cwd=engines.HERE) for rank in "01"]
-    try:
-        assert [rank.wait(900) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    engines.on_ranks(2, check_a_share, tmp_path)

@@ -12,7 +12,7 @@ import mxjit
 import mxjit_vllm
 import pytest
 import torch
-from engines import CT, Engine, assert_close, checkpoint, inputs
+from engines import CT, Engine, assert_close, checkpoint, inputs, on_ranks
 from serving.checkpoints import X_GLOBAL_SCALE
 from vllm import envs
 from vllm.model_executor.layers import linear
@@ -171,17 +171,30 @@ def make_pack(file, *arguments):
     return file
 
 
-def test_two_packs_serve_a_checkpoint_that_quantizes_x(tmp_path):
-    sizes = {"intermediate_size": 128, "attention_bias": False}  # for fewer kinds of layer
-    model = checkpoint("llama", CT, "mxfp4", "mxfp4")
-    model = dataclasses.replace(model, config=model.config | sizes)
-    common = "--model", model.write(tmp_path), "--weight-only", "--with-ir"
-    parts = make_pack(tmp_path / "exact", *common), make_pack(tmp_path / "fp8", *common, "--fp8")
-    pack = make_pack(tmp_path / "both", "merge", *parts)
-    mxjit.set_device(mxjit.Device("sim", pack=pack, jit=False, compute_units=4))
-    engine = Engine(model, tmp_path)
-    assert {problem.fp8_above for problem in engine.problems().values()} == {256}
+def serve_from_the_pack(folder, rank):
+    device = mxjit.Device("sim", pack=folder / "model.pack", cache=False, compute_units=4)
+    mxjit.set_device(device)
+    engine = Engine(W4A4, folder, rank, tensor_parallel_size=2)
+    assert {problem.fp8_above for problem in engine.problems().values()} == {256, 512}
     engine.check()
+    block, twin = engine.model.model.layers[0], W4A4.dequantized(torch.float64).model.layers[0]
+    x, heads = inputs(513, 128), inputs(257, 256)
+    with engine.running():
+        projected = block.self_attn.o_proj(heads.chunk(2, 1)[rank])[0]
+        pairs = [
+            (projected, twin.self_attn.o_proj(heads.double())),
+            (block.mlp(x.clone()), twin.mlp(x.double()[None])[0]),
+        ]
+    for in_fp8, exact in pairs:
+        assert 0.01 < (in_fp8 - exact).norm() / exact.norm() < 0.15
+    assert device.info.compiled == 0
+    device.plan(mxjit.Problem(weights="mxfp4", n=32, k=64, max_m=1))
+    assert device.info.compiled > 0
+
+
+def test_one_command_packs_all_that_two_ranks_run_where_x_is_quantized(tmp_path):
+    make_pack(tmp_path / "model.pack", "--model", W4A4.write(tmp_path), "--tp", "2", "--with-ir")
+    on_ranks(2, serve_from_the_pack, tmp_path)
 
 
 def test_a_pack_serves_the_model_with_no_compiler(tmp_path):
