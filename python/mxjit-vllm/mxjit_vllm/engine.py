@@ -5,6 +5,7 @@ mix our own steps into that method's class. The method still creates and loads t
 vLLM alone reads checkpoints and cuts them for ranks, and any layer that we leave is untouched.
 """
 
+import dataclasses
 import functools
 import weakref
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from vllm import envs, model_inspection
 from vllm.config import get_current_vllm_config
 from vllm.config.quantization import user_activation_override
 from vllm.model_executor.layers import linear
+from vllm.model_executor.layers.attention import MLAAttention
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase, modular_kernel, routed_experts
 from vllm.model_executor.layers.fused_moe.config import FUSED_MOE_UNQUANTIZED_CONFIG
 from vllm.model_executor.layers.fused_moe.oracle.base import make_moe_kernel
@@ -28,6 +30,7 @@ from vllm.model_executor.model_loader.utils import get_model_cls
 from vllm.model_executor.utils import move_parameter, set_weight_attrs
 from vllm.platforms import current_platform
 
+from .mla import Absorbed
 from .options import Options, say_once
 from .problems import OTHER_ACTS, Activation, Scheme, describe, with_numerics
 from .weights import Weights
@@ -143,23 +146,15 @@ def _is_hopper() -> bool:
     return bool(current_platform.is_cuda() and current_platform.is_device_capability(90))
 
 
-def _check_engine(layer: Layer, kind: str, options: Options) -> None:
+def _check_engine(kind: str, options: Options) -> None:
     config = get_current_vllm_config()
-    kernels, offload, loader = config.kernel_config, config.offload_config, config.load_config
-    backend = getattr(kernels, f"{kind}_backend")
+    offload, loader = config.offload_config, config.load_config
     model = get_model_cls(config.model_config).__module__
     is_known = kind == "moe" and model.startswith("vllm.models.deepseek_v4.")
     _check(
         (
             not _is_hopper() and options.serve != "force",
             "mxjit has run only on Hopper GPUs; MXJIT_VLLM=force overrides that",
-        ),
-        (backend != "auto", f"--{kind}-backend is {backend}"),
-        (kind == "linear" and kernels.linear_backend_per_quant, "linear_backend_per_quant is set"),
-        (
-            layer.quant_config.online_quantization_config
-            or user_activation_override(kind, config)[1],
-            "--quantization-config is set",
         ),
         (
             offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size,
@@ -172,6 +167,22 @@ def _check_engine(layer: Layer, kind: str, options: Options) -> None:
         (
             model.startswith("vllm.models.") and not is_known,
             "this model has kernels of its own, which may read the weights",
+        ),
+    )
+
+
+def _check_choices(layer: Layer, kind: str) -> None:
+    """The user's own choice of a kernel or a scheme stands."""
+    config = get_current_vllm_config()
+    kernels = config.kernel_config
+    backend = getattr(kernels, f"{kind}_backend")
+    _check(
+        (backend != "auto", f"--{kind}-backend is {backend}"),
+        (kind == "linear" and kernels.linear_backend_per_quant, "linear_backend_per_quant is set"),
+        (
+            layer.quant_config.online_quantization_config
+            or user_activation_override(kind, config)[1],
+            "--quantization-config is set",
         ),
     )
 
@@ -205,7 +216,8 @@ def _options_for(prefix: str) -> Options:
         fp8 = "off"
     if prefix.endswith("kv_b_proj"):  # MLA reads its values by multiplying an identity matrix
         round_x, fp8 = False, "off"
-    return Options(options.serve, fp8, round_x, envs.VLLM_BATCH_INVARIANT)
+    invariant = envs.VLLM_BATCH_INVARIANT
+    return dataclasses.replace(options, fp8=fp8, round_x=round_x, batch_invariant=invariant)
 
 
 def _plan(problem: Problem, scheme: Scheme, options: Options) -> Weights:
@@ -391,7 +403,8 @@ def _resolve(quant_config: object, layer: Layer, prefix: str) -> Method:
     if scheme := _scheme_of(method, layer, prefix):
         is_moe, options = isinstance(layer, routed_experts.RoutedExperts), _options_for(prefix)
         try:
-            _check_engine(layer, "moe" if is_moe else "linear", options)
+            _check_engine("moe" if is_moe else "linear", options)
+            _check_choices(layer, "moe" if is_moe else "linear")
             if is_moe:
                 _take_experts(method, scheme, options, layer)
             else:
@@ -400,6 +413,67 @@ def _resolve(quant_config: object, layer: Layer, prefix: str) -> Method:
             _leave("MoE" if is_moe else "linear", scheme, refusal)
     return method
 
+
+# ---- Latent attention --------------------------------------------------------------------------
+
+
+class _MLASteps(MLAAttention):
+    mxjit: dict[str, Absorbed]
+    """By the name of the parameter that each displaces."""
+
+    def process_weights_after_loading(self) -> None:
+        for name in self.mxjit:
+            if hasattr(self, name):  # on a reload
+                delattr(self, name)
+        super().process_weights_after_loading()
+        for name, absorbed in self.mxjit.items():
+            absorbed.load(self._parameters.pop(name).data)
+            setattr(self, name, absorbed)
+
+
+def _take_mla(layer: Layer, options: Options) -> None:
+    ranks, kind = get_current_vllm_config().parallel_config, type(layer)
+    _check_engine("mla", options)
+    _check(
+        (kind is not MLAAttention, f"mxjit does not know {kind.__name__}"),
+        (not current_platform.is_cuda(), "vLLM has other code for them on this GPU"),
+        (
+            ranks.decode_context_parallel_size > 1 or ranks.prefill_context_parallel_size > 1,
+            "the context is parallel",
+        ),
+    )
+    query = Problem(
+        op="bmm",
+        weights=options.mla,
+        x=name_of(layer.act_dtype),
+        global_scale="tensor" if has_global_scale(options.mla) else None,
+        groups=layer.num_heads,
+        n=layer.kv_lora_rank,
+        k=layer.qk_nope_head_dim,
+        batch_invariant=options.batch_invariant,
+    )
+    value = dataclasses.replace(query, n=layer.v_head_dim, k=layer.kv_lora_rank)
+    problems, device = {"W_UK_T": query, "W_UV": value}, torch.empty(0).device
+    layer.mxjit = {name: Absorbed(layer, name, p, device) for name, p in problems.items()}
+    layer.__class__ = _mixed(_MLASteps, MLAAttention)
+    say_once(f"mxjit runs MLA's absorbed products with {describe(query)}")
+
+
+_init_native_mla = MLAAttention.__init__
+
+
+@functools.wraps(_init_native_mla)
+def _init_mla(layer: Layer, *args: object, **kwargs: object) -> None:
+    _init_native_mla(layer, *args, **kwargs)
+    options = _options_for(layer.layer_name)
+    if options.mla != "off":
+        try:
+            _take_mla(layer, options)
+        except _REFUSALS as refusal:
+            say_once(f"mxjit leaves MLA's absorbed products to vLLM: {refusal}")
+
+
+# ---- Attaching ---------------------------------------------------------------------------------
 
 _describe_native_layer = model_inspection._describe_layer
 
@@ -413,6 +487,7 @@ def _describe_layer(layer: Layer) -> object:
 
 def attach() -> None:
     linear.resolve_quant_method = routed_experts.resolve_quant_method = _resolve
+    MLAAttention.__init__ = _init_mla
     model_inspection._describe_layer = _describe_layer
     # vLLM's cache of compiled graphs knows no plugins, but its key has every entry of this table.
     envs.environment_variables["MXJIT_VLLM_LAYERS"] = lambda: str(sorted(_compiled_in.items()))

@@ -27,6 +27,7 @@ class Options:
     serve: str
     fp8: str
     round_x: bool
+    mla: str
     batch_invariant: bool = False
 
     @staticmethod
@@ -35,6 +36,7 @@ class Options:
             serve=_choice("MXJIT_VLLM", "on", "off", "force"),
             fp8=_choice("MXJIT_VLLM_FP8", "auto", "on", "off"),
             round_x=_choice("MXJIT_VLLM_ROUND_X", "off", "on") == "on",
+            mla=_choice("MXJIT_VLLM_MLA", "off", "mxfp4", "nvfp4"),
         )
         if options.round_x and options.fp8 == "on":
             raise ValueError("MXJIT_VLLM_FP8 and MXJIT_VLLM_ROUND_X cannot both be on")

@@ -17,6 +17,20 @@ from .problems import Scheme
 _E4M3_NAN = 0x7F
 
 
+def keep(layer: Module, name: str, values: Tensor) -> None:
+    """As a parameter, which after a reload is where it was."""
+    if hasattr(layer, name):
+        layer.get_parameter(name).data.copy_(values)
+    else:
+        layer.register_parameter(name, Parameter(values.contiguous(), requires_grad=False))
+
+
+def settle(packed: Tensor) -> None:
+    """Launches take the weights for constant, so all writes must have ended."""
+    if packed.is_cuda:
+        torch.cuda.current_stream(packed.device).synchronize()
+
+
 class Weights:
     """Holds no tensor: vLLM's sleep, reload and LoRA know only those of the layer."""
 
@@ -79,9 +93,8 @@ class Weights:
             at = stored[name].storage_offset()  # from which vLLM makes the view again
             matrix.data = packed if name == "codes" else packed.as_strided((0,), (1,), at)
         for term in self.terms:
-            self._keep(layer, f"mxjit_{term}", self._term(layer, term))
-        if packed.is_cuda:  # launches take the weights for constant
-            torch.cuda.current_stream(packed.device).synchronize()
+            keep(layer, f"mxjit_{term}", self._term(layer, term))
+        settle(packed)
 
     def _term(self, layer: Module, term: str) -> Tensor:
         values, shape = layer.get_parameter(self.sources[term]).data.float(), self.shapes[term]
@@ -104,13 +117,6 @@ class Weights:
         if not (scales.isfinite() & (scales != 0)).all():
             raise BadFileError(f"{name} was not loaded, or is zero or not finite")
         return scales
-
-    @staticmethod
-    def _keep(layer: Module, name: str, values: Tensor) -> None:
-        if hasattr(layer, name):
-            layer.get_parameter(name).data.copy_(values)
-        else:
-            layer.register_parameter(name, Parameter(values.contiguous(), requires_grad=False))
 
     def _terms(self, layer: Module) -> list[Tensor]:
         return [getattr(layer, f"mxjit_{term}") for term in self.terms]
