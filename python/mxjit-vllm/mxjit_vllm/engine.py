@@ -189,15 +189,21 @@ def _check_choices(layer: Layer, kind: str) -> None:
 
 def _check_experts(layer: Layer) -> None:
     moe, ranks, kind = layer.moe_config, layer.moe_config.moe_parallel_config, type(layer).__name__
+    exchanges_tokens = (
+        ranks.dp_size > 1 or ranks.use_all2all_kernels or ranks.use_passthrough_all2all
+    )
     _check(
         (kind not in _PLAIN_EXPERTS, f"mxjit does not know {kind}"),
         (moe.is_lora_enabled, "LoRA is on"),
         (ranks.enable_eplb, "experts are rebalanced"),
-        (
-            ranks.dp_size > 1 or ranks.use_all2all_kernels or ranks.use_passthrough_all2all,
-            "ranks exchange tokens",
-        ),
         (ranks.pcp_size > 1, "the context is parallel"),
+        (
+            exchanges_tokens and ranks.all2all_backend != "allgather_reducescatter",
+            f"--all2all-backend is {ranks.all2all_backend}",
+        ),
+        (get_current_vllm_config().parallel_config.use_ubatching, "batches are split to overlap"),
+        # The ranks exchange tensors, so all of them must choose alike.
+        (moe.num_experts < ranks.ep_size, "some ranks have no expert"),
         (moe.require_partial_expert_execution, "some experts run elsewhere"),
         (moe.tp_shard_with_padding, "the ranks' shares are padded"),
     )
@@ -220,8 +226,8 @@ def _options_for(prefix: str) -> Options:
     return dataclasses.replace(options, fp8=fp8, round_x=round_x, batch_invariant=invariant)
 
 
-def _plan(problem: Problem, scheme: Scheme, options: Options) -> Weights:
-    return Weights(with_numerics(problem, scheme, options), scheme, torch.empty(0).device)
+def _plan(problem: Problem, scheme: Scheme, options: Options, experts: int = 0) -> Weights:
+    return Weights(with_numerics(problem, scheme, options, experts), scheme, torch.empty(0).device)
 
 
 def _house(weights: Weights, layer: Layer) -> None:
@@ -395,7 +401,7 @@ def _take_experts(method: Method, scheme: Scheme, options: Options, layer: Layer
         weight_on_input=layer.apply_router_weight_on_input,
     )
     _check((moe.has_bias and scheme.weights != "mxfp4", "the experts have a bias"))
-    _mix_in(_MoESteps, method, _plan(problem, scheme, options))
+    _mix_in(_MoESteps, method, _plan(problem, scheme, options, moe.num_experts))
 
 
 def _resolve(quant_config: object, layer: Layer, prefix: str) -> Method:

@@ -75,8 +75,8 @@ class Activation:
         raise UnsupportedError(f"mxjit does not know this activation: {self}")
 
 
-def with_numerics(problem: Problem, scheme: Scheme, options: Options) -> Problem:
-    """Adds to a weight-only problem what becomes of x."""
+def with_numerics(problem: Problem, scheme: Scheme, options: Options, experts: int) -> Problem:
+    """Adds to a weight-only problem what becomes of x. `experts` counts those of all ranks."""
     problem = dataclasses.replace(problem, batch_invariant=options.batch_invariant)
     if options.round_x and scheme.acts:
         if scheme.acts == OTHER_ACTS:
@@ -85,7 +85,7 @@ def with_numerics(problem: Problem, scheme: Scheme, options: Options) -> Problem
         return dataclasses.replace(problem, acts=scheme.acts, scale_rule=rule)
     wants_fp8 = options.fp8 == "on" or (options.fp8 == "auto" and scheme.acts)
     if wants_fp8 and problem.x == "bf16" and not options.batch_invariant:
-        rows = FP8_ROWS * problem.groups // problem.top_k if problem.op == "moe" else FP8_ROWS
+        rows = FP8_ROWS * experts // problem.top_k if problem.op == "moe" else FP8_ROWS
         return dataclasses.replace(problem, fp8_above=max(rows, FP8_ROWS))
     return problem
 

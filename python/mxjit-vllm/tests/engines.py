@@ -5,9 +5,11 @@ import dataclasses
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import hopper  # noqa: F401
 import torch
+from mxjit_vllm import options
 from safetensors.torch import load_file, save_file
 from serving.checkpoints import MODELS, Checkpoint
 from vllm import distributed
@@ -15,7 +17,8 @@ from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.linear import LinearBase, RowParallelLinear
-from vllm.model_executor.model_loader import get_model, get_model_loader, reload
+from vllm.model_executor.model_loader import get_model
+from vllm.model_executor.model_loader.reload.inplace import reload_weights
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.worker.workspace import init_workspace_manager
@@ -62,10 +65,17 @@ def configure(folder, **arguments):
 
 
 def join(config, meeting_place, rank=0):
-    ranks = config.parallel_config.tensor_parallel_size
+    """`rank` counts within one replica."""
+    parallel = config.parallel_config
+    ranks, address = parallel.tensor_parallel_size, meeting_place.as_uri()
     with set_current_vllm_config(config):
         if not torch.distributed.is_initialized():
-            distributed.init_distributed_environment(ranks, rank, meeting_place.as_uri(), 0, "gloo")
+            # With replicas, vLLM would choose a port for this.
+            among_all = parallel.data_parallel_rank * ranks + rank
+            torch.distributed.init_process_group(
+                "gloo", address, world_size=parallel.world_size_across_dp, rank=among_all
+            )
+            distributed.init_distributed_environment(ranks, rank, address, 0, "gloo")
             init_workspace_manager(torch.device("cpu"))
         distributed.destroy_model_parallel()
         distributed.initialize_model_parallel(ranks)
@@ -107,10 +117,10 @@ class Engine:
             self.model = (get_model if load else initialize_model)(vllm_config=self.config)
 
     @contextlib.contextmanager
-    def running(self):
+    def running(self, **batch):
         with (
             set_current_vllm_config(self.config),
-            set_forward_context(None, self.config),
+            set_forward_context(None, self.config, **batch),
             torch.inference_mode(),
         ):
             yield
@@ -131,13 +141,13 @@ class Engine:
             return self.model(torch.arange(5), torch.arange(5))
 
     def reload(self, folder):
+        """As vLLM's worker does after its deeper sleep, which leaves any bytes in the weights."""
+        for layer in self.served().values():
+            for parameter in layer.parameters():
+                parameter.data.view(torch.uint8).fill_(0xFF)
         self.checkpoint = dataclasses.replace(self.checkpoint, seed=self.checkpoint.seed + 1)
-        self.config.model_config.model = str(self.checkpoint.write(folder))
-        loader = get_model_loader(self.config.load_config)
-        with set_current_vllm_config(self.config), torch.no_grad():
-            reload.start_reload(self.model)
-            self.model.load_weights(loader.get_all_weights(self.config.model_config, self.model))
-            reload.finish_reload(self.model, self.config.model_config, torch.device("cpu"))
+        with set_current_vllm_config(self.config):
+            reload_weights(self.config, self.model, None, str(self.checkpoint.write(folder)), True)
 
     def check(self):
         """Every quantized layer must be mxjit's, and right."""
@@ -173,3 +183,13 @@ class Engine:
         if is_summed and not layer.reduce_results:  # a shared expert leaves that to its MoE layer
             y = distributed.tensor_model_parallel_all_reduce(y)
         assert_close(y, torch.cat(wholes, 1), 2**-7 if is_summed else 1e-5)
+
+
+def why_experts_stay(checkpoint, folder, rank, **arguments):
+    """The reason that the plugin logs for leaving them to vLLM."""
+    options.say_once.cache_clear()
+    with mock.patch.object(options.log, "info") as info:
+        engine = Engine(checkpoint, folder, rank, load=False, **arguments)
+    assert "routed_experts" not in engine.problems()
+    (line,) = (call.args[0] for call in info.call_args_list if "MoE" in call.args[0])
+    return line.removeprefix(f"mxjit leaves {checkpoint.weights} MoE layers to vLLM: ")

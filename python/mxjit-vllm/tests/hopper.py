@@ -68,15 +68,14 @@ class H100(NonNvmlCudaPlatform):
 
     @classmethod
     def get_device_communicator_cls(cls):
-        """Plain torch.distributed, and so gloo."""
-        return (
-            "vllm.distributed.device_communicators.base_device_communicator.DeviceCommunicatorBase"
-        )
+        return "gloo.Communicator"
 
 
 vllm.platforms._current_platform = H100()
 torch.accelerator.empty_cache = torch.accelerator.max_memory_allocated = lambda: 0
 
+from vllm.config import parallel  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
 
+parallel.get_open_ports_list = lambda count: [0] * count  # ranks meet through a file
 registry._run_in_subprocess = lambda inspect: inspect()  # a new process would import it all again

@@ -1,5 +1,7 @@
 """Each producer's checkpoints, loaded by vLLM itself."""
 
+import dataclasses
+
 import engines
 import mxjit
 import pytest
@@ -59,9 +61,6 @@ def test_a_reload_changes_the_values_and_keeps_the_addresses(scheme, mode, tmp_p
     engine = Engine(checkpoint(*scheme), tmp_path / "old")
     addresses = {name: p.data_ptr() for name, p in engine.model.named_parameters()}
     for again in ("new", "newer"):
-        for layer in engine.served().values():  # as after the deeper level of sleep
-            for parameter in layer.parameters():
-                parameter.data.view(torch.uint8).zero_()
         engine.reload(tmp_path / again)
         assert addresses == {name: p.data_ptr() for name, p in engine.model.named_parameters()}
         engine.check()
@@ -118,11 +117,27 @@ def test_mla_absorbs_the_values_of_a_quantized_projection(tmp_path):
 SPLIT = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
 
 
+def check_a_pack_would_serve(engine):
+    library = mxjit.Checkpoint(engine.folder, tensor_parallel=engine.ranks, weight_only=True)
+    for name, layer in engine.served().items():
+        exact = dataclasses.replace(layer.quant_method.mxjit.problem, fp8_above=0)
+        assert exact.resolved() == library.problem(name.removesuffix(".routed_experts")).resolved()
+
+
 def check_a_share(folder, rank):
     for index, scheme in enumerate(SPLIT):
         for by_expert in {False, scheme[0] != "llama"}:
             parallel = {"tensor_parallel_size": 2, "enable_expert_parallel": by_expert}
-            Engine(checkpoint(*scheme), folder / str(index), rank, **parallel).check()
+            engine = Engine(checkpoint(*scheme), folder / str(index), rank, **parallel)
+            engine.check()
+            if not by_expert:
+                check_a_pack_would_serve(engine)
+            if scheme[0] == "gpt_oss":  # the padding of an uneven share must become zeros again
+                engine.reload(folder / f"new for {rank}")
+                engine.check()
+    overlapping = {"tensor_parallel_size": 2, "enable_dbo": True}
+    why = engines.why_experts_stay(checkpoint(*SPLIT[1]), folder / "1", rank, **overlapping)
+    assert why == "batches are split to overlap"
 
 
 def test_two_ranks(tmp_path):
