@@ -7,6 +7,7 @@ import mxjit
 import pytest
 import torch
 from engines import CT, Engine, checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.layers import LoRAMapping
 from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
@@ -75,6 +76,38 @@ def test_vllm_compiles_the_model_and_finds_it_again_in_its_cache(tmp_path):
         with compilation_counter.expect(**news):
             got = Engine(model, tmp_path, **compiled).hidden_states()
         engines.assert_close(got, expected, 2**-6)
+
+
+class Work(TorchDispatchMode):
+    """The ops that may launch a kernel."""
+
+    def __init__(self):
+        super().__init__()
+        self.ops = []
+
+    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+        if not op.is_view and "empty" not in op.name():
+            self.ops.append(op.name())
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("scheme", RELOADED[1:], ids="-".join)
+@pytest.mark.parametrize("tokens", [1, 1025])
+def test_a_call_is_one_op_and_plans_nothing(scheme, tokens, tmp_path, monkeypatch):
+    mxjit.set_device(host := mxjit.Host())
+    engine = Engine(checkpoint(*scheme), tmp_path)
+    monkeypatch.setattr(host, "_make_plan", lambda *_: pytest.fail("planned after loading"))
+    for layer in engine.served().values():
+        problem = layer.quant_method.mxjit.problem
+        x = engines.inputs(tokens, problem.k)
+        ids = torch.arange(problem.top_k, dtype=torch.int32).repeat(tokens, 1)
+        weights = torch.ones(ids.shape)
+        with engine.running(), Work() as work:
+            if problem.op == "moe":
+                layer.forward_modular(x, weights, ids)
+            else:
+                layer(x)
+        assert work.ops == ["mxjit::moe.out" if problem.op == "moe" else "mxjit::gemm"]
 
 
 @pytest.mark.parametrize("scheme", RELOADED[1:3], ids="-".join)
