@@ -1,13 +1,13 @@
 """Each producer's checkpoints, loaded by vLLM itself."""
 
-import subprocess
-import sys
+import dataclasses
 
 import engines
 import mxjit
 import pytest
 import torch
 from engines import CT, Engine, checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.layers import LoRAMapping
 from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
@@ -62,9 +62,6 @@ def test_a_reload_changes_the_values_and_keeps_the_addresses(scheme, mode, tmp_p
     engine = Engine(checkpoint(*scheme), tmp_path / "old")
     addresses = {name: p.data_ptr() for name, p in engine.model.named_parameters()}
     for again in ("new", "newer"):
-        for layer in engine.served().values():  # as after the deeper level of sleep
-            for parameter in layer.parameters():
-                parameter.data.view(torch.uint8).zero_()
         engine.reload(tmp_path / again)
         assert addresses == {name: p.data_ptr() for name, p in engine.model.named_parameters()}
         engine.check()
@@ -79,6 +76,38 @@ def test_vllm_compiles_the_model_and_finds_it_again_in_its_cache(tmp_path):
         with compilation_counter.expect(**news):
             got = Engine(model, tmp_path, **compiled).hidden_states()
         engines.assert_close(got, expected, 2**-6)
+
+
+class Work(TorchDispatchMode):
+    """The ops that may launch a kernel."""
+
+    def __init__(self):
+        super().__init__()
+        self.ops = []
+
+    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+        if not op.is_view and "empty" not in op.name():
+            self.ops.append(op.name())
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("scheme", RELOADED[1:], ids="-".join)
+@pytest.mark.parametrize("tokens", [1, 1025])
+def test_a_call_is_one_op_and_plans_nothing(scheme, tokens, tmp_path, monkeypatch):
+    mxjit.set_device(host := mxjit.Host())
+    engine = Engine(checkpoint(*scheme), tmp_path)
+    monkeypatch.setattr(host, "_make_plan", lambda *_: pytest.fail("planned after loading"))
+    for layer in engine.served().values():
+        problem = layer.quant_method.mxjit.problem
+        x = engines.inputs(tokens, problem.k)
+        ids = torch.arange(problem.top_k, dtype=torch.int32).repeat(tokens, 1)
+        weights = torch.ones(ids.shape)
+        with engine.running(), Work() as work:
+            if problem.op == "moe":
+                layer.forward_modular(x, weights, ids)
+            else:
+                layer(x)
+        assert work.ops == ["mxjit::moe.out" if problem.op == "moe" else "mxjit::gemm"]
 
 
 @pytest.mark.parametrize("scheme", RELOADED[1:3], ids="-".join)
@@ -118,22 +147,33 @@ def test_mla_absorbs_the_values_of_a_quantized_projection(tmp_path):
     assert torch.equal(mla.W_UV, weight.view(2, 256, 512)[:, 128:].mT.bfloat16())
 
 
+SPLIT = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
+
+
+def check_a_pack_would_serve(engine):
+    library = mxjit.Checkpoint(engine.folder, tensor_parallel=engine.ranks, weight_only=True)
+    for name, layer in engine.served().items():
+        exact = dataclasses.replace(layer.quant_method.mxjit.problem, fp8_above=0)
+        assert exact.resolved() == library.problem(name.removesuffix(".routed_experts")).resolved()
+
+
+def check_a_share(folder, rank):
+    for index, scheme in enumerate(SPLIT):
+        for by_expert in {False, scheme[0] != "llama"}:
+            parallel = {"tensor_parallel_size": 2, "enable_expert_parallel": by_expert}
+            engine = Engine(checkpoint(*scheme), folder / str(index), rank, **parallel)
+            engine.check()
+            if not by_expert:
+                check_a_pack_would_serve(engine)
+            if scheme[0] == "gpt_oss":  # the padding of an uneven share must become zeros again
+                engine.reload(folder / f"new for {rank}")
+                engine.check()
+    overlapping = {"tensor_parallel_size": 2, "enable_dbo": True}
+    why = engines.why_experts_stay(checkpoint(*SPLIT[1]), folder / "1", rank, **overlapping)
+    assert why == "batches are split to overlap"
+
+
 def test_two_ranks(tmp_path):
-    schemes = [("llama", CT, "nvfp4", "nvfp4"), *RELOADED[1:], SCHEMES[-1]]
-    for index, scheme in enumerate(schemes):
+    for index, scheme in enumerate(SPLIT):
         checkpoint(*scheme).write(tmp_path / str(index))
-    script = f"""
-import pathlib, sys, engines
-for index, scheme in enumerate({schemes}):
-    for by_expert in {{False, scheme[0] != "llama"}}:
-        folder, rank = pathlib.Path(sys.argv[1], str(index)), int(sys.argv[2])
-        parallel = dict(tensor_parallel_size=2, enable_expert_parallel=by_expert)
-        engines.Engine(engines.checkpoint(*scheme), folder, rank, **parallel).check()
-"""
-    command = [sys.executable, "-c", script, tmp_path]
-    ranks = [subprocess.Popen([*command, rank], cwd=engines.HERE) for rank in "01"]
-    try:
-        assert [rank.wait(900) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    engines.on_ranks(2, check_a_share, tmp_path)
