@@ -78,12 +78,16 @@ static mx_blueprint start_blueprint(const mx_chain *chain, const mxjit_problem *
 }
 
 void mx_chain_repack(mx_chain *chain, const mxjit_problem *product) {
-    bool keeps_codes = start_blueprint(chain, product).packing.decoder == MX_DECODE_NOTHING;
-    mx_chain_add(chain,
-                 (mx_kernel_spec){.role = keeps_codes ? "repack_scaled" : "repack",
-                                  .emit = keeps_codes ? mx_emit_repack_scaled : mx_emit_repack,
-                                  .problem = *product,
-                                  .is_repack = true});
+    mx_decoder_kind decoder = start_blueprint(chain, product).packing.decoder;
+    mx_kernel_spec spec = {
+        .role = "repack", .emit = mx_emit_repack, .problem = *product, .is_repack = true};
+    if (decoder == MX_DECODE_NOTHING) {
+        spec.role = "repack_scaled";
+        spec.emit = mx_emit_repack_scaled;
+    } else if (decoder == MX_DECODE_BY_TABLE) {
+        spec.emit = mx_emit_repack_table;
+    }
+    mx_chain_add(chain, spec);
 }
 
 void mx_chain_unpack(mx_chain *chain, const mxjit_problem *product) {
@@ -97,7 +101,7 @@ bool mx_converts_x(const mxjit_problem *product) {
     return product->acts || product->flags & MXJIT_PROBLEM_FP8;
 }
 
-/* Only a dense product's x may come as codes, in any layout. The quantize kernels read those.
+/* For a dense product, and for an x that comes as codes, which only the quantize kernels read.
  * Rounding x is a cast that knows nothing of the weights, so layers of every shape share its
  * kernel. */
 static void stage_by_cast(mx_kernel_spec *spec, bool packs) {
@@ -134,7 +138,7 @@ void mx_chain_stage(mx_chain *chain, const mxjit_problem *product, mx_placement 
         spec.emit = mx_emit_fold_x;
         /* A tile reads the factors of all its tokens, those past M too. */
         bind_region(chain, MX_IN_TOKEN_FACTORS, 4 * MX_MAX_TILE_M, 4);
-    } else if (product->op == MXJIT_GEMM) {
+    } else if (product->op == MXJIT_GEMM || mx_x_is_codes(product)) {
         stage_by_cast(&spec, packs);
     }
     mx_chain_bind_number(chain, MX_IN_COLUMNS, product->k);

@@ -7,6 +7,7 @@
 typedef void mx_template(mx_ir *ir, const mx_blueprint *blueprint);
 
 mx_template mx_emit_repack;
+mx_template mx_emit_repack_table;
 mx_template mx_emit_unpack;
 mx_template mx_emit_direct_loop;
 mx_template mx_emit_specialized_loop;

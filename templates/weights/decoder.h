@@ -15,7 +15,7 @@ typedef struct {
 } plain_chunk;
 
 typedef struct {
-    /* Gives the codes' words, and a byte for each scale. */
+    /* Gives the codes' words, and a byte for each scale. The table has its own repack instead. */
     void (*encode)(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]);
     /* Gives MX_CHUNK_OPERANDS words: those of the chunk's instructions, one after another. */
     void (*decode)(const context *c, const chunk *packed, value operands[]);

@@ -6,11 +6,16 @@
  * of its nibbles have the signs of the second and the first in turn.
  *
  * A block whose scale lies below the window is rounded anew to the lowest scale within it. */
+#include "templates/weights/decoder_table.h"
+
 #include <math.h>
+#include <string.h>
 
 #include "templates/weights/decoder.h"
 
 enum { MAGNITUDES = 8, SIGN = 8, BYTES = 4, OPERAND_PAIRS = 2 };
+
+static const uint32_t all_magnitudes = 0x77777777, all_signs = 0x80808080;
 
 static double magnitude_of(const mx_encoding *element, int code) {
     int field = code >> element->mantissa_bits;
@@ -52,32 +57,52 @@ static int operand_of(const context *c, int word, int which) {
     return word / rows * 2 * rows + word % rows + which * rows;
 }
 
-static int slot_of(const context *c, int word) {
-    int pair = operand_of(c, word, 0) * OPERAND_PAIRS;
-    return mx_scale_slot(c->packing, mx_pair_offset(c->packing, pair));
+mx_coordinate table_word_offset(const context *c, int word) {
+    return mx_pair_offset(c->packing, operand_of(c, word, 0) * OPERAND_PAIRS);
 }
 
-static void encode(const context *c, const plain_chunk *plain, chunk *packed, value scale_bytes[]) {
-    const mx_packing *p = c->packing;
-    for (int word = 0; word < p->code_words; word++) {
-        value replacements = replacement_codes(c, plain->scales[slot_of(c, word)].level);
-        value bits = VALUE(0);
-        for (int nibble = 0; nibble < 2 * BYTES; nibble++) {
-            int which = nibble / BYTES;
-            int byte = nibble % BYTES;
-            value pair = plain->pairs[operand_of(c, word, which) * OPERAND_PAIRS + byte / 2];
-            value code = shr(pair, byte % 2 * 16);
-            value magnitude = band(shr(replacements, shl(band(code, SIGN - 1), 2)), SIGN - 1);
-            bits = bor(shl(magnitude, 4 * nibble), bits);
-            bits = bor(shl(band(code, SIGN), 8 * byte + (which ? 0 : 4)), bits);
+value nibble_tops(const context *c, value codes, int half) {
+    value selector = ir_constant(c->ir, IR_I32, half ? 0x7362 : 0x5140);
+    return c->isa->look_up_bytes(shl(codes, 4), codes, selector);
+}
+
+static void round_to_window(const context *c, value level, value words[]) {
+    variable rounded[TABLE_BLOCK_WORDS];
+    value any = VALUE(0);
+    for (int i = 0; i < TABLE_BLOCK_WORDS; i++) {
+        rounded[i] = declare(words[i]);
+        any = bor(words[i], any);
+    }
+    value is_low = lt(level, LEVEL_OF_ONE + c->packing->window.lowest);
+    IF (band(is_low, ne(band(any, all_magnitudes), 0))) {
+        value replacements = replacement_codes(c, level);
+        for (int i = 0; i < TABLE_BLOCK_WORDS; i++) {
+            value bits = band(words[i], ~all_magnitudes);
+            for (int nibble = 0; nibble < 2 * BYTES; nibble++) {
+                value code = band(shr(words[i], 4 * nibble), SIGN - 1);
+                bits = bor(shl(band(shr(replacements, shl(code, 2)), SIGN - 1), 4 * nibble), bits);
+            }
+            set(rounded[i], bits);
         }
-        packed->codes[word] = bits;
     }
-    for (int slot = 0; slot < p->scale_slots; slot++) {
-        value level = scale_nearest_in_window(c, plain->scales[slot].level);
-        scale_bytes[slot] =
-            shl(sub(level, LEVEL_OF_ONE + p->window.lowest), p->compute->mantissa_bits);
+    for (int i = 0; i < TABLE_BLOCK_WORDS; i++)
+        words[i] = get(rounded[i]);
+}
+
+/* A lane has four codes of each half of a block. */
+value table_encode_block(const context *c, value level, value words[]) {
+    round_to_window(c, level, words);
+    value lanes[TABLE_BLOCK_WORDS];
+    for (int i = 0; i < TABLE_BLOCK_WORDS; i++) {
+        value selector = ir_constant(c->ir, IR_I32, i % 2 ? 0x7632 : 0x5410);
+        value codes = c->isa->look_up_bytes(words[i / 2], words[2 + i / 2], selector);
+        value first = band(nibble_tops(c, codes, 0), all_signs);
+        value second = band(nibble_tops(c, codes, 1), all_signs);
+        lanes[i] = bor(bor(band(codes, all_magnitudes), first), shr(second, 4));
     }
+    memcpy(words, lanes, sizeof lanes);
+    value raise = sub(scale_nearest_in_window(c, level), LEVEL_OF_ONE + c->packing->window.lowest);
+    return shl(raise, c->packing->compute->mantissa_bits);
 }
 
 /* Four entries of the table, from `first` on, for a scale `raise` above the window's lowest. */
@@ -96,18 +121,19 @@ static value table_half(const context *c, value raise, int first) {
 }
 
 static void decode(const context *c, const chunk *packed, value operands[]) {
-    const uint32_t signs = 0x80808080;
     for (int word = 0; word < c->packing->code_words; word++) {
-        value raise = chunk_scale_byte(c, packed, slot_of(c, word));
+        value raise =
+            chunk_scale_byte(c, packed, mx_scale_slot(c->packing, table_word_offset(c, word)));
         value low = table_half(c, raise, 0);
         value high = table_half(c, raise, BYTES);
         value codes = packed->codes[word];
-        value magnitudes = band(codes, 0x77777777);
+        value magnitudes = band(codes, all_magnitudes);
         for (int which = 0; which < 2; which++) {
             value found = c->isa->look_up_bytes(low, high, shr(magnitudes, 16 * which));
-            operands[operand_of(c, word, which)] = bor(found, band(shl(codes, 4 * which), signs));
+            operands[operand_of(c, word, which)] =
+                bor(found, band(shl(codes, 4 * which), all_signs));
         }
     }
 }
 
-const decoder decoder_table = {.encode = encode, .decode = decode};
+const decoder decoder_table = {.decode = decode};

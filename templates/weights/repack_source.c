@@ -23,7 +23,8 @@ static void open_matrix(const context *c, value group, source *s) {
 
 source source_open(const context *c, int warps, value group, value strip, value shared) {
     const mx_packing *p = c->packing;
-    source s = {.unit_k = (int)mx_min(p->block, MAX_UNIT),
+    source s = {.batch = 1,
+                .unit_k = (int)mx_min(p->block, MAX_UNIT),
                 .row_threads = warps * p->lanes / c->mma->rows,
                 .span_k = warps * p->chunk_k};
     open_matrix(c, group, &s);
@@ -39,6 +40,20 @@ source source_open(const context *c, int warps, value group, value strip, value 
     s.staged_scales = add(shared, c->mma->rows * s.code_pitch);
     s.shared_bytes = c->mma->rows * (s.code_pitch + s.scale_pitch);
     return s;
+}
+
+value source_is_plain(const source *s) {
+    value layouts = bor(s->matrix.parts[MX_CODES].layout, s->matrix.parts[MX_SCALES].layout);
+    return band(s->is_aligned, eq(layouts, MXJIT_LAYOUT_LINEAR));
+}
+
+source source_as_plain(const source *s) {
+    source plain = *s;
+    plain.batch = MAX_BATCH;
+    plain.is_aligned = ir_constant(s->row.ir, IR_BOOL, true);
+    for (int i = 0; i < MX_PARTS; i++)
+        plain.matrix.parts[i].layout = VALUE(MXJIT_LAYOUT_LINEAR);
+    return plain;
 }
 
 static void load_codes(const context *c, const source *s, value index, value words[]) {
@@ -74,15 +89,19 @@ source_unit source_read_unit(const context *c, const source *s, value index) {
     return unit;
 }
 
+void source_stage_unit(const source *s, value index, const source_unit *unit) {
+    int words = s->matrix.block_words;
+    value codes = add(s->staged_codes, add(mul(s->row, s->code_pitch), mul(index, 4 * words)));
+    store_words(codes, s->matrix.alignment, words, unit->words);
+    value scale = add(s->staged_scales, add(mul(s->row, s->scale_pitch), index));
+    store(scale, convert(unit->scale_byte, IR_I8));
+}
+
 void source_stage_span(const context *c, const source *s, value span) {
     int span_units = s->span_k / s->unit_k;
-    int words = s->matrix.block_words;
     FOR (c->ir, index, s->turn, span_units, s->row_threads) {
         source_unit unit = source_read_unit(c, s, add(mul(span, span_units), index));
-        value codes = add(s->staged_codes, add(mul(s->row, s->code_pitch), mul(index, 4 * words)));
-        store_words(codes, s->matrix.alignment, words, unit.words);
-        value scale = add(s->staged_scales, add(mul(s->row, s->scale_pitch), index));
-        store(scale, convert(unit.scale_byte, IR_I8));
+        source_stage_unit(s, index, &unit);
     }
 }
 

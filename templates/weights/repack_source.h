@@ -5,11 +5,12 @@
 
 #include "templates/common/scaled_matrix.h"
 
-enum { MAX_UNIT = 32, MAX_UNIT_WORDS = MAX_UNIT / 4 };
+enum { MAX_UNIT = 32, MAX_UNIT_WORDS = MAX_UNIT / 4, MAX_BATCH = 4 };
 
 typedef struct {
     scaled_matrix matrix; /* with a unit for a block */
     value is_aligned;
+    int batch; /* the units that are worth loading at once */
     int unit_k;
     int row_threads; /* that share a row, and take its units in turn */
     value row;       /* this thread's, within the strip, */
@@ -40,12 +41,18 @@ typedef struct {
 /* For a block of so many warps, which lends it the shared memory from `shared` on. */
 source source_open(const context *c, int warps, value group, value strip, value shared);
 
+/* Whether it is linear and aligned, and the same source where that is known. Its loads then need no
+ * branches, so several can be in flight. */
+value source_is_plain(const source *s);
+source source_as_plain(const source *s);
+
 /* From this thread's row. */
 source_unit source_read_unit(const context *c, const source *s, value index);
 
 /* The whole block copies a span, one chunk for each warp, into shared memory. After a barrier,
  * each warp can take its own from there. */
 void source_stage_span(const context *c, const source *s, value span);
+void source_stage_unit(const source *s, value index, const source_unit *unit);
 source_chunk source_take_chunk(const context *c, const source *s);
 
 #endif
