@@ -63,19 +63,33 @@ value element_code(const mx_encoding *encoding, value magnitude, value sign) {
     return shr(bor(at_top, band(bits_of(sign), F32_SIGN)), 32 - mx_encoding_bits(encoding));
 }
 
+/* One f32, or two bf16 that are the same. */
+static value float_like(value number, value f32) {
+    return number.type == IR_F32 ? f32 : pair_splat(reinterpret(f32, IR_BF16X2), 1);
+}
+
 /* Against the magnitude, the codes of each binade lie on a straight line, and the lowest line is
- * the one that applies. Added to 2^22 a line is rounded to halves, which the last bits count. */
+ * the one that applies. Added to a power of two whose last place is a half, a line is rounded to
+ * halves, which the last bits count. */
 static value nearest_code(const mx_encoding *encoding, value number, value factor) {
-    enum { BASE = 1 << 22, BASE_BITS = (MX_F32_BIAS + 22) << MX_F32_MANTISSA_BITS };
     mx_ir *ir = number.ir;
+    float base = number.type == IR_F32 ? 0x1p22F : 0x1p6F;
     value code = {0};
     for (int binade = 0; binade + 1 < 1 << encoding->exponent_bits; binade++) {
         float slope = ldexpf(0.5F, encoding->bias - 1 + encoding->mantissa_bits - binade);
-        value start = ir_float(ir, BASE + ldexpf(0.5F * (float)binade, encoding->mantissa_bits));
-        value line = bits_of(fmadd(absolute(number), mul(factor, ir_float(ir, slope)), start));
+        value start = ir_float(ir, base + ldexpf(0.5F * (float)binade, encoding->mantissa_bits));
+        value line = fmadd(absolute(number), float_like(number, mul(factor, ir_float(ir, slope))),
+                           float_like(number, start));
+        line = number.type == IR_F32 ? bits_of(line) : line;
         code = binade ? least(line, code) : line;
     }
-    return sub(code, BASE_BITS);
+    return sub(bits_of(code), bits_of(float_like(number, ir_float(ir, base))));
+}
+
+/* What rounded past the largest code is an 8. */
+static value signed_nibbles(value magnitudes, value tops) {
+    magnitudes = sub(magnitudes, band(shr(magnitudes, 3), 0x11111111));
+    return bor(magnitudes, band(tops, 0x88888888));
 }
 
 void elements_round_to_nibbles(const mx_encoding *encoding, int count, const value numbers[],
@@ -87,9 +101,21 @@ void elements_round_to_nibbles(const mx_encoding *encoding, int count, const val
             magnitudes = add(shl(magnitudes, 4), nearest_code(encoding, numbers[i], factor));
             tops = bor(shl(tops, 4), shr(bits_of(signs[i]), 28));
         }
-        /* What rounded past the largest code is an 8. */
-        magnitudes = sub(magnitudes, band(shr(magnitudes, 3), 0x11111111));
-        words[first / 8] = bor(magnitudes, band(tops, 0x88888888));
+        words[first / 8] = signed_nibbles(magnitudes, tops);
+    }
+}
+
+void elements_round_pairs_to_nibbles(const mx_encoding *encoding, int count, const value pairs[],
+                                     value factor, value words[]) {
+    for (int first = 0; first < count; first += 4) {
+        value magnitudes = VALUE(0);
+        value tops = VALUE(0);
+        for (int i = 0; i < 4; i++) {
+            magnitudes =
+                add(shl(magnitudes, 4), nearest_code(encoding, pairs[first + 3 - i], factor));
+            tops = bor(shr(tops, 4), band(bits_of(pairs[first + i]), 0x80008000));
+        }
+        words[first / 4] = signed_nibbles(magnitudes, tops);
     }
 }
 

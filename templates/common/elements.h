@@ -22,6 +22,11 @@ value element_code(const mx_encoding *encoding, value magnitude, value sign);
 void elements_round_to_nibbles(const mx_encoding *encoding, int count, const value numbers[],
                                value factor, const value signs[], value words[]);
 
+/* The same for pairs of bf16, with their own signs. A word's first four codes come from the low
+ * halves of four pairs, and its others from their high halves. */
+void elements_round_pairs_to_nibbles(const mx_encoding *encoding, int count, const value pairs[],
+                                     value factor, value words[]);
+
 /* The f32 value of any code, of an element or of a scale. */
 value element_value(const mx_encoding *encoding, value code);
 

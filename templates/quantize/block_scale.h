@@ -18,7 +18,7 @@ typedef struct {
     value is_void; /* NaN or zero, so the codes under it are to be zero */
 } block_scale;
 
-/* Among f32 values; NaN if one of them is. */
+/* Among f32 values, or each half of pairs; NaN if one of them is. */
 value largest_magnitude(int count, const value values[]);
 
 block_scale block_scale_choose(const scale_recipe *recipe, value largest);

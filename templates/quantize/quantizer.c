@@ -33,6 +33,9 @@ quantizer quantizer_open(const context *c, value index) {
         q.scaling.plain_zeros = true;
         q.scaling.as_acts = problem->quantize_flags & MXJIT_QUANTIZE_AS_ACTS;
     }
+    q.takes_pairs = problem->x == MXJIT_BF16 && c->blueprint->target->has_bf16_multiply &&
+                    mx_format_bits(q.scaling.format) == 4 && q.rounding == MXJIT_ROUND_TIES_EVEN &&
+                    !q.hadamard && !q.scaling.plain_zeros;
     if (q.hadamard)
         q.hadamard_signs = argument(c, MX_IN_HADAMARD_SIGNS, IR_I32);
     if (q.rounding == MXJIT_ROUND_STOCHASTIC) {
@@ -70,8 +73,28 @@ static void draw_noise(const quantizer *q, value line, value block, value noise[
     }
 }
 
+/* The values were widened from bf16, and LLVM drops both conversions. */
+static block_scale quantize_pairs(const quantizer *q, const value values[], value words[]) {
+    value pairs[MX_MAX_BLOCK / 2] = {0};
+    for (int i = 0; i < q->block / 2; i++) {
+        value halves[2];
+        for (int half = 0; half < 2; half++)
+            halves[half] = convert(values[i / 4 * 8 + i % 4 + 4 * half], IR_BF16);
+        pairs[i] = reinterpret(vector_of(2, halves), IR_BF16X2);
+    }
+    value both = largest_magnitude(q->block / 2, pairs);
+    both = most(both, pair_splat(both, 0));
+    value largest = reinterpret(band(reinterpret(both, IR_I32), 0x7FFF0000), IR_F32);
+    block_scale scale = block_scale_choose(&q->scaling, largest);
+    value factor = block_scale_remove(&q->scaling, scale, 0, NULL);
+    elements_round_pairs_to_nibbles(q->scaling.format->element, q->block / 2, pairs, factor, words);
+    return scale;
+}
+
 block_scale quantize_to_codes(const quantizer *q, value line, value block, value values[],
                               value words[]) {
+    if (q->takes_pairs)
+        return quantize_pairs(q, values, words);
     const mx_encoding *element = q->scaling.format->element;
     for (int i = 0; q->hadamard && i < q->block; i += MX_HADAMARD)
         hadamard(q->hadamard_signs, values + i);

@@ -12,6 +12,7 @@ typedef struct {
     int block;
     mxjit_rounding rounding;
     bool hadamard;
+    bool takes_pairs; /* the values are bf16, and can be rounded two at a time */
     value hadamard_signs;
     value seed; /* mixed down to a word */
 } quantizer;

@@ -57,6 +57,28 @@ LOOP_TEST(random_options_give_the_hosts_bytes, test_options.full ? 144 : 12) {
     }
 }
 
+/* Some targets round bf16 in pairs. A block has 16 neighbouring numbers, and then a leader that
+ * sets its scale, from 0 to 4 binades above them. */
+LOOP_TEST(every_bf16_rounds_to_fp4_as_on_the_host, 2) {
+    enum { ROWS = 320, COLUMNS = 2048, RUNS = 4096, LARGEST = 0x7F7F, BINADE = 0x80 };
+    static uint16_t values[ROWS * COLUMNS];
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        int bits = i / 32 % RUNS * 16 + i % 16;
+        int leader = (int)mx_min((bits & 0x7FFF) + i / 32 / RUNS * BINADE, LARGEST);
+        values[i] = (uint16_t)(i % 32 < 16 ? bits : leader);
+    }
+    quantized q = quantized_open(
+        (mxjit_quantize_args){.format = MXJIT_MXFP4,
+                              .values_type = MXJIT_BF16,
+                              .rows = ROWS,
+                              .columns = COLUMNS,
+                              .values = values,
+                              .scale_rule = _i ? MXJIT_SCALE_CEIL : MXJIT_SCALE_FLOOR,
+                              .flags = MXJIT_QUANTIZE_COLUMNWISE},
+        0);
+    quantized_close(&q);
+}
+
 LOOP_TEST(every_code_dequantizes_under_every_scale, MX_COUNT(weight_formats)) {
     static const float zeros[256][256];
     mxjit_quantize_args args = {.format = weight_formats[_i],
