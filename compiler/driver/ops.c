@@ -1,6 +1,7 @@
 #include "compiler/driver/ops.h"
 
 #include "compiler/driver/moe.h"
+#include "runtime/problem/casts.h"
 #include "runtime/problem/groups.h"
 
 static void add_repack(mx_chain *chain) {
@@ -30,6 +31,12 @@ static void add_product(mx_chain *chain, const mx_config configs[]) {
     mx_chain_product(chain, op->name, problem, MX_PLACE_AS_OP, configs, true);
 }
 
+static const char *tiled_role(const mxjit_problem *problem) {
+    if (problem->activation)
+        return mx_is_backward(problem) ? "quantize_gradient" : "quantize_activation";
+    return mx_has_source(problem) ? "quantize_gathered" : "quantize_both_ways";
+}
+
 static void add_cast(mx_chain *chain, const mx_config configs[]) {
     (void)configs;
     const mxjit_problem *problem = chain->problem;
@@ -37,8 +44,8 @@ static void add_cast(mx_chain *chain, const mx_config configs[]) {
     if (problem->op == MXJIT_DEQUANTIZE) {
         spec.role = "dequantize";
         spec.emit = mx_emit_dequantize;
-    } else if (problem->quantize_flags & MXJIT_QUANTIZE_COLUMNWISE) {
-        spec.role = "quantize_both_ways";
+    } else if (problem->quantize_flags & MXJIT_QUANTIZE_COLUMNWISE || mx_has_source(problem)) {
+        spec.role = tiled_role(problem);
         spec.emit = mx_emit_quantize_both_ways;
     }
     mx_chain_add(chain, spec);

@@ -93,7 +93,9 @@ QuantizeArgs = _struct(
     (c_int, "codes_layout scales_layout rounding"), (c_flags, "flags"),
     (c_long_flags, "hadamard_signs"), (c_void_p, "seed"), *_strided("column_codes"),
     *_strided("column_scales"), (c_int, "column_codes_layout column_scales_layout"),
-    (c_void_p, "stream"), (c_long_flags, "launch_flags"))
+    (c_void_p, "stream"), (c_long_flags, "launch_flags"), (c_void_p, "row_indices"),
+    (c_int64, "values_rows"), (c_void_p, "row_weights"), *_strided("gradient"),
+    (c_void_p, "row_weight_gradients"))
 DequantizeArgs = _struct(
     "mxjit_dequantize_args", (c_int, "format block"), (c_int64, "rows columns"), *_CODES,
     (c_int, "codes_layout scales_layout"), (c_void_p, "global_scale"), (c_int, "values_type"),

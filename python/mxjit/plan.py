@@ -145,10 +145,12 @@ class Plan:
         hadamard_signs: int = 0,
         **rest: Operand | None,
     ) -> None:
-        """`rest` may hold global_scale, seed (an i64), column_codes and column_scales."""
+        """`rest` may hold global_scale, seed (an i64), column_codes and column_scales; and on a
+        device row_indices, row_weights, gradient and row_weight_gradients."""
         p = self._expect("quantize")
         given = {"values": values, "codes": codes, "scales": scales, **rest}
-        seen = _see(self.place, stream, given, ("codes", "scales", "column_codes", "column_scales"))
+        written = "codes", "scales", "column_codes", "column_scales", "row_weight_gradients"
+        seen = _see(self.place, stream, given, written)
         c = p.to_c()
         args = _c.QuantizeArgs(
             **_cast_fields(p, seen),
@@ -359,6 +361,19 @@ def _cast_fields(p: Problem, seen: Mapping[str, View]) -> dict[str, int]:
     rows, columns = seen["values"].shape
     wanted: dict[str, tuple[str | None, tuple[int, ...]]]
     wanted = {"values": (p.x if p.op == "quantize" else p.y, (rows, columns))}
+    fields = {}
+    if p.gather:
+        fields["values_rows"] = rows
+        rows = math.prod(seen["row_indices"].shape) if "row_indices" in seen else 0
+        wanted["row_indices"] = "i32", (rows,)
+    if p.activation:
+        wanted["row_weights"] = "f32", (rows,)
+        activated = p.activated_columns(columns)
+        if p.backward:
+            wanted["gradient"] = p.x, (seen["values"].shape[0], activated)
+            wanted["row_weight_gradients"] = "f32", (rows, activated // p.acts_block)
+        else:
+            columns = activated
     sides = {"": (rows, columns), "column_": (columns, -(-rows // p.acts_block) * p.acts_block)}
     for prefix, (height, width) in [*sides.items()][: 1 + p.columnwise]:
         wanted[prefix + "codes"] = "u8", (height, code_bytes(str(p.acts), width))
@@ -366,12 +381,15 @@ def _cast_fields(p: Problem, seen: Mapping[str, View]) -> dict[str, int]:
     if missing := wanted.keys() - seen.keys():
         raise InvalidArgumentError(f"the problem needs {min(missing)}")
     wanted.update(global_scale=("f32", (1,)), seed=("i64", (1,)))
-    fields = {"rows": rows, "columns": columns}
+    fields.update(rows=rows, columns=columns)
     for name, array in seen.items():
         if name not in wanted:
             raise InvalidArgumentError(f"this call of the problem takes no {name}")
         dtype, shape = wanted[name]
-        fields[name] = array.expect(name, array.place, dtype, shape, free=len(shape) - 1)
-        if len(shape) == 2:
+        has_stride = hasattr(_c.QuantizeArgs, f"{name}_stride")
+        fields[name] = array.expect(name, array.place, dtype, shape, free=int(has_stride))
+        if has_stride:
             fields[f"{name}_stride"] = array.stride(0)
+    if p.gather and not fields["values_rows"]:
+        fields["values"] = 0
     return fields

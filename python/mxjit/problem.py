@@ -70,6 +70,9 @@ class Problem:
     y_scale: bool = False
     weight_on_input: bool = False
     unpack: bool = False
+    padded: bool = False
+    gather: bool = False
+    backward: bool = False
     columnwise: bool = False
     hadamard: bool = False
     plain_zeros: bool = False
@@ -146,6 +149,14 @@ class Problem:
 
     def is_batched(self) -> bool:
         return self.op in ("bmm", "masked")
+
+    def activated_columns(self, columns: int) -> int:
+        """What the activation makes of so many."""
+        if not self.activation or self.gate == "none":
+            return columns
+        if columns % 2:
+            raise InvalidArgumentError(f"{columns} columns do not divide into a gate's and up's")
+        return columns // 2
 
     def y_columns(self) -> int:
         return self.k if self.op == "moe" else self.n

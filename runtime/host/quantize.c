@@ -37,6 +37,9 @@ typedef struct {
 static mxjit_status read_values_args(const mxjit_quantize_args *given, quantizer *job) {
     mxjit_quantize_args *args = &job->args;
     MX_TRY(MX_SIZED_READ(mxjit_quantize_args, given, args));
+    if (args->row_indices || args->values_rows || args->row_weights || args->gradient ||
+        args->row_weight_gradients)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "only a device gathers rows or applies an activation");
     job->matrix = MX_SCALED_MATRIX_OF(args);
     MX_TRY(mx_resolve_scaled_shape(&job->matrix));
     MX_TRY(mx_float_type_of(args->values_type, "values_type", &job->values_type));

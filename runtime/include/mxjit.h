@@ -232,6 +232,12 @@ enum {
     MXJIT_PROBLEM_WEIGHT_ON_INPUT = 1 << 9,
     /* The plan has no product, but serves mxjit_unpack, for the weights of the same problem. */
     MXJIT_PROBLEM_UNPACK = 1 << 10,
+    /* MXJIT_GROUPED: each group starts at the next multiple of MXJIT_SEGMENT_STEP rows. */
+    MXJIT_PROBLEM_PADDED = 1 << 11,
+    /* MXJIT_QUANTIZE: it takes the rows that `row_indices` names. */
+    MXJIT_PROBLEM_GATHER = 1 << 12,
+    /* MXJIT_QUANTIZE with an activation: it takes the gradient of the activation's input. */
+    MXJIT_PROBLEM_BACKWARD = 1 << 13,
 };
 
 enum {

@@ -52,6 +52,7 @@ MXJIT_API mxjit_status mxjit_moe(const mxjit_plan *plan, const mxjit_moe_args *a
 
 /* For MXJIT_GROUPED, x is [M, K], and the rows of each group follow those of the one before. For
  * MXJIT_MASKED, x is [E, M, K], and each group's rows open its own matrix. y is laid out likewise.
+ * With MXJIT_PROBLEM_PADDED, a group starts at the next multiple of MXJIT_SEGMENT_STEP.
  * A negative count is zero, rows beyond M are dropped, and other rows of y stay as they were. */
 typedef struct mxjit_grouped_args {
     size_t size;
@@ -68,8 +69,8 @@ typedef struct mxjit_grouped_args {
     int64_t y_group_stride;
     void *workspace;
     size_t workspace_bytes;
-    uint64_t flags;        /* MXJIT_LAUNCH_* */
-    const float *x_scales; /* these three as in mxjit_gemm_args, if x comes as MXJIT_E4M3 */
+    uint64_t flags;       /* MXJIT_LAUNCH_* */
+    const void *x_scales; /* these three as in mxjit_gemm_args; a masked x cannot come as codes */
     int64_t x_scales_stride;
     int64_t x_scales_block_stride;
     int64_t x_scales_group_stride; /* only when masked */

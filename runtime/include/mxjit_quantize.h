@@ -57,6 +57,23 @@ typedef struct mxjit_quantize_args {
 
     void *stream;          /* these two mean nothing on the host */
     uint64_t launch_flags; /* MXJIT_LAUNCH_* */
+
+    /* The rest are for devices only, and each is given exactly if the plan's problem asks for it.
+     * `rows` and `columns` are then those of the matrix that the kernel makes as it reads.
+     *
+     * With MXJIT_PROBLEM_GATHER, row r comes from row row_indices[r] of the values. An index
+     * outside their `values_rows` gives a row of zeros. If there are none, `values` is NULL. */
+    const int32_t *row_indices;
+    int64_t values_rows;
+    /* With an activation, row r is row_weights[r] times the activation of the values, rounded to
+     * their type. With a gate they have twice the columns. The block is at most 32. */
+    const float *row_weights;
+    /* With MXJIT_PROBLEM_BACKWARD too, `gradient` is that of such a result, with the type and the
+     * rows of the values, and the matrix is the gradient of the values. */
+    const void *gradient;
+    int64_t gradient_stride;
+    /* [rows, gradient's columns / block]. A row adds up to the gradient of its weight. */
+    float *row_weight_gradients;
 } mxjit_quantize_args;
 
 typedef struct mxjit_dequantize_args {

@@ -11,8 +11,12 @@
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
 
-enum { GLOBAL_SCALE, SEED, VALUES, ROWWISE, COLUMNWISE = ROWWISE + MX_PARTS };
-enum { OPERAND_COUNT = COLUMNWISE + MX_PARTS };
+enum { GLOBAL_SCALE, SEED, ROW_INDICES, ROW_WEIGHTS, GRADIENT, VALUES, ROWWISE };
+enum {
+    COLUMNWISE = ROWWISE + MX_PARTS,
+    ROW_WEIGHT_GRADIENTS = COLUMNWISE + MX_PARTS,
+    OPERAND_COUNT
+};
 
 typedef struct {
     const mxjit_problem *problem;
@@ -61,12 +65,62 @@ static mxjit_status begin(cast *c, const mxjit_plan *plan, const mxjit_problem *
     return MXJIT_OK;
 }
 
-static mxjit_status read_values(cast *c, mx_argument values, mxjit_type type, mx_input data,
-                                mx_input stride) {
-    mx_part_inputs which = {"values", data, .stride = stride};
-    mx_extents extents = {1, c->rows, c->columns, mxjit_type_bits(type) / 8};
-    MX_TRY(mx_take_argument(&which, values, extents, &c->regions[VALUES], c->call.inputs));
-    return mx_region_check_rows(c->problem, &c->regions[VALUES], MX_ROW_ALIGNMENT);
+static mxjit_status read_floats(cast *c, int region, const mx_part_inputs *which, mx_argument given,
+                                int64_t rows, int64_t columns) {
+    mxjit_type type = c->problem->op == MXJIT_QUANTIZE ? c->problem->x : c->problem->y;
+    mx_extents extents = {1, rows, columns, mxjit_type_bits(type) / 8};
+    MX_TRY(mx_take_argument(which, given, extents, &c->regions[region], c->call.inputs));
+    return mx_region_check_rows(c->problem, &c->regions[region], MX_ROW_ALIGNMENT);
+}
+
+/* So many words of 32 bits for each row. With none, the problem has no such operand. */
+static mxjit_status read_words(cast *c, int region, const char *name, const void *words,
+                               int64_t count, mx_input input) {
+    if (!words != !count)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       count ? "the plan's problem needs %s"
+                             : "%s is given, but the plan's problem has none",
+                       name);
+    c->call.inputs[input] = (intptr_t)words;
+    return words ? mx_region_of(name, (mx_argument){.data = words},
+                                (mx_extents){1, c->rows, count, 4}, &c->regions[region])
+                 : MXJIT_OK;
+}
+
+/* The values, and all else from which the kernel makes the matrix that it quantizes. */
+static mxjit_status read_source(cast *c, const mxjit_quantize_args *a) {
+    static const mx_part_inputs values = {"values", MX_IN_X, .stride = MX_IN_X_STRIDE};
+    static const mx_part_inputs gradient = {"gradient", MX_IN_GRADIENT,
+                                            .stride = MX_IN_GRADIENT_STRIDE};
+    const mxjit_problem *p = c->problem;
+    bool gathers = p->flags & MXJIT_PROBLEM_GATHER, is_backward = mx_is_backward(p);
+    int halves = mx_is_gated(p) ? 2 : 1;
+    int64_t activated = is_backward ? c->columns / halves : c->columns;
+    if (activated % p->acts_block != 0)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT,
+                       "the gate's %" PRId64 " columns are not a multiple of the block, %d",
+                       activated, p->acts_block);
+    if (!gathers && a->values_rows)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "values_rows needs MXJIT_PROBLEM_GATHER");
+    if (!is_backward && a->gradient)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "gradient needs MXJIT_PROBLEM_BACKWARD");
+    MX_TRY(read_words(c, ROW_INDICES, "row_indices", a->row_indices, gathers, MX_IN_ROW_INDICES));
+    MX_TRY(read_words(c, ROW_WEIGHTS, "row_weights", a->row_weights, p->activation != 0,
+                      MX_IN_ROW_WEIGHTS));
+    MX_TRY(read_words(c, ROW_WEIGHT_GRADIENTS, "row_weight_gradients", a->row_weight_gradients,
+                      is_backward ? activated / p->acts_block : 0, MX_IN_ROW_WEIGHT_GRADIENTS));
+
+    int64_t rows = c->call.inputs[MX_IN_X_ROWS] = gathers ? a->values_rows : c->rows;
+    if (rows == 0) /* which would silently give zeros, if it was only forgotten */
+        return a->values ? MX_FAIL(MXJIT_INVALID_ARGUMENT, "values is given, but values_rows is 0")
+                         : MXJIT_OK;
+    MX_TRY(mx_check_extent("values_rows", rows, MX_MAX_M));
+    if (is_backward)
+        MX_TRY(read_floats(c, GRADIENT, &gradient,
+                           (mx_argument){a->gradient, .stride = a->gradient_stride}, rows,
+                           activated));
+    return read_floats(c, VALUES, &values, (mx_argument){a->values, .stride = a->values_stride},
+                       rows, activated * halves);
 }
 
 static mxjit_status read_number(cast *c, int region, const char *name, const void *number,
@@ -126,8 +180,7 @@ mxjit_status mxjit_quantize(const mxjit_plan *plan, const mxjit_quantize_args *a
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "%s is quantized without a global scale",
                        mxjit_type_name(ours.format));
 
-    MX_TRY(read_values(&c, (mx_argument){ours.values, .stride = ours.values_stride},
-                       ours.values_type, MX_IN_X, MX_IN_X_STRIDE));
+    MX_TRY(read_source(&c, &ours));
     MX_TRY(read_number(&c, GLOBAL_SCALE, "global_scale", ours.global_scale, sizeof(float),
                        MX_IN_X_GLOBAL_SCALE));
     MX_TRY(read_number(&c, SEED, "seed", ours.seed, sizeof(uint64_t), MX_IN_SEED));
@@ -151,7 +204,9 @@ mxjit_status mxjit_dequantize(const mxjit_plan *plan, const mxjit_dequantize_arg
     MX_TRY(read_scaled(&c, ROWWISE, PART(ours, codes), PART(ours, scales)));
     MX_TRY(read_number(&c, GLOBAL_SCALE, "global_scale", ours.global_scale, sizeof(float),
                        MX_IN_X_GLOBAL_SCALE));
-    MX_TRY(read_values(&c, (mx_argument){ours.values, .stride = ours.values_stride},
-                       ours.values_type, MX_IN_Y, MX_IN_Y_STRIDE));
+    static const mx_part_inputs values = {"values", MX_IN_Y, .stride = MX_IN_Y_STRIDE};
+    MX_TRY(read_floats(&c, VALUES, &values,
+                       (mx_argument){ours.values, .stride = ours.values_stride}, c.rows,
+                       c.columns));
     return launch(plan, &c, VALUES, ROWWISE);
 }

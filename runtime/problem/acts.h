@@ -24,8 +24,8 @@ static inline bool mx_x_has_scales(const mxjit_problem *problem) {
 
 /* This case of the FP8 path has a decoder and a layout of its own. */
 static inline bool mx_fp8_by_table(const mxjit_problem *problem) {
-    return problem->flags & MXJIT_PROBLEM_FP8 && problem->op == MXJIT_GEMM &&
-           problem->weights == MXJIT_MXFP4 && problem->acts;
+    return problem->flags & MXJIT_PROBLEM_FP8 && problem->weights == MXJIT_MXFP4 && problem->acts &&
+           (problem->op == MXJIT_GEMM || mx_x_is_codes(problem));
 }
 
 static inline bool mx_has_x_global_scale(const mxjit_problem *problem) {

@@ -3,7 +3,6 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
-#include "runtime/problem/activation.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/fields.h"
 #include "runtime/problem/groups.h"
@@ -12,9 +11,11 @@
 static mxjit_status check_unused_fields(const mxjit_problem *p) {
     bool quantizes = p->op == MXJIT_QUANTIZE;
     if (p->weights || p->block || p->bias || p->global_scale || p->n || p->k || p->groups ||
-        p->top_k || p->activation || p->expression[0] || p->gate || p->swiglu_limit != 0 ||
-        p->segments || p->flags & ~(uint32_t)MXJIT_PROBLEM_UNALIGNED ||
-        (quantizes ? p->y != MXJIT_NONE : p->scale_rule || p->rounding || p->quantize_flags))
+        p->top_k || p->segments ||
+        p->flags & ~(MXJIT_PROBLEM_UNALIGNED | mx_traits_of(p->op)->flags) ||
+        (quantizes ? p->y != MXJIT_NONE
+                   : p->scale_rule || p->rounding || p->quantize_flags || p->activation ||
+                         p->expression[0] || p->gate || p->swiglu_limit != 0))
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "the problem sets a field that means nothing to %s; "
                        "let mxjit_%s_problem fill it in",
@@ -22,9 +23,20 @@ static mxjit_status check_unused_fields(const mxjit_problem *p) {
     return MXJIT_OK;
 }
 
+/* A thread holds several blocks of an activation's operands. */
+static mxjit_status resolve_activation(mxjit_problem *problem) {
+    enum { LARGEST_BLOCK = 32 };
+    MX_TRY(mx_activation_resolve(problem));
+    if (mx_is_backward(problem) && !problem->activation)
+        return MX_FAIL(MXJIT_INVALID_ARGUMENT, "backward needs an activation");
+    if (problem->activation && problem->acts_block > LARGEST_BLOCK)
+        return MX_FAIL(MXJIT_UNSUPPORTED, "the block is %d, but with an activation at most %d",
+                       problem->acts_block, LARGEST_BLOCK);
+    return MXJIT_OK;
+}
+
 mxjit_status mx_cast_resolve(mxjit_problem *problem) {
     MX_TRY(check_unused_fields(problem));
-    mx_activation_clear(problem); /* of any bytes after the end of an empty expression */
     bool quantizes = problem->op == MXJIT_QUANTIZE;
     const mx_format *values = mx_format_of(quantizes ? problem->x : problem->y);
     if (!mx_format_is_float(values))
@@ -37,6 +49,7 @@ mxjit_status mx_cast_resolve(mxjit_problem *problem) {
         problem->quantize_flags & ~mx_known_flags(offsetof(mxjit_problem, quantize_flags));
     if (unknown)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the quantization has unknown flags 0x%x", unknown);
+    MX_TRY(resolve_activation(problem));
     return mx_acts_resolve(problem);
 }
 

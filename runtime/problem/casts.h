@@ -8,10 +8,21 @@
 #include <stdbool.h>
 
 #include "mxjit_quantize.h"
+#include "runtime/problem/activation.h"
 #include "runtime/problem/fields.h"
 
 static inline bool mx_is_cast(const mxjit_problem *problem) {
     return problem->op == MXJIT_QUANTIZE || problem->op == MXJIT_DEQUANTIZE;
+}
+
+/* Whether a cast makes its matrix as it reads, which only a device does. */
+static inline bool mx_has_source(const mxjit_problem *problem) {
+    return problem->op == MXJIT_QUANTIZE &&
+           (problem->activation || problem->flags & MXJIT_PROBLEM_GATHER);
+}
+
+static inline bool mx_is_backward(const mxjit_problem *problem) {
+    return problem->flags & MXJIT_PROBLEM_BACKWARD;
 }
 
 /* Checks all but the range of M, and fills in the defaults. */

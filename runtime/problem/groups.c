@@ -8,17 +8,19 @@
 #include "runtime/problem/fields.h"
 
 enum {
-    OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE
+    OP_FLAGS = MXJIT_PROBLEM_Y_SCALE | MXJIT_PROBLEM_WEIGHT_ON_INPUT | MXJIT_PROBLEM_ACCUMULATE |
+               MXJIT_PROBLEM_PADDED | MXJIT_PROBLEM_GATHER | MXJIT_PROBLEM_BACKWARD
 };
 
 static const mx_op_traits ops[] = {
     [MXJIT_GEMM] = {"gemm", 1, 1, .flags = MXJIT_PROBLEM_ACCUMULATE},
     [MXJIT_BMM] = {"bmm", MX_MAX_BATCH, 1, .is_batched = true, .flags = MXJIT_PROBLEM_Y_SCALE},
-    [MXJIT_GROUPED] = {"grouped", MX_MAX_EXPERTS, 1, .has_experts = true},
+    [MXJIT_GROUPED] = {"grouped", MX_MAX_EXPERTS, 1, .has_experts = true,
+                       .flags = MXJIT_PROBLEM_PADDED},
     [MXJIT_MASKED] = {"masked", MX_MAX_EXPERTS, 1, .has_experts = true, .is_batched = true},
     [MXJIT_MOE] = {"moe", MX_MAX_EXPERTS, 2, .has_experts = true,
                    .flags = MXJIT_PROBLEM_WEIGHT_ON_INPUT},
-    [MXJIT_QUANTIZE] = {"quantize", 1, 0},
+    [MXJIT_QUANTIZE] = {"quantize", 1, 0, .flags = MXJIT_PROBLEM_GATHER | MXJIT_PROBLEM_BACKWARD},
     [MXJIT_DEQUANTIZE] = {"dequantize", 1, 0},
 };
 
@@ -56,7 +58,7 @@ mxjit_status mx_groups_resolve(mxjit_problem *problem) {
     if (op->most_groups == 1 && problem->groups == 0)
         problem->groups = 1;
     MX_TRY(mx_check_extent("groups", problem->groups, op->most_groups));
-    if (op->most_groups > 1 && mx_x_is_codes(problem))
+    if ((op->is_batched || op->products > 1) && mx_x_is_codes(problem))
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s takes x as 16-bit floats; set acts to quantize them",
                        op->name);
     MX_TRY(mx_activation_resolve(problem));

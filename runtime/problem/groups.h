@@ -41,6 +41,11 @@ static inline int64_t mx_y_columns(const mxjit_problem *problem) {
     return problem->top_k ? problem->k : problem->n;
 }
 
+/* Each group of MXJIT_GROUPED starts at a multiple of so many rows. */
+static inline int mx_group_step(const mxjit_problem *problem) {
+    return problem->flags & MXJIT_PROBLEM_PADDED ? MXJIT_SEGMENT_STEP : 1;
+}
+
 /* The rows of x that a product takes for each unit of M. */
 int64_t mx_rows_per_m(const mxjit_problem *problem);
 

@@ -10,8 +10,8 @@
 #include "mxjit.h"
 
 enum {
-    MX_PROBLEM_TEXT_BYTES = 512 + MXJIT_EXPRESSION_BYTES,
-    MX_PROBLEM_LINE_BYTES = 640 + MXJIT_EXPRESSION_BYTES,
+    MX_PROBLEM_TEXT_BYTES = 640 + MXJIT_EXPRESSION_BYTES,
+    MX_PROBLEM_LINE_BYTES = 768 + MXJIT_EXPRESSION_BYTES,
 };
 
 /* Names every field that is not zero, but for the range of M. Choices must be valid. */

@@ -72,6 +72,12 @@ typedef enum {
     MX_IN_X_SCALES_GROUP_STRIDE = 56,
     MX_IN_TOPK_IDS_ARE_WIDE = 57, /* 1 if they have 64 bits, and 0 if 32 */
     MX_IN_SEGMENT_ENDS = 58,
+    MX_IN_ROW_INDICES = 59,
+    MX_IN_X_ROWS = 60, /* those that the indices may name */
+    MX_IN_ROW_WEIGHTS = 61,
+    MX_IN_GRADIENT = 62,
+    MX_IN_GRADIENT_STRIDE = 63,
+    MX_IN_ROW_WEIGHT_GRADIENTS = 64,
     MX_INPUT_COUNT,
 } mx_input;
 
@@ -101,7 +107,7 @@ typedef struct {
 
 enum {
     MX_MAX_NODES = 128,
-    MX_MAX_PARAMETERS = 24,
+    MX_MAX_PARAMETERS = 32,
     MX_MAX_TENSOR_MAPS = 3,
     MX_MAX_TENSOR_RANK = 3,
     MX_TENSOR_MAP_BYTES = 128,

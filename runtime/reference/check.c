@@ -89,7 +89,9 @@ typedef struct {
 static span rows_of(const mx_host_call *call, int group, int64_t previous_end) {
     int64_t m = call->args.m;
     bool is_batched = mx_traits_of(call->problem.op)->is_batched || call->problem.segments;
-    int64_t begin = is_batched ? group * m : previous_end;
+    int64_t begin = is_batched
+                        ? group * m
+                        : mx_min(mx_round_up(previous_end, mx_group_step(&call->problem)), m);
     int64_t room = is_batched ? m : m - begin;
     const int32_t *counts = call->args.of[MX_IN_COUNTS].data;
     return (span){begin, begin + (counts ? mx_min(mx_max(counts[group], 0), room) : room)};

@@ -1,4 +1,5 @@
-/* Checking a quantize or dequantize kernel, which must give the very bytes that the host does. */
+/* Checking a quantize or dequantize kernel, which must give the very bytes that the host does; or
+ * with an activation, nearly all the same numbers. */
 #ifndef MX_RUNTIME_WORKLOAD_CAST_CHECK_H
 #define MX_RUNTIME_WORKLOAD_CAST_CHECK_H
 

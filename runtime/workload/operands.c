@@ -99,11 +99,16 @@ static void fill_ids(mx_buffer to, const mxjit_problem *problem, double skew, ui
     }
 }
 
+/* Padded groups get whole steps, so that every row is in use. */
 static void fill_counts(mx_buffer to, const mxjit_problem *problem, int64_t m) {
     int32_t *counts = to.host;
-    int64_t rows = m * mx_rows_per_m(problem);
-    for (int i = 0; i < problem->groups; i++)
-        counts[i] = (int32_t)((i + 1) * rows / problem->groups - i * rows / problem->groups);
+    int64_t rows = m * mx_rows_per_m(problem), step = mx_group_step(problem);
+    int64_t steps = mx_ceil_div(rows, step), begin = 0;
+    for (int i = 0; i < problem->groups; i++) {
+        int64_t end = mx_min((i + 1) * steps / problem->groups * step, rows);
+        counts[i] = (int32_t)(end - begin);
+        begin = end;
+    }
 }
 
 static void fill_segment_ends(mx_buffer to, const mxjit_problem *problem) {

@@ -3,7 +3,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
-#include "templates/gemm/activation.h"
+#include "templates/common/activation.h"
 #include "templates/weights/decoder_narrow.h"
 
 static int lane_rows(const context *c) {

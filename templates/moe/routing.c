@@ -101,7 +101,8 @@ void mx_emit_tile_list(mx_ir *ir, const mx_blueprint *blueprint) {
     value rows = pick(counts, least(given, m), 0);
     value first_row = ir_constant(ir, IR_I32, 0);
     if (!mx_traits_of(blueprint->problem.op)->is_batched) {
-        sum_earlier(&c, 1, &rows, m, &first_row);
+        int step = mx_group_step(&blueprint->problem);
+        sum_earlier(&c, 1, (value[]){mul(ceil_div(rows, step), step)}, m, &first_row);
         rows = least(rows, sub(m, first_row));
         c.isa->sync_block(ir);
     }

@@ -2,6 +2,7 @@
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
+#include "runtime/problem/casts.h"
 #include "templates/common/elements.h"
 
 cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
@@ -18,7 +19,9 @@ cast cast_open(mx_ir *ir, const mx_blueprint *blueprint) {
 }
 
 void cast_launch(const cast *k, value blocks, int shared_bytes) {
-    int resident = k->problem->quantize_flags & MXJIT_QUANTIZE_HADAMARD ? 3 : 4; /* or it spills */
+    bool is_heavy =
+        k->problem->quantize_flags & MXJIT_QUANTIZE_HADAMARD || mx_is_backward(k->problem);
+    int resident = is_heavy ? 3 : 4; /* or it spills */
     set_launch(k->c.ir, &(ir_launch){.blocks = blocks,
                                      .threads = CAST_THREADS,
                                      .shared_bytes = shared_bytes,
@@ -26,9 +29,9 @@ void cast_launch(const cast *k, value blocks, int shared_bytes) {
                                      .overlaps = k->c.blueprint->target->has_pdl});
 }
 
-spot cast_take_own_block(const cast *k, mx_input rows, mx_input columns) {
+spot cast_take_own_block(const cast *k, value rows, mx_input columns) {
     value row_blocks = quot(launch_input(k->c.ir, columns), k->block);
-    cast_launch(k, ceil_div(mul(launch_input(k->c.ir, rows), row_blocks), CAST_THREADS), 0);
+    cast_launch(k, ceil_div(mul(rows, row_blocks), CAST_THREADS), 0);
     value index = add(mul(convert(k->c.block, IR_I64), CAST_THREADS), k->c.thread);
     value across = parameter(row_blocks, IR_I32);
     value row = convert(quot(index, across), IR_I32);
@@ -56,12 +59,16 @@ static value is_within(const cast *k, spot at, value rows, value columns) {
     return band(lt(at.row, rows), lt(mul(at.block, k->block), columns));
 }
 
-void cast_load_x(const cast *k, spot at, value words[]) {
+void cast_load_block(const cast *k, mx_input data, mx_input stride, spot at, value words[]) {
     mxjit_type type = k->problem->x;
+    load_words(floats_address(k, data, stride, type, at),
+               alignment_of(k, MX_PIECE_BYTES, type_bytes(type)), cast_block_words(k, type), words);
+}
+
+void cast_load_x(const cast *k, spot at, value words[]) {
     at.row = least(at.row, sub(k->rows, 1));
     at.block = least(at.block, sub(quot(k->columns, k->block), 1));
-    load_words(floats_address(k, MX_IN_X, MX_IN_X_STRIDE, type, at),
-               alignment_of(k, MX_PIECE_BYTES, type_bytes(type)), cast_block_words(k, type), words);
+    cast_load_block(k, MX_IN_X, MX_IN_X_STRIDE, at, words);
 }
 
 void cast_widen_x(const cast *k, const value words[], value values[]) {
@@ -72,15 +79,19 @@ void cast_widen_x(const cast *k, const value words[], value values[]) {
     }
 }
 
-void cast_store_y(const cast *k, spot at, const value values[]) {
-    mxjit_type type = k->problem->y;
-    value words[MX_MAX_BLOCK];
-    for (int i = 0; i < cast_block_words(k, type); i++) {
+void cast_narrow(mxjit_type type, int count, const value values[], value words[]) {
+    for (int i = 0; i < count * type_bytes(type) / 4; i++) {
         value word = float_type(type) == IR_F32
                          ? values[i]
                          : pair_from_floats(values[2 * i], values[2 * i + 1], pair_type(type));
         words[i] = reinterpret(word, IR_I32);
     }
+}
+
+void cast_store_y(const cast *k, spot at, const value values[]) {
+    mxjit_type type = k->problem->y;
+    value words[MX_MAX_BLOCK];
+    cast_narrow(type, k->block, values, words);
     store_words(floats_address(k, MX_IN_Y, MX_IN_Y_STRIDE, type, at),
                 alignment_of(k, MX_PIECE_BYTES, type_bytes(type)), cast_block_words(k, type),
                 words);

@@ -31,15 +31,17 @@ cast cast_open(mx_ir *ir, const mx_blueprint *blueprint);
 /* Sets the launch: so many blocks of CAST_THREADS threads. */
 void cast_launch(const cast *k, value blocks, int shared_bytes);
 
-/* Launches a thread for each block of a matrix whose extents are these inputs, in row-major order.
+/* Launches a thread for each block of a matrix with these extents on the host, in row-major order.
  * The last threads get rows past its end. */
-spot cast_take_own_block(const cast *k, mx_input rows, mx_input columns);
+spot cast_take_own_block(const cast *k, value rows, mx_input columns);
 
-/* Blocks of plain floats, as so many words and as f32 values. Outside the matrix a load reads the
- * nearest block instead, which spares a branch. */
+/* Blocks of plain floats, as so many words and as f32 values. Outside the matrix cast_load_x
+ * reads the nearest block instead, which spares a branch. */
 int cast_block_words(const cast *k, mxjit_type type);
+void cast_load_block(const cast *k, mx_input data, mx_input stride, spot at, value words[]);
 void cast_load_x(const cast *k, spot at, value words[]);
 void cast_widen_x(const cast *k, const value words[], value values[]);
+void cast_narrow(mxjit_type type, int count, const value values[], value words[]);
 void cast_store_y(const cast *k, spot at, const value values[]);
 
 /* Loads a block of codes, and multiplies them by its scale. */

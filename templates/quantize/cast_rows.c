@@ -8,7 +8,7 @@ enum { DECODED_AT_ONCE = 16 }; /* with more, each store of a warp would touch to
 
 void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
-    spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
+    spot at = cast_take_own_block(&k, launch_input(ir, MX_IN_M), MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value values[MX_MAX_BLOCK] = {0};
         cast_read_x(&k, at, values);
@@ -23,7 +23,7 @@ void mx_emit_round_x(mx_ir *ir, const mx_blueprint *blueprint) {
 void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
     k.block = DECODED_AT_ONCE;
-    spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
+    spot at = cast_take_own_block(&k, launch_input(ir, MX_IN_M), MX_IN_COLUMNS);
     IF (lt(at.row, k.rows)) {
         value global_scale = x_global_scale_or_one(&k.c, VALUE(0));
         value values[MX_MAX_BLOCK] = {0};
@@ -36,7 +36,7 @@ void mx_emit_dequantize(mx_ir *ir, const mx_blueprint *blueprint) {
 
 void mx_emit_quantize(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
-    spot at = cast_take_own_block(&k, MX_IN_SPAN_ROWS, MX_IN_SPAN_COLUMNS);
+    spot at = cast_take_own_block(&k, launch_input(ir, MX_IN_SPAN_ROWS), MX_IN_SPAN_COLUMNS);
     value words[MX_MAX_BLOCK];
     value values[MX_MAX_BLOCK] = {0};
     cast_load_x(&k, at, words);

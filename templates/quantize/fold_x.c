@@ -13,8 +13,9 @@
 #include "templates/common/vectors.h"
 #include "templates/quantize/cast.h"
 #include "templates/weights/decoder_narrow.h"
+#include "templates/weights/decoder_table.h"
 
-enum { FEWEST_THREADS = 128, MOST_THREADS = 512, HELD_VALUES = 64 };
+enum { FEWEST_THREADS = 128, MOST_THREADS = 512, HELD_VALUES = 64, MOST_RUNS = 8 };
 enum { HEADROOM = 7, F32_INFINITY = 0x7F800000, F32_NAN = 0x7FC00000 };
 
 /* A row, as one of its threads sees it. It takes every `threads`-th run of elements. */
@@ -32,8 +33,18 @@ typedef struct {
 typedef struct {
     value index;
     value values[MX_MAX_BLOCK];
-    value scale; /* of an x that comes in FP8 */
+    value codes[MX_MAX_BLOCK / 8]; /* in their place, if they are to be looked up */
+    value scale;                   /* of those codes, or of an x that comes in FP8 */
 } run_of_x;
+
+static bool is_reordered(const row *r) {
+    return r->k.c.packing->decoder == MX_DECODE_BY_NARROWING;
+}
+
+/* A block of 4-bit codes has only eight magnitudes to convert. */
+static bool looks_up(const row *r) {
+    return mx_x_is_codes(r->k.problem) && mx_format_bits(r->k.format) == 4 && !is_reordered(r);
+}
 
 static value bits_of_magnitude(value number) {
     return band(reinterpret(number, IR_I32), INT32_MAX);
@@ -81,15 +92,35 @@ static void read_batch(const row *r, value first, run_of_x runs[]) {
         value index = least(runs[i].index, r->runs - 1);
         if (mx_x_is_fp8(r->k.problem))
             runs[i].scale = read_fp8(r, index, runs[i].values);
+        else if (looks_up(r))
+            runs[i].scale = cast_read_codes(&r->k, (spot){add(r->t.first_token, r->token), index},
+                                            runs[i].codes);
         else
             read_floats(r, index, runs[i].values);
     }
 }
 
+/* A number in the binade of the largest, which is all that a factor follows. */
+static value largest_of_codes(const row *r, const run_of_x *run) {
+    value any = VALUE(0);
+    value neighbours = VALUE(0);
+    for (int i = 0; i < r->k.block / 8; i++) {
+        any = bor(run->codes[i], any);
+        neighbours = bor(band(run->codes[i], shr(run->codes[i], 1)), neighbours);
+    }
+    value code = VALUE(0);
+    for (int bit = 1; bit < 8; bit *= 2)
+        code = pick(ne(band(any, bit * 0x11111111), 0), bit, code);
+    code = pick(ne(band(neighbours, 0x22222222), 0), 6, code);
+    value magnitude = element_value(r->k.format->element, code);
+    return mul(magnitude, element_value(r->k.format->scale, run->scale));
+}
+
 /* Magnitudes are in the order of their bits, with the NaNs on top. */
 static void note_largest(const row *r, const run_of_x runs[], variable largest) {
     for (const run_of_x *run = runs; run < runs + r->batch; run++) {
-        value bits = bits_of_magnitude(largest_magnitude(r->k.block, run->values));
+        value bits = bits_of_magnitude(looks_up(r) ? largest_of_codes(r, run)
+                                                   : largest_magnitude(r->k.block, run->values));
         if (mx_x_is_fp8(r->k.problem)) {
             value scale = bits_of_magnitude(run->scale);
             bits = pick(le(F32_INFINITY, most(scale, bits)), F32_NAN, pick(ne(bits, 0), scale, 0));
@@ -121,24 +152,45 @@ static value ratio_of(const row *r, const run_of_x *run, value factor) {
                 0);
 }
 
-static void write_batch(const row *r, run_of_x runs[], value factor) {
+static void convert_run(const row *r, run_of_x *run, value ratio, value words[]) {
+    if (r->k.problem->acts && !mx_x_is_codes(r->k.problem)) {
+        quantizer q = quantizer_open(&r->k.c, VALUE(0));
+        quantize_in_place(&q, run->values);
+    }
+    value operands[MX_MAX_BLOCK];
+    for (int i = 0; i < r->k.block; i++) {
+        int k = is_reordered(r) ? i - i % NARROW_RUN + narrow_order(i % NARROW_RUN) : i;
+        operands[i] = mul(run->values[k], ratio);
+    }
+    for (int i = 0; i < r->k.block / 4; i++)
+        words[i] = r->k.c.isa->four_to_e4m3(&operands[4 * i]);
+}
+
+static void look_up_run(const row *r, const run_of_x *run, value ratio, value words[]) {
     const context *c = &r->k.c;
-    bool is_reordered = c->packing->decoder == MX_DECODE_BY_NARROWING;
-    value y = placement_of(c)->y_row(c, &r->t, r->token);
+    value scale = mul(element_value(r->k.format->scale, run->scale), ratio);
+    value entries[8] = {ir_float(c->ir, 0)}; /* even where the scale of zeros has overflowed */
+    for (int code = 1; code < MX_COUNT(entries); code++)
+        entries[code] =
+            mul(element_value(r->k.format->element, ir_constant(c->ir, IR_I32, code)), scale);
+    value low = c->isa->four_to_e4m3(entries);
+    value high = c->isa->four_to_e4m3(entries + 4);
+    for (int i = 0; i < r->k.block / 4; i++) {
+        value codes = run->codes[i / 2];
+        value found = c->isa->look_up_bytes(low, high, shr(band(codes, 0x77777777), i % 2 * 16));
+        words[i] = bor(found, band(nibble_tops(c, codes, i % 2), 0x80808080));
+    }
+}
+
+static void write_batch(const row *r, run_of_x runs[], value factor) {
+    value y = placement_of(&r->k.c)->y_row(&r->k.c, &r->t, r->token);
     for (run_of_x *run = runs; run < runs + r->batch; run++) {
-        if (r->k.problem->acts && !mx_x_is_codes(r->k.problem)) {
-            quantizer q = quantizer_open(c, VALUE(0));
-            quantize_in_place(&q, run->values);
-        }
-        value ratio = ratio_of(r, run, factor);
-        value operands[MX_MAX_BLOCK];
-        for (int i = 0; i < r->k.block; i++) {
-            int k = is_reordered ? i - i % NARROW_RUN + narrow_order(i % NARROW_RUN) : i;
-            operands[i] = mul(run->values[k], ratio);
-        }
         value words[MX_MAX_BLOCK / 4];
-        for (int i = 0; i < r->k.block / 4; i++)
-            words[i] = c->isa->four_to_e4m3(&operands[4 * i]);
+        value ratio = ratio_of(r, run, factor);
+        if (looks_up(r))
+            look_up_run(r, run, ratio, words);
+        else
+            convert_run(r, run, ratio, words);
         IF (within(run->index, r->runs, (int64_t)r->batch * r->threads))
             store_words(add(y, mul(run->index, r->k.block)), 16, r->k.block / 4, words);
     }
@@ -169,8 +221,8 @@ static void fold_rows(row *r, value first_token) {
     r->token = least(add(first_token, own_row), sub(r->t.tokens, 1));
     r->x = placement_of(c)->x_row(c, &r->t, r->token);
     int round = r->batch * r->threads;
-    run_of_x held[HELD_VALUES / NARROW_RUN] = {0};
-    run_of_x others[HELD_VALUES / NARROW_RUN] = {0};
+    run_of_x held[MOST_RUNS] = {0};
+    run_of_x others[MOST_RUNS] = {0};
     variable own = declare(ir_constant(c->ir, IR_I32, 0));
     read_batch(r, r->first_run, held);
     note_largest(r, held, own);
@@ -206,10 +258,12 @@ void mx_emit_fold_x(mx_ir *ir, const mx_blueprint *blueprint) {
     context *c = &r.k.c;
     r.k.block = blueprint->problem.acts ? blueprint->problem.acts_block : NARROW_RUN;
     r.runs = (int)(blueprint->problem.k / r.k.block);
-    int most_batch = (int)mx_max(HELD_VALUES / r.k.block, 1);
+    int most_batch = (int)mx_max(HELD_VALUES * (looks_up(&r) ? 2 : 1) / r.k.block, 1);
     int most_threads = r.k.block > HELD_VALUES ? FEWEST_THREADS : MOST_THREADS;
     while (r.threads * most_batch < r.runs && r.threads < most_threads)
         r.threads *= 2;
+    if (looks_up(&r)) /* codes take so few registers that a long row can stay in them */
+        most_batch = (int)mx_min(2 * most_batch, MOST_RUNS);
     r.batch = (int)mx_min(mx_ceil_div(r.runs, r.threads), most_batch);
     r.first_run = rem(c->thread, r.threads);
     int threads = (int)mx_max(r.threads, FEWEST_THREADS);

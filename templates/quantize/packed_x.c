@@ -64,12 +64,20 @@ void mx_emit_pack_x(mx_ir *ir, const mx_blueprint *blueprint) {
     cast k = cast_open(ir, blueprint);
     mx_config tiles = {.tile_m = (int)launch_input(ir, MX_IN_TILE_TOKENS).number};
     k.c.config = &tiles;
-    spot at = cast_take_own_block(&k, MX_IN_M, MX_IN_COLUMNS);
-    IF (lt(at.row, k.rows)) {
-        value words[MX_MAX_BLOCK / 4];
-        value scale = cast_read_codes(&k, at, words);
-        value token = rem(at.row, tiles.tile_m);
+    const placement *place = placement_of(&k.c);
+    value rows =
+        place->read_entry ? mul(place->most_tiles(&k.c), tiles.tile_m) : launch_input(ir, MX_IN_M);
+    spot at = cast_take_own_block(&k, rows, MX_IN_COLUMNS);
+    value index = quot(at.row, tiles.tile_m);
+    value token = rem(at.row, tiles.tile_m);
+    IF (place->read_entry ? lt(index, place->count_tiles(&k.c)) : lt(at.row, k.rows)) {
         token_tile t = {.group = VALUE(0), .first_token = sub(at.row, token)};
-        pack_x_block(&k.c, &t, token, at.block, scale, words);
+        if (place->read_entry)
+            t = find_token_tile(&k.c, index);
+        IF (place->read_entry ? lt(token, t.tokens) : VALUE(true)) {
+            value words[MX_MAX_BLOCK / 4];
+            value scale = cast_read_codes(&k, (spot){add(t.first_token, token), at.block}, words);
+            pack_x_block(&k.c, &t, token, at.block, scale, words);
+        }
     }
 }

@@ -6,7 +6,7 @@
 
 #include "runtime/drivers/cuda_api.h"
 
-enum { MOCK_GPUS = 2, MOCK_LAUNCHES = 8, MOCK_ARGUMENTS = 24, MOCK_SHARED_BYTES = 232448 };
+enum { MOCK_GPUS = 2, MOCK_LAUNCHES = 8, MOCK_ARGUMENTS = 32, MOCK_SHARED_BYTES = 232448 };
 
 struct CUctx_st {
     CUdevice device;

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "mxjit_workload.h"
 #include "runtime/launch/plan.h"
 #include "tests/ops/product.h"
 #include "tests/ops/streams.h"
@@ -41,6 +42,65 @@ LOOP_TEST(counts_past_the_rows_are_cut_off, 2) {
     buffer_set(&l.counts, counts);
     product_run(&l, l.spec.m);
     product_close(&l);
+}
+
+/* The first group fills its steps, and the last with rows overhangs M. */
+LOOP_TEST(padded_groups_start_at_whole_steps, LOOP_COUNT) {
+    const int32_t counts[] = {128, 0, 129, -3, 1, INT32_MAX, 7};
+    product_spec spec = spec_of(MXJIT_GROUPED, MX_COUNT(counts), 530, configs[_i]);
+    spec.problem.flags = MXJIT_PROBLEM_PADDED;
+    product l = product_open(spec);
+    buffer_set(&l.counts, counts);
+    memset(buffer_at(&l.x, 257, 0), POISON, 2 * (size_t)l.x.width);
+    product_run(&l, l.spec.m);
+    for (int row = 0; row < l.spec.m; row++)
+        ck_assert(!isnan(product_y(&l, row, 0)) == (row <= 256 || row == 384 || row >= 512));
+    product_close(&l);
+}
+
+static const struct {
+    const char *target;
+    mxjit_type weights, x;
+    uint32_t flags;
+} coded[] = {
+    {"sm_90a", MXJIT_MXFP4, MXJIT_MXFP4, MXJIT_PROBLEM_PADDED | MXJIT_PROBLEM_FP8},
+    {"sm_90a", MXJIT_MXFP4, MXJIT_MXFP8_E4M3, MXJIT_PROBLEM_FP8},
+    {"sm_90a", MXJIT_MXFP6_E2M3, MXJIT_MXFP4, MXJIT_PROBLEM_FP8},
+    {"sm_90a", MXJIT_NVFP4, MXJIT_NVFP4, MXJIT_PROBLEM_UNALIGNED},
+    {"sm_100a", MXJIT_NVFP4, MXJIT_NVFP4, 0},
+    {"sm_120a", MXJIT_MXFP4, MXJIT_MXFP8_E4M3, 0},
+    {"gfx942", MXJIT_MXFP4, MXJIT_MXFP4, MXJIT_PROBLEM_PADDED},
+    {"gfx950", MXJIT_MXFP4, MXJIT_MXFP4, MXJIT_PROBLEM_PADDED},
+    {"gfx950", MXJIT_MXFP8_E4M3, MXJIT_MXFP6_E3M2, 0},
+};
+
+LOOP_TEST(a_grouped_x_may_come_as_codes, MX_COUNT(coded)) {
+    product_spec spec = spec_of(MXJIT_GROUPED, 3, 301, NULL);
+    spec.problem.weights = coded[_i].weights;
+    spec.problem.x = coded[_i].x;
+    spec.problem.flags = coded[_i].flags;
+    spec.problem.activation = _i % 2 ? MXJIT_ACTIVATION_SILU : MXJIT_ACTIVATION_NONE;
+    spec.problem.k = 160;
+    spec.problem.min_m = spec.problem.max_m = spec.m;
+    mxjit_plan *plan;
+    mxjit_workload *workload;
+    ASSERT_OK(plan_spec(device_for(coded[_i].target), spec, &plan));
+    ASSERT_OK(mxjit_workload_create(plan, spec.m, &workload));
+    ASSERT_OK(mxjit_workload_check(workload, plan, spec.m, NULL));
+    mxjit_workload_destroy(workload);
+    mxjit_plan_destroy(plan);
+}
+
+LOOP_TEST(other_ops_take_neither_padding_nor_codes, 3) {
+    static const mxjit_op ops[] = {MXJIT_BMM, MXJIT_MASKED, MXJIT_MOE};
+    product_spec spec = spec_of(ops[_i], 2, 1, NULL);
+    mxjit_plan *plan;
+    spec.problem.flags = MXJIT_PROBLEM_PADDED;
+    ASSERT_REFUSED(plan_spec(shared_device(0), spec, &plan), MXJIT_INVALID_ARGUMENT,
+                   "does not take the flags");
+    spec.problem.flags = 0;
+    spec.problem.x = MXJIT_MXFP4;
+    ASSERT_REFUSED(plan_spec(shared_device(0), spec, &plan), MXJIT_UNSUPPORTED, "16-bit floats");
 }
 
 LOOP_TEST(padded_tokens_do_not_reach_real_ones, LOOP_COUNT) {

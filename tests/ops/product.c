@@ -460,9 +460,12 @@ static bool is_counted(const product *p, int64_t m, int64_t row) {
     int64_t groups = p->spec.problem.groups;
     if (p->spec.problem.op == MXJIT_MASKED)
         return p->token_major ? row / groups < counts[row % groups] : row % m < counts[row / m];
-    for (int i = 0; i < groups; i++)
-        row -= mx_max(counts[i], 0);
-    return row < 0;
+    for (int i = 0; i < groups && row >= 0; i++) {
+        if (row < counts[i])
+            return true;
+        row -= mx_round_up(mx_max(counts[i], 0), mx_group_step(&p->spec.problem));
+    }
+    return false;
 }
 
 uint64_t product_verify(product *p, int64_t m) {

@@ -57,6 +57,18 @@ static const struct {
      "hadamard = true, plain_zeros = true }"},
     {{.size = sizeof(mxjit_problem), .op = MXJIT_DEQUANTIZE, .x = MXJIT_NVFP4, .y = MXJIT_F16},
      "dequantize { x = \"nvfp4\", y = \"f16\" }"},
+    {PROBLEM(.op = MXJIT_GROUPED, .weights = MXJIT_MXFP4, .x = MXJIT_MXFP4, .groups = 2,
+             .flags = MXJIT_PROBLEM_PADDED),
+     "grouped { weights = \"mxfp4\", x = \"mxfp4\", n = 64, k = 128, groups = 2, padded = true }"},
+    {{.size = sizeof(mxjit_problem),
+      .op = MXJIT_QUANTIZE,
+      .x = MXJIT_BF16,
+      .acts = MXJIT_MXFP4,
+      .activation = MXJIT_ACTIVATION_GELU,
+      .gate = MXJIT_GATE_SECOND,
+      .flags = MXJIT_PROBLEM_GATHER | MXJIT_PROBLEM_BACKWARD},
+     "quantize { x = \"bf16\", acts = \"mxfp4\", activation = \"gelu\", gate = \"second\", "
+     "gather = true, backward = true }"},
 };
 
 static const char *line_of(const mxjit_problem *problem) {

@@ -66,6 +66,7 @@ static mxjit_status plan_and_drop(mxjit_device *device, mxjit_problem problem) {
 }
 
 #define SMALL_GEMM .weights = MXJIT_MXFP4, .n = 200, .k = 64
+#define SMALL_CAST .op = MXJIT_QUANTIZE, .x = MXJIT_BF16, .acts = MXJIT_MXFP4
 
 TEST(each_unproven_kernel_is_checked_once) {
     mxjit_device *device = open_gpu("gfx942", 0);
@@ -101,6 +102,9 @@ static const struct {
       .quantize_flags = MXJIT_QUANTIZE_COLUMNWISE | MXJIT_QUANTIZE_HADAMARD},
      1},
     {{.op = MXJIT_DEQUANTIZE, .x = MXJIT_NVFP4, .y = MXJIT_F32}, 1},
+    {{SMALL_CAST, .flags = MXJIT_PROBLEM_GATHER}, 1},
+    {{SMALL_CAST, .activation = MXJIT_ACTIVATION_SILU}, 1},
+    {{SMALL_CAST, .activation = MXJIT_ACTIVATION_RELU2, .flags = MXJIT_PROBLEM_BACKWARD}, 1},
 };
 
 /* The second device has only stored kernels, and must learn from them that they are unproven. */

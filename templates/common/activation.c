@@ -1,5 +1,5 @@
 /* runtime/reference/activation.c says how accurate each of these operations must be. */
-#include "templates/gemm/activation.h"
+#include "templates/common/activation.h"
 
 #include <math.h>
 
@@ -125,19 +125,79 @@ static value operate(const context *c, const mx_expression *graph, const mx_expr
     }
 }
 
-value activate(const context *c, const value rows[]) {
-    mx_expression graph;
-    mx_activation_graph(&c->blueprint->problem, &graph);
-    value values[MX_MAX_EXPRESSION_NODES];
-    for (int i = 0;; i++) {
-        const mx_expression_node *node = &graph.nodes[i];
+/* Fills in the value of every node, and returns the last, which is the root's. */
+static value evaluate(const context *c, const mx_expression *graph, const value rows[],
+                      value values[]) {
+    value result = {0};
+    for (int i = 0; i <= graph->root; i++) {
+        const mx_expression_node *node = &graph->nodes[i];
         if (node->op == MX_OP_NUMBER)
             values[i] = real(c, node->number);
         else if (node->op == MX_OP_GATE || node->op == MX_OP_UP)
             values[i] = rows[node->op == MX_OP_UP];
         else
-            values[i] = operate(c, &graph, node, values);
-        if (i == graph.root)
-            return values[i];
+            values[i] = operate(c, graph, node, values);
+        result = values[i];
     }
+    return result;
+}
+
+value activate(const context *c, const value rows[]) {
+    mx_expression graph;
+    mx_activation_graph(&c->blueprint->problem, &graph);
+    value values[MX_MAX_EXPRESSION_NODES] = {0};
+    return evaluate(c, &graph, rows, values);
+}
+
+/* ---- Gradients ------------------------------------------------------------------------------- */
+
+/* From the gradient of a node's result to that of one operand. A tie goes to the first. */
+static value pass_back(const context *c, const mx_expression_node *node, int operand,
+                       const value values[], value result, value gradient) {
+    value a = values[node->operands[0]], b = values[node->operands[1]];
+    switch (node->op) {
+    case MX_OP_ADD: return gradient;
+    case MX_OP_SUBTRACT: return operand ? mul(gradient, -1) : gradient;
+    case MX_OP_MULTIPLY:
+    case MX_OP_MULTIPLY_ADD: return operand == 2 ? gradient : mul(gradient, operand ? a : b);
+    case MX_OP_DIVIDE: return divide(c, operand ? mul(mul(gradient, -1), result) : gradient, b);
+    case MX_OP_MIN:
+    case MX_OP_MAX: {
+        value is_first = eq(reinterpret(result, IR_I32), reinterpret(a, IR_I32));
+        return pick(bxor(is_first, operand), gradient, real(c, 0));
+    }
+    case MX_OP_ABS: return pick(is_negative(a), mul(gradient, -1), gradient);
+    case MX_OP_SQRT: return divide(c, gradient, add(result, result));
+    case MX_OP_EXP: return mul(gradient, result);
+    case MX_OP_SIGMOID: return mul(gradient, mul(result, sub(1, result)));
+    case MX_OP_TANH: return mul(gradient, mul(sub(1, result), add(result, 1)));
+    case MX_OP_ERF: return mul(mul(gradient, real(c, M_2_SQRTPI)), exponential(c, mul(a, a), -1));
+    case MX_OP_NORMAL_CDF:
+        return mul(mul(gradient, real(c, 1 / sqrt(2 * M_PI))), exponential(c, mul(a, a), -0.5));
+    default: return mul(gradient, sigmoid(c, a, 1));
+    }
+}
+
+value activate_backward(const context *c, value gradient, value rows[2]) {
+    mx_expression graph;
+    mx_activation_graph(&c->blueprint->problem, &graph);
+    value values[MX_MAX_EXPRESSION_NODES] = {0};
+    value result = evaluate(c, &graph, rows, values);
+    value gradients[MX_MAX_EXPRESSION_NODES] = {0};
+    rows[0] = rows[1] = real(c, 0);
+    for (int i = graph.root; i >= 0; i--) {
+        const mx_expression_node *node = &graph.nodes[i];
+        if (i == graph.root)
+            gradients[i] = gradient;
+        if (!gradients[i].ir)
+            continue;
+        if (node->op == MX_OP_GATE || node->op == MX_OP_UP)
+            rows[node->op == MX_OP_UP] = gradients[i];
+        for (int j = 0; j < mx_operations[node->op].operands; j++) {
+            value *sum = &gradients[node->operands[j]];
+            value share = pass_back(c, node, j, values, values[i], gradients[i]);
+            *sum = sum->ir ? add(*sum, share) : share;
+        }
+    }
+    return result;
 }
