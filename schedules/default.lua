@@ -3,7 +3,7 @@ local function schedule_for(problem, device)
     if not device.has_warpgroup_mma then
         return require(device.has_copy_engine and "blackwell" or "pipelined")
     elseif require("sizes").is_routed(problem) then
-        return require("experts")
+        return require(problem.padded and "padded" or "experts")
     end
     return require(problem.op == "gemm" and "gemm" or "batches")
 end

@@ -1,4 +1,6 @@
 -- A product with segments of K: the dense product's configurations, bent to the rules for segments.
+local ceil_div = require("sizes").ceil_div
+
 local STEP = 128 -- MXJIT_SEGMENT_STEP
 local SHORT_K = 2048
 local MOST_STAGES = 16
@@ -25,8 +27,9 @@ local function deepen(config, usual)
 end
 
 return function(problem, device, dense_schedule)
-    -- As many tiles as there will be, if the segments lay side by side.
-    local dense = with(problem, { n = problem.n * problem.segments })
+    -- As many tiles as there will be, and as long, if even segments lay side by side.
+    local steps = ceil_div(problem.k // STEP, problem.segments)
+    local dense = with(problem, { n = problem.n * problem.segments, k = steps * STEP })
     local is_short = problem.k <= SHORT_K * problem.segments
     local ranked = {}
     for _, usual in ipairs(dense_schedule(dense, device)) do

@@ -66,6 +66,7 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     mx_set_integer(L, "rows", m * mx_rows_per_m(problem));
     mx_set_string(L, "activation", mx_activation_text(problem));
     mx_set_boolean(L, "unaligned", problem->flags & MXJIT_PROBLEM_UNALIGNED);
+    mx_set_boolean(L, "padded", problem->flags & MXJIT_PROBLEM_PADDED);
     mx_set_boolean(L, "batch_invariant", problem->flags & MXJIT_PROBLEM_BATCH_INVARIANT);
 }
 

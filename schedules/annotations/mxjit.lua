@@ -49,6 +49,7 @@
 ---@field segments integer Into which each launch cuts K, or 0 if it is whole.
 ---@field rows integer Rows of x at `m`, over all groups.
 ---@field activation mxjit.Activation
+---@field padded boolean
 ---@field unaligned boolean
 ---@field batch_invariant boolean
 
@@ -111,6 +112,7 @@ function mxjit.check(config) end
 ---@field accumulate? boolean
 ---@field y_scale? boolean
 ---@field unpack? boolean
+---@field padded? boolean
 ---@field weight_on_input? boolean
 ---@field min_m? integer In manifests only.
 ---@field max_m? integer In manifests only.
@@ -133,6 +135,11 @@ bmm, grouped, masked, moe = gemm, gemm, gemm, gemm
 ---@field hadamard? boolean
 ---@field plain_zeros? boolean
 ---@field as_acts? boolean
+---@field gather? boolean
+---@field activation? mxjit.Activation
+---@field gate? "first" | "second" | "interleaved" | "none"
+---@field swiglu_limit? number
+---@field backward? boolean
 
 ---@type fun(problem: mxjit.Cast)
 quantize = nil
