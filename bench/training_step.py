@@ -7,11 +7,11 @@ import argparse
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from mxjit.torch import training
 from mxjit.torch.pairs import Pairs
-from mxjit.torch.training.moe import move
 from torch import Tensor, nn
 
 Step = Callable[[], object]
@@ -40,8 +40,36 @@ def dense_steps(tokens: int, k: int = 4096, n: int = 14336) -> dict[str, Step]:
     }
 
 
+def spread(x: Tensor, sources: Tensor) -> Tensor:
+    return nn.functional.pad(x, (0, 0, 0, 1)).index_select(0, sources)
+
+
+def collect(rows: Tensor, places: Tensor) -> Tensor:
+    return rows.index_select(0, places.flatten()).view(*places.shape, rows.shape[1]).sum(1)
+
+
+class Move(torch.autograd.Function):
+    """Spreads x to rows, or sums rows back. Each is the other's gradient, and needs no atomics."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:  # noqa: ANN401
+        ctx.save_for_backward(sources, places)
+        ctx.spreads = spreads
+        return spread(x, sources) if spreads else collect(x, places)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+        sources, places = ctx.saved_tensors
+        return collect(dy, places) if ctx.spreads else spread(dy, sources), None, None, None
+
+
+def move(x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:
+    """`sources` has each row's place in x, or len(x) for zeros; `places` has the rows of each."""
+    return Move.apply(x, sources, places, spreads)  # type: ignore[no-untyped-call, no-any-return]
+
+
 def torch_moe(layer: training.MoE, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    """With torch's grouped product. Its rows need no padding, and move as ours do."""
+    """With torch's grouped product. Its rows need no padding, and are added up as ours are."""
     pairs = Pairs(ids, len(layer.w2))
     places = pairs.order.argsort().view(ids.shape)
     by_token = pairs.order // pairs.top_k, places

@@ -93,18 +93,22 @@ class Quantized(torch.autograd.Function):
         return Quantized.product(dy, w.T, hadamard), Quantized.product(dy.T, x.T, hadamard), None
 
 
-def exact(x, weights, w13, w2, ids, hadamard):
+def swiglu(gate, up):
+    return torch.nn.functional.silu(gate) * up
+
+
+def exact(x, weights, w13, w2, ids, hadamard, activate):
     y = 0 * x.double()
     for e in ids[(ids >= 0) & (ids < len(w2))].unique():
         token, choice = (ids == e).nonzero().T
-        gate, up = Quantized.apply(x[token], w13[e], hadamard).chunk(2, -1)
-        h = torch.nn.functional.silu(gate) * up * weights[token, choice, None].to(x.dtype)
+        gate, up = Quantized.apply(x[token], w13[e], hadamard).double().chunk(2, -1)
+        h = (activate(gate, up) * weights[token, choice, None]).to(x.dtype)
         y = y.index_add(0, token, Quantized.apply(h, w2[e], hadamard).double())
     return y
 
 
-def new_layer(where, experts=3, **recipe):
-    layer = MoE(experts, 64, 32, where, recipe=Recipe(**recipe))
+def new_layer(where, experts=3, activation="silu", **recipe):
+    layer = MoE(experts, 64, 32, where, activation=activation, recipe=Recipe(**recipe))
     for weight in layer.parameters():
         weight.data = normal(where, *weight.shape) / 8
     return layer
@@ -122,9 +126,9 @@ def step(run, layer, x, ids, weights, dy):
     return y, *torch.autograd.grad(y, (x, weights, layer.w13, layer.w2), dy)
 
 
-def assert_step(results, layer, x, ids, weights, dy, tolerance=(1e-5,)):
+def assert_step(results, layer, x, ids, weights, dy, tolerance=(1e-5,), activate=swiglu):
     leaves = [t.detach().cpu().requires_grad_() for t in (x, weights, layer.w13, layer.w2)]
-    y = exact(*leaves, ids.cpu(), layer.recipe.hadamard)
+    y = exact(*leaves, ids.cpu(), layer.recipe.hadamard, activate)
     for got, wanted in zip(
         results, (y, *torch.autograd.grad(y, leaves, dy.cpu().double())), strict=True
     ):
@@ -145,7 +149,24 @@ def test_with_the_hadamard_transform_on_the_fp8_path(where):
     assert_trains(new_layer(where, fp8=True, hadamard=True), where, 20)
 
 
-def test_bf16_rows_which_the_products_round_themselves(where):
+def test_an_activation_keeps_its_limit(where):
+    def activate(gate, up):
+        gate = gate.clamp(max=0.3)
+        return gate * (1.702 * gate).sigmoid() * (up.clamp(-0.3, 0.3) + 1)
+
+    layer, inputs = new_layer(where, activation="swigluoai(1.702, 0.3)"), step_inputs(where, 20)
+    assert_step(step(layer, layer, *inputs), layer, *inputs, activate=activate)
+
+
+def test_autocast_chooses_the_type_of_y():
+    torch.manual_seed(0)
+    layer, inputs = new_layer("cpu"), step_inputs("cpu", 20)
+    with torch.autocast("cpu"):
+        y = layer(*inputs[:3])
+    assert torch.equal(y, layer(inputs[0].bfloat16(), *inputs[1:3]))
+
+
+def test_a_bf16_layer_on_the_fp8_path(where):
     layer, (x, ids, weights, dy) = new_layer(where, fp8=True).bfloat16(), step_inputs(where, 20)
     x, dy = x.detach().bfloat16().requires_grad_(), dy.bfloat16()
     results = step(layer, layer, x, ids, weights, dy)
@@ -185,12 +206,22 @@ def test_constant_weights_are_packed_once(where, monkeypatch):
     assert_trains(layer, where, 20)
 
 
-@pytest.mark.parametrize("activation", ["gate / up", "gate * sqrt(abs(up))"])
-def test_an_activation_must_bear_the_rows_of_zeros(activation):
-    with torch.device("meta"), torch.inference_mode():
-        MoE(2, 64, 32, activation="gate * sqrt(1 + abs(up))")
-        with pytest.raises(mxjit.UnsupportedError, match="not finite at zero"):
-            MoE(2, 64, 32, activation=activation)
+@pytest.mark.parametrize("learner", range(4))
+def test_any_one_gradient_alone(learner):
+    torch.manual_seed(0)
+    layer, (x, ids, weights, dy) = new_layer("cpu"), step_inputs("cpu", 20)
+    wanted = step(layer, layer, x, ids, weights, dy)[1 + learner]
+    leaves = [t.requires_grad_(False) for t in (x, weights, layer.w13, layer.w2)]
+    leaves[learner].requires_grad_()
+    layer(x, ids, weights).backward(dy)
+    assert torch.equal(leaves[learner].grad, wanted)
+
+
+def test_padding_does_not_pass_through_the_activation(where):
+    layer, inputs = new_layer(where, activation="gate / up"), step_inputs(where, 20)
+    for factor in (inputs[0], layer.w13):  # so that only padding has sums of zero
+        factor.data.abs_()
+    assert_step(step(layer, layer, *inputs), layer, *inputs, activate=torch.div)
 
 
 @pytest.mark.slow

@@ -230,19 +230,28 @@ def unpack(packed: Tensor, problem: str, layout: int, matrix: int = 0) -> Tensor
     return values
 
 
-def _new_parts(
-    x: Tensor, format: str, block: int = 0, columnwise: bool = False, *_: object, **__: object
+PARTS = "codes", "scales", "column_codes", "column_scales"
+
+
+def new_parts(
+    x: Tensor, rows: int, columns: int, format: str, block: int, columnwise: bool
 ) -> list[Tensor]:
-    if x.dim() != 2:
-        raise InvalidArgumentError(f"x is {list(x.shape)}, but must be a matrix")
+    """For a matrix of that size, on x's device."""
     block = block or default_block(format)
-    rows, columns = x.shape
     shapes = [(rows, columns // block)] + columnwise * [(columns, (rows + block - 1) // block)]
     return [
         x.new_empty(height, blocks * each, dtype=torch.uint8)
         for height, blocks in shapes
         for each in (code_bytes(format, block), 1)
     ]
+
+
+def _new_parts(
+    x: Tensor, format: str, block: int = 0, columnwise: bool = False, *_: object, **__: object
+) -> list[Tensor]:
+    if x.dim() != 2:
+        raise InvalidArgumentError(f"x is {list(x.shape)}, but must be a matrix")
+    return new_parts(x, x.shape[0], x.shape[1], format, block, columnwise)
 
 
 @define(_new_parts)
@@ -273,7 +282,7 @@ def quantize(
         as_acts=as_acts,
     )
     plan, parts = plan_for(problem, x.device), _new_parts(x, format, block, columnwise)
-    named = dict(zip(("codes", "scales", "column_codes", "column_scales"), parts, strict=False))
+    named = dict(zip(PARTS, parts, strict=False))
     operands = views({"values": aligned(x), "seed": seed, "global_scale": global_scale, **named})
     with stream_of(x.device) as stream:
         plan.quantize(stream=stream, hadamard_signs=hadamard_signs or 0, **operands)

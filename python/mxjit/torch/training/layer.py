@@ -51,10 +51,14 @@ class Layer(nn.Module):
         return {**super().__getstate__(), "_kept": None}  # type: ignore[no-untyped-call]
 
     def _halves(
-        self, name: str, weight: Tensor, x: Tensor, problems: Callable[[], Sequence[Problem]]
+        self,
+        name: str,
+        weight: Tensor,
+        x: Tensor,
+        needs_dx: bool,
+        problems: Callable[[], Sequence[Problem]],
     ) -> list[Half]:
-        """For fprop on x, and for dgrad if x needs a gradient. `problems` gives those two."""
-        needs_dx = torch.is_grad_enabled() and x.requires_grad
+        """For fprop in a call on x, and with `needs_dx` for dgrad. `problems` gives those two."""
         if is_watched(x) or self._kept is None or _is_captured(weight):
             return _quantize(self.recipe, weight, needs_dx)
         stream = gpu_stream(weight.device.index) if weight.is_cuda else 0  # no other waits for ours

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ...problem import Problem, default_block
 from .layer import Half, Layer
 from .products import dense_problem, training_gemm, training_wgrad, whole_steps
-from .recipe import PLAIN, Recipe, refuse_second_derivative, result_type
+from .recipe import PLAIN, Recipe, learns, refuse_second_derivative, result_type
 
 
 def _multiply(
@@ -93,8 +93,7 @@ class Linear(nn.Linear, Layer):
             fprop = dense_problem(*how, n, k, dtype, bias is not None)
             return fprop, dense_problem(*how, k, n, x.dtype)
 
-        w = self._halves("weight", weight, x, problems)
-        needs_dw = torch.is_grad_enabled() and weight.requires_grad
+        w, needs_dw = self._halves("weight", weight, x, learns(x), problems), learns(weight)
         y: Tensor = _Product.apply(x, weight, bias, w, recipe, dtype, needs_dw)  # type: ignore[no-untyped-call]
         return y.view(*input.shape[:-1], n)
 

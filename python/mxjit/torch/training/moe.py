@@ -1,29 +1,32 @@
 """A layer of experts that trains. Nothing here waits for the host."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ...errors import InvalidArgumentError, UnsupportedError
+from ...errors import InvalidArgumentError
 from ...problem import SEGMENT_STEP, Problem
 from .. import ops
-from ..activation import activate
 from ..pairs import Pairs
+from .casts import training_cast
 from .layer import Half, Layer
 from .products import grouped_problem, training_grouped, training_wgrad, whole_steps
-from .recipe import PLAIN, Recipe, refuse_second_derivative, result_type
+from .recipe import PLAIN, Recipe, learns, refuse_second_derivative, result_type
 
 
 class _Rows(NamedTuple):
-    """Where the pairs of a token and an expert lie. Each expert's rows are extended with zeros to
-    whole segments, so that no columnwise block spans two experts. The last row is always zeros."""
+    """Where the pairs of a token and an expert lie. Each expert's rows are padded to whole
+    segments, so that no columnwise block spans two experts. The last row is always padding."""
 
     of_pairs: Tensor  # [tokens, top k]; the last row for a pair without an expert
-    pairs: Tensor  # of the rows; for a row of zeros, the count of pairs
-    ends: Tensor  # of the experts' segments
-    counts: Tensor  # the last expert also takes the spare rows, so that they stay zeros
+    tokens: Tensor  # for each row: its token, which for padding is out of range,
+    own: Tensor  # its own index, likewise,
+    weights: Tensor  # and its router's weight
+    counts: Tensor  # of the experts' rows, without padding
+    ends: Tensor  # of their segments
 
 
 def _count_rows(tokens: int, top_k: int, experts: int) -> int:
@@ -31,7 +34,7 @@ def _count_rows(tokens: int, top_k: int, experts: int) -> int:
     return rows
 
 
-def _place(ids: Tensor, experts: int) -> _Rows:
+def _place(ids: Tensor, weights: Tensor, experts: int) -> _Rows:
     pairs, rows = Pairs(ids, experts), _count_rows(ids.shape[0], ids.shape[1], experts)
     counts = pairs.ends.diff(prepend=pairs.ends.new_zeros(1))
     padded = whole_steps(counts)
@@ -40,104 +43,104 @@ def _place(ids: Tensor, experts: int) -> _Rows:
     every = torch.arange(ids.numel(), device=ids.device)
     of_pairs = torch.empty_like(every).index_copy_(0, pairs.order, every + pairs.of_experts(shifts))
     of_pairs = of_pairs.where(pairs.has_expert, rows - 1)
-    of_rows = every.new_full((rows,), len(every))
-    of_rows.index_copy_(0, of_pairs, every.where(pairs.has_expert, len(every)))
-    counts = torch.cat([padded[:-1], rows - (ends - padded)[-1:]])
-    return _Rows(of_pairs.view(ids.shape), of_rows, ends, counts)
+    of_rows = counts.new_full((rows,), len(every))
+    of_rows.index_copy_(0, of_pairs, every.where(pairs.has_expert, len(every)).int())
+    own = torch.arange(rows, dtype=torch.int32, device=ids.device).where(of_rows < len(every), -1)
+    weights = nn.functional.pad(weights.flatten(), (0, 1)).index_select(0, of_rows)
+    return _Rows(of_pairs.view(ids.shape), of_rows // pairs.top_k, own, weights, counts, ends)
 
 
-def _spread(x: Tensor, sources: Tensor) -> Tensor:
-    return nn.functional.pad(x, (0, 0, 0, 1)).index_select(0, sources)
+class _Steps(NamedTuple):
+    """What the two passes of one call are made of."""
+
+    recipe: Recipe
+    activation: tuple[str, str]  # and its gate
+    room: int  # the most rows that the kernels take
+    rows: _Rows
+
+    def cast(
+        self,
+        x: Tensor,
+        columnwise: bool,
+        is_gradient: bool,
+        activates: bool,
+        dh: Tensor | None = None,
+    ) -> list[Tensor]:
+        """x has a row for each token, or if it `activates`, the sums of the rows."""
+        recipe, rows = self.recipe, self.rows
+        rule, seed = recipe.rounding(x, is_gradient)
+        activation, gate = self.activation
+        how = recipe.format, recipe.hadamard, columnwise, rule, activation if activates else None
+        indices, weights = (rows.own, rows.weights) if activates else (rows.tokens, None)
+        return training_cast(x, indices, *how, gate if activates else "first", seed, weights, dh)
+
+    def multiply(self, x: Sequence[Tensor], w: Half, n: int, dtype: torch.dtype) -> Tensor:
+        how = self.recipe.format, self.recipe.fp8, self.room if self.recipe.max_tokens else 0
+        return training_grouped(x, w.parts, self.rows.counts, n, dtype, *how, w.layout)
+
+    def wgrad(self, dy: Sequence[Tensor], x: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+        how = self.recipe.format, self.recipe.fp8, self.room
+        return training_wgrad(dy, x, self.rows.ends, dtype, *how)
+
+    def collect(self, rows: Tensor) -> Tensor:
+        """Adds up each token's rows, without atomics. `embedding_bag` would need no copy, but its
+        threads wait for each element in turn."""
+        rows[-1].zero_()
+        places = self.rows.of_pairs
+        return rows.index_select(0, places.flatten()).view(*places.shape, rows.shape[1]).sum(1)
 
 
-def _collect(rows: Tensor, places: Tensor) -> Tensor:
-    return nn.functional.embedding_bag(places, rows, mode="sum")
-
-
-class _Move(torch.autograd.Function):
-    """Spreads x to rows, or sums rows back. Each is the other's gradient, and needs no atomics."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:  # noqa: ANN401
-        ctx.save_for_backward(sources, places)
-        ctx.spreads = spreads
-        return _spread(x, sources) if spreads else _collect(x, places)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
-        sources, places = ctx.saved_tensors
-        return _collect(dy, places) if ctx.spreads else _spread(dy, sources), None, None, None
-
-
-def move(x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:
-    """`sources` has each row's place in x, or len(x) for zeros; `places` has the rows of each."""
-    return _Move.apply(x, sources, places, spreads)  # type: ignore[no-untyped-call, no-any-return]
-
-
-def _both_ways(
-    recipe: Recipe, x: Tensor, columnwise: bool, gradient: bool = False
-) -> tuple[Tensor, list[Tensor]]:
-    """The bf16 rows that a grouped product rounds to x's rowwise values, and x columnwise."""
-    rounds_alike = x.dtype == torch.bfloat16 and not (
-        recipe.hadamard or (gradient and recipe.stochastic)
-    )
-    if rounds_alike and not columnwise:
-        return x, []
-    parts = recipe.quantize(x, columnwise, gradient)
-    rows = x if rounds_alike else ops.dequantize(parts[0], parts[1], recipe.format, torch.bfloat16)
-    return rows, parts[2:]
-
-
-def _multiply(
-    recipe: Recipe, x: Tensor, w: Half, counts: Tensor, n: int, dtype: torch.dtype, room: int
-) -> Tensor:
-    how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0
-    return training_grouped(x, w.parts, counts, n, dtype, *how, w.layout)
-
-
-class _Product(torch.autograd.Function):
+class _Experts(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,  # noqa: ANN401
         x: Tensor,
-        weight: Tensor,
-        w: list[Half],
-        rows: _Rows,
-        recipe: Recipe,
-        dtype: torch.dtype,
-        room: int,
-        needs_dw: bool,
+        topk_weights: Tensor,
+        w13: Tensor,
+        w2: Tensor,
+        halves: tuple[list[Half], list[Half]],
+        steps: _Steps,
+        needs_dw: tuple[bool, bool],
     ) -> Tensor:
-        """`room` is the most rows that wgrad's kernel takes."""
-        (x_rows, x_columns), needs_dx = _both_ways(recipe, x, columnwise=needs_dw), len(w) == 2
-        ctx.save_for_backward(rows.counts, rows.ends, *x_columns, *(w[1].parts if needs_dx else ()))
-        ctx.recipe, ctx.layout, ctx.needs_dw, ctx.room = recipe, w[-1].layout, needs_dw, room
-        ctx.k, ctx.dtypes = weight.shape[2], (x.dtype, weight.dtype)
-        return _multiply(recipe, x_rows, w[0], rows.counts, weight.shape[1], dtype, room)
+        x_parts = steps.cast(x, needs_dw[0], is_gradient=False, activates=False)
+        sums = steps.multiply(x_parts[:2], halves[0][0], w13.shape[1], x.dtype)
+        h_parts = steps.cast(sums, needs_dw[1], is_gradient=False, activates=True)
+        y = steps.collect(steps.multiply(h_parts[:2], halves[1][0], w2.shape[1], x.dtype))
+
+        transposes = [each[1].parts if len(each) == 2 else [] for each in halves]
+        kept = [steps.rows, x_parts[2:], h_parts[2:], *transposes, [sums] if transposes[1] else []]
+        ctx.save_for_backward(*(tensor for tensors in kept for tensor in tensors))
+        ctx.lengths, ctx.layouts = (
+            [len(each) for each in kept],
+            [each[-1].layout for each in halves],
+        )
+        ctx.how = steps.recipe, steps.activation, steps.room
+        ctx.dtypes, ctx.n = (w13.dtype, w2.dtype), w2.shape[2]
+        return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
         refuse_second_derivative()
-        (counts, ends, *saved), recipe = ctx.saved_tensors, ctx.recipe
-        x_columns, w_columns = (saved[:2], saved[2:]) if ctx.needs_dw else ([], saved)
-        dy_rows, dy_columns = _both_ways(recipe, dy, columnwise=ctx.needs_dw, gradient=True)
-        dx = dw = None
-        if w_columns:
-            w = Half(w_columns, ctx.layout)
-            dx = _multiply(recipe, dy_rows, w, counts, ctx.k, ctx.dtypes[0], ctx.room)
-        if x_columns:
-            how = recipe.format, recipe.fp8, ctx.room
-            dw = training_wgrad(dy_columns, x_columns, ends, ctx.dtypes[1], *how)
-        return dx, dw, None, None, None, None, None, None
-
-
-def _check_activation(p: Problem) -> None:
-    """Rows of zeros pass through it too, and a NaN there would reach every expert's gradient."""
-    with torch.inference_mode(False), torch.enable_grad():
-        sums = torch.zeros(2, device="cpu", requires_grad=True)
-        h = activate(p, sums).sum()
-        if not (h.isfinite() and torch.autograd.grad(h, sums)[0].isfinite().all()):
-            raise UnsupportedError(f"{p.activation} or its derivative is not finite at zero")
+        saved = iter(ctx.saved_tensors)
+        rows, x, h, w13, w2, sums = ([next(saved) for _ in range(n)] for n in ctx.lengths)
+        recipe, activation, room = ctx.how
+        steps = _Steps(recipe, activation, room, _Rows(*rows))
+        dx = dweights = dw13 = dw2 = None
+        dy_parts = steps.cast(dy, len(h) > 0, is_gradient=True, activates=False)
+        if h:
+            dw2 = steps.wgrad(dy_parts[2:], h, ctx.dtypes[1])
+        if w2:
+            dh = steps.multiply(dy_parts[:2], Half(w2, ctx.layouts[1]), ctx.n, dy.dtype)
+            *parts, shares = steps.cast(
+                sums[0], len(x) > 0, is_gradient=True, activates=True, dh=dh
+            )
+            dweights = shares.sum(1)[steps.rows.of_pairs]
+        if w13:
+            w = Half(w13, ctx.layouts[0])
+            dx = steps.collect(steps.multiply(parts[:2], w, dy.shape[1], dy.dtype))
+        if x:
+            dw13 = steps.wgrad(parts[2:], x, ctx.dtypes[0])
+        return dx, dweights, dw13, dw2, None, None, None
 
 
 class MoE(Layer):
@@ -161,11 +164,11 @@ class MoE(Layer):
         n, k = intermediate_size, hidden_size
         recipe.check_layer(n, k)
         self.recipe = recipe
-        self._gated = Problem(
+        gated = Problem(
             op="grouped", weights=recipe.format, groups=num_experts, n=n, k=k, activation=activation
         ).resolved()
-        _check_activation(self._gated)
-        rows = self._gated.matrix_shape()[1]
+        self._activation = activation, gated.gate  # a resolved name would lack swigluoai's limit
+        rows = gated.matrix_shape()[1]
         self.w13 = nn.Parameter(torch.empty(num_experts, rows, k, device=device, dtype=dtype))
         self.w2 = nn.Parameter(torch.empty(num_experts, k, n, device=device, dtype=dtype))
         self.reset_parameters()
@@ -186,24 +189,22 @@ class MoE(Layer):
                 f"topk_ids is {list(topk_ids.shape)} and topk_weights {list(topk_weights.shape)}, "
                 f"but x has {len(tokens)} tokens"
             )
-        rows, top_k = _place(ids, experts), ids.shape[1]
+        top_k, w13, w2 = ids.shape[1], self.w13, self.w2
         most = recipe.max_tokens or 1 << max(len(tokens) - 1, 1).bit_length()
         room = _count_rows(most, top_k, experts)
+        steps = _Steps(recipe, self._activation, room, _place(ids, weights.detach(), experts))
 
-        def product(x: Tensor, name: str) -> Tensor:
-            weight = getattr(self, name)
-
+        def halves_of(name: str, weight: Tensor, needs_dx: bool) -> list[Half]:
             def problems() -> tuple[Problem, Problem]:
                 _, n, k = weight.shape
-                how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0, len(x), experts
-                return grouped_problem(*how, n, k, dtype), grouped_problem(*how, k, n, x.dtype)
+                rows = len(steps.rows.own)
+                how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0, rows, experts
+                return grouped_problem(*how, n, k, dtype), grouped_problem(*how, k, n, dtype)
 
-            w = self._halves(name, weight, x, problems)
-            needs_dw = torch.is_grad_enabled() and weight.requires_grad
-            return _Product.apply(x, weight, w, rows, recipe, dtype, room, needs_dw)  # type: ignore[no-untyped-call, no-any-return]
+            return self._halves(name, weight, tokens, needs_dx, problems)
 
-        by_token = rows.pairs // top_k, rows.of_pairs
-        h = activate(self._gated, product(move(tokens.to(dtype), *by_token, True), "w13"))
-        weights = move(weights.view(-1, 1), rows.pairs, rows.of_pairs.view(-1, 1), True)
-        y = move(product(h * weights.to(h.dtype), "w2"), *by_token, False)
+        needs_dh = learns(tokens) or learns(weights) or learns(w13)
+        halves = halves_of("w13", w13, learns(tokens)), halves_of("w2", w2, needs_dh)
+        needs_dw = learns(w13), learns(w2)
+        y: Tensor = _Experts.apply(tokens.to(dtype), weights, w13, w2, halves, steps, needs_dw)  # type: ignore[no-untyped-call]
         return y.view(x.shape)

@@ -43,7 +43,19 @@ def dense_problem(
 def grouped_problem(
     format: str, fp8: bool, max_m: int, m: int, groups: int, n: int, k: int, dtype: torch.dtype
 ) -> Problem:
-    return _problem(format, dtype, m, max_m, op="grouped", fp8=fp8, groups=groups, n=n, k=k)
+    return _problem(
+        format,
+        dtype,
+        m,
+        max_m,
+        op="grouped",
+        x=format,
+        padded=True,
+        fp8=fp8,
+        groups=groups,
+        n=n,
+        k=k,
+    )
 
 
 def repack(problem: Problem, w: Sequence[Tensor]) -> tuple[list[Tensor], int]:
@@ -87,14 +99,14 @@ def training_gemm(
 
 
 def _fake_grouped(
-    x: Tensor, w: object, counts: Tensor, n: int, dtype: torch.dtype, *_: object
+    x: Sequence[Tensor], w: object, counts: Tensor, n: int, dtype: torch.dtype, *_: object
 ) -> Tensor:
-    return x.new_empty(x.shape[0], n, dtype=dtype)
+    return _fake_gemm(x, w, n, dtype)
 
 
 @ops.define(_fake_grouped)
 def training_grouped(
-    x: Tensor,
+    x: Sequence[Tensor],
     w: Sequence[Tensor],
     counts: Tensor,
     n: int,
@@ -104,9 +116,11 @@ def training_grouped(
     max_m: int,
     layout: int | None,
 ) -> Tensor:
-    """Each run of x's rows by its expert's matrix. x is bf16, and the product rounds it."""
-    problem = grouped_problem(format, fp8, max_m, len(x), len(counts), n, x.shape[1], dtype)
-    return _bind(problem, w, layout)(x, counts=counts)
+    """Each run of x's rows by its expert's matrix. The runs start at whole steps. The other
+    rows of y may hold anything."""
+    m, k = len(x[0]), x[1].shape[1] * default_block(format)
+    problem = grouped_problem(format, fp8, max_m, m, len(counts), n, k, dtype)
+    return _bind(problem, w, layout)(x[0], x_scales=x[1], counts=counts)
 
 
 def whole_steps(count: Any) -> Any:  # noqa: ANN401

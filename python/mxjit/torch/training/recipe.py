@@ -22,11 +22,15 @@ class Recipe:
     max_tokens: int = 0
     """The most that a call may have. The first step then compiles all that any count needs."""
 
+    def rounding(self, x: Tensor, gradient: bool) -> tuple[str, Tensor | None]:
+        """The scale rule, and a seed if the rounding is stochastic."""
+        if gradient and self.stochastic:
+            return "rceil", torch.randint(2**62, (1,), device=x.device)
+        return "even", None
+
     def quantize(self, x: Tensor, columnwise: bool, gradient: bool = False) -> list[Tensor]:
-        noisy = gradient and self.stochastic
-        seed = torch.randint(2**62, (1,), device=x.device) if noisy else None
-        rule, signs = "rceil" if noisy else "even", 0 if self.hadamard else None
-        return ops.quantize(x, self.format, 0, columnwise, rule, signs, seed)
+        rule, seed = self.rounding(x, gradient)
+        return ops.quantize(x, self.format, 0, columnwise, rule, 0 if self.hadamard else None, seed)
 
     def check_layer(self, rows: int, columns: int) -> None:
         block = default_block(self.format)
@@ -55,6 +59,10 @@ PLAIN = Recipe()
 def result_type(x: Tensor) -> torch.dtype:
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def learns(tensor: Tensor) -> bool:
+    return torch.is_grad_enabled() and tensor.requires_grad
 
 
 def refuse_second_derivative() -> None:
