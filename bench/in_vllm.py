@@ -105,11 +105,11 @@ def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
     result.write_text("{}")
     with log.open("w") as output:
         command = [sys.executable, "-m", "serving.engine", str(job), str(result)]
-        ended = subprocess.run(
+        subprocess.run(
             command, cwd=Path(__file__).parent, env=environment, stdout=output, stderr=output
         )
     facts: Json = json.loads(result.read_text())
-    if ended.returncode:
+    if not facts.pop("is_done", False):  # not by its status: after sleep, vLLM may fail to exit
         facts["failed"] = log.read_text().strip().rpartition("\n")[2]
     elif engine in OURS and not facts["mxjit_layers"]:
         facts["failed"] = "mxjit ran no layer"

@@ -123,7 +123,8 @@ def main(job_file: str, result_file: str) -> None:
     for step in job["steps"]:
         with turn(alone=step != "agreement"):  # sleep fails if others take memory meanwhile
             engine.facts.update(steps[step]())
-        Path(result_file).write_text(json.dumps(engine.facts))
+        done = {"is_done": step == job["steps"][-1]}
+        Path(result_file).write_text(json.dumps(engine.facts | done))
 
 
 if __name__ == "__main__":

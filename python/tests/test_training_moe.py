@@ -218,10 +218,11 @@ def test_any_one_gradient_alone(learner):
 
 
 def test_padding_does_not_pass_through_the_activation(where):
-    layer, inputs = new_layer(where, activation="gate / up"), step_inputs(where, 20)
+    """A plain quotient would fall on ties of FP4, which a GPU's last bit then decides."""
+    layer, inputs = new_layer(where, activation="pi * gate / up"), step_inputs(where, 20)
     for factor in (inputs[0], layer.w13):  # so that only padding has sums of zero
         factor.data.abs_()
-    assert_step(step(layer, layer, *inputs), layer, *inputs, activate=torch.div)
+    assert_step(step(layer, layer, *inputs), layer, *inputs, activate=lambda g, u: torch.pi * g / u)
 
 
 @pytest.mark.slow
