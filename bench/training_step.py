@@ -30,7 +30,6 @@ def dense_steps(tokens: int, k: int = 4096, n: int = 14336) -> dict[str, Step]:
     recipes = {
         "MXFP4": training.Recipe(),
         "MXFP4, fp8": training.Recipe(fp8=True),
-        "MXFP4, fp8, max_tokens": training.Recipe(fp8=True, max_tokens=tokens),
     }
     layers = {"bf16": nn.Linear(k, n, False, "cuda", torch.bfloat16)}
     for name, recipe in recipes.items():

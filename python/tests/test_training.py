@@ -80,12 +80,19 @@ def test_the_fp8_path_is_taken_by_all_three_products():
         assert [bool(result[0, 0] == 0) for result in (layer(faint), *gradients)] == [fp8] * 3
 
 
-def test_no_count_of_tokens_compiles_after_the_first_step(where, monkeypatch):
-    layer = layer_on(where, recipe=Recipe(max_tokens=130))
+@pytest.mark.parametrize("max_tokens", [0, 130])
+def test_no_count_of_tokens_compiles_after_the_first_step(where, monkeypatch, max_tokens):
+    layer = layer_on(where, recipe=Recipe(max_tokens=max_tokens))
     assert_trains(layer, layer, where, 3)
     monkeypatch.setattr(mxjit.Device, "_make_plan", None)
     for tokens in (130, 1, 70):
         assert_trains(layer, layer, where, tokens)
+
+
+def test_more_tokens_than_usual_get_more_room(where):
+    layer = layer_on(where)
+    assert_trains(layer, layer, where, 8200)
+    layer.recipe = Recipe(max_tokens=130)
     with pytest.raises(mxjit.InvalidArgumentError, match="131 tokens, and max_tokens is 130"):
         layer(normal(where, 131, WIDTH))
 

@@ -173,9 +173,10 @@ def test_a_bf16_layer_on_the_fp8_path(where):
     assert_step(results, layer, x, ids, weights, dy, tolerance=(2**-6, 2**-6))
 
 
-def test_any_count_of_tokens_takes_the_plans_of_the_first(monkeypatch):
+@pytest.mark.parametrize("max_tokens", [0, 200])
+def test_any_count_of_tokens_takes_the_plans_of_the_first(monkeypatch, max_tokens):
     torch.manual_seed(0)
-    layer, planned = new_layer("cpu", max_tokens=200), []
+    layer, planned = new_layer("cpu", max_tokens=max_tokens), []
     assert_trains(layer, "cpu", 3)
     monkeypatch.setattr(
         mxjit.plan.HostPlan,

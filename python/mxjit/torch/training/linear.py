@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...problem import Problem, default_block
+from ...problem import Problem
 from .layer import Half, Layer
 from .products import dense_problem, training_gemm, training_wgrad, whole_steps
 from .recipe import PLAIN, Recipe, learns, refuse_second_derivative, result_type
@@ -18,12 +18,11 @@ def _multiply(
     return training_gemm(x, w.parts, n, dtype, *how, bias, w.layout)
 
 
-def _wgrad(recipe: Recipe, dy: list[Tensor], x: list[Tensor], dtype: torch.dtype) -> Tensor:
-    if not recipe.max_tokens:
-        return training_gemm(dy, x, len(x[0]), dtype, recipe.format, recipe.fp8)
-    tokens = x[1].shape[1] * default_block(recipe.format)
+def _wgrad(
+    recipe: Recipe, dy: list[Tensor], x: list[Tensor], tokens: int, dtype: torch.dtype
+) -> Tensor:
     end = x[1].new_full((1,), whole_steps(tokens), dtype=torch.int32)
-    return training_wgrad(dy, x, end, dtype, recipe.format, recipe.fp8, recipe.max_tokens)[0]
+    return training_wgrad(dy, x, end, dtype, recipe.format, recipe.fp8, recipe.room_for(tokens))[0]
 
 
 class _Product(torch.autograd.Function):
@@ -60,7 +59,7 @@ class _Product(torch.autograd.Function):
         if w_columns:
             dx = _multiply(recipe, parts[:2], Half(w_columns, ctx.layout), ctx.k, ctx.dtypes[0])
         if x_columns:
-            dw = _wgrad(recipe, parts[2:], x_columns, ctx.dtypes[1])
+            dw = _wgrad(recipe, parts[2:], x_columns, dy.shape[0], ctx.dtypes[1])
         if ctx.needs_input_grad[2]:
             db = dy.sum(0, dtype=torch.float32).to(ctx.dtypes[2])
         return dx, dw, db, None, None, None, None
@@ -89,7 +88,7 @@ class Linear(nn.Linear, Layer):
         x = recipe.tokens_of(input, k)
 
         def problems() -> tuple[Problem, Problem]:
-            how = recipe.format, recipe.fp8, recipe.max_tokens, len(x)
+            how = recipe.format, recipe.fp8, recipe.max_tokens
             fprop = dense_problem(*how, n, k, dtype, bias is not None)
             return fprop, dense_problem(*how, k, n, x.dtype)
 

@@ -190,15 +190,13 @@ class MoE(Layer):
                 f"but x has {len(tokens)} tokens"
             )
         top_k, w13, w2 = ids.shape[1], self.w13, self.w2
-        most = recipe.max_tokens or 1 << max(len(tokens) - 1, 1).bit_length()
-        room = _count_rows(most, top_k, experts)
+        room = _count_rows(recipe.room_for(len(tokens)), top_k, experts)
         steps = _Steps(recipe, self._activation, room, _place(ids, weights.detach(), experts))
 
         def halves_of(name: str, weight: Tensor, needs_dx: bool) -> list[Half]:
             def problems() -> tuple[Problem, Problem]:
                 _, n, k = weight.shape
-                rows = len(steps.rows.own)
-                how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0, rows, experts
+                how = recipe.format, recipe.fp8, room if recipe.max_tokens else 0, experts
                 return grouped_problem(*how, n, k, dtype), grouped_problem(*how, k, n, dtype)
 
             return self._halves(name, weight, tokens, needs_dx, problems)

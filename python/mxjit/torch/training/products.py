@@ -18,44 +18,21 @@ from ..tensors import name_of, plan_for, view, views
 
 
 @functools.lru_cache(4096)
-def _problem(format: str, dtype: torch.dtype, m: int, max_m: int, **rest: Any) -> Problem:  # noqa: ANN401
-    """Without `max_m`, a plan serves the M of one power of two: training keeps to a few."""
-    most = max_m or 1 << max(m - 1, 1).bit_length()
-    least = most // 2 + 1 if most > 2 and not max_m else 1
-    return Problem(weights=format, acts=format, y=name_of(dtype), min_m=least, max_m=most, **rest)
+def _problem(format: str, dtype: torch.dtype, **rest: Any) -> Problem:  # noqa: ANN401
+    return Problem(weights=format, x=format, acts=format, y=name_of(dtype), **rest)
 
 
 def dense_problem(
-    format: str,
-    fp8: bool,
-    max_m: int,
-    m: int,
-    n: int,
-    k: int,
-    dtype: torch.dtype,
-    biased: bool = False,
+    format: str, fp8: bool, max_m: int, n: int, k: int, dtype: torch.dtype, biased: bool = False
 ) -> Problem:
-    return _problem(
-        format, dtype, m, max_m, x=format, fp8=fp8, n=n, k=k, bias="f32" if biased else None
-    )
+    return _problem(format, dtype, max_m=max_m, fp8=fp8, n=n, k=k, bias="f32" if biased else None)
 
 
 def grouped_problem(
-    format: str, fp8: bool, max_m: int, m: int, groups: int, n: int, k: int, dtype: torch.dtype
+    format: str, fp8: bool, max_m: int, groups: int, n: int, k: int, dtype: torch.dtype
 ) -> Problem:
-    return _problem(
-        format,
-        dtype,
-        m,
-        max_m,
-        op="grouped",
-        x=format,
-        padded=True,
-        fp8=fp8,
-        groups=groups,
-        n=n,
-        k=k,
-    )
+    sizes = {"max_m": max_m, "groups": groups, "n": n, "k": k}
+    return _problem(format, dtype, op="grouped", padded=True, fp8=fp8, **sizes)
 
 
 def repack(problem: Problem, w: Sequence[Tensor]) -> tuple[list[Tensor], int]:
@@ -91,10 +68,8 @@ def training_gemm(
     bias: Tensor | None = None,
     layout: int | None = None,
 ) -> Tensor:
-    m, k = len(x[0]), x[1].shape[1] * default_block(format)
-    if k == 0:  # the weight's gradient, without tokens
-        return x[0].new_zeros(m, n, dtype=dtype)
-    problem = dense_problem(format, fp8, max_m, m, n, k, dtype, bias is not None)
+    k = x[1].shape[1] * default_block(format)
+    problem = dense_problem(format, fp8, max_m, n, k, dtype, bias is not None)
     return _bind(problem, w, layout, bias)(x[0], x_scales=x[1])
 
 
@@ -118,8 +93,8 @@ def training_grouped(
 ) -> Tensor:
     """Each run of x's rows by its expert's matrix. The runs start at whole steps. The other
     rows of y may hold anything."""
-    m, k = len(x[0]), x[1].shape[1] * default_block(format)
-    problem = grouped_problem(format, fp8, max_m, m, len(counts), n, k, dtype)
+    k = x[1].shape[1] * default_block(format)
+    problem = grouped_problem(format, fp8, max_m, len(counts), n, k, dtype)
     return _bind(problem, w, layout)(x[0], x_scales=x[1], counts=counts)
 
 
@@ -156,5 +131,5 @@ def training_wgrad(
     of tokens up to `room`."""
     m, n, k = len(dy[0]), len(x[0]), whole_steps(room)
     dy, x = _extended(dy, format, k), _extended(x, format, k)
-    problem = _problem(format, dtype, m, 0, x=format, fp8=fp8, segments=len(ends), n=n, k=k)
+    problem = _problem(format, dtype, min_m=m, max_m=m, fp8=fp8, segments=len(ends), n=n, k=k)
     return _bind(problem, x)(dy[0], x_scales=dy[1], segment_ends=ends)

@@ -9,6 +9,8 @@ from ...errors import InvalidArgumentError, UnsupportedError
 from ...problem import default_block, has_global_scale
 from .. import ops
 
+USUAL_ROOM = 8192
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -20,7 +22,14 @@ class Recipe:
     fp8: bool = False
     """Run all three products on Hopper's FP8 path."""
     max_tokens: int = 0
-    """The most that a call may have. The first step then compiles all that any count needs."""
+    """The most that a call may have, if you know it. The kernels are made for that many."""
+
+    def room_for(self, tokens: int) -> int:
+        """The tokens that wgrad's kernels hold. Only beyond `USUAL_ROOM` does that change."""
+        room = USUAL_ROOM
+        while room < tokens:
+            room *= 2
+        return self.max_tokens or room
 
     def rounding(self, x: Tensor, gradient: bool) -> tuple[str, Tensor | None]:
         """The scale rule, and a seed if the rounding is stochastic."""
