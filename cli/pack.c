@@ -88,12 +88,13 @@ static mxjit_status collect(void *context, const char *layer, const mxjit_proble
     return mxjit_manifest_add(all->manifest, &bounded, &all->schedule);
 }
 
-/* Only with a bf16 x do both paths read one copy of the weights. */
+/* Unasked, servers take the FP8 path only for MXFP4. Only with a bf16 x do both paths read one copy
+ * of the weights. */
 static mxjit_status collect_both_paths(void *context, const char *layer,
                                        const mxjit_problem *problem) {
     collection *all = context;
     mxjit_status status = collect(all, layer, problem);
-    if (status != MXJIT_OK || problem->x != MXJIT_BF16 ||
+    if (status != MXJIT_OK || problem->weights != MXJIT_MXFP4 || problem->x != MXJIT_BF16 ||
         all->flags & MXJIT_PROBLEM_BATCH_INVARIANT)
         return status;
     if (!all->fp8)
@@ -104,7 +105,7 @@ static mxjit_status collect_both_paths(void *context, const char *layer,
     return collect(&fast, layer, problem);
 }
 
-/* Servers run a model that quantizes x weight-only, and its large batches in FP8. `for_servers`
+/* Servers run a model that quantizes x weight-only, and large batches perhaps in FP8. `for_servers`
  * adds those problems, unless the options ask for particular kernels. */
 static void collect_model(const pack_settings *settings, bool for_servers, collection *all) {
     const cli_problem_settings *stated = &settings->problem;

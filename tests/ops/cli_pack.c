@@ -172,7 +172,7 @@ static void write_model_that_rounds_x(const char *algorithm) {
 #define MODEL "--model . --max-m 1 "
 
 TEST(a_model_that_rounds_x_gets_both_weight_only_paths_too) {
-    write_model_that_rounds_x("NVFP4");
+    write_model_that_rounds_x("MXFP4");
     outcome built = shell_in("", "mxjit pack " MODEL "--target sm_80,sm_90a -o pack");
     ASSERT_EXIT(built, 0);
     ASSERT_CONTAINS(built.err, "the FP8 path is left out for sm_80");
@@ -183,6 +183,13 @@ TEST(a_model_that_rounds_x_gets_both_weight_only_paths_too) {
     mxjit("pack " MODEL "--batch-invariant -o pack");
     mxjit("pack check pack " MODEL "--batch-invariant --weight-only");
     ck_assert_int_eq(occurrences(shell_in("", "mxjit pack list pack").out, "fp8"), 0);
+}
+
+TEST(nvfp4_gets_no_fp8_path_unasked) {
+    write_model_that_rounds_x("NVFP4");
+    mxjit("pack " MODEL "-o pack");
+    mxjit("pack check pack " MODEL "--weight-only");
+    assert_fails(shell_in("", "mxjit pack check pack " MODEL "--weight-only --fp8"), "lacks");
 }
 
 TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
@@ -196,7 +203,7 @@ TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
 }
 
 TEST(layers_whose_x_cannot_be_rounded_are_packed_weight_only) {
-    write_model_that_rounds_x("W4A8_NVFP4_FP8");
+    write_model_that_rounds_x("W4A8_MXFP4_FP8");
     outcome built = shell_in("", "mxjit pack " MODEL "-o pack");
     ASSERT_EXIT(built, 0);
     ASSERT_CONTAINS(built.err, "only weight-only kernels");

@@ -129,6 +129,22 @@ def _scheme_of(method: Method, layer: Layer, prefix: str) -> Scheme | None:
     return None
 
 
+def _vllm_takes_fp8(method: Method, scheme: Scheme) -> bool:
+    """Whether its default kernel on Hopper, Humming, rounds x to FP8 as the checkpoint allows.
+
+    It runs other weights at 16 bits, and so too experts whose x should be MXFP4.
+    """
+    if scheme.weights != "mxfp4" or not scheme.acts:
+        return False
+    if isinstance(method, FusedMoEMethodBase):
+        return type(method).__name__ in (
+            "CompressedTensorsW4A8Mxfp4MoEMethod",
+            "Mxfp4MoEMethod",
+            "MarlinMxfp4MoEMethod",  # despite its name
+        )
+    return not scheme.acts.startswith("mxfp6")
+
+
 # ---- When to step aside ------------------------------------------------------------------------
 
 # The others save or share a layer's parameters in the form that its kernel reads.
@@ -215,11 +231,11 @@ _compiled_in: dict[str, tuple[str, int]] = {}
 """By layer, the constants that torch.compile writes into its graphs."""
 
 
-def _options_for(prefix: str) -> Options:
+def _options_for(prefix: str, vllm_takes_fp8: bool = False) -> Options:
     options = Options.from_environment()
     round_x, fp8 = options.round_x or envs.VLLM_STRICT_QUANT_SCHEME, options.fp8
-    if fp8 == "auto" and not _is_hopper():  # the path is Hopper's alone
-        fp8 = "off"
+    if fp8 == "auto":  # the path is Hopper's alone
+        fp8 = "on" if vllm_takes_fp8 and _is_hopper() else "off"
     if prefix.endswith("kv_b_proj"):  # MLA reads its values by multiplying an identity matrix
         round_x, fp8 = False, "off"
     invariant = envs.VLLM_BATCH_INVARIANT
@@ -407,7 +423,8 @@ def _take_experts(method: Method, scheme: Scheme, options: Options, layer: Layer
 def _resolve(quant_config: object, layer: Layer, prefix: str) -> Method:
     method = resolve_quant_method(quant_config, layer, prefix)
     if scheme := _scheme_of(method, layer, prefix):
-        is_moe, options = isinstance(layer, routed_experts.RoutedExperts), _options_for(prefix)
+        is_moe = isinstance(layer, routed_experts.RoutedExperts)
+        options = _options_for(prefix, _vllm_takes_fp8(method, scheme))
         try:
             _check_engine("moe" if is_moe else "linear", options)
             _check_choices(layer, "moe" if is_moe else "linear")

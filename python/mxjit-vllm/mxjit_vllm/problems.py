@@ -83,8 +83,7 @@ def with_numerics(problem: Problem, scheme: Scheme, options: Options, experts: i
             raise UnsupportedError(f"the checkpoint rounds x to {OTHER_ACTS}")
         rule = "even" if scheme.acts == "nvfp4" else scheme.scale_rule
         return dataclasses.replace(problem, acts=scheme.acts, scale_rule=rule)
-    wants_fp8 = options.fp8 == "on" or (options.fp8 == "auto" and scheme.acts)
-    if wants_fp8 and problem.x == "bf16" and not options.batch_invariant:
+    if options.fp8 == "on" and problem.x == "bf16" and not options.batch_invariant:
         rows = FP8_ROWS * experts // problem.top_k if problem.op == "moe" else FP8_ROWS
         return dataclasses.replace(problem, fp8_above=max(rows, FP8_ROWS))
     return problem

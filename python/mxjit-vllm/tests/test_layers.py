@@ -50,7 +50,7 @@ def test_layers_agree_with_the_dequantized_model(scheme, tmp_path):
 
 
 def test_a_model_in_f16(tmp_path):
-    engine = Engine(checkpoint("llama", CT, "nvfp4", "nvfp4"), tmp_path, dtype="float16")
+    engine = Engine(checkpoint("llama", CT, "mxfp4", "mxfp4"), tmp_path, dtype="float16")
     assert {(p.x, p.fp8_above) for p in engine.problems().values()} == {("f16", 0)}
     engine.check()
 

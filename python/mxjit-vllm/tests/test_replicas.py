@@ -9,7 +9,7 @@ from engines import CT, Engine, assert_close, checkpoint, inputs, on_ranks, why_
 
 WEIGHT_ONLY = checkpoint("qwen3_moe", CT, "mxfp4")
 MODELS = {
-    "weight-only": WEIGHT_ONLY,
+    "w4a8": checkpoint("qwen3_moe", CT, "mxfp4", "mxfp8_e4m3"),
     "nvfp4": checkpoint("qwen3_moe", CT, "nvfp4", "nvfp4"),
     "mxfp8": checkpoint("qwen3_moe", "quark", "mxfp8_e4m3", "mxfp8_e4m3"),
     "biased": checkpoint("gpt_oss", "gpt-oss", "mxfp4"),
@@ -44,7 +44,7 @@ def check_a_replica(folder, place, ranks):
         engine = Engine(model, folder / name, **placed(place, ranks, by_expert))
         problem, count = engine.problems()["routed_experts"], 8 if name == "biased" else 4
         assert problem.groups == (count // (2 * ranks) if by_expert else count)
-        assert problem.fp8_above == (512 if model.acts else 0)  # however the experts are shared
+        assert problem.fp8_above == (512 if name == "w4a8" else 0)  # however they are shared
         for counts in ([3, 3], [1, 5]):
             check_experts(engine, counts)
     engine.reload(folder / f"new for {place}")

@@ -19,29 +19,49 @@ from vllm.model_executor.layers import linear
 from vllm.model_inspection import collect_layer_backends
 
 W4A4 = checkpoint("qwen3_moe", "modelopt", "nvfp4", "nvfp4")
+W4A8 = checkpoint("qwen3_moe", CT, "mxfp4", "mxfp8_e4m3")
 W4A16 = checkpoint("qwen3_moe", CT, "mxfp4")
 
 
 @pytest.mark.parametrize(
-    ("model", "variable", "linear", "moe"),
+    ("model", "variables", "linear", "moe"),
     [
         (W4A16, "", "x in bf16", None),
         (W4A16, "MXJIT_VLLM_ROUND_X=on", "x in bf16", None),
         (W4A16, "MXJIT_VLLM_FP8=1", "x in bf16 up to 256 tokens and FP8 above", "512"),
-        (W4A4, "", "x in bf16 up to 256 tokens and FP8 above", "512"),
-        (W4A4, "MXJIT_VLLM_FP8= Off", "x in bf16", None),
+        (W4A4, "", "x in bf16", None),
+        (W4A4, "MXJIT_VLLM_FP8=on", "x in bf16 up to 256 tokens and FP8 above", "512"),
+        (W4A8, "", "x in bf16 up to 256 tokens and FP8 above", "512"),
+        (W4A8, "MXJIT_VLLM_FP8= Off", "x in bf16", None),
+        (W4A8, "MXJIT_VLLM_ROUND_X=on", "x rounded to mxfp8_e4m3", None),
         (W4A4, "MXJIT_VLLM_ROUND_X=on", "x rounded to nvfp4", None),
-        (W4A4, "VLLM_BATCH_INVARIANT=1", "x in bf16, batch-invariant", None),
+        (W4A4, "VLLM_BATCH_INVARIANT=1,MXJIT_VLLM_FP8=on", "x in bf16, batch-invariant", None),
     ],
 )
-def test_the_log_says_what_runs(model, variable, linear, moe, log, tmp_path, monkeypatch):
-    if variable:
-        monkeypatch.setenv(*variable.split("="))
+def test_the_log_says_what_runs(model, variables, linear, moe, log, tmp_path, monkeypatch):
+    for setting in filter(None, variables.split(",")):
+        monkeypatch.setenv(*setting.split("="))
     Engine(model, tmp_path, load=False)
     assert log == [
         f"mxjit runs linear layers with {model.weights} weights, {linear}",
         f"mxjit runs MoE layers with {model.weights} weights, {linear.replace('256', moe or '')}",
     ]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "in_fp8"),
+    [
+        ((CT, "mxfp4", "mxfp4"), {"qkv_proj", "o_proj"}),
+        (("quark", "mxfp4", "mxfp4"), {"qkv_proj", "o_proj"}),
+        (("quark", "mxfp6_e2m3", "mxfp6_e2m3"), set()),
+        ((CT, "mxfp8_e4m3", "mxfp8_e4m3"), set()),
+        ((CT, "nvfp4", "nvfp4"), set()),
+    ],
+)
+def test_by_default_x_stays_at_16_bits_wherever_vllm_keeps_it_so(scheme, in_fp8, tmp_path):
+    problems = Engine(checkpoint("qwen3_moe", *scheme), tmp_path, load=False).problems()
+    assert len(problems) == 3
+    assert {name for name, problem in problems.items() if problem.fp8_above} == in_fp8
 
 
 def test_the_table_of_backends_names_mxjit(tmp_path):
@@ -51,9 +71,9 @@ def test_the_table_of_backends_names_mxjit(tmp_path):
 
 
 def test_only_large_batches_take_fp8(tmp_path):
-    engine = Engine(W4A4, tmp_path)
+    engine = Engine(W4A8, tmp_path)
     layer, x = engine.model.model.layers[0].self_attn.o_proj, inputs(257, 256)
-    exact = W4A4.dequantized(torch.float64).model.layers[0].self_attn.o_proj(x.double())
+    exact = W4A8.dequantized(torch.float64).model.layers[0].self_attn.o_proj(x.double())
     with engine.running():
         assert_close(layer(x[:256])[0], exact[:256], 1e-5)
         assert 0.01 < (layer(x)[0] - exact).norm() / exact.norm() < 0.06
@@ -102,7 +122,9 @@ def test_it_steps_aside_on_another_gpu_unless_the_user_insists(log, tmp_path, mo
     assert not Engine(W4A4, tmp_path, load=False).served()
     assert all("only on Hopper" in line for line in log) and len(log) == 2
     monkeypatch.setenv("MXJIT_VLLM", "force")
-    assert {p.fp8_above for p in Engine(W4A4, tmp_path, load=False).problems().values()} == {0}
+    assert {
+        p.fp8_above for p in Engine(W4A8, tmp_path / "fp8", load=False).problems().values()
+    } == {0}
 
 
 def test_it_steps_aside_on_another_vllm_unless_the_user_insists(log, monkeypatch):
@@ -174,10 +196,10 @@ def make_pack(file, *arguments):
 def serve_from_the_pack(folder, rank):
     device = mxjit.Device("sim", pack=folder / "model.pack", cache=False, compute_units=4)
     mxjit.set_device(device)
-    engine = Engine(W4A4, folder, rank, tensor_parallel_size=2)
+    engine = Engine(W4A8, folder, rank, tensor_parallel_size=2)
     assert {problem.fp8_above for problem in engine.problems().values()} == {256, 512}
     engine.check()
-    block, twin = engine.model.model.layers[0], W4A4.dequantized(torch.float64).model.layers[0]
+    block, twin = engine.model.model.layers[0], W4A8.dequantized(torch.float64).model.layers[0]
     x, heads = inputs(513, 128), inputs(257, 256)
     with engine.running():
         projected = block.self_attn.o_proj(heads.chunk(2, 1)[rank])[0]
@@ -193,7 +215,7 @@ def serve_from_the_pack(folder, rank):
 
 
 def test_one_command_packs_all_that_two_ranks_run_where_x_is_quantized(tmp_path):
-    make_pack(tmp_path / "model.pack", "--model", W4A4.write(tmp_path), "--tp", "2", "--with-ir")
+    make_pack(tmp_path / "model.pack", "--model", W4A8.write(tmp_path), "--tp", "2", "--with-ir")
     on_ranks(2, serve_from_the_pack, tmp_path)
 
 
