@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
+#include "cli/common/mlp.h"
 #include "cli/common/model.h"
 #include "cli/common/output.h"
 #include "cli/common/progress.h"
@@ -106,7 +107,8 @@ static mxjit_status collect_both_paths(void *context, const char *layer,
 }
 
 /* Servers run a model that quantizes x weight-only, and large batches perhaps in FP8. `for_servers`
- * adds those problems, unless the options ask for particular kernels. */
+ * adds those problems, unless the options ask for particular kernels. It also adds the MLPs as
+ * servers fuse them, except under a schedule, which was not written for those. */
 static void collect_model(const pack_settings *settings, bool for_servers, collection *all) {
     const cli_problem_settings *stated = &settings->problem;
     if (stated->m != CLI_UNSET)
@@ -120,9 +122,15 @@ static void collect_model(const pack_settings *settings, bool for_servers, colle
     mxjit_status status = mxjit_checkpoint_problems(checkpoint, collect, all);
     bool all_fall_back = falls_back && status == MXJIT_UNSUPPORTED && all->count == 0;
     cli_must(all_fall_back ? MXJIT_OK : status);
-    if (falls_back || (weight_only && for_servers && all->rounds_x))
+    const char *folder = settings->model.folder;
+    if (for_servers && !stated->schedule_path)
+        cli_must(cli_visit_fused_mlps(folder, checkpoint, collect, all));
+    if (falls_back || (weight_only && for_servers && all->rounds_x)) {
         cli_must(mxjit_checkpoint_problems(weight_only, for_servers ? collect_both_paths : collect,
                                            all));
+        if (for_servers)
+            cli_must(cli_visit_fused_mlps(folder, weight_only, collect_both_paths, all));
+    }
     mxjit_checkpoint_close(weight_only);
     mxjit_checkpoint_close(checkpoint);
 }

@@ -192,6 +192,26 @@ TEST(nvfp4_gets_no_fp8_path_unasked) {
     assert_fails(shell_in("", "mxjit pack check pack " MODEL "--weight-only --fp8"), "lacks");
 }
 
+static const struct {
+    const char *config, *activation;
+} mlps[] = {{"", "silu"}, {"\"hidden_activation\": \"gelu_pytorch_tanh\",", "gelu_tanh"}};
+
+LOOP_TEST(a_model_gets_its_mlp_with_the_activation_fused_too, MX_COUNT(mlps)) {
+    write_text("config.json",
+               test_format("{%s \"model_type\": \"llama\", \"hidden_size\": 64, \"mlp_bias\": true,"
+                           "\"intermediate_size\": 192, \"num_attention_heads\": 2, "
+                           "\"num_hidden_layers\": 2}",
+                           mlps[_i].config));
+    write_text("fused.lua",
+               test_format("gemm { weights = 'nvfp4', global_scale = 'half', bias = 'f32', n = 96, "
+                           "k = 64, max_m = 1, activation = '%s' }",
+                           mlps[_i].activation));
+    mxjit("pack " MODEL "--weights nvfp4 --tp 2 -o pack");
+    mxjit("pack check pack fused.lua");
+    mxjit("pack check pack " MODEL "--weights nvfp4 --tp 2");
+    ck_assert_int_eq(occurrences(shell_in("", "mxjit pack list pack").out, "activation"), 1);
+}
+
 TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
     write_model_that_rounds_x("NVFP4");
     write_text("own.lua", "for n, scale in pairs { [64] = 'tensor', [128] = 'column' } do gemm { "

@@ -36,6 +36,8 @@ TEST(a_tuned_model_is_known_to_the_next_process) {
            *second = report_of(sabotaged("pose", command));
     json_int_t races = (json_int_t)json_array_size(json_object_get(first, "races"));
     ck_assert_int_ge(races, 2);
+    json_t *last = json_array_get(json_object_get(first, "races"), (size_t)races - 1);
+    ASSERT_CONTAINS(json_string_value(json_object_get(last, "problem")), "silu");
     ck_assert_int_eq(json_integer_value(json_object_get(second, "known")), races);
     ck_assert_int_eq(json_integer_value(json_object_get(second, "compiled")), 0);
     outcome more =

@@ -5,9 +5,13 @@ mix our own steps into that method's class. The method still creates and loads t
 vLLM alone reads checkpoints and cuts them for ranks, and any layer that we leave is untouched.
 """
 
+import contextlib
 import dataclasses
 import functools
+import sys
 import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import torch
@@ -19,6 +23,7 @@ from vllm import envs, model_inspection
 from vllm.config import get_current_vllm_config
 from vllm.config.quantization import user_activation_override
 from vllm.model_executor.layers import linear
+from vllm.model_executor.layers.activation import GeluAndMul, SiluAndMul
 from vllm.model_executor.layers.attention import MLAAttention
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase, modular_kernel, routed_experts
 from vllm.model_executor.layers.fused_moe.config import FUSED_MOE_UNQUANTIZED_CONFIG
@@ -26,13 +31,13 @@ from vllm.model_executor.layers.fused_moe.oracle.base import make_moe_kernel
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
 from vllm.model_executor.layers.quantization import resolve_quant_method
 from vllm.model_executor.layers.quantization.utils import quant_utils as keys
-from vllm.model_executor.model_loader.utils import get_model_cls
+from vllm.model_executor.model_loader import utils as loading
 from vllm.model_executor.utils import move_parameter, set_weight_attrs
 from vllm.platforms import current_platform
 
 from .mla import Absorbed
 from .options import Options, say_once
-from .problems import OTHER_ACTS, Activation, Scheme, describe, with_numerics
+from .problems import OTHER_ACTS, Activation, Scheme, describe, with_activation, with_numerics
 from .weights import Weights
 
 Layer: TypeAlias = Any
@@ -165,7 +170,7 @@ def _is_hopper() -> bool:
 def _check_engine(kind: str, options: Options) -> None:
     config = get_current_vllm_config()
     offload, loader = config.offload_config, config.load_config
-    model = get_model_cls(config.model_config).__module__
+    model = loading.get_model_cls(config.model_config).__module__
     is_known = kind == "moe" and model.startswith("vllm.models.deepseek_v4.")
     _check(
         (
@@ -282,30 +287,46 @@ class _LinearSteps(linear.LinearMethodBase):
         return self.mxjit.gemm(layer, x, bias)
 
 
+def _take_linear(layer: Layer, scheme: Scheme, options: Options, activation: str | None) -> None:
+    widths = layer.logical_widths
+    global_scale = "column" if len(widths) > 1 else "tensor"
+    problem = Problem(
+        weights=scheme.weights,
+        x=name_of(layer.params_dtype),
+        bias="f32" if layer.has_bias else None,
+        global_scale=global_scale if has_global_scale(scheme.weights) else None,
+        n=sum(widths),
+        k=layer.weight_scale.shape[-1] * default_block(scheme.weights),
+    )
+    if activation:
+        problem = with_activation(problem, activation)
+    weights = _plan(problem, scheme, options)
+    _house(weights, layer)
+    layer._input_quant_key = None  # or x would come quantized for vLLM's kernel
+    _mix_in(_LinearSteps, layer.quant_method, weights)
+
+
+def _offer_linear(layer: Layer, scheme: Scheme, options: Options) -> None:
+    try:
+        _take_linear(layer, scheme, options, None)
+    except _REFUSALS as refusal:
+        _leave("linear", scheme, refusal)
+
+
+_waiting: ContextVar[dict[Layer, tuple[Scheme, Options]] | None] = ContextVar("mxjit", default=None)
+"""While a known MLP is being built, its linear layers, which wait to learn its activation."""
+
+
 def _await_sizes(method: Method, scheme: Scheme, options: Options) -> None:
     """A linear layer's sizes are known only once vLLM creates its parameters."""
 
     def create_weights(layer: Layer, *args: object, **kwargs: object) -> None:
         del method.create_weights
         method.create_weights(layer, *args, **kwargs)
-        widths, scales = layer.logical_widths, layer.weight_scale
-        global_scale = "column" if len(widths) > 1 else "tensor"
-        problem = Problem(
-            weights=scheme.weights,
-            x=name_of(layer.params_dtype),
-            bias="f32" if layer.has_bias else None,
-            global_scale=global_scale if has_global_scale(scheme.weights) else None,
-            n=sum(widths),
-            k=scales.shape[-1] * default_block(scheme.weights),
-        )
-        try:
-            weights = _plan(problem, scheme, options)
-            _house(weights, layer)
-        except _REFUSALS as refusal:
-            _leave("linear", scheme, refusal)
+        if (waiting := _waiting.get()) is None:
+            _offer_linear(layer, scheme, options)
         else:
-            layer._input_quant_key = None  # or x would come quantized for vLLM's kernel
-            _mix_in(_LinearSteps, method, weights)
+            waiting[layer] = scheme, options
 
     method.create_weights = create_weights
 
@@ -437,6 +458,122 @@ def _resolve(quant_config: object, layer: Layer, prefix: str) -> Method:
     return method
 
 
+# ---- Dense MLPs --------------------------------------------------------------------------------
+
+# The forward of each gives gate_up_proj's result to act_fn alone, and nothing else calls either.
+# They go by module and exact class, since a subclass may do more.
+_VLLM_MLPS = {
+    f"vllm.model_executor.models.{model}": name
+    for model, name in {
+        "deepseek_v2": "DeepseekV2MLP",
+        "gemma2": "Gemma2MLP",
+        "gemma3": "Gemma3MLP",
+        "glm4_moe": "Glm4MoeMLP",
+        "granite": "GraniteMLP",
+        "llama": "LlamaMLP",
+        "mistral": "MistralMLP",
+        "qwen3": "Qwen3MLP",
+        "qwen3_moe": "Qwen3MoeMLP",
+    }.items()
+}
+# vLLM runs Llama and Qwen2 as modules of transformers, which its GLUFuser rewrites to that form.
+_TRANSFORMERS_MLPS = {
+    f"transformers.models.{model}.modeling_{model}": name
+    for model, name in {
+        "llama": "LlamaMLP",
+        "mistral": "MistralMLP",
+        "qwen2": "Qwen2MLP",
+        "qwen3": "Qwen3MLP",
+    }.items()
+}
+_GLU = "vllm.model_executor.models.transformers.fusers.glu"
+
+
+class _Fused(torch.nn.Module):
+    """Stands in for an activation that gate_up_proj has applied. GLUFuser passes down_proj too."""
+
+    def forward(self, x: Tensor, _down_proj: Layer = None) -> Tensor:
+        return x
+
+
+def _activation_of(act_fn: Layer) -> str | None:
+    if (type(act_fn).__module__, type(act_fn).__name__) == (_GLU, "ActAndMulQuant"):
+        act_fn = act_fn.act
+    if type(act_fn) is GeluAndMul:
+        return "gelu_tanh" if act_fn.approximate == "tanh" else "gelu"
+    return "silu" if type(act_fn) is SiluAndMul else None
+
+
+def _fuse(mlp: Layer, scheme: Scheme, options: Options) -> None:
+    layer, activation = mlp.gate_up_proj, _activation_of(mlp.act_fn)
+    _check(
+        (get_current_vllm_config().lora_config, "LoRA is on"),  # it adds before the activation
+        (not activation, "mxjit does not know the activation"),
+        (type(layer) is not linear.MergedColumnParallelLinear, "mxjit does not know the layer"),
+    )
+    _take_linear(layer, scheme, options, activation)
+    mlp.act_fn = _Fused()
+
+
+@contextlib.contextmanager
+def _building(mlp: Layer, known: dict[str, str]) -> Iterator[None]:
+    waiting: dict[Layer, tuple[Scheme, Options]] = {}
+    is_known = known.get(type(mlp).__module__) == type(mlp).__qualname__
+    token = _waiting.set(waiting if is_known else None)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+    for layer, choices in waiting.items():
+        if layer is mlp.gate_up_proj:
+            try:
+                _fuse(mlp, *choices)
+                continue
+            except _REFUSALS as refusal:
+                say_once(f"mxjit does not fuse an MLP's activation: {refusal}")
+        _offer_linear(layer, *choices)
+
+
+@functools.cache
+def _watch_mlp(kind: Layer) -> None:
+    native: Callable[..., None] = kind.__init__
+
+    @functools.wraps(native)
+    def init(mlp: Layer, *args: object, **kwargs: object) -> None:
+        with _building(mlp, _VLLM_MLPS):
+            native(mlp, *args, **kwargs)
+
+    kind.__init__ = init
+
+
+@functools.cache
+def _watch_fuser(kind: Layer) -> None:
+    native: Callable[..., None] = kind.update_attrs
+
+    @functools.wraps(native)
+    def update_attrs(fuser: object, module: Layer, *args: object, **kwargs: object) -> None:
+        with _building(module, _TRANSFORMERS_MLPS):
+            native(fuser, module, *args, **kwargs)
+
+    kind.update_attrs = update_attrs
+
+
+_configure_native_quantization = loading.configure_quant_config
+
+
+def _configure_quantization(*args: object, **kwargs: object) -> None:
+    """vLLM calls this between importing a model and building it.
+
+    To import the models ourselves would slow every process, and might start CUDA before a fork.
+    """
+    _configure_native_quantization(*args, **kwargs)
+    for module, name in _VLLM_MLPS.items():
+        if kind := getattr(sys.modules.get(module), name, None):
+            _watch_mlp(kind)
+    if kind := getattr(sys.modules.get(_GLU), "GLUFuser", None):
+        _watch_fuser(kind)
+
+
 # ---- Latent attention --------------------------------------------------------------------------
 
 
@@ -510,6 +647,7 @@ def _describe_layer(layer: Layer) -> object:
 
 def attach() -> None:
     linear.resolve_quant_method = routed_experts.resolve_quant_method = _resolve
+    loading.configure_quant_config = _configure_quantization
     MLAAttention.__init__ = _init_mla
     model_inspection._describe_layer = _describe_layer
     # vLLM's cache of compiled graphs knows no plugins, but its key has every entry of this table.

@@ -89,9 +89,19 @@ def with_numerics(problem: Problem, scheme: Scheme, options: Options, experts: i
     return problem
 
 
+def with_activation(problem: Problem, activation: str) -> Problem:
+    """From the product of a gate and up side by side, to the one that ends in their activation."""
+    global_scale = problem.global_scale and "half"
+    return dataclasses.replace(
+        problem, n=problem.n // 2, activation=activation, global_scale=global_scale
+    )
+
+
 def describe(problem: Problem) -> str:
     """For the log. It leaves out the sizes, so that layers of one kind share a line."""
     x = f"x rounded to {problem.acts}" if problem.acts else f"x in {problem.x}"
     fp8 = f" up to {problem.fp8_above} tokens and FP8 above" if problem.fp8_above else ""
     invariant = ", batch-invariant" if problem.batch_invariant else ""
-    return f"{problem.weights} weights, {x}{fp8}{invariant}"
+    is_fused = problem.op == "gemm" and problem.activation
+    fused = f", and an MLP's gate, up and {problem.activation} fused" if is_fused else ""
+    return f"{problem.weights} weights, {x}{fp8}{invariant}{fused}"

@@ -124,7 +124,7 @@ class Weights:
     def gemm(self, layer: Module, x: Tensor, bias: Tensor | None) -> Tensor:
         terms, has_bias = self._terms(layer), self.bias_at is not None
         if self.bias_at is not None:  # vLLM withholds it where the caller or another rank adds it
-            added = x.new_zeros(self.problem.n) if bias is None else bias
+            added = x.new_zeros(self.shapes["bias"]) if bias is None else bias
             terms.insert(self.bias_at, added.float())
         packed = getattr(layer, self.packed)
         y: Tensor = torch.ops.mxjit.gemm(x, self.json, packed, self.layout, terms, not has_bias)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from unittest import mock
 import hopper  # noqa: F401
 import torch
 from mxjit_vllm import options
+from mxjit_vllm.problems import with_activation
 from safetensors.torch import load_file, save_file
 from serving.checkpoints import MODELS, Checkpoint
 from vllm import distributed
@@ -35,7 +37,8 @@ SMALL = {
 }
 ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 128}
 FAMILIES = {
-    "llama": MODELS["llama-3-8b"] | SMALL | {"attention_bias": True},
+    "llama": MODELS["llama-3-8b"] | SMALL | {"attention_bias": True, "mlp_bias": True},
+    "qwen3": SMALL | {"model_type": "qwen3"},
     "qwen3_moe": MODELS["qwen3-30b-a3b"] | SMALL | ROUTED | {"num_experts": 4},
     # Three blocks, which two ranks share unevenly.
     "gpt_oss": MODELS["gpt-oss-20b"] | SMALL | {"num_local_experts": 8, "intermediate_size": 96},
@@ -51,10 +54,24 @@ def checkpoint(family, *scheme, **more):
     return Checkpoint(FAMILIES[family], *scheme, **{"global_scales_differ": True, **more})
 
 
+def library_problem(library, name):
+    """What the library, reading the folder by itself, makes of a layer that the plugin took."""
+    problem = library.problem(name.removesuffix(".routed_experts"))
+    if name.endswith("gate_up_proj"):
+        problem = with_activation(problem, "silu")
+    return problem.resolved()
+
+
 def drop_tensors(folder, ending):
     for file in folder.glob("*.safetensors"):
         kept = {name: t.clone() for name, t in load_file(file).items() if not name.endswith(ending)}
         save_file(kept, file)
+
+
+def make_pack(file, *arguments):
+    command = Path(os.environ["MXJIT_LIBRARY"]).parents[1] / "bin/mxjit"
+    subprocess.run([command, "pack", *arguments, "-o", file], check=True)
+    return file
 
 
 def configure(folder, **arguments):
@@ -157,14 +174,14 @@ class Engine:
                 assert (name in served) == (self.checkpoint.producer != "gpt-oss"), name
             if name in served and isinstance(layer, LinearBase):
                 self.check_linear(layer, twin, name)
-        if self.checkpoint.config["model_type"] != "llama":
-            assert "model.layers.0.mlp.experts.routed_experts" in served
-            x = inputs(6, 128)
-            with self.running():
-                y = self.model.get_submodule("model.layers.0.mlp")(x.clone())
-            expected = twin.model.layers[0].mlp(x.double()[None])
-            expected = expected[0] if isinstance(expected, tuple) else expected
-            assert_close(y, expected[0], 2**-7)  # h and the router's logits are rounded to bf16
+        mlp = twin.model.layers[0].mlp
+        assert hasattr(mlp, "experts") == ("model.layers.0.mlp.experts.routed_experts" in served)
+        x = inputs(6, 128).to(self.config.model_config.dtype)
+        with self.running():
+            y = self.model.get_submodule("model.layers.0.mlp")(x.clone())
+        expected = mlp(x.double()[None])
+        expected = expected[0] if isinstance(expected, tuple) else expected
+        assert_close(y, expected[0], 2**-7)  # h and the router's logits are rounded to bf16
 
     def check_linear(self, layer, twin, name):
         parent, _, last = name.rpartition(".")
@@ -176,6 +193,8 @@ class Engine:
             x = x.chunk(self.ranks, 1)[self.rank]
         elif layer.output_size_per_partition < layer.output_size:
             wholes = [whole.chunk(self.ranks, 1)[self.rank] for whole in wholes]
+        if layer.quant_method.mxjit.problem.activation:
+            wholes = [twin.get_submodule(parent).act_fn(wholes[0]) * wholes[1]]
         with self.running():
             y = layer(x)
         y = y[0] if isinstance(y, tuple) else y

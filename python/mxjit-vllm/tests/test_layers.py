@@ -67,11 +67,15 @@ def test_a_reload_changes_the_values_and_keeps_the_addresses(scheme, mode, tmp_p
         engine.check()
 
 
-def test_vllm_compiles_the_model_and_finds_it_again_in_its_cache(tmp_path):
-    model = checkpoint("qwen3_moe", CT, "nvfp4", "nvfp4")
+@pytest.mark.parametrize("family", ["qwen3_moe", "qwen3", "llama"])
+def test_vllm_compiles_the_model_and_finds_it_again_in_its_cache(family, tmp_path):
+    model = checkpoint(family, CT, "nvfp4", "nvfp4")
     expected = Engine(model, tmp_path).hidden_states().double()
     compiled = {"enforce_eager": False, "compilation_config": {"cudagraph_mode": "NONE"}}
-    for news in ({"num_aot_artifacts_saved": 1}, {"num_aot_artifacts_loaded": 1}):
+    starts = {"num_aot_artifacts_saved": 1}, {"num_aot_artifacts_loaded": 1}
+    if family == "llama":  # a model of transformers, for which vLLM relies on the caches of torch
+        starts = ({"num_inductor_compiles": 2},) * 2
+    for news in starts:
         torch.compiler.reset()
         with compilation_counter.expect(**news):
             got = Engine(model, tmp_path, **compiled).hidden_states()
@@ -154,7 +158,7 @@ def check_a_pack_would_serve(engine):
     library = mxjit.Checkpoint(engine.folder, tensor_parallel=engine.ranks, weight_only=True)
     for name, layer in engine.served().items():
         exact = dataclasses.replace(layer.quant_method.mxjit.problem, fp8_above=0)
-        assert exact.resolved() == library.problem(name.removesuffix(".routed_experts")).resolved()
+        assert exact.resolved() == engines.library_problem(library, name)
 
 
 def check_a_share(folder, rank):

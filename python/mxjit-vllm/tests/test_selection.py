@@ -1,18 +1,24 @@
 """Which layers the plugin takes, with what numerics, and what it says."""
 
 import dataclasses
-import os
-import subprocess
 import sys
 from importlib import metadata
-from pathlib import Path
 
 import hopper
 import mxjit
 import mxjit_vllm
 import pytest
 import torch
-from engines import CT, Engine, assert_close, checkpoint, inputs, on_ranks
+from engines import (
+    CT,
+    Engine,
+    assert_close,
+    checkpoint,
+    inputs,
+    library_problem,
+    make_pack,
+    on_ranks,
+)
 from serving.checkpoints import X_GLOBAL_SCALE
 from vllm import envs
 from vllm.model_executor.layers import linear
@@ -183,14 +189,7 @@ def test_problems_are_those_of_the_library(model, tmp_path, monkeypatch):
     served, library = Engine(model, tmp_path, load=False).served(), mxjit.Checkpoint(tmp_path)
     assert served
     for name, layer in served.items():
-        expected = library.problem(name.removesuffix(".routed_experts"))
-        assert layer.quant_method.mxjit.problem.resolved() == expected.resolved()
-
-
-def make_pack(file, *arguments):
-    command = Path(os.environ["MXJIT_LIBRARY"]).parents[1] / "bin/mxjit"
-    subprocess.run([command, "pack", *arguments, "-o", file], check=True)
-    return file
+        assert layer.quant_method.mxjit.problem.resolved() == library_problem(library, name)
 
 
 def serve_from_the_pack(folder, rank):
