@@ -172,7 +172,7 @@ static void write_model_that_rounds_x(const char *algorithm) {
 #define MODEL "--model . --max-m 1 "
 
 TEST(a_model_that_rounds_x_gets_both_weight_only_paths_too) {
-    write_model_that_rounds_x("NVFP4");
+    write_model_that_rounds_x("MXFP4");
     outcome built = shell_in("", "mxjit pack " MODEL "--target sm_80,sm_90a -o pack");
     ASSERT_EXIT(built, 0);
     ASSERT_CONTAINS(built.err, "the FP8 path is left out for sm_80");
@@ -183,6 +183,33 @@ TEST(a_model_that_rounds_x_gets_both_weight_only_paths_too) {
     mxjit("pack " MODEL "--batch-invariant -o pack");
     mxjit("pack check pack " MODEL "--batch-invariant --weight-only");
     ck_assert_int_eq(occurrences(shell_in("", "mxjit pack list pack").out, "fp8"), 0);
+}
+
+TEST(nvfp4_gets_no_fp8_path_unasked) {
+    write_model_that_rounds_x("NVFP4");
+    mxjit("pack " MODEL "-o pack");
+    mxjit("pack check pack " MODEL "--weight-only");
+    assert_fails(shell_in("", "mxjit pack check pack " MODEL "--weight-only --fp8"), "lacks");
+}
+
+static const struct {
+    const char *config, *activation;
+} mlps[] = {{"", "silu"}, {"\"hidden_activation\": \"gelu_pytorch_tanh\",", "gelu_tanh"}};
+
+LOOP_TEST(a_model_gets_its_mlp_with_the_activation_fused_too, MX_COUNT(mlps)) {
+    write_text("config.json",
+               test_format("{%s \"model_type\": \"llama\", \"hidden_size\": 64, \"mlp_bias\": true,"
+                           "\"intermediate_size\": 192, \"num_attention_heads\": 2, "
+                           "\"num_hidden_layers\": 2}",
+                           mlps[_i].config));
+    write_text("fused.lua",
+               test_format("gemm { weights = 'nvfp4', global_scale = 'half', bias = 'f32', n = 96, "
+                           "k = 64, max_m = 1, activation = '%s' }",
+                           mlps[_i].activation));
+    mxjit("pack " MODEL "--weights nvfp4 --tp 2 -o pack");
+    mxjit("pack check pack fused.lua");
+    mxjit("pack check pack " MODEL "--weights nvfp4 --tp 2");
+    ck_assert_int_eq(occurrences(shell_in("", "mxjit pack list pack").out, "activation"), 1);
 }
 
 TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
@@ -196,7 +223,7 @@ TEST(a_pack_of_only_what_the_config_says_covers_the_model) {
 }
 
 TEST(layers_whose_x_cannot_be_rounded_are_packed_weight_only) {
-    write_model_that_rounds_x("W4A8_NVFP4_FP8");
+    write_model_that_rounds_x("W4A8_MXFP4_FP8");
     outcome built = shell_in("", "mxjit pack " MODEL "-o pack");
     ASSERT_EXIT(built, 0);
     ASSERT_CONTAINS(built.err, "only weight-only kernels");

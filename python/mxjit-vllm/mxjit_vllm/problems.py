@@ -83,11 +83,18 @@ def with_numerics(problem: Problem, scheme: Scheme, options: Options, experts: i
             raise UnsupportedError(f"the checkpoint rounds x to {OTHER_ACTS}")
         rule = "even" if scheme.acts == "nvfp4" else scheme.scale_rule
         return dataclasses.replace(problem, acts=scheme.acts, scale_rule=rule)
-    wants_fp8 = options.fp8 == "on" or (options.fp8 == "auto" and scheme.acts)
-    if wants_fp8 and problem.x == "bf16" and not options.batch_invariant:
+    if options.fp8 == "on" and problem.x == "bf16" and not options.batch_invariant:
         rows = FP8_ROWS * experts // problem.top_k if problem.op == "moe" else FP8_ROWS
         return dataclasses.replace(problem, fp8_above=max(rows, FP8_ROWS))
     return problem
+
+
+def with_activation(problem: Problem, activation: str) -> Problem:
+    """From the product of a gate and up side by side, to the one that ends in their activation."""
+    global_scale = problem.global_scale and "half"
+    return dataclasses.replace(
+        problem, n=problem.n // 2, activation=activation, global_scale=global_scale
+    )
 
 
 def describe(problem: Problem) -> str:
@@ -95,4 +102,6 @@ def describe(problem: Problem) -> str:
     x = f"x rounded to {problem.acts}" if problem.acts else f"x in {problem.x}"
     fp8 = f" up to {problem.fp8_above} tokens and FP8 above" if problem.fp8_above else ""
     invariant = ", batch-invariant" if problem.batch_invariant else ""
-    return f"{problem.weights} weights, {x}{fp8}{invariant}"
+    is_fused = problem.op == "gemm" and problem.activation
+    fused = f", and an MLP's gate, up and {problem.activation} fused" if is_fused else ""
+    return f"{problem.weights} weights, {x}{fp8}{invariant}{fused}"
