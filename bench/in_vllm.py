@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Runs a random checkpoint in vLLM, on mxjit's kernels and on vLLM's own. It needs a GPU.
 
-An engine is default, one of vLLM's backends, mxjit, or mxjit with a suffix: -16 keeps off the FP8
+An engine is default, one of vLLM's backends, mxjit, or mxjit with a suffix: -fp8 takes the FP8
 path, -mla has MLA's products in FP4, and -pack starts from a pack. Each starts with no kernels
 cached. Agreement is the mean distance of teacher-forced log-probabilities from those of the
 dequantized model in fp32. Several runs may share the GPU.
 
 examples:
-  in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-16,default
+  in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-fp8,default
   in_vllm.py gpt-oss-20b gpt-oss mxfp4 --layers 4 --steps agreement,reload,serve
 """
 
@@ -37,7 +37,7 @@ OFFLINE = {
 }
 OURS: dict[str, dict[str, str]] = {
     "mxjit": {},
-    "mxjit-16": {"MXJIT_VLLM_FP8": "off"},
+    "mxjit-fp8": {"MXJIT_VLLM_FP8": "on"},
     "mxjit-mla": {"MXJIT_VLLM_MLA": "mxfp4"},
     "mxjit-pack": {},
 }
