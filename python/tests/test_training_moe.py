@@ -158,12 +158,15 @@ def test_an_activation_keeps_its_limit(where):
     assert_step(step(layer, layer, *inputs), layer, *inputs, activate=activate)
 
 
-def test_autocast_chooses_the_type_of_y():
-    torch.manual_seed(0)
-    layer, inputs = new_layer("cpu"), step_inputs("cpu", 20)
-    with torch.autocast("cpu"):
-        y = layer(*inputs[:3])
-    assert torch.equal(y, layer(inputs[0].bfloat16(), *inputs[1:3]))
+def test_autocast_chooses_the_type_of_y(where):
+    layer, (x, ids, weights, dy) = new_layer(where), step_inputs(where, 20)
+    run = torch.autocast(where, torch.bfloat16)(layer.forward)
+    results = step(run, layer, x, ids, weights, dy.bfloat16())
+    wanted = step(
+        lambda x, *rest: layer(x.bfloat16(), *rest), layer, x, ids, weights, dy.bfloat16()
+    )
+    assert results[0].dtype == torch.bfloat16
+    assert all(map(torch.equal, results, wanted))
 
 
 def test_a_bf16_layer_on_the_fp8_path(where):

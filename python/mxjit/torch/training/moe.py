@@ -87,7 +87,8 @@ class _Steps(NamedTuple):
         threads wait for each element in turn."""
         rows[-1].zero_()
         places = self.rows.of_pairs
-        return rows.index_select(0, places.flatten()).view(*places.shape, rows.shape[1]).sum(1)
+        by_token = rows.index_select(0, places.flatten()).view(*places.shape, rows.shape[1])
+        return by_token.sum(1, dtype=rows.dtype)  # or a GPU's autocast would give f32
 
 
 class _Experts(torch.autograd.Function):
