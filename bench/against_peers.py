@@ -2,10 +2,10 @@
 """Times mxjit beside the installed peers, checks every output, and prints how they compare.
 
 examples:
-  against_peers.py -o h100.csv --baseline OLDER/bin/mxjit
+  against_peers.py -o h200.csv --baseline OLDER/bin/mxjit
   against_peers.py -o moe.csv --grids moe,moe_fp8 --peers humming
   against_peers.py --steps compile
-  against_peers.py --steps summary --recorded results/h100.csv
+  against_peers.py --steps summary --recorded results/h200.csv
 """
 
 import argparse
