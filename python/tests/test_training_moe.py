@@ -169,6 +169,12 @@ def test_autocast_chooses_the_type_of_y(where):
     assert all(map(torch.equal, results, wanted))
 
 
+def test_a_routing_without_choices_is_refused():
+    x, ids, weights, _ = step_inputs("cpu", 20)
+    with pytest.raises(mxjit.InvalidArgumentError, match="top k must be at least 1"):
+        new_layer("cpu")(x, ids[:, :0], weights[:, :0])
+
+
 def test_a_bf16_layer_on_the_fp8_path(where):
     layer, (x, ids, weights, dy) = new_layer(where, fp8=True).bfloat16(), step_inputs(where, 20)
     x, dy = x.detach().bfloat16().requires_grad_(), dy.bfloat16()

@@ -191,6 +191,10 @@ class MoE(Layer):
                 f"but x has {len(tokens)} tokens"
             )
         top_k, w13, w2 = ids.shape[1], self.w13, self.w2
+        if top_k == 0:
+            raise InvalidArgumentError(
+                f"topk_ids is {list(topk_ids.shape)}, but top k must be at least 1"
+            )
         room = _count_rows(recipe.room_for(len(tokens)), top_k, experts)
         steps = _Steps(recipe, self._activation, room, _place(ids, weights.detach(), experts))
 
