@@ -80,6 +80,16 @@ def test_shared_experts_are_fused(tmp_path):
     engine.check()
 
 
+@pytest.mark.parametrize("producer", [CT, "modelopt", "quark"])
+def test_a_gate_and_up_that_are_stored_as_one_are_fused(producer, tmp_path):
+    """GLM-4 borrows Llama's class, and has one global scale for both halves."""
+    model = dataclasses.replace(dense("glm4", pad_token_id=0), producer=producer, acts="nvfp4")
+    engine, x = Engine(model, tmp_path), inputs(3, 128)
+    assert engine.problems()["gate_up_proj"].activation == "silu"
+    with engine.running():
+        assert distance(mlp_of(engine)(x), twin_of(model)(x.double())) < 0.01
+
+
 def test_an_mlp_is_two_ops(tmp_path):
     engine, x = Engine(dense("llama"), tmp_path), inputs(1, 128)
     with engine.running(), Work() as work:
