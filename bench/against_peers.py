@@ -5,7 +5,7 @@ examples:
   against_peers.py -o h200.csv --baseline OLDER/bin/mxjit
   against_peers.py -o moe.csv --grids moe,moe_fp8 --peers humming
   against_peers.py --steps compile
-  against_peers.py --steps summary --recorded results/h200.csv
+  against_peers.py --steps summary --gpu H200 --recorded results/h200.csv
 """
 
 import argparse
