@@ -240,13 +240,6 @@ TEST(the_kernel_with_the_most_parameters_compiles) {
     mxjit_plan_destroy(plan);
 }
 
-#define REFUSED(change, part)                                                                      \
-    do {                                                                                           \
-        mxjit_quantize_args args = sound;                                                          \
-        change;                                                                                    \
-        ASSERT_REFUSED(mxjit_quantize(plan, &args), MXJIT_INVALID_ARGUMENT, part);                 \
-    } while (0)
-
 TEST(bad_arguments_are_refused_by_name) {
     mxjit_device *device = shared_device(0);
     const silu_case *c = &silu_cases[1];
@@ -254,28 +247,29 @@ TEST(bad_arguments_are_refused_by_name) {
     create_operands(device, c, b);
     const mxjit_quantize_args sound = args_for(c, b);
     mxjit_plan *plan = plan_for(device, &sound, c->flags, MXJIT_ACTIVATION_SILU);
-    REFUSED(args.row_indices = NULL, "needs row_indices");
-    REFUSED(args.row_weights = NULL, "needs row_weights");
-    REFUSED(args.row_weight_gradients = NULL, "needs row_weight_gradients");
-    REFUSED(args.gradient = NULL, "gradient is a null pointer");
-    REFUSED(args.values_rows = 0, "values_rows is 0");
-    REFUSED(args.values_rows = -1, "values_rows is -1");
-    REFUSED(args.columns = N, "the gate's 48 columns");
-    REFUSED(args.values_stride = N, "values");
-    REFUSED(args.gradient_stride = N + 1, "MXJIT_PROBLEM_UNALIGNED");
-    REFUSED(args.row_indices = (const int32_t *)(b[INDICES].device + 1), "row_indices");
-    REFUSED(args.row_weight_gradients = (float *)b[GRADIENT].device, "overlaps gradient");
-    REFUSED(args.row_weights = (const float *)b[CODES].device, "codes overlaps row_weights");
+    QUANTIZE_REFUSED(args.row_indices = NULL, "needs row_indices");
+    QUANTIZE_REFUSED(args.row_weights = NULL, "needs row_weights");
+    QUANTIZE_REFUSED(args.row_weight_gradients = NULL, "needs row_weight_gradients");
+    QUANTIZE_REFUSED(args.gradient = NULL, "gradient is a null pointer");
+    QUANTIZE_REFUSED(args.values_rows = 0, "values_rows is 0");
+    QUANTIZE_REFUSED(args.values_rows = -1, "values_rows is -1");
+    QUANTIZE_REFUSED(args.columns = N, "the gate's 48 columns");
+    QUANTIZE_REFUSED(args.values_stride = N, "values");
+    QUANTIZE_REFUSED(args.gradient_stride = N + 1, "MXJIT_PROBLEM_UNALIGNED");
+    QUANTIZE_REFUSED(args.row_indices = (const int32_t *)(b[INDICES].device + 1), "row_indices");
+    QUANTIZE_REFUSED(args.row_weight_gradients = (float *)b[GRADIENT].device, "overlaps gradient");
+    QUANTIZE_REFUSED(args.row_weights = (const float *)b[CODES].device,
+                     "codes overlaps row_weights");
     mxjit_plan_destroy(plan);
 
     plan = plan_for(device, &sound, GATHER, MXJIT_ACTIVATION_NONE);
-    REFUSED((void)args, "gradient needs MXJIT_PROBLEM_BACKWARD");
-    REFUSED(args.gradient = NULL, "row_weights is given");
-    REFUSED((args.gradient = args.row_weights = NULL), "row_weight_gradients is given");
+    QUANTIZE_REFUSED((void)args, "gradient needs MXJIT_PROBLEM_BACKWARD");
+    QUANTIZE_REFUSED(args.gradient = NULL, "row_weights is given");
+    QUANTIZE_REFUSED((args.gradient = args.row_weights = NULL), "row_weight_gradients is given");
     mxjit_plan_destroy(plan);
     plan = plan_for(device, &sound, 0, MXJIT_ACTIVATION_NONE);
-    REFUSED((void)args, "values_rows needs MXJIT_PROBLEM_GATHER");
-    REFUSED((args.values_rows = 0, args.gradient = NULL), "row_indices is given");
+    QUANTIZE_REFUSED((void)args, "values_rows needs MXJIT_PROBLEM_GATHER");
+    QUANTIZE_REFUSED((args.values_rows = 0, args.gradient = NULL), "row_indices is given");
     mxjit_plan_destroy(plan);
 
     ASSERT_REFUSED(mxjit_host_quantize(&sound), MXJIT_UNSUPPORTED, "only a device");

@@ -254,25 +254,20 @@ TEST(bad_arguments_are_refused_by_name) {
     ASSERT_OK(mxjit_quantize(plan, &sound));
     ASSERT_OK(mxjit_synchronize(device, NULL));
 
-#define REFUSED(change, part)                                                                      \
-    do {                                                                                           \
-        mxjit_quantize_args args = sound;                                                          \
-        change;                                                                                    \
-        ASSERT_REFUSED(mxjit_quantize(plan, &args), MXJIT_INVALID_ARGUMENT, part);                 \
-    } while (0)
-    REFUSED(args.scale_rule = MXJIT_SCALE_CEIL, "the plan is for");
-    REFUSED(args.columns = 48, "not a multiple of the block");
-    REFUSED(args.rows = -1, "M is -1");
-    REFUSED(args.values = memory.device + 4, "MXJIT_PROBLEM_UNALIGNED");
-    REFUSED(args.codes_stride = 33, "MXJIT_PROBLEM_UNALIGNED");
-    REFUSED(args.codes = memory.device, "codes overlaps values");
-    REFUSED(args.scales = NULL, "scales is a null pointer");
-    REFUSED(args.scales_layout = MXJIT_LAYOUT_AITER_CODES, "not one for scales");
-    REFUSED((args.scales_layout = MXJIT_LAYOUT_8X4, args.scales_stride = 4), "takes no stride");
-    REFUSED(args.seed = (const uint64_t *)memory.device, "stochastic");
-    REFUSED(args.hadamard_signs = 1, "MXJIT_QUANTIZE_HADAMARD");
-    REFUSED(args.global_scale = (const float *)memory.device, "without a global scale");
-    REFUSED(args.column_codes = memory.device + 3072, "MXJIT_QUANTIZE_COLUMNWISE");
+    QUANTIZE_REFUSED(args.scale_rule = MXJIT_SCALE_CEIL, "the plan is for");
+    QUANTIZE_REFUSED(args.columns = 48, "not a multiple of the block");
+    QUANTIZE_REFUSED(args.rows = -1, "M is -1");
+    QUANTIZE_REFUSED(args.values = memory.device + 4, "MXJIT_PROBLEM_UNALIGNED");
+    QUANTIZE_REFUSED(args.codes_stride = 33, "MXJIT_PROBLEM_UNALIGNED");
+    QUANTIZE_REFUSED(args.codes = memory.device, "codes overlaps values");
+    QUANTIZE_REFUSED(args.scales = NULL, "scales is a null pointer");
+    QUANTIZE_REFUSED(args.scales_layout = MXJIT_LAYOUT_AITER_CODES, "not one for scales");
+    QUANTIZE_REFUSED((args.scales_layout = MXJIT_LAYOUT_8X4, args.scales_stride = 4),
+                     "takes no stride");
+    QUANTIZE_REFUSED(args.seed = (const uint64_t *)memory.device, "stochastic");
+    QUANTIZE_REFUSED(args.hadamard_signs = 1, "MXJIT_QUANTIZE_HADAMARD");
+    QUANTIZE_REFUSED(args.global_scale = (const float *)memory.device, "without a global scale");
+    QUANTIZE_REFUSED(args.column_codes = memory.device + 3072, "MXJIT_QUANTIZE_COLUMNWISE");
     ASSERT_OK(mxjit_quantize(
         plan, &(mxjit_quantize_args){sizeof sound, MXJIT_MXFP4, .values_type = MXJIT_F32}));
 

@@ -37,4 +37,12 @@ mxjit_tensor vector_of(const char *file, const char *name);
 /* Compares dense rows with the top left corner of a tensor of bytes, which may be padded. */
 void assert_matches_vector(const buffer *got, mxjit_tensor expected);
 
+/* Launches the caller's `plan` on its `sound` arguments, after a `change` to their copy `args`. */
+#define QUANTIZE_REFUSED(change, part)                                                             \
+    do {                                                                                           \
+        mxjit_quantize_args args = sound;                                                          \
+        change;                                                                                    \
+        ASSERT_REFUSED(mxjit_quantize(plan, &args), MXJIT_INVALID_ARGUMENT, part);                 \
+    } while (0)
+
 #endif
