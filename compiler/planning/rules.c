@@ -299,7 +299,7 @@ static mxjit_status plan_staged_store(mx_blueprint *b) {
             p->n * element_bytes % MX_PIECE_BYTES == 0,
         "a staged store writes aligned rows of y in pieces of %d bytes, and cannot accumulate",
         MX_PIECE_BYTES);
-    int columns = b->warp_strips * MX_PANEL_ROWS / (mx_is_gated(p) ? 2 : 1);
+    int columns = b->warp_strips * MX_PANEL_ROWS / mx_activation_inputs(p);
     b->staged.row_bytes = columns * element_bytes;
     b->staged.pitch = b->staged.row_bytes + MX_PIECE_BYTES;
     b->staged.tokens = (int)mx_min(b->staged.row_bytes <= 128 ? 32 : 16, c->tile_m);

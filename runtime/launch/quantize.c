@@ -94,7 +94,7 @@ static mxjit_status read_source(cast *c, const mxjit_quantize_args *a) {
                                             .stride = MX_IN_GRADIENT_STRIDE};
     const mxjit_problem *p = c->problem;
     bool gathers = p->flags & MXJIT_PROBLEM_GATHER, is_backward = mx_is_backward(p);
-    int halves = mx_is_gated(p) ? 2 : 1;
+    int halves = mx_activation_inputs(p);
     int64_t activated = is_backward ? c->columns / halves : c->columns;
     if (activated % p->acts_block != 0)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,

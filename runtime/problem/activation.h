@@ -29,4 +29,9 @@ static inline bool mx_is_gated(const mxjit_problem *problem) {
     return problem->activation && problem->gate != MXJIT_GATE_NONE;
 }
 
+/* The inputs that make one result: a gate and an up, or else just one. */
+static inline int mx_activation_inputs(const mxjit_problem *problem) {
+    return mx_is_gated(problem) ? 2 : 1;
+}
+
 #endif

@@ -59,10 +59,6 @@ static void open_job(const mx_host_product *product, mx_selection which, mx_esti
 
 /* ---- The epilogue ---------------------------------------------------------------------------- */
 
-static int halves(const mxjit_problem *problem) {
-    return mx_is_gated(problem) ? 2 : 1;
-}
-
 /* Half 0 is the gate. */
 static int64_t weight_row(const mxjit_problem *problem, int64_t column, int half) {
     if (!mx_is_gated(problem))
@@ -130,13 +126,14 @@ static mx_estimate activate(const mx_expression *graph, const mx_estimate *sums,
 /* ---- Tiles ----------------------------------------------------------------------------------- */
 
 static int64_t tiles_across(const job *j) {
-    return mx_ceil_div(j->which.column_count * halves(&j->product->problem), MX_TILE_COLUMNS);
+    return mx_ceil_div(j->which.column_count * mx_activation_inputs(&j->product->problem),
+                       MX_TILE_COLUMNS);
 }
 
 static void multiply_tile(void *context, int64_t index) {
     const job *j = context;
     const mxjit_problem *problem = &j->product->problem;
-    int parts = halves(problem);
+    int parts = mx_activation_inputs(problem);
     int64_t top = index / tiles_across(j) * (MX_TILE_ROWS / j->x_rows);
     int64_t left = index % tiles_across(j) * (MX_TILE_COLUMNS / parts);
     int rows = (int)mx_min(MX_TILE_ROWS / j->x_rows, j->which.rows - top);

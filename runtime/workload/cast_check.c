@@ -148,7 +148,7 @@ static mxjit_status compare_activated(const mxjit_problem *problem, int64_t rows
         MX_TRY(compare_decoded(problem, rows, host, true));
     if (!mx_is_backward(problem))
         return MXJIT_OK;
-    int64_t shares = rows * COLUMNS / problem->acts_block / (mx_is_gated(problem) ? 2 : 1);
+    int64_t shares = rows * COLUMNS / problem->acts_block / mx_activation_inputs(problem);
     return compare_numbers("row_weight_gradients", host[0].source.row_weight_gradients,
                            host[1].source.row_weight_gradients, shares);
 }

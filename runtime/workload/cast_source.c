@@ -24,12 +24,8 @@ static mxjit_status draw_floats(void *to, mxjit_type type, int64_t count, uint64
     return MXJIT_OK;
 }
 
-static int halves_of(const mxjit_problem *p) {
-    return mx_is_gated(p) ? 2 : 1;
-}
-
 static int activated_columns(const mxjit_problem *p) {
-    return mx_is_backward(p) ? COLUMNS / halves_of(p) : COLUMNS;
+    return mx_is_backward(p) ? COLUMNS / mx_activation_inputs(p) : COLUMNS;
 }
 
 /* Where a row of the values has an element's gate, or its up. */
@@ -68,7 +64,7 @@ static void activate_row(const mxjit_problem *p, const mx_expression *graph,
             continue;
         }
         shares[i / p->acts_block] += (float)(result * given->gradient[i]);
-        for (int is_up = 0; is_up < halves_of(p); is_up++)
+        for (int is_up = 0; is_up < mx_activation_inputs(p); is_up++)
             made[place_of(p, i, is_up)] =
                 (float)(slope_of(graph, inputs, is_up) * given->gradient[i] * given->weight);
     }
@@ -89,7 +85,7 @@ static mxjit_status make_row(const mxjit_problem *p, const mx_expression *graph,
         return read_row(p, source->values, from, COLUMNS, made);
     int64_t width = activated_columns(p);
     row_operands given = {.weight = source->row_weights[row]};
-    MX_TRY(read_row(p, source->values, from, width * halves_of(p), given.values));
+    MX_TRY(read_row(p, source->values, from, width * mx_activation_inputs(p), given.values));
     MX_TRY(read_row(p, source->gradient, from, width, given.gradient));
     activate_row(p, graph, &given, made,
                  &source->row_weight_gradients[row * width / p->acts_block]);

@@ -76,7 +76,7 @@ value epilogue_scale(const context *c, const strip_terms *terms, int row, value 
 
 /* With a gate, two rows make one column of y. */
 static int column_rows(const context *c) {
-    return mx_is_gated(&c->blueprint->problem) ? 2 : 1;
+    return mx_activation_inputs(&c->blueprint->problem);
 }
 
 /* Neighbouring columns of y go out together wherever they are known to be aligned. */

@@ -3,12 +3,8 @@
 #include "runtime/problem/casts.h"
 #include "templates/common/activation.h"
 
-static int gate_blocks(const cast *k) {
-    return mx_is_gated(k->problem) ? 2 : 1;
-}
-
 int share_blocks(const cast *k) {
-    return mx_is_backward(k->problem) ? gate_blocks(k) : 1;
+    return mx_is_backward(k->problem) ? mx_activation_inputs(k->problem) : 1;
 }
 
 static value row_shares(const cast *k) {
@@ -46,7 +42,7 @@ static void load_floats(const cast *k, mx_input data, mx_input stride, spot at, 
 static value read_activated(const cast *k, value row, spot from, value words[]) {
     value inputs[MX_MAX_BLOCK] = {0};
     value gradients[MX_MAX_BLOCK] = {0};
-    for (int i = 0; i < gate_blocks(k); i++)
+    for (int i = 0; i < mx_activation_inputs(k->problem); i++)
         load_floats(k, MX_IN_X, MX_IN_X_STRIDE,
                     (spot){from.row, input_block(k, from.block, VALUE(i))}, &inputs[i * k->block]);
     if (mx_is_backward(k->problem))
@@ -63,7 +59,7 @@ static value read_activated(const cast *k, value row, spot from, value words[]) 
         }
         value result = activate_backward(&k->c, mul(gradients[i], weight), both);
         sum = fmadd(gradients[i], result, sum);
-        for (int is_up = 0; is_up < gate_blocks(k); is_up++)
+        for (int is_up = 0; is_up < mx_activation_inputs(k->problem); is_up++)
             results[input_index(k, i, is_up)] = both[is_up];
     }
     cast_narrow(k->problem->x, share_blocks(k) * k->block, results, words);
