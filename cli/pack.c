@@ -8,7 +8,6 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
-#include "cli/common/mlp.h"
 #include "cli/common/model.h"
 #include "cli/common/output.h"
 #include "cli/common/progress.h"
@@ -108,29 +107,25 @@ static mxjit_status collect_both_paths(void *context, const char *layer,
 
 /* Servers run a model that quantizes x weight-only, and large batches perhaps in FP8. `for_servers`
  * adds those problems, unless the options ask for particular kernels. It also adds the MLPs as
- * servers fuse them, except under a schedule, which was not written for those. */
+ * servers fuse them. */
 static void collect_model(const pack_settings *settings, bool for_servers, collection *all) {
     const cli_problem_settings *stated = &settings->problem;
     if (stated->m != CLI_UNSET)
         cli_bad_usage("a model takes --max-m, and not --m");
-    cli_model_settings plain = settings->model;
+    cli_model_settings model = settings->model;
+    model.fused_mlps = for_servers;
+    cli_model_settings plain = model;
     plain.weight_only = true;
     bool is_particular = stated->weights || stated->fp8 || stated->schedule_path;
-    mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, stated);
+    mxjit_checkpoint *checkpoint = cli_open_model(&model, stated);
     mxjit_checkpoint *weight_only = is_particular ? NULL : cli_open_model(&plain, stated);
     bool falls_back = cli_require_every_layer(checkpoint, weight_only);
     mxjit_status status = mxjit_checkpoint_problems(checkpoint, collect, all);
     bool all_fall_back = falls_back && status == MXJIT_UNSUPPORTED && all->count == 0;
     cli_must(all_fall_back ? MXJIT_OK : status);
-    const char *folder = settings->model.folder;
-    if (for_servers && !stated->schedule_path)
-        cli_must(cli_visit_fused_mlps(folder, checkpoint, collect, all));
-    if (falls_back || (weight_only && for_servers && all->rounds_x)) {
+    if (falls_back || (weight_only && for_servers && all->rounds_x))
         cli_must(mxjit_checkpoint_problems(weight_only, for_servers ? collect_both_paths : collect,
                                            all));
-        if (for_servers)
-            cli_must(cli_visit_fused_mlps(folder, weight_only, collect_both_paths, all));
-    }
     mxjit_checkpoint_close(weight_only);
     mxjit_checkpoint_close(checkpoint);
 }

@@ -7,7 +7,6 @@
 #include "cli/commands.h"
 #include "cli/common/console.h"
 #include "cli/common/device.h"
-#include "cli/common/mlp.h"
 #include "cli/common/model.h"
 #include "cli/common/progress.h"
 #include "mxjit_tune.h"
@@ -77,10 +76,10 @@ static problem_list list_problems(const tune_settings *settings) {
     if (given->m != CLI_UNSET && settings->max_m)
         cli_bad_usage("give --m or --max-m, not both");
     if (settings->model.folder) {
-        mxjit_checkpoint *checkpoint = cli_open_model(&settings->model, given);
+        cli_model_settings model = settings->model;
+        model.fused_mlps = true;
+        mxjit_checkpoint *checkpoint = cli_open_model(&model, given);
         cli_must(mxjit_checkpoint_problems(checkpoint, add_problem, &list));
-        if (!given->schedule_path) /* which may know only the layers as they are */
-            cli_must(cli_visit_fused_mlps(settings->model.folder, checkpoint, add_problem, &list));
         mxjit_checkpoint_close(checkpoint);
     } else {
         if (!given->weights || given->n == CLI_UNSET || given->k == CLI_UNSET)

@@ -73,6 +73,9 @@ mxjit_checkpoint *cli_open_model(const cli_model_settings *settings,
     /* Rotations do not change the kernels, but `run` cannot apply them. */
     uint32_t flags = MXJIT_CHECKPOINT_BRIEF_MATRICES | MXJIT_CHECKPOINT_SCALES_INPUT |
                      (settings->layer ? 0 : MXJIT_CHECKPOINT_ROTATES);
+    /* A schedule may know only the layers as they are. */
+    if (settings->fused_mlps && !problem->schedule_path)
+        flags |= MXJIT_CHECKPOINT_FUSED_MLPS;
     mxjit_checkpoint_options options = {
         .size = sizeof options,
         .x = settings->x ?: plain,

@@ -12,6 +12,7 @@ typedef struct {
     mxjit_type x;
     bool weight_only;
     const char *family;
+    bool fused_mlps;   /* no option, but the command's own choice */
     const char *layer; /* from here on, cli_layer_options */
     int64_t rank;
     bool share_x_scale;

@@ -18,7 +18,7 @@ static mxjit_status check_options(mxjit_checkpoint_options *options) {
         return MX_FAIL(MXJIT_INVALID_ARGUMENT,
                        "there is no rank %d in a tensor-parallel size of %d", options->rank,
                        options->tensor_parallel);
-    if (options->flags >= 2 * MXJIT_CHECKPOINT_BRIEF_MATRICES)
+    if (options->flags >= 2 * MXJIT_CHECKPOINT_FUSED_MLPS)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "the checkpoint's options have unknown flags");
     if (options->acts && !options->weights)
         return MX_FAIL(MXJIT_INVALID_ARGUMENT, "a format for activations needs one for weights");

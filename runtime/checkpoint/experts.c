@@ -61,8 +61,7 @@ static mxjit_status set_situ(const mx_sizes *sizes, mxjit_problem *problem) {
     return mx_activation_format(problem, "situ(%.9g, %.9g)", g, u);
 }
 
-static mxjit_status read_function(const mx_family *family, const json_object *config,
-                                  const char **function) {
+mxjit_status mx_experts_function(const mxjit_checkpoint *checkpoint, const char **function) {
     static const char *const keys[] = {"mlp_hidden_act", "hidden_activation", "hidden_act",
                                        "activation"};
     static const char *const functions[][2] = {{"silu swish", "silu"},
@@ -70,10 +69,11 @@ static mxjit_status read_function(const mx_family *family, const json_object *co
                                                {"gelu_new gelu_pytorch_tanh", "gelu_tanh"},
                                                {"relu2", "relu2"},
                                                {"situ", "situ"}};
-    const char *name = family->activation ?: "silu";
+    const mx_family *family = checkpoint->family;
+    const char *name = family && family->activation ? family->activation : "silu";
     for (int i = MX_COUNT(keys) - 1; i >= 0; i--)
-        if (mx_json_get(config, keys[i]))
-            name = mx_json_text(config, keys[i]);
+        if (mx_json_get(checkpoint->language, keys[i]))
+            name = mx_json_text(checkpoint->language, keys[i]);
     for (int i = 0; i < MX_COUNT(functions); i++) {
         *function = functions[i][1];
         if (mx_is_among(name, strlen(name), functions[i][0]))
@@ -109,15 +109,16 @@ static mxjit_status refuse_unread_keys(const mx_family *family, const json_objec
     return MXJIT_OK;
 }
 
-static mxjit_status read_activation(const mx_family *family, const mx_sizes *sizes,
+static mxjit_status read_activation(const mxjit_checkpoint *checkpoint, const mx_sizes *sizes,
                                     mxjit_problem *problem) {
+    const mx_family *family = checkpoint->family;
     MX_TRY(refuse_unread_keys(family, sizes->config));
     double limit = family->usual_limit;
     MX_TRY(read_positive(sizes, family->limit ?: "", &limit));
     if (family->clamp == MX_CLAMP_OAI)
         return set_oai(sizes, limit, problem);
     const char *function;
-    MX_TRY(read_function(family, sizes->config, &function));
+    MX_TRY(mx_experts_function(checkpoint, &function));
     bool situ = strcmp(function, "situ") == 0;
     if (isinf(limit))
         return situ ? set_situ(sizes, problem) : mx_activation_format(problem, "%s", function);
@@ -155,5 +156,5 @@ mxjit_status mx_experts_describe(const mxjit_checkpoint *checkpoint, const mx_mo
         problem->gate = layout->projections[2] ? MXJIT_GATE_FIRST : MXJIT_GATE_NONE;
     if (checkpoint->activation)
         return mxjit_problem_set_activation(problem, checkpoint->activation);
-    return read_activation(family, &sizes, problem);
+    return read_activation(checkpoint, &sizes, problem);
 }

@@ -8,4 +8,7 @@
 mxjit_status mx_experts_describe(const mxjit_checkpoint *checkpoint, const mx_module *module,
                                  mxjit_problem *problem);
 
+/* mxjit's name for the function in the config's activation, which dense MLPs share. */
+mxjit_status mx_experts_function(const mxjit_checkpoint *checkpoint, const char **function);
+
 #endif

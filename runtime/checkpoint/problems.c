@@ -4,14 +4,30 @@
 
 #include "runtime/base/sized.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/experts.h"
 #include "runtime/checkpoint/layer.h"
 #include "runtime/problem/problem.h"
 #include "runtime/problem/text.h"
 
-mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const char *layer,
-                                      mxjit_problem *problem) {
+/* Says whether a gate_up_proj's problem can run with the function fused in. */
+static bool fuse(const char *function, mxjit_problem *problem) {
+    if (problem->n % 2)
+        return false;
+    problem->n /= 2;
+    problem->gate = MXJIT_GATE_FIRST;
+    if (problem->global_scale != MXJIT_GLOBAL_SCALE_NONE)
+        problem->global_scale = MXJIT_GLOBAL_SCALE_HALF;
+    return mxjit_problem_set_activation(problem, function) == MXJIT_OK &&
+           mx_problem_resolve(problem, problem) == MXJIT_OK;
+}
+
+/* `function` is NULL for the layer as it is. */
+static mxjit_status describe(const mxjit_checkpoint *checkpoint, const char *layer,
+                             const char *function, mxjit_problem *problem) {
     mx_layer described;
     MX_TRY(mx_layer_describe(checkpoint, layer, &described));
+    if (function && !fuse(function, &described.problem))
+        return MX_FAIL(MXJIT_UNSUPPORTED, "'%s' cannot run with %s fused in", layer, function);
     described.problem.min_m = described.problem.max_m = 0;
     MX_TRY(MX_SIZED_WRITE(mxjit_problem, problem, &described.problem));
     if (described.problem.expression[0] && problem->size <= offsetof(mxjit_problem, expression))
@@ -22,11 +38,17 @@ mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const 
     return MXJIT_OK;
 }
 
+mxjit_status mxjit_checkpoint_problem(const mxjit_checkpoint *checkpoint, const char *layer,
+                                      mxjit_problem *problem) {
+    return describe(checkpoint, layer, NULL, problem);
+}
+
 typedef struct {
     const mxjit_checkpoint *checkpoint;
     size_t size; /* of the problems that the visitor gets */
     mxjit_problem_visitor *visit;
     void *context;
+    const char *function; /* to fuse into the layers, or NULL */
     json_object *seen;
     char refusal[MX_MESSAGE_BYTES]; /* the most telling one, should every layer be refused */
 } walk;
@@ -39,7 +61,7 @@ static mxjit_status visit_share(walk *w, const char *name, int32_t rank) {
         mxjit_problem problem;
     } room = {0};
     room.problem.size = w->size;
-    mxjit_status status = mxjit_checkpoint_problem(&of_rank, name, &room.problem);
+    mxjit_status status = describe(&of_rank, name, w->function, &room.problem);
     if (status == MXJIT_UNSUPPORTED && (!w->refusal[0] || strstr(w->refusal, "not quantized")))
         (void)snprintf(w->refusal, sizeof w->refusal, "%s", mxjit_last_error());
     if (status != MXJIT_OK)
@@ -59,6 +81,21 @@ static mxjit_status visit_layer(walk *w, const char *name) {
     return last > 0 ? visit_share(w, name, last) : MXJIT_OK;
 }
 
+/* Servers fuse only these functions. */
+static mxjit_status visit_fused_mlps(walk *w) {
+    if (mx_experts_function(w->checkpoint, &w->function) != MXJIT_OK ||
+        !mx_is_among(w->function, strlen(w->function), "silu gelu gelu_tanh"))
+        return MXJIT_OK;
+    for (size_t i = 0; i < w->checkpoint->modules.count; i++) {
+        char fusion[MX_LAYER_NAME_BYTES];
+        const char *name = w->checkpoint->modules.all[i].name;
+        name = mx_fusion_led_by(name, fusion) ? fusion : name;
+        if (strcmp(mx_leaf_of(name), "gate_up_proj") == 0)
+            MX_TRY(visit_layer(w, name));
+    }
+    return MXJIT_OK;
+}
+
 static mxjit_status visit_layers(walk *w) {
     const mxjit_checkpoint *checkpoint = w->checkpoint;
     if (!checkpoint->schemes.method && !checkpoint->options.weights)
@@ -74,7 +111,7 @@ static mxjit_status visit_layers(walk *w) {
     if (!mx_json_first(w->seen))
         return MX_FAIL(MXJIT_UNSUPPORTED, "%s has no layer that mxjit can run%s%s",
                        checkpoint->folder, w->refusal[0] ? ": " : "", w->refusal);
-    return MXJIT_OK;
+    return checkpoint->options.flags & MXJIT_CHECKPOINT_FUSED_MLPS ? visit_fused_mlps(w) : MXJIT_OK;
 }
 
 mxjit_status mxjit_checkpoint_problems_sized(const mxjit_checkpoint *checkpoint, size_t size,

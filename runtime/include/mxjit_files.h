@@ -65,6 +65,10 @@ enum {
     MXJIT_CHECKPOINT_ROTATES = 1 << 3,
     /* The caller uses a stored matrix only during its visit, so no copy of it need be kept. */
     MXJIT_CHECKPOINT_BRIEF_MATRICES = 1 << 4,
+    /* mxjit_checkpoint_problems ends with each gate_up_proj once more, with the config's activation
+     * fused in if that is SiLU or a GELU. Those problems have no clamp, and are for packing and
+     * tuning: mxjit_checkpoint_load does not take their plans. */
+    MXJIT_CHECKPOINT_FUSED_MLPS = 1 << 5,
 };
 
 typedef struct mxjit_checkpoint_options {

@@ -127,6 +127,42 @@ TEST(ranks_share_whole_blocks) {
                    "each of 2 ranks would hold 48 columns of down_proj, which cuts a block of 32");
 }
 
+static const struct {
+    const char *members;
+    int ranks;
+    const char *added;
+} mlps[] = {
+    {"'num_hidden_layers': 3", 1, "gemm nvfp4/bf16 128x64 silu\n"},
+    {"'hidden_act': 'gelu', 'mlp_bias': true", 2, "gemm nvfp4/bf16 64x64 bias gelu\n"},
+    {"'hidden_act': 'gelu', 'hidden_activation': 'gelu_pytorch_tanh'", 1,
+     "gemm nvfp4/bf16 128x64 gelu_tanh\n"},
+    {"'model_type': 'phi3'", 2, "gemm nvfp4/bf16 64x64 silu\n"}, /* stored as one */
+    {"'model_type': 'mixtral', 'num_local_experts': 4, 'num_experts_per_tok': 2", 1, ""},
+    {"'hidden_act': 'relu2'", 1, ""},
+    {"'hidden_act': 'mish'", 1, ""},
+};
+
+LOOP_TEST(fused_mlps_follow_the_other_problems_if_asked_for, MX_COUNT(mlps)) {
+    write_config(mlps[_i].members);
+    mxjit_checkpoint_options options = {.weights = MXJIT_NVFP4, .tensor_parallel = mlps[_i].ranks};
+    const char *unasked = problems_of(options);
+    options.flags = MXJIT_CHECKPOINT_FUSED_MLPS;
+    ck_assert_str_eq(problems_of(options), test_format("%s%s", unasked, mlps[_i].added));
+}
+
+TEST(a_fused_mlp_needs_no_family_but_as_many_gates_as_ups) {
+    model_folder folder = folder_begin(QUARK_MXFP6, "'model_type': 'unheard_of',");
+    folder_add(&folder, BLOCK "mlp.gate_up_proj", (matrix_spec){.rows = 96, .columns = 64});
+    folder_add(&folder, BLOCK "odd.gate_up_proj", (matrix_spec){.rows = 33, .columns = 64});
+    folder_write(&folder, 1);
+    uint32_t flags = MXJIT_CHECKPOINT_FUSED_MLPS | MXJIT_CHECKPOINT_WEIGHT_ONLY;
+    ck_assert_str_eq(problems_of((mxjit_checkpoint_options){.flags = flags}),
+                     "gemm mxfp6_e2m3/bf16 96x64\ngemm mxfp6_e2m3/bf16 33x64\n"
+                     "gemm mxfp6_e2m3/bf16 48x64 silu\n");
+    ASSERT_REFUSED(walk((mxjit_checkpoint_options){.flags = 2 * MXJIT_CHECKPOINT_FUSED_MLPS}),
+                   MXJIT_INVALID_ARGUMENT, "unknown flags");
+}
+
 /* "weights/x", or the refusal. */
 static const char *scheme_of(const char *layer, uint32_t flags) {
     mxjit_checkpoint *checkpoint =

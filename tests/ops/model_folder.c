@@ -173,11 +173,12 @@ mxjit_checkpoint *must_open(const char *folder, mxjit_checkpoint_options options
 static mxjit_status append_problem(void *context, const char *layer, const mxjit_problem *p) {
     (void)layer;
     const char **list = context;
-    *list = test_format("%s%s %s/%s %" PRId64 "x%" PRId64 "%s%s\n", *list,
-                        p->top_k ? test_format("moe%d/%d", p->top_k, p->groups) : "gemm",
-                        mxjit_type_name(p->weights), mxjit_type_name(p->acts ? p->acts : p->x),
-                        p->n, p->k, p->bias ? " bias" : "",
-                        p->global_scale == MXJIT_GLOBAL_SCALE_COLUMN ? " columns" : "");
+    *list = test_format(
+        "%s%s %s/%s %" PRId64 "x%" PRId64 "%s%s%s\n", *list,
+        p->top_k ? test_format("moe%d/%d", p->top_k, p->groups) : "gemm",
+        mxjit_type_name(p->weights), mxjit_type_name(p->acts ? p->acts : p->x), p->n, p->k,
+        p->bias ? " bias" : "", p->global_scale == MXJIT_GLOBAL_SCALE_COLUMN ? " columns" : "",
+        p->activation && !p->top_k ? test_format(" %s", mxjit_problem_activation(p)) : "");
     return MXJIT_OK;
 }
 
