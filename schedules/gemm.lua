@@ -39,7 +39,8 @@ end
 
 -- The same, with products that shrink to the tokens that a tile has, down to half.
 local function with_heights(config)
-    local copy = { m_step = config.tile_m < 128 and 8 or 16, min_tile_m = config.tile_m // 2 }
+    local step = config.tile_m < 128 and 8 or 16
+    local copy = { m_step = step, min_tile_m = config.tile_m - config.tile_m // 2 // step * step }
     for name, value in pairs(config) do
         copy[name] = value
     end

@@ -82,15 +82,13 @@ function M.add_specialized(found, work, device, shapes, tile_m, splits, m)
     end
 end
 
--- Adds the clusters that divide K, where all of them run at once. A cluster must lie within one of
--- the GPU's groups of units. Pairs fill every group, and fours leave up to an eighth idle.
+-- Adds the clusters that divide K, where all of them run at once.
 function M.add_clusters(found, work, device, shapes, tile_m, m)
     for _, shape in ipairs(shapes) do
         local tiles = ceil_div(m, tile_m) * ceil_div(work.n, shape.tile_n)
         for _, cluster_k in ipairs(has_tokens(shape, tile_m) and { 2, 4 } or {}) do
-            local units = cluster_k == 2 and work.units or work.units * 7 // 8
-            if tiles * cluster_k <= units and not shape.blocks then
-                local config = specialized(work, device, shape, tile_m, cluster_k)
+            local config = specialized(work, device, shape, tile_m, cluster_k)
+            if tiles <= estimate.resident_clusters(work, config) and not shape.blocks then
                 found[#found + 1] = config.stages >= 3 and config or nil
             end
         end

@@ -82,6 +82,13 @@ function M.work(problem, device)
     }
 end
 
+-- The clusters that run at once. Each lies within one GPC, so fours leave up to an eighth idle.
+function M.resident_clusters(work, config)
+    local cluster_blocks = config.cluster_k * config.cluster_n
+    local units = cluster_blocks > 2 and work.units * 7 // 8 or work.units
+    return math.max(units * config.occupancy // cluster_blocks, 1)
+end
+
 -- How the kernel cuts M (templates/common/placement.c): the count of tiles down it, and the height
 -- of their products.
 local function cut_m(work, config, m)
@@ -90,9 +97,9 @@ local function cut_m(work, config, m)
         return fewest, config.tile_m
     end
     local down = fewest
-    if config.blocks > 0 then
+    if config.blocks > 0 or config.cluster_k > 1 then
         local across = ceil_div(work.n, config.tile_n * config.cluster_n)
-        local clusters = math.max(work.units * config.blocks // config.cluster_n, 1)
+        local clusters = M.resident_clusters(work, config)
         local room = ceil_div(fewest * across, clusters) * clusters
         down = math.min(room // across, ceil_div(m, least))
         down = (config.split_k == 1 or (room - down * across) * 8 < clusters) and down or fewest

@@ -10,10 +10,14 @@ int row_tiles(const context *c) {
     return (int)mx_ceil_div(c->packing->rows, cluster_rows(c));
 }
 
+/* A cluster lies within one GPC. Pairs fill them all, and fours leave up to an eighth idle. */
 value resident_clusters(const context *c) {
-    value blocks = mul(launch_input(c->ir, MX_IN_COMPUTE_UNITS), c->config->blocks);
-    return c->blueprint->cluster_blocks > 1 ? most(quot(blocks, c->blueprint->cluster_blocks), 1)
-                                            : blocks;
+    int cluster_blocks = c->blueprint->cluster_blocks;
+    value units = launch_input(c->ir, MX_IN_COMPUTE_UNITS);
+    if (cluster_blocks > 2)
+        units = quot(mul(units, 7), 8);
+    value blocks = mul(units, c->config->blocks ?: c->config->occupancy);
+    return cluster_blocks > 1 ? most(quot(blocks, cluster_blocks), 1) : blocks;
 }
 
 /* ---- Tiles that follow from M ---------------------------------------------------------------- */
@@ -29,7 +33,7 @@ static int batches(const context *c) {
 }
 
 static bool fills_waves(const context *c) {
-    return c->config->min_tile_m > 0 && c->config->blocks > 0;
+    return c->config->min_tile_m > 0 && (c->config->blocks > 0 || c->config->cluster_k > 1);
 }
 
 static value shortest_tiles_in_m(const context *c) {
