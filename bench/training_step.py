@@ -39,10 +39,6 @@ def dense_steps(tokens: int, k: int = 4096, n: int = 14336) -> dict[str, Step]:
     }
 
 
-def spread(x: Tensor, sources: Tensor) -> Tensor:
-    return nn.functional.pad(x, (0, 0, 0, 1)).index_select(0, sources)
-
-
 def collect(rows: Tensor, places: Tensor) -> Tensor:
     return rows.index_select(0, places.flatten()).view(*places.shape, rows.shape[1]).sum(1)
 
@@ -54,12 +50,13 @@ class Move(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:  # noqa: ANN401
         ctx.save_for_backward(sources, places)
         ctx.spreads = spreads
-        return spread(x, sources) if spreads else collect(x, places)
+        return x.index_select(0, sources) if spreads else collect(x, places)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
         sources, places = ctx.saved_tensors
-        return collect(dy, places) if ctx.spreads else spread(dy, sources), None, None, None
+        dx = collect(dy, places) if ctx.spreads else dy.index_select(0, sources)
+        return dx, None, None, None
 
 
 def move(x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:
