@@ -185,7 +185,8 @@ static void share_registers(mx_blueprint *b, int needed, int producer) {
     bool assembles = b->strip_accs + WGMMA_OVERHEAD <= equal_share(b, all_warps);
     if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers &&
         assembles) {
-        b->producers.registers = producer;
+        int left = (pool - consumer * c->warps) / MX_WARPGROUP_WARPS;
+        b->producers.registers = producer + left / REGISTER_STEP * REGISTER_STEP;
         b->resources.registers = consumer;
         warps = all_warps;
     }
@@ -336,7 +337,10 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
     if (c->store == MX_STORE_STAGED)
         MX_TRY(plan_staged_store(b));
 
-    int needed = registers_needed(b, 2, 2);
+    /* Decoding overlaps only the products of another unit, whose registers are its own. */
+    bool has_one_turn = b->step_chunks / b->specialized.k_slices * b->warp_strips == 1;
+    b->specialized.units = has_one_turn ? 2 : 1;
+    int needed = b->specialized.units > 1 ? registers_needed(b, 2, 1) : registers_needed(b, 2, 2);
     share_registers(b, needed, is_unaligned(b) ? 56 : c->loader == MX_LOADER_THREADS ? 40 : 32);
     lay_out_specialized(b);
     return check_registers(b, needed);

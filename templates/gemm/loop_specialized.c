@@ -12,10 +12,12 @@
 #include "templates/weights/decoder.h"
 #include "templates/weights/decoder_narrow.h"
 
-/* A warp's work on a stage is a row of units, each one chunk of one strip. This counts from its
+enum { CHUNK_PRODUCTS = 4, PRODUCT_OPERANDS = MX_CHUNK_OPERANDS / CHUNK_PRODUCTS };
+
+/* A warp's work on a stage is a row of turns, each one chunk of one strip. This counts from its
  * k-slice's first chunk. */
-static int chunk_of_unit(const context *c, int unit) {
-    return unit / c->blueprint->warp_strips * c->blueprint->specialized.k_slices;
+static int chunk_of_turn(const context *c, int turn) {
+    return turn / c->blueprint->warp_strips * c->blueprint->specialized.k_slices;
 }
 
 static void write_acc(const context *c, const variable acc[], int strip, const value values[]) {
@@ -39,6 +41,8 @@ typedef struct {
     int strip;
     value tokens;
     nv_descriptor x;
+    int first; /* among the turn's wgmmas */
+    int count;
     value operands[MX_CHUNK_OPERANDS];
 } products;
 
@@ -48,10 +52,9 @@ static void start_products(const products *p, int height) {
     value values[MX_MAX_ACCS];
     read_acc(c, p->acc, p->strip, values);
     nv_wgmma_fence(c->ir);
-    int instructions = c->packing->chunk_k / c->mma->depth;
-    for (int i = 0; i < instructions; i++) {
-        int offset = (int)x_offset(c, VALUE(0), VALUE(i * MX_X_ROW_BYTES / instructions)).number;
-        nv_wgmma(c->packing->compute, height, &p->operands[i * MX_CHUNK_OPERANDS / instructions],
+    for (int i = p->first; i < p->first + p->count; i++) {
+        int offset = (int)x_offset(c, VALUE(0), VALUE(i * MX_X_ROW_BYTES / CHUNK_PRODUCTS)).number;
+        nv_wgmma(c->packing->compute, height, &p->operands[i * PRODUCT_OPERANDS],
                  nv_wgmma_advance(p->x, offset), values);
     }
     nv_wgmma_commit(c->ir);
@@ -76,29 +79,29 @@ static void start_at_least_height(const products *p, int lowest, int highest) {
     ir_end(&fits);
 }
 
-/* A unit's weights: one stored chunk, or on the FP8 path two. */
+/* A turn's weights: one stored chunk, or on the FP8 path two. */
 typedef struct {
     chunk parts[2];
-} unit_weights;
+} turn_weights;
 
-static int unit_parts(const context *c) {
+static int turn_parts(const context *c) {
     return c->packing->chunk_k / c->blueprint->stored.chunk_k;
 }
 
-static unit_weights load_unit(const context *c, const stage *s, value step, int unit) {
+static turn_weights load_turn(const context *c, const stage *s, value step, int turn) {
     context stored = stored_context(c);
-    int parts = unit_parts(c);
-    value own = own_strip(c, unit % c->blueprint->warp_strips);
+    int parts = turn_parts(c);
+    value own = own_strip(c, turn % c->blueprint->warp_strips);
     strip_address strip = strip_locate(&stored, s->weights, c->blueprint->step_chunks * parts, own);
-    value offset = mul(add(own_k_slice(c), chunk_of_unit(c, unit)), c->packing->chunk_bytes);
-    unit_weights weights = {0};
+    value offset = mul(add(own_k_slice(c), chunk_of_turn(c, turn)), c->packing->chunk_bytes);
+    turn_weights weights = {0};
     for (int part = 0; part < parts; part++)
         weights.parts[part] =
             chunk_load(&stored, &strip, add(offset, part * stored.packing->chunk_bytes));
     /* After an odd count of stored chunks comes a stray one. x is zero there, so that is harmless
      * as long as its scales are finite. */
     if (stored.packing->chunks % parts) {
-        value index = add(own_k_slice(c), chunk_of_unit(c, unit));
+        value index = add(own_k_slice(c), chunk_of_turn(c, turn));
         value is_last =
             band(eq(index, c->blueprint->step_chunks - 1), eq(step, c->blueprint->steps - 1));
         for (int i = 0; i < stored.packing->scale_words; i++)
@@ -107,16 +110,20 @@ static unit_weights load_unit(const context *c, const stage *s, value step, int 
     return weights;
 }
 
-static void multiply_unit(products *p, const unit_weights *weights, const row_raises *raises) {
+/* Decodes the whole turn, of which LLVM keeps this unit's share. Without the first pin it would
+ * decode that along with the unit before. */
+static void multiply_unit(products *p, turn_weights weights, const row_raises *raises) {
     const context *c = p->c;
     context stored = stored_context(c);
-    if (unit_parts(c) == 1)
-        decoder_of(c)->decode(c, weights->parts, p->operands);
+    for (int part = 0; p->first && part < turn_parts(c); part++)
+        nv_pin(stored.packing->code_words, weights.parts[part].codes);
+    if (turn_parts(c) == 1)
+        decoder_of(c)->decode(c, weights.parts, p->operands);
     else
         for (int part = 0; part < 2; part++)
-            narrow_decode(&stored, &weights->parts[part], raises,
+            narrow_decode(&stored, &weights.parts[part], raises,
                           &p->operands[part * MX_CHUNK_OPERANDS / 2]);
-    nv_pin(MX_CHUNK_OPERANDS, p->operands);
+    nv_pin(p->count * PRODUCT_OPERANDS, &p->operands[p->first * PRODUCT_OPERANDS]);
     int tile_m = c->config->tile_m;
     start_at_least_height(p, c->config->min_tile_m ? c->config->min_tile_m : tile_m, tile_m);
 }
@@ -125,16 +132,13 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
                           const strip_terms terms[], const variable acc[]) {
     const context *c = loader->c;
     int strips = c->blueprint->warp_strips;
-    int units = c->blueprint->step_chunks / c->blueprint->specialized.k_slices * strips;
-    /* One unit's products run on while the next is decoded, unless that would be into the very
-     * registers that they read. */
-    bool runs_on = units > 1;
+    int turns = c->blueprint->step_chunks / c->blueprint->specialized.k_slices * strips;
     variable last_empty = declare(shared_memory(c->ir));
     context stored = stored_context(c);
     row_raises raises[MX_MAX_WARP_STRIPS];
-    for (int strip = 0; unit_parts(c) > 1 && strip < strips; strip++)
+    for (int strip = 0; turn_parts(c) > 1 && strip < strips; strip++)
         raises[strip] = narrow_raises(&stored, terms[strip].factor);
-    products p = {.c = c, .acc = acc};
+    products p = {.c = c, .acc = acc, .count = CHUNK_PRODUCTS / c->blueprint->specialized.units};
     if (c->config->min_tile_m) /* ptxas must see that the lanes stay together */
         p.tokens = c->isa->broadcast(t->x.tokens);
     pin_acc(c, acc);
@@ -144,27 +148,26 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
             nv_fence_async_proxy(c->ir);
         value slice_x = add(s.x, mul(own_k_slice(c), c->blueprint->x_chunk_bytes));
         nv_descriptor x = nv_wgmma_descriptor(slice_x, c->config->swizzle);
-        unit_weights next = load_unit(c, &s, step, 0);
-        for (int unit = 0; unit < units; unit++) {
-            unit_weights weights = next;
-            if (unit + 1 < units)
-                next = load_unit(c, &s, step, unit + 1);
-            p.strip = unit % strips;
-            p.x = nv_wgmma_advance(x, chunk_of_unit(c, unit) * c->blueprint->x_chunk_bytes);
-            multiply_unit(&p, &weights, &raises[p.strip]);
-            nv_wgmma_wait(c->ir, runs_on ? 1 : 0);
-            /* Only now is it sure that nothing still reads the stage before this one. */
-            IF (runs_on && unit == 0 ? ne(step, t->first_step) : VALUE(false))
-                release_stage(c, get(last_empty));
+        turn_weights next = load_turn(c, &s, step, 0);
+        for (int turn = 0; turn < turns; turn++) {
+            turn_weights weights = next;
+            if (turn + 1 < turns)
+                next = load_turn(c, &s, step, turn + 1);
+            p.strip = turn % strips;
+            p.x = nv_wgmma_advance(x, chunk_of_turn(c, turn) * c->blueprint->x_chunk_bytes);
+            for (p.first = 0; p.first < CHUNK_PRODUCTS; p.first += p.count) {
+                multiply_unit(&p, weights, &raises[p.strip]);
+                nv_wgmma_wait(c->ir, 1);
+                /* Only now is it sure that nothing still reads the stage before this one. */
+                IF (turn == 0 && p.first == 0 ? ne(step, t->first_step) : VALUE(false))
+                    release_stage(c, get(last_empty));
+            }
         }
-        if (!runs_on)
-            release_stage(c, s.empty);
         set(last_empty, s.empty);
     }
     nv_wgmma_wait(c->ir, 0);
     pin_acc(c, acc);
-    if (runs_on)
-        release_stage(c, get(last_empty));
+    release_stage(c, get(last_empty));
 }
 
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
