@@ -38,8 +38,7 @@ static void copy_rows(const context *c, const mx_packing *p, mx_input operand, v
 }
 
 static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value chunk_indices[],
-                              value to, value barrier, value member) {
-    (void)member;
+                              value to, value barrier) {
     const context *c = loader->c;
     int bytes = c->blueprint->step_chunks * c->blueprint->x_chunk_bytes;
     value panel = tile_x_panel_address(c, t, VALUE(0));
@@ -49,8 +48,7 @@ static void fill_by_bulk_copy(const x_loader *loader, const tile *t, const value
 }
 
 static void fill_with_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
-                           value to, value barrier, value member) {
-    (void)member;
+                           value to, value barrier) {
     const context *c = loader->c;
     const mx_packing *p = &c->blueprint->x_packing;
     value index = add(mul(x_panel_index(c, &t->x), p->chunks), chunk_indices[0]);
@@ -151,7 +149,7 @@ static void produce_weights(const tile_scheduler *scheduler) {
     }
 }
 
-static void produce_x(const tile_scheduler *scheduler, const x_loader *loader, value member) {
+static void produce_x(const tile_scheduler *scheduler, const x_loader *loader) {
     const context *c = scheduler->c;
     ring_cursor ring = ring_start(c);
     tile_cursor tiles = scheduler_start(scheduler);
@@ -165,9 +163,9 @@ static void produce_x(const tile_scheduler *scheduler, const x_loader *loader, v
             IF (eq(step, t.first_step)) { /* this late, finding the tile comes before the wait */
                 pdl_wait(c);
                 if (loader->begin_tile)
-                    loader->begin_tile(loader, &t, member);
+                    loader->begin_tile(loader, &t);
             }
-            loader->fill(loader, &t, chunk_indices, s.x, s.full, member);
+            loader->fill(loader, &t, chunk_indices, s.x, s.full);
         }
     }
     /* The block stays until the other one has released its last stages here. */
@@ -183,10 +181,14 @@ void produce(const tile_scheduler *scheduler, const x_loader *loader) {
     const context *c = scheduler->c;
     if (c->blueprint->producers.registers)
         nv_shrink_registers(c->ir, c->blueprint->producers.registers);
-    IF (eq(c->warp, c->config->warps))
-        IF (nv_elect(c->ir))
-            produce_weights(scheduler);
-    value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
-    IF (lt(member, loader->threads))
-        produce_x(scheduler, loader, member);
+    /* Roles go by whole warps where they can, so that ptxas keeps the ring in uniform registers. */
+    ir_scope role = ir_if(eq(c->warp, c->config->warps));
+    IF (nv_elect(c->ir))
+        produce_weights(scheduler);
+    ir_else(&role);
+    int first_thread = (c->config->warps + 1) * c->isa->lanes;
+    int last_warp = c->config->warps + c->blueprint->producers.x_warps;
+    IF (loader->threads == 1 ? eq(c->thread, first_thread) : le(c->warp, last_warp))
+        produce_x(scheduler, loader);
+    ir_end(&role);
 }

@@ -112,8 +112,9 @@ void x_read_group(const context *c, value chunk, int group, value operands[]) {
 }
 
 static void fill_unaligned(const x_loader *loader, const tile *t, const value chunk_indices[],
-                           value stage, value barrier, value member) {
+                           value stage, value barrier) {
     const context *c = loader->c;
+    value member = sub(c->thread, (c->config->warps + 1) * c->isa->lanes);
     for (int i = 0; i < c->blueprint->step_chunks; i++)
         x_copy_chunk(c, t, chunk_indices[i], add(stage, i * c->blueprint->x_chunk_bytes), member,
                      loader->threads);
@@ -129,14 +130,18 @@ static value noted_address(const context *c, value token) {
                mul(token, ADDRESS_BYTES));
 }
 
-static value own_first_row(const context *c, value member) {
-    return mul(c->isa->broadcast(quot(member, c->isa->lanes)), GROUP_ROWS);
+static value own_first_row(const context *c) {
+    return mul(sub(c->warp, c->config->warps + 1), GROUP_ROWS);
 }
 
-static void note_rows(const x_loader *loader, const tile *t, value member) {
+static value own_row_in_group(const context *c) {
+    return mul(quot(c->lane, ROW_PIECES), 2);
+}
+
+static void note_rows(const x_loader *loader, const tile *t) {
     const context *c = loader->c;
     int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
-    value first = add(own_first_row(c, member),
+    value first = add(own_first_row(c),
                       add(mul(quot(c->lane, GROUP_ROWS), turn_rows), rem(c->lane, GROUP_ROWS)));
     value rows[MX_MAX_TILE_M / 32];
     int count = (int)mx_ceil_div(c->config->tile_m, loader->threads);
@@ -151,28 +156,45 @@ static void note_rows(const x_loader *loader, const tile *t, value member) {
     c->isa->sync_warp(c->ir);
 }
 
-/* A lane has one piece of each chunk, in two neighbouring rows of each group. */
-static void gather_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
-                        value stage, value barrier, value member) {
-    const context *c = loader->c;
-    value own_row = mul(quot(c->lane, ROW_PIECES), 2);
+/* A lane has one piece of each chunk, in two neighbouring rows of each group. `tokens` count from
+ * the group's first. */
+static void gather_group(const context *c, const value rows[2], const value chunk_indices[],
+                         value to, value tokens) {
     value k_byte = mul(rem(c->lane, ROW_PIECES), MX_PIECE_BYTES);
-    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
-    FOR (c->ir, group_top, own_first_row(c, member), t->x.tokens, turn_rows) {
-        value rows[2];
-        load_many(noted_address(c, add(group_top, own_row)), IR_I64, 2, rows);
-        for (int r = 0; r < 2; r++) {
-            value token = add(own_row, r);
-            value to =
-                add(add(stage, x_offset(c, token, k_byte)), mul(group_top, c->config->swizzle));
-            for (int i = 0; i < c->blueprint->step_chunks; i++) {
-                value row_byte = add(mul(chunk_indices[i], MX_X_ROW_BYTES), k_byte);
-                value in_k = is_within_k(c, row_byte);
-                value from = add(reinterpret(rows[r], IR_GLOBAL), pick(in_k, row_byte, 0));
-                IF (lt(add(group_top, token), t->x.tokens))
-                    c->isa->async_copy(add(to, i * c->blueprint->x_chunk_bytes), from, in_k);
-            }
+    for (int r = 0; r < 2; r++) {
+        value token = add(own_row_in_group(c), r);
+        value own = add(to, x_offset(c, token, k_byte));
+        for (int i = 0; i < c->blueprint->step_chunks; i++) {
+            value row_byte = add(mul(chunk_indices[i], MX_X_ROW_BYTES), k_byte);
+            value in_k = is_within_k(c, row_byte);
+            value from = add(reinterpret(rows[r], IR_GLOBAL), pick(in_k, row_byte, 0));
+            IF (lt(token, tokens))
+                c->isa->async_copy(add(own, i * c->blueprint->x_chunk_bytes), from, in_k);
         }
+    }
+}
+
+/* An iteration takes about as long for one group as for several, since it waits for their
+ * addresses. With one, the loader could not keep up with a tall tile's products. */
+static void gather_rows(const x_loader *loader, const tile *t, const value chunk_indices[],
+                        value stage, value barrier) {
+    enum { TALL = 64, BATCH_GROUPS = 3 };
+    const context *c = loader->c;
+    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
+    int batch = c->config->tile_m > TALL ? BATCH_GROUPS : 1;
+    value tokens = c->isa->broadcast(t->x.tokens); /* ptxas must see that the lanes stay together */
+    FOR (c->ir, top, own_first_row(c), tokens, batch * turn_rows) {
+        value rows[BATCH_GROUPS][2];
+        for (int i = 0; i < batch; i++) {
+            value group = add(top, i * turn_rows);
+            group = pick(lt(group, tokens), group, top);
+            load_many(noted_address(c, add(group, own_row_in_group(c))), IR_I64, 2, rows[i]);
+        }
+        hold_memory_accesses(c->ir);
+        value to = add(stage, mul(top, c->config->swizzle));
+        for (int i = 0; i < batch; i++)
+            gather_group(c, rows[i], chunk_indices, add(to, i * turn_rows * c->config->swizzle),
+                         sub(tokens, least(add(top, i * turn_rows), tokens)));
     }
     nv_async_arrive(barrier);
 }
@@ -192,8 +214,7 @@ static void copy_by_tma(const x_loader *loader, const tile *t, value chunk_index
 }
 
 static void fill_by_tma(const x_loader *loader, const tile *t, const value chunk_indices[],
-                        value stage, value barrier, value member) {
-    (void)member;
+                        value stage, value barrier) {
     const context *c = loader->c;
     value tokens = on_device(placement_of(c)->most_tokens(c));
     nv_mbarrier_arrive_expecting(barrier, mul(tokens, c->blueprint->step_chunks * MX_X_ROW_BYTES));

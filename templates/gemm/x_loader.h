@@ -31,10 +31,10 @@ struct x_loader {
     bool needs_proxy_fence; /* consumers must fence before wgmma reads the stage */
     value map;
     /* Before a tile's first fill, and after pdl_wait. May be NULL. */
-    void (*begin_tile)(const x_loader *loader, const tile *t, value member);
+    void (*begin_tile)(const x_loader *loader, const tile *t);
     /* chunk_indices[i] goes to the stage's i-th chunk. */
     void (*fill)(const x_loader *loader, const tile *t, const value chunk_indices[], value stage,
-                 value barrier, value member);
+                 value barrier);
 };
 
 x_loader x_loader_open(const context *c);

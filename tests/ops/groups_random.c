@@ -193,3 +193,23 @@ LOOP_TEST(many_pairs_are_sorted_in_rounds, 2) {
     spec.config = test_format("{loop='direct', tile_m=%d, tile_n=32, warps=1, stages=1}", 16 << _i);
     assert_right_and_repeatable(&d, spec);
 }
+
+/* The loader of a tall tile takes several groups of rows at once, and a tile may end in any. */
+LOOP_TEST(a_tall_tile_gathers_every_row, 6) {
+    if (!has_specialized_loop())
+        test_skip("needs sm_90a");
+    dice d = {~test_seed()};
+    int tile_m = 72 + 32 * _i;
+    product_spec spec = {
+        .problem = {.op = MXJIT_MOE, .weights = MXJIT_MXFP4, .groups = 3, .top_k = 2},
+        .m = dice_between(&d, tile_m, 2 * tile_m),
+        .config = test_format("{loop='specialized', tile_m=%d, min_tile_m=8, m_step=32, tile_n=64,"
+                              " tile_k=%d, warps=4, stages=2, loader='threads'}",
+                              tile_m, _i % 3 ? 128 : 64),
+        .compute_units = 2,
+    };
+    spec.problem.n = 128;
+    spec.problem.k = 288;
+    spec.problem.flags = _i % 3 == 1 ? MXJIT_PROBLEM_FP8 : 0;
+    assert_right_and_repeatable(&d, spec);
+}
