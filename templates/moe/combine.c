@@ -26,17 +26,30 @@ static summand find_summand(const context *c, value pair) {
     return s;
 }
 
+/* The rows are in f32 or bf16, and stay so while they wait in registers. */
+static value element_of(mxjit_type type, const value words[], int index) {
+    if (type == MXJIT_F32)
+        return reinterpret(words[index], IR_F32);
+    value pair = words[index / 2];
+    return reinterpret(index % 2 ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
+}
+
 static void add_rows(const context *c, mxjit_type type, const summand summands[], int count,
                      value column, value sums[]) {
-    value elements[MX_MAX_TOP_K][VECTOR_ELEMENTS];
-    for (int j = 0; j < count; j++)
-        vector_load(summands[j].address, column, type, true, elements[j]);
+    value words[MX_MAX_TOP_K][VECTOR_ELEMENTS];
+    for (int j = 0; j < count; j++) {
+        value first = add(summands[j].address, mul(column, type_bytes(type)));
+        for (int byte = 0; byte < VECTOR_ELEMENTS * type_bytes(type); byte += MX_PIECE_BYTES)
+            c->isa->load_once(add(first, byte), MX_PIECE_WORDS, &words[j][byte / 4]);
+    }
     /* Else ptxas saves registers, and awaits each load before it issues the next. */
     c->isa->sync_block(c->ir);
     for (int j = 0; j < count; j++) {
         const summand *s = &summands[j];
-        for (int i = 0; i < VECTOR_ELEMENTS; i++)
-            sums[i] = pick(s->is_routed, fmadd(elements[j][i], s->weight, sums[i]), sums[i]);
+        for (int i = 0; i < VECTOR_ELEMENTS; i++) {
+            value sum = fmadd(element_of(type, words[j], i), s->weight, sums[i]);
+            sums[i] = pick(s->is_routed, sum, sums[i]);
+        }
     }
 }
 
@@ -67,8 +80,11 @@ void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
     int64_t row_blocks = mx_ceil_div(width, THREADS * VECTOR_ELEMENTS);
     value column = mul(add(mul(rem(c.block, row_blocks), THREADS), c.thread), VECTOR_ELEMENTS);
     combine(&c, quot(c.block, row_blocks), column);
+    /* Half a batch takes so few registers that twice the blocks can hide each other's latency. */
+    int element_bytes = type_bytes(mx_product_of(&blueprint->problem, 1).y);
+    bool is_light = blueprint->problem.top_k * VECTOR_ELEMENTS * element_bytes <= BATCH_BYTES / 2;
     set_launch(ir, &(ir_launch){.blocks = mul(launch_input(ir, MX_IN_M), row_blocks),
                                 .threads = THREADS,
-                                .occupancy = 4,
+                                .occupancy = is_light ? 8 : 4,
                                 .overlaps = blueprint->target->has_pdl});
 }
