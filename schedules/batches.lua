@@ -6,17 +6,19 @@ local tiles = require("hopper_tiles")
 
 local TOKEN_TILES = { 8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 136, 144, 192, 256 }
 
--- What the dense model leaves out. These are estimates, not a fit.
-local LIST_TIME = 0.6 -- microseconds in which a block of the direct loop finds its tile
-local RING_TIME = 1.5 -- and in which the specialized loop starts, if no long K hides that
-local CACHED_SHARE = 0.5 -- what a byte of x or y costs beside one of the weights
+-- What the dense model leaves out, and a short K does not hide, in microseconds. The first is an
+-- estimate, and the others are a coarse fit to 128 groups of five shapes on an H200.
+local LIST_TIME = 0.6 -- in which a block of the direct loop finds its tile
+local LONE_TIME = 0.3 -- for a block that fills its unit, so that nothing overlaps its start
+local CROWD_TIME = 0.3 -- for each free place on a unit, since blocks then spread unevenly
+local LOAD_TIME = 3e-8 -- for each byte that a tile loads
 
 -- `resident` is the warps on a compute unit. A short K takes fewer to a block.
 local DIRECT = {
     { tile_n = 16, warps = 4, stages = 4, resident = 24 },
-    { tile_n = 32, warps = 4, stages = 4, resident = 16 },
     { tile_n = 32, warps = 8, stages = 4, resident = 16 },
     { tile_n = 64, warps = 4, stages = 2, resident = 16 },
+    { tile_n = 64, warps = 8, stages = 2, resident = 16 },
 }
 
 local SPECIALIZED = {
@@ -35,14 +37,16 @@ local function time_at(problem, work, config, m)
     local across = ceil_div(problem.n, config.tile_n)
     work.n = count * across * config.tile_n
     work.weight_bytes = problem.groups * problem.n * work.chunks * work.row_bytes
-        + CACHED_SHARE * 2 * rows * (problem.n + problem.k)
-    local time = estimate.time(work, config, math.min(ceil_div(rows, count), config.tile_m))
-    if config.loop ~= "direct" then
-        time = time + RING_TIME
-    elseif problem.op ~= "bmm" then
-        time = time + LIST_TIME * ceil_div(count * across, work.units * config.occupancy)
+    local tokens = math.min(ceil_div(rows, count), config.tile_m)
+    local time = estimate.time(work, config, tokens)
+    local each = ceil_div(count * across, work.units)
+    if config.loop == "direct" then
+        return time + (problem.op == "bmm" and 0 or LIST_TIME * ceil_div(each, config.occupancy))
     end
-    return time
+    local tile_bytes = work.chunks * (tokens * 128 + config.tile_n * work.row_bytes)
+    return time + LOAD_TIME * count * across * tile_bytes
+        + (config.occupancy == 1 and LONE_TIME or 0)
+        + (each > 1 and CROWD_TIME * math.max(config.occupancy - each, 0) or 0)
 end
 
 local function direct(work, device, shape, tile_m)
@@ -63,7 +67,7 @@ local function candidates(problem, work, device)
     local found = {}
     for _, tile_m in ipairs(TOKEN_TILES) do
         if tile_m < math.max(1.5 * most, 9) and tile_m * 4 >= math.min(most, 256) then
-            for _, shape in ipairs(most <= 16 and DIRECT or {}) do
+            for _, shape in ipairs(most <= 8 and DIRECT or {}) do
                 found[#found + 1] = direct(work, device, shape, tile_m)
             end
             tiles.add_specialized(found, work, device, SPECIALIZED, tile_m, { 1, 8 }, tile_m)

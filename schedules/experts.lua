@@ -15,6 +15,7 @@ local SHAPES = {
     { tile_n = 128, warps = 8, tokens = { 48, 256 }, chunks = 2 },
     { tile_n = 192, warps = 12, tokens = { 8, 64 }, chunks = 4 },
     { tile_n = 192, warps = 12, tokens = { 80, 160 }, chunks = 3 },
+    { tile_n = 192, warps = 12, tokens = { 176, 192 }, chunks = 2 },
     { tile_n = 256, warps = 8, tokens = { 8, 32 }, chunks = 2, blocks = 2, by_tma = true },
     { tile_n = 256, warps = 8, tokens = { 80, 160 }, chunks = 3 },
     { tile_n = 256, warps = 16, tokens = { 8, 64 }, chunks = 4 },

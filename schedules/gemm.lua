@@ -75,23 +75,32 @@ local function candidates(problem, work, device)
     return found
 end
 
--- Engines meet every M, and pad many to round sizes. So a time is the product of those at several
--- places in the bucket, of which its end counts most.
-local SAMPLES = { 0.07, 0.31, 0.55, 0.79, 1, 1, 1 }
+-- Engines meet every M, and pad many to round sizes. So a time is the mean of those at several
+-- places in the bucket, and of that at its end. A few places could all miss a cliff, so the
+-- leaders are ranked again by many.
+local END_WEIGHT = 0.3
+local LEADERS = 10
+
+local function bucket_time(problem, work, places)
+    return function(config)
+        local sum = 0
+        for i = 0, places - 1 do
+            local m = problem.min_m + math.floor((i + 0.4) / places * (problem.m - problem.min_m))
+            sum = sum + math.log(estimate.time(work, config, m))
+        end
+        return (1 - END_WEIGHT) * sum / places
+            + END_WEIGHT * math.log(estimate.time(work, config, problem.m))
+    end
+end
 
 return function(problem, device)
     local work = estimate.work(problem, device)
-    local function time_at(config, share)
-        local m = problem.min_m + math.floor(share * (problem.m - problem.min_m))
-        return estimate.time(work, config, m)
+    local function time_at_end(config)
+        return estimate.time(work, config, problem.m)
     end
-    return tiles.rank(candidates(problem, work, device), function(config)
-        local product = 1
-        for _, share in ipairs(problem.m > 32 and SAMPLES or { 0.5, 1, 1 }) do
-            product = product * time_at(config, share)
-        end
-        return product
-    end, function(config)
-        return time_at(config, 1)
-    end)
+    local found = candidates(problem, work, device)
+    local ranked = tiles.rank(found, bucket_time(problem, work, 4), time_at_end)
+    local leaders = table.move(ranked, 1, LEADERS, 1, {})
+    leaders = tiles.rank(leaders, bucket_time(problem, work, 24))
+    return table.move(ranked, LEADERS + 1, #ranked, #leaders + 1, leaders)
 end

@@ -14,10 +14,11 @@ local SPECIALIZED = {
     multiply = 0.0011, -- a chunk of a panel, for each token
     decode = 0.0489, -- 64 k of a panel,
     decode_byte = 0.000343, -- and each byte that a row has of the chunk
-    branch = 0.0196, -- and the choice of its height
+    branch = 0.007, -- and the choice of its height
     latency = 0.0149, -- a warp's chunk of one strip, when nothing hides it,
-    latency_byte = 0.000913, -- likewise for each byte,
-    serial = 0.402, -- and the share of its products that it awaits if a step has no other
+    latency_byte = 0.000913, -- and for each byte
+    search = 0.022, -- and for the branches that find a lower height
+    halving = 0.03, -- a step's only chunk, which then takes two waits
     step = 0.0963,
     step_warp = 0.000273,
     tile = 0.0381,
@@ -153,8 +154,9 @@ local function step_time(work, config, height, busy)
     local decoding = panels * (c.decode * work.chunk_k / 64 + c.decode_byte * work.row_bytes)
         + config.warps * c.step_warp + ((config.min_tile_m or 0) > 0 and panels * c.branch or 0)
     local turns = panels * 4 / config.warps
-    local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes)
-        + (turns == 1 and multiplying * 4 / config.warps * c.serial or 0)
+    local searching = height < config.tile_m and c.search or 0
+    local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes + searching)
+        + (turns == 1 and c.halving or 0)
     return blend(c.stall_blend, busy * blend(c.unit_blend, multiplying, decoding), waiting,
         c.trip / math.min(lookahead_of(config), config.stages - 1))
 end

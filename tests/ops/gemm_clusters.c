@@ -20,6 +20,9 @@ static const struct {
     /* One step for each block, and threads that load x behind a lookahead. */
     {"warps=4, blocks=0, cluster_k=4", 9, 64, 256, 0},
     {"warps=4, blocks=0, cluster_k=2, loader='threads', lookahead=1", 9, 72, 416, 0},
+    /* Lower tiles that fill the GPU, and a GPU with room for no cluster at all. */
+    {"warps=4, blocks=0, cluster_k=2, min_tile_m=8, m_step=8", 37, 64, 416, 15},
+    {"warps=4, blocks=0, cluster_k=4, min_tile_m=8, m_step=8", 37, 72, 416, 3},
 };
 
 LOOP_TEST(a_corner_agrees_with_the_reference, MX_COUNT(corners)) {
