@@ -4,7 +4,8 @@
 An engine is default, one of vLLM's backends, mxjit, or mxjit with a suffix: -fp8 takes the FP8
 path, -mla has MLA's products in FP4, and -pack starts from a pack. Each starts with no kernels
 cached. Agreement is the mean distance of teacher-forced log-probabilities from those of the
-dequantized model in fp32. Several runs may share the GPU.
+dequantized model in fp32. A profile leaves each kernel's time in ENGINE.json, under --folder.
+Several runs may share the GPU.
 
 examples:
   in_vllm.py llama-3-8b compressed-tensors nvfp4 --acts nvfp4 --engines mxjit,mxjit-fp8,default
@@ -45,7 +46,7 @@ QUICK_START = {  # an engine's own warm-up compiles whatever is timed
     "compilation_config": {"cudagraph_capture_sizes": BATCHES},
     "kernel_config": {"enable_jit_warmup": False},
 }
-STEPS = "speed", "agreement", "reload", "serve"
+STEPS = "speed", "profile", "agreement", "reload", "serve"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -142,6 +143,13 @@ def add_distances(checkpoint: Checkpoint, results: list[Json]) -> None:
         facts[name] = float((given - torch.cat(right)).abs().mean())
 
 
+def add_shares(facts: Json) -> None:
+    """Replaces a profile by each step's time on the GPU, and by mxjit's part of that."""
+    for step, kernels in facts.pop("kernels", {}).items():
+        facts[f"{step}_us"] = round(sum(kernels.values()))
+        facts[f"{step}_mxjit_us"] = round(sum(us for n, us in kernels.items() if "mxjit" in n))
+
+
 def compare(given: argparse.Namespace, folder: Path) -> bool:
     sizes = {"num_hidden_layers": given.layers, "vocab_size": given.vocabulary}
     config = MODELS[given.model] | {n: size for n, size in sizes.items() if size} | given.config
@@ -160,6 +168,7 @@ def compare(given: argparse.Namespace, folder: Path) -> bool:
     with turn():
         add_distances(checkpoint, list(results.values()))
     for engine, facts in results.items():
+        add_shares(facts)
         row = {"model": given.model, "weights": given.weights, "engine": engine, **facts}
         print(json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()}))
     return not any("failed" in facts for facts in results.values())

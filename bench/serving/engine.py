@@ -4,7 +4,9 @@ import json
 import random
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,14 @@ from serving.turns import turn
 BATCHES = 1, 16, 64
 PREFILL = 4, 2048
 Json = dict[str, Any]
+Trace = list[tuple[str, float]]  # kernels in order, with their microseconds
 
 
 class Probe:
     """vLLM mixes this into its worker."""
 
     model_runner: Any
+    tracer: Any
 
     def probe(self) -> Json:
         methods = [getattr(m, "quant_method", None) for m in self.model_runner.model.modules()]
@@ -27,6 +31,37 @@ class Probe:
             "weights_gib": self.model_runner.model_memory_usage / 2**30,
             "graphs": str(self.model_runner.compilation_config.cudagraph_mode),
         }
+
+    def start_tracing(self) -> None:
+        from torch import profiler
+
+        self.tracer = profiler.profile(activities=[profiler.ProfilerActivity.CUDA])
+        self.tracer.start()
+
+    def stop_tracing(self) -> Trace:
+        """A kernel that starts early, under PDL, counts only from its predecessor's end."""
+        self.tracer.stop()
+        events = [event for event in self.tracer.events() if event.device_type.name == "CUDA"]
+        spans = sorted((e.time_range.end, e.time_range.start, e.name) for e in events)
+        return [
+            (name, end - max(start, before))
+            for (before, _, _), (end, start, name) in pairwise([(0, 0, ""), *spans])
+        ]
+
+
+def totals(trace: Trace, steps: int = 1) -> dict[str, float]:
+    times: dict[str, float] = defaultdict(float)
+    for name, microseconds in trace:
+        times[name] += microseconds / steps
+    return times
+
+
+def decoding_step(trace: Trace, steps: int) -> dict[str, float]:
+    """Any kernel that runs once in every step marks them off. The first two may hold prefill."""
+    names = [name for name, _ in trace]
+    _, mark = min((count, name) for name, count in Counter(names).items() if count >= steps)
+    places = [i for i, name in enumerate(names) if name == mark]
+    return totals(trace[places[2] : places[-1]], len(places) - 3)
 
 
 def random_prompts(batch: int, length: int) -> list[Json]:
@@ -109,6 +144,17 @@ class Engine:
         prefill = PREFILL[0] * PREFILL[1] / self.seconds(*PREFILL, 1, repeats=7)
         return {**{f"decode_{b}": speed for b, speed in decode.items()}, "prefill": prefill}
 
+    def trace(self, batch: int, length: int, new: int) -> Trace:
+        self.queue(random_prompts(batch, length), new)
+        self.llm.collective_rpc("start_tracing")
+        self.finish()
+        return list(self.llm.collective_rpc("stop_tracing")[0])
+
+    def profile(self) -> Json:
+        """The microseconds of each kernel in one step."""
+        decode = {f"decode_{b}": decoding_step(self.trace(b, 128, 13), 13) for b in BATCHES}
+        return {"kernels": {**decode, "prefill": totals(self.trace(*PREFILL, 1))}}
+
 
 def main(job_file: str, result_file: str) -> None:
     job = json.loads(Path(job_file).read_text())
@@ -118,6 +164,7 @@ def main(job_file: str, result_file: str) -> None:
     steps: dict[str, Callable[[], Json]] = {
         "agreement": lambda: {"texts": engine.log_probabilities()},
         "speed": engine.speeds,
+        "profile": engine.profile,
         "reload": lambda: {"reloaded": engine.after_sleep_and_reload()},
     }
     for step in job["steps"]:
