@@ -60,7 +60,7 @@ class Move(torch.autograd.Function):
 
 
 def move(x: Tensor, sources: Tensor, places: Tensor, spreads: bool) -> Tensor:
-    """`sources` has each row's place in x, or len(x) for zeros; `places` has the rows of each."""
+    """`sources` has each row's place in x, and `places` has the rows of each."""
     return Move.apply(x, sources, places, spreads)  # type: ignore[no-untyped-call, no-any-return]
 
 

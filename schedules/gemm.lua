@@ -75,17 +75,19 @@ local function candidates(problem, work, device)
     return found
 end
 
--- Engines meet every M, and pad many to round sizes. So a time is the mean of those at several
--- places in the bucket, and of that at its end. A few places could all miss a cliff, so the
--- leaders are ranked again by many.
+-- Engines meet every M, and pad many to round sizes. So a cost is the weighted mean of log time at
+-- several places in the bucket, and at its end. A few places could all miss a cliff, so the leaders
+-- are ranked again by many.
 local END_WEIGHT = 0.3
-local LEADERS = 10
+local FEW_PLACES, MANY_PLACES, LEADERS = 4, 24, 10
+local OFFSET = 0.4 -- keeps the places off round sizes
 
-local function bucket_time(problem, work, places)
+local function cost_in_bucket(problem, work, places)
+    local span = problem.m - problem.min_m
     return function(config)
         local sum = 0
         for i = 0, places - 1 do
-            local m = problem.min_m + math.floor((i + 0.4) / places * (problem.m - problem.min_m))
+            local m = problem.min_m + math.floor((i + OFFSET) / places * span)
             sum = sum + math.log(estimate.time(work, config, m))
         end
         return (1 - END_WEIGHT) * sum / places
@@ -95,12 +97,14 @@ end
 
 return function(problem, device)
     local work = estimate.work(problem, device)
-    local function time_at_end(config)
-        return estimate.time(work, config, problem.m)
-    end
     local found = candidates(problem, work, device)
-    local ranked = tiles.rank(found, bucket_time(problem, work, 4), time_at_end)
-    local leaders = table.move(ranked, 1, LEADERS, 1, {})
-    leaders = tiles.rank(leaders, bucket_time(problem, work, 24))
-    return table.move(ranked, LEADERS + 1, #ranked, #leaders + 1, leaders)
+    local ranked = tiles.rank(found, cost_in_bucket(problem, work, FEW_PLACES), function(config)
+        return estimate.time(work, config, problem.m)
+    end)
+    local leaders = { table.unpack(ranked, 1, math.min(LEADERS, #ranked)) }
+    local again = tiles.rank(leaders, cost_in_bucket(problem, work, MANY_PLACES))
+    for i = LEADERS + 1, #ranked do
+        again[#again + 1] = ranked[i]
+    end
+    return again
 end

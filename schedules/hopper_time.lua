@@ -1,5 +1,6 @@
 -- A model of a kernel's time on Hopper, in microseconds. It is good enough to rank configurations.
--- The constants are a least-squares fit to sweeps, by bench/fit_time_model.lua.
+-- The constants are a least-squares fit to sweeps, by bench/fit_time_model.lua. Three were set
+-- by hand afterwards: branch, search and halving.
 local ceil_div = require("sizes").ceil_div
 
 local M = {}

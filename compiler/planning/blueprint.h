@@ -73,7 +73,7 @@ typedef struct mx_blueprint {
     struct {
         int k_slices; /* of consumers; each has all the strips, and takes its turn at the chunks */
         int slice_warps;
-        int units;           /* into which a warp cuts the wgmmas of one chunk of one strip */
+        int turn_units;      /* into which a warp cuts the wgmmas of one chunk of one strip */
         int partials_offset; /* where the other k-slices hand their accumulators to the first */
         int dsmem_offset;    /* and where the other blocks of the cluster send theirs */
         int dsmem_bytes;

@@ -185,6 +185,7 @@ static void share_registers(mx_blueprint *b, int needed, int producer) {
     bool assembles = b->strip_accs + WGMMA_OVERHEAD <= equal_share(b, all_warps);
     if (needed + COMFORT > b->resources.registers && consumer > b->resources.registers &&
         assembles) {
+        /* What the consumers cannot use spares the producers a spill. */
         int left = (pool - consumer * c->warps) / MX_WARPGROUP_WARPS;
         b->producers.registers = producer + left / REGISTER_STEP * REGISTER_STEP;
         b->resources.registers = consumer;
@@ -226,9 +227,9 @@ static mxjit_status check_producers(mx_blueprint *b) {
     return MXJIT_OK;
 }
 
-/* Where threads that load x note its rows. */
+/* Where threads that load an aligned x note its rows. */
 static int row_address_bytes(const mx_blueprint *b) {
-    return b->config.loader == MX_LOADER_THREADS ? b->config.tile_m * 8 : 0;
+    return b->config.loader == MX_LOADER_THREADS && !is_unaligned(b) ? b->config.tile_m * 8 : 0;
 }
 
 /* A ring with nothing to spare but those. */
@@ -337,10 +338,10 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
     if (c->store == MX_STORE_STAGED)
         MX_TRY(plan_staged_store(b));
 
-    /* Decoding overlaps only the products of another unit, whose registers are its own. */
+    /* A unit is decoded while another multiplies, so a step needs two. */
     bool has_one_turn = b->step_chunks / b->specialized.k_slices * b->warp_strips == 1;
-    b->specialized.units = has_one_turn ? 2 : 1;
-    int needed = b->specialized.units > 1 ? registers_needed(b, 2, 1) : registers_needed(b, 2, 2);
+    b->specialized.turn_units = has_one_turn ? 2 : 1;
+    int needed = registers_needed(b, 2, has_one_turn ? 1 : 2);
     share_registers(b, needed, is_unaligned(b) ? 56 : c->loader == MX_LOADER_THREADS ? 40 : 32);
     lay_out_specialized(b);
     return check_registers(b, needed);

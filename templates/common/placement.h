@@ -42,7 +42,7 @@ value tiles_in_m(const context *c);
 int cluster_rows(const context *c);
 int row_tiles(const context *c);
 
-/* The clusters of a persistent grid, as a host value. */
+/* The clusters that run at once, as a host value. */
 value resident_clusters(const context *c);
 
 /* A pair is an index into the top-k ids and weights. This gives the local experts of some pairs,

@@ -110,8 +110,8 @@ static turn_weights load_turn(const context *c, const stage *s, value step, int 
     return weights;
 }
 
-/* Decodes the whole turn, of which LLVM keeps this unit's share. Without the first pin it would
- * decode that along with the unit before. */
+/* Decodes the whole turn, of which LLVM keeps this unit's share. For a second unit the codes are
+ * pinned, or LLVM would decode both shares at once. */
 static void multiply_unit(products *p, turn_weights weights, const row_raises *raises) {
     const context *c = p->c;
     context stored = stored_context(c);
@@ -138,7 +138,8 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
     row_raises raises[MX_MAX_WARP_STRIPS];
     for (int strip = 0; turn_parts(c) > 1 && strip < strips; strip++)
         raises[strip] = narrow_raises(&stored, terms[strip].factor);
-    products p = {.c = c, .acc = acc, .count = CHUNK_PRODUCTS / c->blueprint->specialized.units};
+    products p = {
+        .c = c, .acc = acc, .count = CHUNK_PRODUCTS / c->blueprint->specialized.turn_units};
     if (c->config->min_tile_m) /* ptxas must see that the lanes stay together */
         p.tokens = c->isa->broadcast(t->x.tokens);
     pin_acc(c, acc);

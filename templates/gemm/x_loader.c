@@ -140,9 +140,9 @@ static value own_row_in_group(const context *c) {
 
 static void note_rows(const x_loader *loader, const tile *t) {
     const context *c = loader->c;
-    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
+    int round_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
     value first = add(own_first_row(c),
-                      add(mul(quot(c->lane, GROUP_ROWS), turn_rows), rem(c->lane, GROUP_ROWS)));
+                      add(mul(quot(c->lane, GROUP_ROWS), round_rows), rem(c->lane, GROUP_ROWS)));
     value rows[MX_MAX_TILE_M / 32];
     int count = (int)mx_ceil_div(c->config->tile_m, loader->threads);
     for (int i = 0; i < count; i++)
@@ -180,21 +180,21 @@ static void gather_rows(const x_loader *loader, const tile *t, const value chunk
                         value stage, value barrier) {
     enum { TALL = 64, BATCH_GROUPS = 3 };
     const context *c = loader->c;
-    int turn_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
+    int round_rows = c->blueprint->producers.x_warps * GROUP_ROWS;
     int batch = c->config->tile_m > TALL ? BATCH_GROUPS : 1;
     value tokens = c->isa->broadcast(t->x.tokens); /* ptxas must see that the lanes stay together */
-    FOR (c->ir, top, own_first_row(c), tokens, batch * turn_rows) {
+    FOR (c->ir, top, own_first_row(c), tokens, batch * round_rows) {
         value rows[BATCH_GROUPS][2];
         for (int i = 0; i < batch; i++) {
-            value group = add(top, i * turn_rows);
+            value group = add(top, i * round_rows);
             group = pick(lt(group, tokens), group, top);
             load_many(noted_address(c, add(group, own_row_in_group(c))), IR_I64, 2, rows[i]);
         }
         hold_memory_accesses(c->ir);
         value to = add(stage, mul(top, c->config->swizzle));
         for (int i = 0; i < batch; i++)
-            gather_group(c, rows[i], chunk_indices, add(to, i * turn_rows * c->config->swizzle),
-                         sub(tokens, least(add(top, i * turn_rows), tokens)));
+            gather_group(c, rows[i], chunk_indices, add(to, i * round_rows * c->config->swizzle),
+                         sub(tokens, least(add(top, i * round_rows), tokens)));
     }
     nv_async_arrive(barrier);
 }

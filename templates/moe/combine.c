@@ -80,7 +80,7 @@ void mx_emit_combine(mx_ir *ir, const mx_blueprint *blueprint) {
     int64_t row_blocks = mx_ceil_div(width, THREADS * VECTOR_ELEMENTS);
     value column = mul(add(mul(rem(c.block, row_blocks), THREADS), c.thread), VECTOR_ELEMENTS);
     combine(&c, quot(c.block, row_blocks), column);
-    /* Half a batch takes so few registers that twice the blocks can hide each other's latency. */
+    /* With few rows in flight, a unit has the registers for twice the blocks. */
     int element_bytes = type_bytes(mx_product_of(&blueprint->problem, 1).y);
     bool is_light = blueprint->problem.top_k * VECTOR_ELEMENTS * element_bytes <= BATCH_BYTES / 2;
     set_launch(ir, &(ir_launch){.blocks = mul(launch_input(ir, MX_IN_M), row_blocks),
