@@ -36,7 +36,7 @@ static value element_of(mxjit_type type, const value words[], int index) {
 
 static void add_rows(const context *c, mxjit_type type, const summand summands[], int count,
                      value column, value sums[]) {
-    value words[MX_MAX_TOP_K][VECTOR_ELEMENTS];
+    value words[MX_MAX_TOP_K][VECTOR_ELEMENTS] = {0};
     for (int j = 0; j < count; j++) {
         value first = add(summands[j].address, mul(column, type_bytes(type)));
         for (int byte = 0; byte < VECTOR_ELEMENTS * type_bytes(type); byte += MX_PIECE_BYTES)
