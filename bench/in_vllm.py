@@ -110,7 +110,7 @@ def run(engine: str, folder: Path, given: argparse.Namespace) -> Json:
             command, cwd=Path(__file__).parent, env=environment, stdout=output, stderr=output
         )
     facts: Json = json.loads(result.read_text())
-    if not facts.pop("is_done", False):  # not by its status: after sleep, vLLM may fail to exit
+    if not facts.pop("is_done", False):  # not by its status: after sleep, it may abort at exit
         facts["failed"] = log.read_text().strip().rpartition("\n")[2]
     elif engine in OURS and not facts["mxjit_layers"]:
         facts["failed"] = "mxjit ran no layer"
