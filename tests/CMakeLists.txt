@@ -24,6 +24,8 @@ function(mxjit_test_program name folder)
     # A sanitizer's usual exit status, 1, would pass for a program's own refusal.
     set_property(TEST ${name}_${shard} PROPERTY ENVIRONMENT_MODIFICATION
       ASAN_OPTIONS=string_prepend:exitcode=99: UBSAN_OPTIONS=string_prepend:exitcode=99:
+      # ASan can misjudge where a loaded library keeps its thread-local data, and LSan then crashes.
+      ASAN_OPTIONS=string_prepend:intercept_tls_get_addr=0:
       LSAN_OPTIONS=string_prepend:print_suppressions=0:
       "LSAN_OPTIONS=string_prepend:suppressions='${PROJECT_SOURCE_DIR}/tests/leaks.supp':")
   endforeach()
