@@ -67,6 +67,10 @@ value load_unaligned_pair(value address) {
     return bor(low, shl(high, 16));
 }
 
+value widen_bf16(value pair, int half) {
+    return reinterpret(half ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
+}
+
 value within(value index, int64_t limit, int64_t granule) {
     return limit % granule == 0 ? VALUE(true) : lt(index, limit);
 }

@@ -44,6 +44,9 @@ value row_address(value base, value row, value stride);
 /* Two 16-bit elements as a word, from an address that may be only a multiple of 2. */
 value load_unaligned_pair(value address);
 
+/* One half of a word of two bf16, as an f32. */
+value widen_bf16(value pair, int half);
+
 /* Whether index < limit, as a literal `true` where the limit is a multiple of `granule`. */
 value within(value index, int64_t limit, int64_t granule);
 

@@ -28,10 +28,8 @@ static summand find_summand(const context *c, value pair) {
 
 /* The rows are in f32 or bf16, and stay so while they wait in registers. */
 static value element_of(mxjit_type type, const value words[], int index) {
-    if (type == MXJIT_F32)
-        return reinterpret(words[index], IR_F32);
-    value pair = words[index / 2];
-    return reinterpret(index % 2 ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
+    return type == MXJIT_F32 ? reinterpret(words[index], IR_F32)
+                             : widen_bf16(words[index / 2], index % 2);
 }
 
 static void add_rows(const context *c, mxjit_type type, const summand summands[], int count,

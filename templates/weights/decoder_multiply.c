@@ -51,10 +51,6 @@ static void spread(const context *c, const chunk *packed, value pairs[]) {
     }
 }
 
-static value widen_bf16(value pair, int half) {
-    return reinterpret(half ? band(pair, 0xFFFF0000) : shl(pair, 16), IR_F32);
-}
-
 static value half_as_f32(value pair, int half) {
     return pair.type == IR_F32X2 ? vector_element(pair, IR_F32, half) : widen_bf16(pair, half);
 }
