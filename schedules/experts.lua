@@ -40,7 +40,8 @@ local function configure(problem, work, device, shape, tile_m, chunks)
     -- A lane has just one column of a gated tile, which is too little to store well by itself.
     local stages_y = problem.activation ~= "none" and tile_m > SPLIT_TOKENS and problem.n % 16 == 0
         and not problem.unaligned
-    local bytes = tiles.room(device, blocks) - 8 * tile_m - (stages_y and STAGED_BYTES or 0)
+    local bytes = tiles.room(work, device, blocks) - 8 * tile_m
+        - (stages_y and STAGED_BYTES or 0)
     local stages = bytes // (chunks * (tile_m * 128 + shape.tile_n * work.row_bytes) + 16)
     local config = {
         loop = "specialized", tile_m = tile_m, tile_n = shape.tile_n,

@@ -10,15 +10,15 @@ local BARRIER_BYTES = 8
 local DIRECT_BYTES = 128000 -- loads return in order, so more on their way would hold up the first x
 local LOOKAHEADS = { 3, 4, 6, 9, 16 }
 
-function M.room(device, occupancy)
-    return (device.shared_bytes + RESERVED_BYTES) // occupancy - RESERVED_BYTES
+function M.room(work, device, occupancy)
+    return (device.shared_bytes + RESERVED_BYTES) // occupancy - RESERVED_BYTES - work.table_bytes
 end
 
 function M.direct(work, device, shape, tile_m)
     local stages = (shape.stages * 4 + 2) // work.weight_bits -- wider codes take more registers
     local round_bytes = shape.warps * (shape.tile_n * work.row_bytes + tile_m * 128)
     stages = math.min(stages, math.max(DIRECT_BYTES // round_bytes, 2),
-        M.room(device, shape.occupancy) // (shape.warps * tile_m * 128))
+        M.room(work, device, shape.occupancy) // (shape.warps * tile_m * 128))
     if stages < 2 then
         return nil
     end
@@ -34,7 +34,7 @@ local function specialized(work, device, shape, tile_m, cluster_k)
     local k_slices = math.max(shape.warps * 16 // shape.tile_n, 1)
     local sum_bytes = tile_m * shape.tile_n * 4
     local dsmem_bytes = sum_bytes - sum_bytes // cluster_k + BARRIER_BYTES
-    local bytes = M.room(device, blocks) - (k_slices - 1) * sum_bytes - dsmem_bytes
+    local bytes = M.room(work, device, blocks) - (k_slices - 1) * sum_bytes - dsmem_bytes
     local chunk_bytes = tile_m * 128 + shape.tile_n * work.row_bytes
     local own_chunks = work.chunks // cluster_k
     -- Sixteen warps on a unit lack the registers for four chunks, and ptxas would serialize them.
@@ -86,10 +86,11 @@ end
 function M.add_clusters(found, work, device, shapes, tile_m, m)
     for _, shape in ipairs(shapes) do
         local tiles = ceil_div(m, tile_m) * ceil_div(work.n, shape.tile_n)
-        for _, cluster_k in ipairs(has_tokens(shape, tile_m) and { 2, 4 } or {}) do
+        local is_of_use = has_tokens(shape, tile_m) and not shape.blocks
+        for _, cluster_k in ipairs(is_of_use and { 2, 4 } or {}) do
             local config = specialized(work, device, shape, tile_m, cluster_k)
-            if tiles <= estimate.resident_clusters(work, config) and not shape.blocks then
-                found[#found + 1] = config.stages >= 3 and config or nil
+            if tiles <= estimate.resident_clusters(work, config) and config.stages >= 3 then
+                found[#found + 1] = config
             end
         end
     end

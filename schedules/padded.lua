@@ -17,7 +17,7 @@ local function tallest(problem, device)
         and ceil_div(problem.n, TILE_N) % 2 == 0
     local config = {
         loop = "specialized", tile_m = TILE_M, tile_n = TILE_N, tile_k = work.chunk_k, warps = 8,
-        stages = (tiles.room(device, 1) - 8 * TILE_M) // stage_bytes, group_m = 1,
+        stages = (tiles.room(work, device, 1) - 8 * TILE_M) // stage_bytes, group_m = 1,
         cluster_n = shares_x and 2 or 1,
     }
     tiles.add_heights(config)

@@ -58,6 +58,13 @@ static void permute_bytes(mx_sim_thread *thread) {
     }
 }
 
+static void add_dot_product(mx_sim_thread *thread) {
+    uint32_t sum = thread->in[2].bits;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (uint8_t)(thread->in[0].bits >> shift) * (int8_t)(thread->in[1].bits >> shift);
+    thread->out[0].bits = sum;
+}
+
 /* Operands: members, value, lane, and (segment mask << 8 | last lane). */
 static void shuffle(mx_sim_thread *thread) {
     mx_sim_thread *lanes = thread->warp->lanes;
@@ -109,6 +116,7 @@ static const mx_sim_model thread_models[] = {
     {"llvm.nvvm.ff.to.e4m3x2.rn", .run = convert_to_e4m3},
     {"llvm.nvvm.prefetch.global.L2", .run = mx_ptx_do_nothing},
     {"llvm.nvvm.prmt", .run = permute_bytes},
+    {"llvm.nvvm.idp4a.u.s", .run = add_dot_product},
     {"llvm.nvvm.shfl.sync.idx.*", MX_SIM_FULL_WARP, .run = shuffle},
     {"elect.sync _|$0, -1;", MX_SIM_FULL_WARP, .run = elect},
     {"llvm.nvvm.setmaxnreg.dec.*", MX_SIM_FULL_WARP, .run = set_register_count, DECREASE},

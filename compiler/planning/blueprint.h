@@ -73,7 +73,9 @@ typedef struct mx_blueprint {
     struct {
         int k_slices; /* of consumers; each has all the strips, and takes its turn at the chunks */
         int slice_warps;
-        int turn_units;      /* into which a warp cuts the wgmmas of one chunk of one strip */
+        int turns;           /* that a warp has in a step, each one chunk of one strip, */
+        int turn_units;      /* and into which it cuts the wgmmas of each */
+        int table_offset;    /* with mx_narrows_fp4 */
         int partials_offset; /* where the other k-slices hand their accumulators to the first */
         int dsmem_offset;    /* and where the other blocks of the cluster send theirs */
         int dsmem_bytes;

@@ -33,6 +33,7 @@ enum {
     MX_PIECE_WORDS = 4,
     MX_PIECE_BYTES = 4 * MX_PIECE_WORDS,
     MX_QUAD = 4, /* strips whose scale bytes may share a word */
+    MX_FP4_TABLE_BYTES = 256 * 8, /* for each scale byte, the magnitudes under it */
     MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
     MX_MAX_SCALE_WORDS = 2,
@@ -111,6 +112,11 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
 /* How the FP8 path sees weights that are packed for bf16: each of its chunks is two of theirs. */
 mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
                                mx_packing *narrow);
+
+/* FP4 weights are then looked up in a table (templates/weights/decoder_narrow_fp4.h). */
+static inline bool mx_narrows_fp4(const mx_packing *packing) {
+    return packing->decoder == MX_DECODE_BY_NARROWING && mx_encoding_bits(packing->element) == 4;
+}
 
 /* All that a repack depends on, besides the target. */
 void mx_packing_describe(const mx_packing *packing, char *text, size_t size);

@@ -308,20 +308,22 @@ static mxjit_status plan_staged_store(mx_blueprint *b) {
     return MXJIT_OK;
 }
 
-/* Between the ring and its barriers lie the buffers of a staged store, the addresses of x's rows,
- * the k-slices' partial sums, the DSMEM buffer, and its mbarrier. */
+/* Between the ring and its barriers lie the decoder's table, the buffers of a staged store, the
+ * addresses of x's rows, the k-slices' partial sums, the DSMEM buffer, and its mbarrier. */
 static void lay_out_specialized(mx_blueprint *b) {
     const mx_config *c = &b->config;
     int warpgroups = b->specialized.slice_warps / MX_WARPGROUP_WARPS;
+    int table_bytes = mx_narrows_fp4(&b->packing) ? MX_FP4_TABLE_BYTES : 0;
     int staged_bytes = 2 * warpgroups * b->staged.tokens * b->staged.pitch;
     int address_bytes = row_address_bytes(b);
     int tile_bytes = c->tile_m * c->tile_n * 4;
     int slice_bytes = (b->specialized.k_slices - 1) * tile_bytes;
     b->specialized.dsmem_bytes = tile_bytes / c->cluster_k * (c->cluster_k - 1);
-    int spare_bytes = staged_bytes + address_bytes + slice_bytes + b->specialized.dsmem_bytes +
-                      (c->cluster_k > 1 ? NV_MBARRIER_BYTES : 0);
+    int spare_bytes = table_bytes + staged_bytes + address_bytes + slice_bytes +
+                      b->specialized.dsmem_bytes + (c->cluster_k > 1 ? NV_MBARRIER_BYTES : 0);
     lay_out_ring(b, b->step_chunks * b->x_chunk_bytes, step_weight_bytes(b), spare_bytes);
-    b->staged.offset = b->ring.barriers_offset - spare_bytes;
+    b->specialized.table_offset = b->ring.barriers_offset - spare_bytes;
+    b->staged.offset = b->specialized.table_offset + table_bytes;
     b->producers.rows_offset = b->staged.offset + staged_bytes;
     b->specialized.partials_offset = b->producers.rows_offset + address_bytes;
     b->specialized.dsmem_offset = b->specialized.partials_offset + slice_bytes;
@@ -339,7 +341,8 @@ static mxjit_status configure_specialized(mx_blueprint *b) {
         MX_TRY(plan_staged_store(b));
 
     /* A unit is decoded while another multiplies, so a step needs two. */
-    bool has_one_turn = b->step_chunks / b->specialized.k_slices * b->warp_strips == 1;
+    b->specialized.turns = b->step_chunks / b->specialized.k_slices * b->warp_strips;
+    bool has_one_turn = b->specialized.turns == 1;
     b->specialized.turn_units = has_one_turn ? 2 : 1;
     int needed = registers_needed(b, 2, has_one_turn ? 1 : 2);
     share_registers(b, needed, is_unaligned(b) ? 56 : c->loader == MX_LOADER_THREADS ? 40 : 32);

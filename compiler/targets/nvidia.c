@@ -79,6 +79,13 @@ static value look_up_bytes(value low, value high, value indices) {
     return ir_call(low.ir, "llvm.nvvm.prmt", IR_I32, ARGUMENTS(low, high, indices));
 }
 
+value nv_add_dot_product(value address, value bytes, uint32_t strides) {
+    value sum = ir_call(
+        bytes.ir, "llvm.nvvm.idp4a.u.s", IR_I32,
+        ARGUMENTS(bytes, ir_constant(bytes.ir, IR_I32, strides), reinterpret(address, IR_I32)));
+    return reinterpret(sum, IR_SHARED);
+}
+
 static value convert_to_bf16(value word, int index, value scales, int scale_index) {
     value selectors = ir_constant(word.ir, IR_I32, 0x1111 * scale_index);
     value twice = convert(look_up_bytes(scales, scales, selectors), IR_I16);

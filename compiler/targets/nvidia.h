@@ -11,6 +11,9 @@ extern const mx_isa mx_nvidia;
  * in uniform registers, where copies and products want their operands. */
 value nv_elect(mx_ir *ir);
 
+/* A place in shared memory, plus the unsigned `bytes` times the signed bytes of `strides`. */
+value nv_add_dot_product(value address, value bytes, uint32_t strides);
+
 /* A barrier for one warpgroup alone. */
 void nv_sync_warpgroup(value warpgroup);
 

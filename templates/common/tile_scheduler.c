@@ -218,7 +218,9 @@ value tile_y_row(const context *c, const tile *t, value token) {
 value tile_strip(const context *c, const tile *t, value strip) {
     value index = add(t->first_strip, strip);
     bool overhangs = row_tiles(c) * cluster_rows(c) > c->packing->strips * c->mma->rows;
-    return overhangs ? least(index, c->packing->strips - 1) : index;
+    int panel_strips = c->packing->panel_rows / c->mma->rows;
+    value in_last_panel = add(rem(index, panel_strips), c->packing->strips - panel_strips);
+    return overhangs ? least(index, in_last_panel) : index;
 }
 
 value tile_panel_address(const context *c, const tile *t, value panel) {

@@ -60,8 +60,8 @@ void tile_place(const context *c, token_tile x, value across, tile *t);
 value tile_x_row(const context *c, const tile *t, value token);
 value tile_y_row(const context *c, const tile *t, value token);
 
-/* A strip or panel of the tile. Past the weights' end it is the last one again, whose accumulators
- * the epilogue drops. */
+/* A strip or panel of the tile. Past the weights' end the last panel repeats, and the epilogue
+ * drops its accumulators. */
 value tile_strip(const context *c, const tile *t, value strip);
 value tile_panel_address(const context *c, const tile *t, value panel);
 

@@ -132,7 +132,7 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
                           const strip_terms terms[], const variable acc[]) {
     const context *c = loader->c;
     int strips = c->blueprint->warp_strips;
-    int turns = c->blueprint->step_chunks / c->blueprint->specialized.k_slices * strips;
+    int turns = c->blueprint->specialized.turns;
     variable last_empty = declare(shared_memory(c->ir));
     context stored = stored_context(c);
     row_raises raises[MX_MAX_WARP_STRIPS];
@@ -174,5 +174,6 @@ static void multiply_tile(const x_loader *loader, const ring_cursor *ring, const
 void mx_emit_specialized_loop(mx_ir *ir, const mx_blueprint *blueprint) {
     context c = context_open(ir, blueprint);
     x_loader loader = x_loader_open(&c);
+    narrow_prepare(&c);
     emit_consumers_and_producers(&loader, multiply_tile);
 }

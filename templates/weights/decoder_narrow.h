@@ -12,14 +12,18 @@ enum { NARROW_ROWS = 2, NARROW_RUN = 16 };
 
 /* The k that comes `position`-th in a run of x. */
 static inline int narrow_order(int position) {
-    return position / 4 * 2 + position % 2 + position % 4 / 2 * 8;
+    return position / 2 + position % 2 * 8;
 }
 
-/* What raises the multipliers of a lane's rows. bf16 has too small a range for one factor. */
+/* What raises the scales of a lane's rows. */
 typedef struct {
-    value first[NARROW_ROWS];
+    value first[NARROW_ROWS]; /* bf16 has too small a range for one factor */
     value second[NARROW_ROWS];
+    value lines_of_zero[NARROW_ROWS]; /* in their place, for FP4 (decoder_narrow_fp4.h) */
 } row_raises;
+
+/* For every thread of the block, before a barrier. */
+void narrow_prepare(const context *c);
 
 /* These take the stored_context. `factors` are the rows' own, as they are packed. */
 row_raises narrow_raises(const context *c, const value factors[]);

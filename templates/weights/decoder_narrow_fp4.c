@@ -1,0 +1,80 @@
+#include "templates/weights/decoder_narrow_fp4.h"
+
+#include "compiler/targets/nvidia.h"
+#include "runtime/problem/quantizing.h"
+#include "templates/common/elements.h"
+
+enum { ROWS = 2, MAGNITUDES = 8, LINE_BYTES = MAGNITUDES };
+
+static value line_at(const context *c, value distance) {
+    value table = add(shared_memory(c->ir), c->blueprint->specialized.table_offset);
+    return add(table, mul(distance, LINE_BYTES));
+}
+
+/* A scale byte is an exponent above a fraction, and so counts steps of an f32's upper bits. */
+static value scale_at(const context *c, value distance) {
+    int fraction_bits = c->packing->scale->mantissa_bits;
+    int above_top = (MX_F32_BIAS + mx_fp8_top_exponent(c->packing->element) + 1) << fraction_bits;
+    value steps = sub(above_top - 1, least(distance, above_top - 1));
+    return reinterpret(shl(steps, MX_F32_MANTISSA_BITS - fraction_bits), IR_F32);
+}
+
+void fp4_fill_table(const context *c) {
+    FOR (c->ir, distance, c->thread, MX_FP4_TABLE_BYTES / LINE_BYTES,
+         c->blueprint->resources.threads) {
+        value entries[MAGNITUDES];
+        for (int code = 0; code < MAGNITUDES; code++)
+            entries[code] =
+                mul(element_value(c->packing->element, ir_constant(c->ir, IR_I32, code)),
+                    scale_at(c, distance));
+        value words[] = {c->isa->four_to_e4m3(entries), c->isa->four_to_e4m3(entries + 4)};
+        store_many(line_at(c, distance), 2, words);
+    }
+}
+
+value fp4_line_of_zero(const context *c, value top_byte) {
+    return line_at(c, band(top_byte, 0xFF));
+}
+
+/* One dot product picks the scale's byte, and steps back by that many lines. */
+static void load_line(const context *c, const chunk *packed, int slot, value line_of_zero,
+                      value line[2]) {
+    value bytes = rotr(packed->scales[slot / 4], c->packing->stored_bit);
+    uint32_t strides = (uint32_t)(uint8_t)-LINE_BYTES << slot % 4 * 8;
+    load_many(nv_add_dot_product(line_of_zero, bytes, strides), IR_I32, 2, line);
+}
+
+static value permute(const context *c, value first, value second, uint32_t selector) {
+    return c->isa->look_up_bytes(first, second, ir_constant(c->ir, IR_I32, selector));
+}
+
+/* Two words of codes make four operands. In each half of a word, bit_moves.c leaves
+ *
+ *     high byte   C d d d A b B c        a, b, c, d: the magnitudes of pairs 0 to 3
+ *     low byte    c c D a a a b b        A, B, C, D: their signs, but D is the other half's
+ *
+ * Pairs 0 and 2 are the first row's, and pairs 1 and 3 the second's. */
+void fp4_look_up(const context *c, const chunk *packed, const value lines_of_zero[],
+                 value operands[]) {
+    const mx_packing *p = c->packing;
+    const uint32_t each_byte = 0x01010101;
+    for (int first = 0; first < p->code_words; first += 2) {
+        value low = permute(c, packed->codes[first], packed->codes[first + 1], 0x6420);
+        value high = permute(c, packed->codes[first], packed->codes[first + 1], 0x7531);
+        value magnitudes[ROWS] = {
+            bor(band(shr(low, 2), 0x37 * each_byte), band(shl(high, 6), 0x40 * each_byte)),
+            bor(band(high, 0x74 * each_byte), band(low, 0x03 * each_byte))};
+        value signs[ROWS][2] = {{shl(high, 4), high}, {shl(high, 6), shl(low, 2)}};
+        for (int i = 0; i < 2 * ROWS; i++) {
+            int half = i / ROWS;
+            int row = i % ROWS;
+            value line[2];
+            int slot = mx_scale_slot(p, mx_pair_offset(p, (first + half) * p->moves.pairs + row));
+            load_line(c, packed, slot, lines_of_zero[row], line);
+            value found = c->isa->look_up_bytes(line[0], line[1], shr(magnitudes[row], 16 * half));
+            value tops =
+                permute(c, signs[row][0], signs[row][1], (row ? 0x4150 : 0x5140) + half * 0x2222);
+            operands[first * ROWS + i] = bor(found, band(tops, 0x80 * each_byte));
+        }
+    }
+}
