@@ -131,7 +131,8 @@ void mx_chain_stage(mx_chain *chain, const mxjit_problem *product, mx_placement 
     if (packs)
         bind_packed_y(chain, &blueprint, config->tile_m);
     else
-        bind_dense_y(chain, product->k * mx_format_bits(mx_operand_format(product)) / 8);
+        bind_dense_y(chain, mx_operand_k(&blueprint.packing) *
+                                mx_format_bits(mx_operand_format(product)) / 8);
 
     if (product->flags & MXJIT_PROBLEM_FP8) {
         spec.role = "fold_x";

@@ -248,6 +248,7 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
     bool is_narrow = mx_encoding_bits(packing->compute) == 8;
     MX_TRY(is_narrow ? plan_table(target, packing) : plan_halves(target, packing));
     plan_decoded_chunk(packing);
+    packing->swizzles_lanes = target->mma_8_bit && !is_narrow && mx_format_bits(format) == 4;
     /* After an odd count of chunks the FP8 path reads one more, and multiplies it by zeros. */
     bool is_overread = target->mma_8_bit && mx_ceil_div(packing->k, packing->chunk_k) % 2;
     plan_extents(packing, is_overread ? packing->chunk_bytes : 0, 1);

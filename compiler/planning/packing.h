@@ -24,6 +24,7 @@
 
 #include "compiler/planning/bit_moves.h"
 #include "compiler/targets/targets.h"
+#include "runtime/base/arithmetic.h"
 #include "runtime/problem/formats.h"
 
 enum {
@@ -32,7 +33,7 @@ enum {
     MX_CHUNK_OPERANDS = 16, /* words that one lane decodes from a strip's chunk */
     MX_PIECE_WORDS = 4,
     MX_PIECE_BYTES = 4 * MX_PIECE_WORDS,
-    MX_QUAD = 4, /* strips whose scale bytes may share a word */
+    MX_QUAD = 4,                  /* strips whose scale bytes may share a word */
     MX_FP4_TABLE_BYTES = 256 * 8, /* for each scale byte, the magnitudes under it */
     MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
@@ -87,9 +88,10 @@ typedef struct {
     int strip_code_bytes;
     int strip_scale_bytes;
     int chunk_bytes;
-    int code_bits;     /* with MX_DECODE_NOTHING: the room that each code has, */
-    int scales_offset; /* where in a chunk the codes end, */
-    int scale_bytes;   /* and what follows them, before any padding */
+    bool swizzles_lanes; /* within fours, so that the FP8 path can read their codes transposed */
+    int code_bits;       /* with MX_DECODE_NOTHING: the room that each code has, */
+    int scales_offset;   /* where in a chunk the codes end, */
+    int scale_bytes;     /* and what follows them, before any padding */
     int64_t panel_bytes;
     int64_t factors_offset;
     int64_t group_bytes; /* one matrix; those of a batch, or of experts, follow one another */
@@ -116,6 +118,12 @@ mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored
 /* FP4 weights are then looked up in a table (templates/weights/decoder_narrow_fp4.h). */
 static inline bool mx_narrows_fp4(const mx_packing *packing) {
     return packing->decoder == MX_DECODE_BY_NARROWING && mx_encoding_bits(packing->element) == 4;
+}
+
+/* The length of x's rows as the product reads them. That decoder has them reordered within each
+ * stored chunk, and so needs the last one whole. */
+static inline int64_t mx_operand_k(const mx_packing *packing) {
+    return mx_narrows_fp4(packing) ? mx_round_up(packing->k, packing->chunk_k / 2) : packing->k;
 }
 
 /* All that a repack depends on, besides the target. */

@@ -36,9 +36,13 @@ static void sync_warp(mx_ir *ir) {
     run(ir, "llvm.nvvm.bar.warp.sync", ARGUMENTS(ir_literal(all_lanes)));
 }
 
+value nv_shuffle(value word, value lane) {
+    return ir_call(word.ir, "llvm.nvvm.shfl.sync.idx.i32", IR_I32,
+                   ARGUMENTS(ir_literal(all_lanes), word, lane, ir_literal(31)));
+}
+
 static value broadcast(value v) {
-    return ir_call(v.ir, "llvm.nvvm.shfl.sync.idx.i32", IR_I32,
-                   ARGUMENTS(ir_literal(all_lanes), v, ir_literal(0), ir_literal(31)));
+    return nv_shuffle(v, ir_literal(0));
 }
 
 static value four_to_e4m3(const value values[4]) {

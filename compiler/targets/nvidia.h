@@ -46,6 +46,9 @@ void nv_prefetch_to_l2(value address);
 /* Arrives once the thread's own asynchronous copies so far have landed. */
 void nv_async_arrive(value barrier);
 
+/* That lane's word. The whole warp takes part. */
+value nv_shuffle(value word, value lane);
+
 /* 2 or 4 matrices of 8 rows of 16 bytes. Each lane names one row, and gets a word of each. */
 void nv_load_matrices(value row, int count, value words[]);
 

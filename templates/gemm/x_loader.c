@@ -23,7 +23,7 @@ static bool is_aligned(const context *c) {
 }
 
 static value is_within_k(const context *c, value row_byte) {
-    return within(row_byte, c->blueprint->problem.k * element_bytes(c),
+    return within(row_byte, mx_operand_k(c->packing) * element_bytes(c),
                   (int64_t)c->config->tile_k * element_bytes(c));
 }
 
@@ -237,7 +237,7 @@ x_loader x_loader_open(const context *c) {
     ir_tensor x = {
         .rank = x_rank(c), .element_bytes = element_bytes(c), .swizzle_bytes = c->config->swizzle};
     x.address = launch_input(c->ir, MX_IN_X);
-    x.extent[0] = ir_literal(c->blueprint->problem.k);
+    x.extent[0] = ir_literal(mx_operand_k(c->packing));
     x.extent[1] = launch_input(c->ir, MX_IN_M);
     x.stride[1] = launch_input(c->ir, MX_IN_X_STRIDE);
     x.box[0] = ir_literal(c->config->swizzle / element_bytes(c));

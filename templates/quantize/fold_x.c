@@ -13,6 +13,7 @@
 #include "templates/common/vectors.h"
 #include "templates/quantize/cast.h"
 #include "templates/weights/decoder_narrow.h"
+#include "templates/weights/decoder_narrow_fp4.h"
 #include "templates/weights/decoder_table.h"
 
 enum { FEWEST_THREADS = 128, MOST_THREADS = 512, HELD_VALUES = 64, MOST_RUNS = 8 };
@@ -23,6 +24,7 @@ typedef struct {
     cast k;
     token_tile t;
     value token;
+    value is_real; /* or else the threads repeat the tile's last row, and store nothing */
     value x;
     value first_run;
     int threads;
@@ -85,7 +87,7 @@ static value read_fp8(const row *r, value run, value values[]) {
     return load(scale, IR_F32);
 }
 
-/* A run past the end repeats the last. */
+/* A run past the end repeats the last. Where it is stored, it meets weights of zero. */
 static void read_batch(const row *r, value first, run_of_x runs[]) {
     for (int i = 0; i < r->batch; i++) {
         runs[i].index = add(first, i * r->threads);
@@ -182,8 +184,11 @@ static void look_up_run(const row *r, const run_of_x *run, value ratio, value wo
     }
 }
 
+/* All lanes take part, since they may exchange words. */
 static void write_batch(const row *r, run_of_x runs[], value factor) {
-    value y = placement_of(&r->k.c)->y_row(&r->k.c, &r->t, r->token);
+    const context *c = &r->k.c;
+    value y = placement_of(c)->y_row(c, &r->t, r->token);
+    int64_t padded_runs = mx_operand_k(c->packing) / r->k.block;
     for (run_of_x *run = runs; run < runs + r->batch; run++) {
         value words[MX_MAX_BLOCK / 4];
         value ratio = ratio_of(r, run, factor);
@@ -191,7 +196,9 @@ static void write_batch(const row *r, run_of_x runs[], value factor) {
             look_up_run(r, run, ratio, words);
         else
             convert_run(r, run, ratio, words);
-        IF (within(run->index, r->runs, (int64_t)r->batch * r->threads))
+        if (mx_narrows_fp4(c->packing))
+            fp4_transpose_x(c, r->k.block / 4, words);
+        IF (band(within(run->index, padded_runs, (int64_t)r->batch * r->threads), r->is_real))
             store_words(add(y, mul(run->index, r->k.block)), 16, r->k.block / 4, words);
     }
 }
@@ -218,6 +225,7 @@ static void write_factor(const row *r, value factor) {
 static void fold_rows(row *r, value first_token) {
     const context *c = &r->k.c;
     value own_row = quot(c->thread, r->threads);
+    r->is_real = lt(add(first_token, own_row), r->t.tokens);
     r->token = least(add(first_token, own_row), sub(r->t.tokens, 1));
     r->x = placement_of(c)->x_row(c, &r->t, r->token);
     int round = r->batch * r->threads;
@@ -242,15 +250,14 @@ static void fold_rows(row *r, value first_token) {
     if (!mx_x_is_fp8(r->k.problem))
         factor = power_of_two_factor(r, factor);
 
-    IF (lt(add(first_token, own_row), r->t.tokens)) {
-        write_batch(r, held, factor);
+    write_batch(r, held, factor);
+    IF (r->is_real)
         write_factor(r, factor);
-        if (r->runs > round)
-            FOR (c->ir, first, add(r->first_run, round), r->runs, round) {
-                read_batch(r, first, others);
-                write_batch(r, others, factor);
-            }
-    }
+    if (r->runs > round)
+        FOR (c->ir, first, ir_constant(c->ir, IR_I32, round), r->runs, round) {
+            read_batch(r, add(first, r->first_run), others);
+            write_batch(r, others, factor);
+        }
 }
 
 void mx_emit_fold_x(mx_ir *ir, const mx_blueprint *blueprint) {

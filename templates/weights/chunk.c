@@ -16,11 +16,11 @@ strip_address strip_locate(const context *c, value panels, int panel_chunks, val
     value panel = row_address(panels, quot(strip, panel_strips),
                               ir_literal((int64_t)panel_chunks * p->chunk_bytes));
     value in_panel = rem(strip, panel_strips);
+    value lane = p->swizzles_lanes ? bxor(c->lane, shr(c->lane, 3)) : c->lane;
 
     strip_address address = {0};
     for (int piece = 0; piece < code_pieces(p); piece++) {
-        value own =
-            add(mul(in_panel, p->strip_code_bytes), mul(c->lane, 4 * piece_words(p, piece)));
+        value own = add(mul(in_panel, p->strip_code_bytes), mul(lane, 4 * piece_words(p, piece)));
         address.parts[piece] = add(add(panel, own), piece * p->lanes * 4 * MX_PIECE_WORDS);
     }
     value row = mx_fragment_row(&c->mma->weights, c->lane);

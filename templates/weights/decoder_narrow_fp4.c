@@ -4,7 +4,7 @@
 #include "runtime/problem/quantizing.h"
 #include "templates/common/elements.h"
 
-enum { ROWS = 2, MAGNITUDES = 8, LINE_BYTES = MAGNITUDES };
+enum { ROWS = 2, ROW_LANES = 4, MAGNITUDES = 8, LINE_BYTES = MAGNITUDES };
 
 static value line_at(const context *c, value distance) {
     value table = add(shared_memory(c->ir), c->blueprint->specialized.table_offset);
@@ -36,11 +36,58 @@ value fp4_line_of_zero(const context *c, value top_byte) {
     return line_at(c, band(top_byte, 0xFF));
 }
 
+/* Among the chunk's scale bytes, the first of the two for the lane's rows and its 16 k. */
+static value own_scale_slot(const context *c) {
+    int lanes_to_a_scale = c->packing->scale_span / c->mma->depth;
+    return mul(quot(rem(c->lane, ROW_LANES), lanes_to_a_scale), ROWS);
+}
+
+/* For ldmatrix, lane 8i + j names row j of matrix i. That is the piece of row j's i-th lane. */
+strip_address fp4_locate(const context *c, value panels, int panel_chunks, value strip) {
+    enum { MATRIX_ROWS = 8 };
+    context named = *c;
+    named.lane = add(mul(rem(c->lane, MATRIX_ROWS), ROW_LANES), quot(c->lane, MATRIX_ROWS));
+    strip_address own = strip_locate(c, panels, panel_chunks, strip);
+    return (strip_address){.parts = {strip_locate(&named, panels, panel_chunks, strip).parts[0],
+                                     add(own.parts[1], band(own_scale_slot(c), -4))}};
+}
+
+chunk fp4_load(const context *c, const strip_address *strip, value offset) {
+    chunk packed = {.scales = {load(add(strip->parts[1], offset), IR_I32)}};
+    c->isa->load_matrices(add(strip->parts[0], offset), packed.codes);
+    return packed;
+}
+
+/* Swaps two bits of the words' index, of which those from `count` up are the lane's. */
+static void swap_index_bits(const context *c, int low, int high, int count, value words[]) {
+    for (int i = 0; i < count; i++) {
+        if ((i & (low | high)) != low)
+            continue;
+        value *other = &words[(i - low + high) % count];
+        value own = words[i];
+        if (high < count) {
+            words[i] = *other;
+            *other = own;
+            continue;
+        }
+        value is_high = ne(band(c->lane, high / count), 0);
+        value got = nv_shuffle(pick(is_high, *other, own), bxor(c->lane, high / count));
+        words[i] = pick(is_high, own, got);
+        *other = pick(is_high, got, *other);
+    }
+}
+
+void fp4_transpose_x(const context *c, int count, value words[]) {
+    for (int bit = 1; bit < ROW_LANES; bit *= 2)
+        swap_index_bits(c, bit, bit * ROW_LANES, count, words);
+}
+
 /* One dot product picks the scale's byte, and steps back by that many lines. */
-static void load_line(const context *c, const chunk *packed, int slot, value line_of_zero,
+static void load_line(const context *c, const chunk *packed, int row, value line_of_zero,
                       value line[2]) {
-    value bytes = rotr(packed->scales[slot / 4], c->packing->stored_bit);
-    uint32_t strides = (uint32_t)(uint8_t)-LINE_BYTES << slot % 4 * 8;
+    value own_bit = add(mul(own_scale_slot(c), 8), c->packing->stored_bit);
+    value bytes = rotl(packed->scales[0], band(sub(0, own_bit), 31));
+    uint32_t strides = (uint32_t)(uint8_t)-LINE_BYTES << row * 8;
     load_many(nv_add_dot_product(line_of_zero, bytes, strides), IR_I32, 2, line);
 }
 
@@ -56,9 +103,11 @@ static value permute(const context *c, value first, value second, uint32_t selec
  * Pairs 0 and 2 are the first row's, and pairs 1 and 3 the second's. */
 void fp4_look_up(const context *c, const chunk *packed, const value lines_of_zero[],
                  value operands[]) {
-    const mx_packing *p = c->packing;
     const uint32_t each_byte = 0x01010101;
-    for (int first = 0; first < p->code_words; first += 2) {
+    value lines[ROWS][2];
+    for (int row = 0; row < ROWS; row++)
+        load_line(c, packed, row, lines_of_zero[row], lines[row]);
+    for (int first = 0; first < c->packing->code_words; first += 2) {
         value low = permute(c, packed->codes[first], packed->codes[first + 1], 0x6420);
         value high = permute(c, packed->codes[first], packed->codes[first + 1], 0x7531);
         value magnitudes[ROWS] = {
@@ -68,10 +117,8 @@ void fp4_look_up(const context *c, const chunk *packed, const value lines_of_zer
         for (int i = 0; i < 2 * ROWS; i++) {
             int half = i / ROWS;
             int row = i % ROWS;
-            value line[2];
-            int slot = mx_scale_slot(p, mx_pair_offset(p, (first + half) * p->moves.pairs + row));
-            load_line(c, packed, slot, lines_of_zero[row], line);
-            value found = c->isa->look_up_bytes(line[0], line[1], shr(magnitudes[row], 16 * half));
+            value found = c->isa->look_up_bytes(lines[row][0], lines[row][1],
+                                                shr(magnitudes[row], 16 * half));
             value tops =
                 permute(c, signs[row][0], signs[row][1], (row ? 0x4150 : 0x5140) + half * 0x2222);
             operands[first * ROWS + i] = bor(found, band(tops, 0x80 * each_byte));

@@ -54,14 +54,18 @@ LOOP_TEST(random_products_agree_with_the_reference, 4 * MX_COUNT(fp8_configs)) {
     product_close(&p);
 }
 
-/* Row i of x picks column i of the weights, so no sum hides a product's last bit. Scales fall by
- * up to `spread` binades along each row of the weights. */
+/* Row i of x picks column i of the weights, so no sum hides a product's last bit. */
+static void pick_columns(product *p) {
+    for (int64_t row = 0; row < p->spec.m; row++)
+        for (int64_t k = 0; k < p->spec.problem.k; k++)
+            product_set_x(p, row, k, row == k ? ldexpf(1.5F, (int)(row % 41) - 20) : 0);
+}
+
+/* Scales fall by up to `spread` binades along each row of the weights. */
 static product picking_product(int spread) {
     product_spec spec = fp8_spec(MXJIT_MXFP4, fp8_configs[1], 416);
     product p = product_open(spec);
-    for (int64_t row = 0; row < spec.m; row++)
-        for (int64_t k = 0; k < spec.problem.k; k++)
-            product_set_x(&p, row, k, row == k ? ldexpf(1.5F, (int)(row % 41) - 20) : 0);
+    pick_columns(&p);
     int64_t blocks = spec.problem.k / 32;
     for (int64_t row = 0; row < spec.problem.n; row++)
         for (int64_t block = 0; block < blocks; block++)
@@ -86,6 +90,47 @@ TEST(scales_within_eleven_binades_fold_exactly) {
 TEST(lower_scales_are_rounded_and_the_exact_contract_would_notice) {
     product p = picking_product(18);
     ASSERT_STATUS(check_as_exact(&p), MXJIT_WRONG_RESULT);
+    product_close(&p);
+}
+
+/* Each block has every code. A row's first block has its largest scale, and between them the rows
+ * have every distance below that. The last row has a NaN, and K ends within a chunk. */
+LOOP_TEST(fp4_codes_are_looked_up_at_every_distance_below_the_largest_scale, 6) {
+    product_spec spec = fp8_spec(MXJIT_NONE, fp8_configs[1 + _i % 2], 0);
+    bool is_nvfp4 = _i >= 4;
+    int block = is_nvfp4 ? 16 : 32;
+    int highest = is_nvfp4 ? 0x7E : _i < 2 ? 140 : 220;
+    spec.problem.weights = is_nvfp4 ? MXJIT_NVFP4 : MXJIT_MXFP4;
+    spec.m = spec.problem.k = 9 * block;
+    product p = product_open(spec);
+    pick_columns(&p);
+    for (int row = 0; row < spec.problem.n; row++) {
+        uint8_t *scales = buffer_at(&p.scales, row, 0);
+        for (int k = 0; k < spec.problem.k; k++) {
+            int largest = highest - row % 8;
+            int distance = k < block ? 0 : row / 8 * 8 + k / block;
+            scales[k / block] = (uint8_t)mx_max(largest - distance, 0);
+            product_set_code(&p, row, k, (k + row + k / block) % 16);
+        }
+        if (row == spec.problem.n - 1)
+            scales[3] = is_nvfp4 ? 0x7F : 0xFF;
+    }
+    product_run(&p, spec.m);
+    ck_assert(isnan(product_y(&p, 0, spec.problem.n - 1)));
+    product_close(&p);
+}
+
+/* The lanes that fold a row exchange words, however many each has, and also past the end of a row
+ * that is too long for their registers. */
+LOOP_TEST(x_is_reordered_in_blocks_of_any_length, 8) {
+    product_spec spec = fp8_spec(_i % 4 ? MXJIT_MXFP8_E4M3 : MXJIT_NONE, NULL, 3);
+    int block = 16 << _i % 4;
+    spec.problem.weights = MXJIT_NVFP4;
+    spec.problem.acts_block = spec.problem.acts ? block : 0;
+    spec.problem.n = 16;
+    spec.problem.k = 3 * block + (_i < 4 ? 0 : 32768);
+    product p = product_open(spec);
+    product_run(&p, spec.m);
     product_close(&p);
 }
 
