@@ -17,7 +17,8 @@ local C = {
     step = 0.0608,
     tile = 0.114,
     store = 0.000165, -- each accumulator, which the unit's warps share,
-    global_scale = 1.6, -- and so many times that with NVFP4
+    global_scale = 1.6, -- and so many times that with NVFP4,
+    few_warps = 1.3, -- and again if at most eight warps store directly; set by hand
     hiding = 0.613, -- the power of the resident blocks by which steps and tiles cost less
     tail = 0.111, -- of a tile, for each further resident block
     fixup = 1.39,
@@ -79,6 +80,7 @@ local function tile_time(problem, work, config, height)
     local chunk = config.tile_n / 64 * (decode + C.multiply * height + latency / warps)
         + C.load * loaded
     local store = C.store * (problem.weights == "nvfp4" and C.global_scale or 1) / warps
+    store = store * (config.store == "direct" and warps <= 8 and C.few_warps or 1)
     local rest = steps * C.step + C.tile + store * height * config.tile_n
     return steps * chunks * chunk + rest / config.blocks ^ C.hiding
 end

@@ -6,7 +6,8 @@ local tiles = require("hopper_tiles")
 
 local TOKEN_TILES = { 8, 16, 24, 32, 48, 64, 96, 112, 128, 144, 160, 192, 256 }
 local SPLITS = { 1, 2, 4, 16 }
-local LARGE_BYTES = 2e7
+local LARGE_BYTES = 2e7 -- of FP4; wider codes leave less to decode in each byte
+local AMPLE_BYTES = 64000 -- of weights on their way to one unit
 
 local DIRECT = {
     { tile_n = 16, warps = 8, stages = 4, occupancy = 3 },
@@ -51,7 +52,8 @@ end
 -- H200 only if it has one block on nearly every unit.
 local function suits_direct(work, shape)
     local filled = ceil_div(work.n, shape.tile_n) / work.units
-    return work.weight_bytes <= LARGE_BYTES or (0.95 <= filled and filled <= 1)
+    local is_large = work.weight_bytes > LARGE_BYTES * work.weight_bits / 4
+    return not is_large or (0.95 <= filled and filled <= 1)
 end
 
 local function candidates(problem, work, device)
@@ -95,6 +97,16 @@ local function cost_in_bucket(problem, work, places)
     end
 end
 
+-- In the model a longer lookahead always helps a large layer. Past a point it costs up to 4%.
+local function limit_lookahead(work, config)
+    if config.lookahead then
+        local rows = config.occupancy * config.tile_n
+        local stage_bytes = rows * work.row_bytes * config.tile_k // work.chunk_k
+        local ample = math.max(ceil_div(AMPLE_BYTES, stage_bytes), 2)
+        config.lookahead = math.min(config.lookahead, ample)
+    end
+end
+
 return function(problem, device)
     local work = estimate.work(problem, device)
     local found = candidates(problem, work, device)
@@ -105,6 +117,9 @@ return function(problem, device)
     local again = tiles.rank(leaders, cost_in_bucket(problem, work, MANY_PLACES))
     for i = LEADERS + 1, #ranked do
         again[#again + 1] = ranked[i]
+    end
+    for _, config in ipairs(again) do
+        limit_lookahead(work, config)
     end
     return again
 end

@@ -59,6 +59,7 @@ local DIRECT = {
 local SHARED_X = 0.985
 local SCATTER = 0.01 -- of memory's time past one wave, for each further panel that a unit reads
 
+local HIDING_HEIGHT = 256 -- at which half a unit's products outlast the wait for the other half
 local FP4_TABLE = 2048 -- bytes of shared memory, in which the FP8 path looks up FP4 weights
 
 M.constants = { specialized = SPECIALIZED, direct = DIRECT }
@@ -160,7 +161,7 @@ local function step_time(work, config, height, busy)
     local turns = panels * 4 / config.warps
     local searching = height < config.tile_m and c.search or 0
     local waiting = c.step + turns * (c.latency + c.latency_byte * work.row_bytes + searching)
-        + (turns == 1 and c.halving or 0)
+        + (turns == 1 and height < HIDING_HEIGHT and c.halving or 0)
     return blend(c.stall_blend, busy * blend(c.unit_blend, multiplying, decoding), waiting,
         c.trip / math.min(lookahead_of(config), config.stages - 1))
 end
