@@ -2,7 +2,8 @@
  *
  * It decodes them exactly, with each row's multipliers raised so that the row's largest scale is
  * 2^mx_fp8_top_exponent, and then rounds. A lane holds other k of a bf16 instruction than of an FP8
- * one, so x is stored in the order that suits: see narrow_order. */
+ * one, so x is stored in the order that suits: see narrow_order. FP4 has a shorter way to the same
+ * operands (decoder_narrow_fp4.h). */
 #ifndef MX_TEMPLATES_WEIGHTS_DECODER_NARROW_H
 #define MX_TEMPLATES_WEIGHTS_DECODER_NARROW_H
 

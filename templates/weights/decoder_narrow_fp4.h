@@ -6,8 +6,7 @@
  * row's largest.
  *
  * As the weights are packed, each of a row's four lanes has a few codes under every scale of a
- * chunk. They read their words transposed, so that a lane has 16 consecutive k, and needs one line.
- */
+ * chunk. They read their words transposed, so that each has 16 consecutive k under one scale. */
 #ifndef MX_TEMPLATES_WEIGHTS_DECODER_NARROW_FP4_H
 #define MX_TEMPLATES_WEIGHTS_DECODER_NARROW_FP4_H
 
