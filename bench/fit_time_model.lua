@@ -29,7 +29,7 @@ local GRIDS = {
 local function problem_of(format, m, n, k)
     return {
         op = "gemm", m = m, min_m = m, n = n, k = k, block = format == "nvfp4" and 16 or 32,
-        weight_bits = WEIGHT_BITS[format], operand_bits = 16,
+        weight_bits = WEIGHT_BITS[format], operand_bits = 16, decoder_bytes = 0,
     }
 end
 

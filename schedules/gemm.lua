@@ -98,6 +98,7 @@ local function cost_in_bucket(problem, work, places)
 end
 
 -- In the model a longer lookahead always helps a large layer. Past a point it costs up to 4%.
+-- This comes after the ranking, which the model's fit gets right only with the longer one.
 local function limit_lookahead(work, config)
     if config.lookahead then
         local rows = config.occupancy * config.tile_n

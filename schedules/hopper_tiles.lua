@@ -11,7 +11,7 @@ local DIRECT_BYTES = 128000 -- loads return in order, so more on their way would
 local LOOKAHEADS = { 3, 4, 6, 9, 16 }
 
 function M.room(work, device, occupancy)
-    return (device.shared_bytes + RESERVED_BYTES) // occupancy - RESERVED_BYTES - work.table_bytes
+    return (device.shared_bytes + RESERVED_BYTES) // occupancy - RESERVED_BYTES - work.decoder_bytes
 end
 
 function M.direct(work, device, shape, tile_m)

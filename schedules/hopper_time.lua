@@ -60,7 +60,6 @@ local SHARED_X = 0.985
 local SCATTER = 0.01 -- of memory's time past one wave, for each further panel that a unit reads
 
 local HIDING_HEIGHT = 256 -- at which half a unit's products outlast the wait for the other half
-local FP4_TABLE = 2048 -- bytes of shared memory, in which the FP8 path looks up FP4 weights
 
 M.constants = { specialized = SPECIALIZED, direct = DIRECT }
 
@@ -83,7 +82,7 @@ function M.work(problem, device)
         n = problem.n, units = device.compute_units, weight_bits = problem.weight_bits,
         chunk_k = chunk_k, chunks = chunks, row_bytes = row_bytes,
         weight_bytes = problem.n * chunks * row_bytes,
-        table_bytes = problem.operand_bits == 8 and problem.weight_bits == 4 and FP4_TABLE or 0,
+        decoder_bytes = problem.decoder_bytes,
         scatter = problem.op == "gemm" and SCATTER or 0,
     }
 end

@@ -53,6 +53,7 @@ void mx_push_problem(lua_State *L, const mxjit_problem *problem, int64_t m) {
     mx_set_string(L, "weights", mxjit_type_name(problem->weights));
     mx_set_integer(L, "weight_bits", mxjit_type_bits(problem->weights));
     mx_set_integer(L, "operand_bits", mx_format_bits(mx_operand_format(problem)));
+    mx_set_integer(L, "decoder_bytes", mx_decoder_bytes(problem));
     mx_set_integer(L, "block", problem->block);
     mx_set_string(L, "x", mxjit_type_name(problem->x));
     mx_set_string(L, "y", mxjit_type_name(problem->y));

@@ -43,7 +43,7 @@ static int fill_pairs(mx_bit_moves *found, uint16_t field, int preferred) {
     return cost;
 }
 
-/* No arrangement is cheaper, and this one also suits templates/weights/decoder_narrow_fp4.c. */
+/* As cheap as what the search finds, and it also suits templates/weights/decoder_narrow_fp4.c. */
 static const mx_bit_moves fp4_in_bf16 = {
     .words = 1,
     .pairs = 4,

@@ -2,8 +2,8 @@
  *
  * A code becomes a float by having its sign put on top, and its exponent and mantissa put where
  * they meet in the wider type. Each bit gets there by a rotation and a mask, and the repack is free
- * to store it anywhere. So we search for the arrangement that needs the fewest: eight FP4 codes
- * reach four bf16 pairs in four rotations and five masks. */
+ * to store it anywhere. So we search for the arrangement that needs the fewest. That of FP4 in bf16
+ * is fixed instead, since another decoder reads it too. */
 #ifndef MX_COMPILER_PLANNING_BIT_MOVES_H
 #define MX_COMPILER_PLANNING_BIT_MOVES_H
 

@@ -3,8 +3,8 @@
  * Layout. A strip is the rows of one matrix instruction, a panel is 64 rows, and a chunk is as many
  * k of a panel as fill 128 bytes of x. A panel's chunks follow one another, and after the last
  * panel comes one f32 factor for each row. In a chunk come the strips' codes, with each lane's own
- * in pieces of 16 bytes, and then the strips' scale bytes. Padding decodes to zero. None of this
- * depends on a schedule.
+ * in pieces of 16 bytes, and then the strips' scale bytes. With `swizzles_lanes`, lane i's piece is
+ * the (i ^ i / 8)-th. Padding decodes to zero. None of this depends on a schedule.
  *
  * Decoding. Moving a code's bits into a 16-bit float (bit_moves.h) gives its value times a power
  * of two, subnormals included. One multiplication, by a multiplier of which the repack stores 8
@@ -33,8 +33,7 @@ enum {
     MX_CHUNK_OPERANDS = 16, /* words that one lane decodes from a strip's chunk */
     MX_PIECE_WORDS = 4,
     MX_PIECE_BYTES = 4 * MX_PIECE_WORDS,
-    MX_QUAD = 4,                  /* strips whose scale bytes may share a word */
-    MX_FP4_TABLE_BYTES = 256 * 8, /* for each scale byte, the magnitudes under it */
+    MX_QUAD = 4, /* strips whose scale bytes may share a word */
     MX_MAX_CHUNK_PAIRS = 32,
     MX_MAX_CODE_WORDS = 8,
     MX_MAX_SCALE_WORDS = 2,
@@ -88,7 +87,7 @@ typedef struct {
     int strip_code_bytes;
     int strip_scale_bytes;
     int chunk_bytes;
-    bool swizzles_lanes; /* within fours, so that the FP8 path can read their codes transposed */
+    bool swizzles_lanes; /* which spares the FP8 path's ldmatrix its bank conflicts */
     int code_bits;       /* with MX_DECODE_NOTHING: the room that each code has, */
     int scales_offset;   /* where in a chunk the codes end, */
     int scale_bytes;     /* and what follows them, before any padding */
@@ -115,15 +114,16 @@ mxjit_status mx_packing_plan(const mx_target *target, const mxjit_problem *probl
 mxjit_status mx_packing_narrow(const mx_target *target, const mx_packing *stored,
                                mx_packing *narrow);
 
-/* FP4 weights are then looked up in a table (templates/weights/decoder_narrow_fp4.h). */
+/* Whether this is such a view of FP4 weights (templates/weights/decoder_narrow_fp4.h). */
 static inline bool mx_narrows_fp4(const mx_packing *packing) {
     return packing->decoder == MX_DECODE_BY_NARROWING && mx_encoding_bits(packing->element) == 4;
 }
 
-/* The length of x's rows as the product reads them. That decoder has them reordered within each
- * stored chunk, and so needs the last one whole. */
+/* The length of x's rows as the product reads them. With mx_narrows_fp4 they are reordered within
+ * each stored chunk, so the last one must be whole. */
 static inline int64_t mx_operand_k(const mx_packing *packing) {
-    return mx_narrows_fp4(packing) ? mx_round_up(packing->k, packing->chunk_k / 2) : packing->k;
+    int stored_chunk_k = packing->chunk_k / 2;
+    return mx_narrows_fp4(packing) ? mx_round_up(packing->k, stored_chunk_k) : packing->k;
 }
 
 /* All that a repack depends on, besides the target. */

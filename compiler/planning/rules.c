@@ -4,6 +4,7 @@
 #include "compiler/targets/nvidia_tensor_memory.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/status.h"
+#include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
 
 #define MX_REQUIRE(condition, ...)                                                                 \
@@ -313,7 +314,7 @@ static mxjit_status plan_staged_store(mx_blueprint *b) {
 static void lay_out_specialized(mx_blueprint *b) {
     const mx_config *c = &b->config;
     int warpgroups = b->specialized.slice_warps / MX_WARPGROUP_WARPS;
-    int table_bytes = mx_narrows_fp4(&b->packing) ? MX_FP4_TABLE_BYTES : 0;
+    int table_bytes = mx_decoder_bytes(&b->problem);
     int staged_bytes = 2 * warpgroups * b->staged.tokens * b->staged.pitch;
     int address_bytes = row_address_bytes(b);
     int tile_bytes = c->tile_m * c->tile_n * 4;

@@ -28,6 +28,12 @@ static inline bool mx_fp8_by_table(const mxjit_problem *problem) {
            (problem->op == MXJIT_GEMM || mx_x_is_codes(problem));
 }
 
+/* In the other cases FP4 weights are looked up in shared memory, in a line for each scale byte. */
+static inline int mx_decoder_bytes(const mxjit_problem *problem) {
+    bool narrows = problem->flags & MXJIT_PROBLEM_FP8 && !mx_fp8_by_table(problem);
+    return narrows && mxjit_type_bits(problem->weights) == 4 ? 256 * 8 : 0;
+}
+
 static inline bool mx_has_x_global_scale(const mxjit_problem *problem) {
     return mx_format_has_global_scale(mx_format_of(problem->acts));
 }

@@ -37,6 +37,7 @@
 ---@field weights mxjit.Format
 ---@field weight_bits integer
 ---@field operand_bits integer 8 on the FP8 path, and otherwise 16.
+---@field decoder_bytes integer Shared memory that the decoder takes from the stages.
 ---@field block integer
 ---@field x mxjit.Float | mxjit.Format | "e4m3"
 ---@field y mxjit.Float

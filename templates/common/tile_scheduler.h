@@ -61,7 +61,7 @@ value tile_x_row(const context *c, const tile *t, value token);
 value tile_y_row(const context *c, const tile *t, value token);
 
 /* A strip or panel of the tile. Past the weights' end the last panel repeats, and the epilogue
- * drops its accumulators. */
+ * drops its accumulators. The two must agree, since a row's factor bounds its scales. */
 value tile_strip(const context *c, const tile *t, value strip);
 value tile_panel_address(const context *c, const tile *t, value panel);
 

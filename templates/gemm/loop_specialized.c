@@ -11,7 +11,6 @@
 #include "templates/gemm/warp_tile.h"
 #include "templates/weights/decoder.h"
 #include "templates/weights/decoder_narrow.h"
-#include "templates/weights/decoder_narrow_fp4.h"
 
 enum { CHUNK_PRODUCTS = 4, PRODUCT_OPERANDS = MX_CHUNK_OPERANDS / CHUNK_PRODUCTS };
 
@@ -93,14 +92,16 @@ static turn_weights load_turn(const context *c, const stage *s, value step, int 
     context stored = stored_context(c);
     int parts = turn_parts(c);
     value own = own_strip(c, turn % c->blueprint->warp_strips);
-    bool looks_up = mx_narrows_fp4(c->packing);
-    strip_address strip = (looks_up ? fp4_locate : strip_locate)(
-        &stored, s->weights, c->blueprint->step_chunks * parts, own);
+    int panel_chunks = c->blueprint->step_chunks * parts;
     value offset = mul(add(own_k_slice(c), chunk_of_turn(c, turn)), c->packing->chunk_bytes);
+    if (parts == 1) {
+        strip_address strip = strip_locate(c, s->weights, panel_chunks, own);
+        return (turn_weights){{chunk_load(c, &strip, offset)}};
+    }
     turn_weights weights = {0};
     for (int part = 0; part < parts; part++)
-        weights.parts[part] = (looks_up ? fp4_load : chunk_load)(
-            &stored, &strip, add(offset, part * stored.packing->chunk_bytes));
+        weights.parts[part] = narrow_load(&stored, s->weights, panel_chunks, own,
+                                          add(offset, part * stored.packing->chunk_bytes));
     /* After an odd count of stored chunks comes a stray one. x is zero there, so that is harmless
      * as long as its scales are finite. */
     if (stored.packing->chunks % parts) {

@@ -3,6 +3,7 @@
  * Some threads take each row, and find its largest magnitude. That is brought into [2^7, 2^8), the
  * highest binade that E4M3 has whole. An x that comes in FP8 keeps its largest scale for a factor
  * instead. The kernel follows the placement's tiles, and so skips unused rows. */
+#include "compiler/targets/nvidia.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/problem/acts.h"
 #include "runtime/problem/groups.h"
@@ -13,7 +14,6 @@
 #include "templates/common/vectors.h"
 #include "templates/quantize/cast.h"
 #include "templates/weights/decoder_narrow.h"
-#include "templates/weights/decoder_narrow_fp4.h"
 #include "templates/weights/decoder_table.h"
 
 enum { FEWEST_THREADS = 128, MOST_THREADS = 512, HELD_VALUES = 64, MOST_RUNS = 8 };
@@ -184,6 +184,31 @@ static void look_up_run(const row *r, const run_of_x *run, value ratio, value wo
     }
 }
 
+/* Swaps two bits, given as masks, of the index of words in a row. Each lane has `count` of the
+ * words, so a bit from `count` up is one of the lane's. */
+static void swap_index_bits(const context *c, int low, int high, int count, value words[]) {
+    for (int i = 0; i < count; i++) {
+        if ((i & (low | high)) != low)
+            continue;
+        value own = words[i];
+        if (high < count) {
+            words[i] = words[i - low + high];
+            words[i - low + high] = own;
+            continue;
+        }
+        value is_high = ne(band(c->lane, high / count), 0);
+        value got = nv_shuffle(pick(is_high, words[i - low], own), bxor(c->lane, high / count));
+        words[i] = pick(is_high, own, got);
+        words[i - low] = pick(is_high, got, words[i - low]);
+    }
+}
+
+/* Each 16 words, as four by four, for templates/weights/decoder_narrow_fp4.h. */
+static void transpose_words(const context *c, int count, value words[]) {
+    swap_index_bits(c, 1, 4, count, words);
+    swap_index_bits(c, 2, 8, count, words);
+}
+
 /* All lanes take part, since they may exchange words. */
 static void write_batch(const row *r, run_of_x runs[], value factor) {
     const context *c = &r->k.c;
@@ -197,7 +222,7 @@ static void write_batch(const row *r, run_of_x runs[], value factor) {
         else
             convert_run(r, run, ratio, words);
         if (mx_narrows_fp4(c->packing))
-            fp4_transpose_x(c, r->k.block / 4, words);
+            transpose_words(c, r->k.block / 4, words);
         IF (band(within(run->index, padded_runs, (int64_t)r->batch * r->threads), r->is_real))
             store_words(add(y, mul(run->index, r->k.block)), 16, r->k.block / 4, words);
     }

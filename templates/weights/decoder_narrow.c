@@ -4,6 +4,10 @@
 #include "templates/weights/decoder.h"
 #include "templates/weights/decoder_narrow_fp4.h"
 
+static bool looks_up(const context *c) {
+    return mx_narrows_fp4(&c->blueprint->packing);
+}
+
 static value top_level(value factor) {
     return band(reinterpret(factor, IR_I32), MX_FACTOR_TOP_LEVEL);
 }
@@ -27,7 +31,7 @@ static value top_field(const context *c, value factor) {
     return sub(level, add(shift_field, LEVEL_OF_ONE - 2 * MX_F32_BIAS));
 }
 
-/* The highest scale byte with that field. A NaN has lost its shift, and takes the highest of all. */
+/* The highest scale byte with that field. A NaN has no shift, and takes the highest of all. */
 static value top_byte(const context *c, value factor) {
     value next = shl(add(top_field(c, factor), 1), c->packing->scale->mantissa_bits);
     return pick(is_nan(factor), 0xFF, sub(next, 1));
@@ -35,7 +39,7 @@ static value top_byte(const context *c, value factor) {
 
 void narrow_prepare(const context *c) {
     context stored = stored_context(c);
-    if (mx_narrows_fp4(c->packing))
+    if (looks_up(c))
         fp4_fill_table(&stored);
 }
 
@@ -44,7 +48,7 @@ row_raises narrow_raises(const context *c, const value factors[]) {
     int wanted_field = MX_F32_BIAS + p->deficit + mx_fp8_top_exponent(p->element);
     row_raises raises;
     for (int row = 0; row < NARROW_ROWS; row++) {
-        if (mx_narrows_fp4(&c->blueprint->packing)) {
+        if (looks_up(c)) {
             raises.lines_of_zero[row] = fp4_line_of_zero(c, top_byte(c, factors[row]));
             continue;
         }
@@ -61,6 +65,13 @@ value narrow_factor(const context *c, value factor) {
     int highest = LEVEL_OF_ONE + MX_F32_BIAS + 1; /* infinity */
     value level = least(sub(top_level(factor), mx_fp8_top_exponent(c->packing->element)), highest);
     return pick(is_nan(factor), factor, power_of_two(level));
+}
+
+chunk narrow_load(const context *c, value panels, int panel_chunks, value strip, value offset) {
+    if (looks_up(c))
+        return fp4_load(c, panels, panel_chunks, strip, offset);
+    strip_address at = strip_locate(c, panels, panel_chunks, strip);
+    return chunk_load(c, &at, offset);
 }
 
 /* A multiplication picks either half of an operand for free. With a zero in the low half of the
@@ -92,7 +103,7 @@ static void multiply_and_round(const context *c, const chunk *packed, const row_
 
 void narrow_decode(const context *c, const chunk *packed, const row_raises *raises,
                    value operands[]) {
-    if (mx_narrows_fp4(&c->blueprint->packing))
+    if (looks_up(c))
         fp4_look_up(c, packed, raises->lines_of_zero, operands);
     else
         multiply_and_round(c, packed, raises, operands);

@@ -32,6 +32,9 @@ row_raises narrow_raises(const context *c, const value factors[]);
 /* What then takes the place of a row's factor. */
 value narrow_factor(const context *c, value factor);
 
+/* What strip_locate and chunk_load would find in shared memory, as narrow_decode wants it. */
+chunk narrow_load(const context *c, value panels, int panel_chunks, value strip, value offset);
+
 /* Gives half of MX_CHUNK_OPERANDS words. */
 void narrow_decode(const context *c, const chunk *packed, const row_raises *raises,
                    value operands[]);

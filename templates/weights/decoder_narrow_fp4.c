@@ -1,6 +1,7 @@
 #include "templates/weights/decoder_narrow_fp4.h"
 
 #include "compiler/targets/nvidia.h"
+#include "runtime/problem/acts.h"
 #include "runtime/problem/quantizing.h"
 #include "templates/common/elements.h"
 
@@ -20,8 +21,8 @@ static value scale_at(const context *c, value distance) {
 }
 
 void fp4_fill_table(const context *c) {
-    FOR (c->ir, distance, c->thread, MX_FP4_TABLE_BYTES / LINE_BYTES,
-         c->blueprint->resources.threads) {
+    int lines = mx_decoder_bytes(&c->blueprint->problem) / LINE_BYTES;
+    FOR (c->ir, distance, c->thread, lines, c->blueprint->resources.threads) {
         value entries[MAGNITUDES];
         for (int code = 0; code < MAGNITUDES; code++)
             entries[code] =
@@ -43,46 +44,20 @@ static value own_scale_slot(const context *c) {
 }
 
 /* For ldmatrix, lane 8i + j names row j of matrix i. That is the piece of row j's i-th lane. */
-strip_address fp4_locate(const context *c, value panels, int panel_chunks, value strip) {
+chunk fp4_load(const context *c, value panels, int panel_chunks, value strip, value offset) {
     enum { MATRIX_ROWS = 8 };
     context named = *c;
     named.lane = add(mul(rem(c->lane, MATRIX_ROWS), ROW_LANES), quot(c->lane, MATRIX_ROWS));
-    strip_address own = strip_locate(c, panels, panel_chunks, strip);
-    return (strip_address){.parts = {strip_locate(&named, panels, panel_chunks, strip).parts[0],
-                                     add(own.parts[1], band(own_scale_slot(c), -4))}};
-}
-
-chunk fp4_load(const context *c, const strip_address *strip, value offset) {
-    chunk packed = {.scales = {load(add(strip->parts[1], offset), IR_I32)}};
-    c->isa->load_matrices(add(strip->parts[0], offset), packed.codes);
+    value codes = strip_locate(&named, panels, panel_chunks, strip).parts[0];
+    value scales = strip_locate(c, panels, panel_chunks, strip).parts[1];
+    chunk packed = {
+        .scales = {load(add(add(scales, band(own_scale_slot(c), -4)), offset), IR_I32)}};
+    c->isa->load_matrices(add(codes, offset), packed.codes);
     return packed;
 }
 
-/* Swaps two bits of the words' index, of which those from `count` up are the lane's. */
-static void swap_index_bits(const context *c, int low, int high, int count, value words[]) {
-    for (int i = 0; i < count; i++) {
-        if ((i & (low | high)) != low)
-            continue;
-        value *other = &words[(i - low + high) % count];
-        value own = words[i];
-        if (high < count) {
-            words[i] = *other;
-            *other = own;
-            continue;
-        }
-        value is_high = ne(band(c->lane, high / count), 0);
-        value got = nv_shuffle(pick(is_high, *other, own), bxor(c->lane, high / count));
-        words[i] = pick(is_high, own, got);
-        *other = pick(is_high, got, *other);
-    }
-}
-
-void fp4_transpose_x(const context *c, int count, value words[]) {
-    for (int bit = 1; bit < ROW_LANES; bit *= 2)
-        swap_index_bits(c, bit, bit * ROW_LANES, count, words);
-}
-
-/* One dot product picks the scale's byte, and steps back by that many lines. */
+/* One dot product picks the scale's byte, and steps back by that many lines. That stays within the
+ * table because the repack stores no byte above its row's top. */
 static void load_line(const context *c, const chunk *packed, int row, value line_of_zero,
                       value line[2]) {
     value own_bit = add(mul(own_scale_slot(c), 8), c->packing->stored_bit);
@@ -100,7 +75,8 @@ static value permute(const context *c, value first, value second, uint32_t selec
  *     high byte   C d d d A b B c        a, b, c, d: the magnitudes of pairs 0 to 3
  *     low byte    c c D a a a b b        A, B, C, D: their signs, but D is the other half's
  *
- * Pairs 0 and 2 are the first row's, and pairs 1 and 3 the second's. */
+ * Pairs 0 and 2 are the first row's, and pairs 1 and 3 the second's. So the nibbles that index the
+ * lines are 0ccc 0aaa and 0ddd 0bbb, in narrow_order. */
 void fp4_look_up(const context *c, const chunk *packed, const value lines_of_zero[],
                  value operands[]) {
     const uint32_t each_byte = 0x01010101;

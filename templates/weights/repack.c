@@ -25,7 +25,7 @@ static chunk encode_chunk(const context *c, const source *s, const value shifts[
     value levels[MX_MAX_SCALE_SLOTS];
     for (int slot = 0; slot < p->scale_slots; slot++) {
         plain.scales[slot] = scale_take_apart(c, read.scale_bytes[slot]);
-        /* On the FP8 path, a scale above the top could overflow. */
+        /* On the FP8 path, a scale above the top could overflow, or leave the table of FP4. */
         levels[slot] = least(plain.scales[slot].level, tops[slot % p->lane_rows]);
         plain.scales[slot].level = level_shifted(levels[slot], shifts[slot % p->lane_rows]);
     }

@@ -114,15 +114,16 @@ TEST(a_schedule_sees_the_problem_and_the_device) {
                        "  for k, v in pairs(facts) do seen[#seen + 1] = k..'='..tostring(v) end\n"
                        "end\n"
                        "error(table.concat(seen, ' '))";
-    ASSERT_REFUSED(select_from(schedule(body), 20, 20), MXJIT_BAD_SCHEDULE,
-                   "activation=none batch_invariant=false block=16 groups=1 k=2048 m=32 min_m=17 "
-                   "n=4096 op=gemm operand_bits=16 padded=false rows=32 segments=0 top_k=0 "
-                   "unaligned=false weight_bits=4 "
-                   "weights=nvfp4 x=f16 y=f32 compute_units=132 has_async_copies=true "
-                   "has_copy_engine=true has_tensor_memory=false has_warp_copies=false "
-                   "has_warpgroup_mma=true multiplies_codes=false name=NVIDIA H100 "
-                   "shared_bytes=232448 target=sm_90a tile_k_step=64 tile_m_step=8 tile_n_step=16 "
-                   "(for m = 32)");
+    ASSERT_REFUSED(
+        select_from(schedule(body), 20, 20), MXJIT_BAD_SCHEDULE,
+        "activation=none batch_invariant=false block=16 decoder_bytes=0 groups=1 k=2048 "
+        "m=32 min_m=17 n=4096 op=gemm operand_bits=16 padded=false rows=32 segments=0 top_k=0 "
+        "unaligned=false weight_bits=4 "
+        "weights=nvfp4 x=f16 y=f32 compute_units=132 has_async_copies=true "
+        "has_copy_engine=true has_tensor_memory=false has_warp_copies=false "
+        "has_warpgroup_mma=true multiplies_codes=false name=NVIDIA H100 "
+        "shared_bytes=232448 target=sm_90a tile_k_step=64 tile_m_step=8 tile_n_step=16 "
+        "(for m = 32)");
 }
 
 TEST(the_annotations_and_the_manual_name_every_field) {
